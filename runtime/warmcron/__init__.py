@@ -1,0 +1,1 @@
+"""Runs Claude agents on a schedule."""
