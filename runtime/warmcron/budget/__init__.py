@@ -1,0 +1,1 @@
+"""The model registry, pricing and the budget tracker."""

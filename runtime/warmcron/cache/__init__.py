@@ -1,0 +1,1 @@
+"""The cache planner: TTL choice, keep-alive times and forecasts. Pure."""

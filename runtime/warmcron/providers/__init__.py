@@ -1,0 +1,1 @@
+"""A request becomes wire bytes, and a reply becomes content and usage."""

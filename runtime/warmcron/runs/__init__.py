@@ -1,0 +1,1 @@
+"""The agent loop, with its limits, waits and delegation."""

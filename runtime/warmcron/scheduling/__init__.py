@@ -1,0 +1,1 @@
+"""Timers, and how a due time becomes an occurrence."""

@@ -1,0 +1,1 @@
+"""A stand-in for the Messages API, for the demo, tests and benchmarks."""

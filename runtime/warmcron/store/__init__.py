@@ -1,0 +1,1 @@
+"""The journal: schema, migrations and queries."""

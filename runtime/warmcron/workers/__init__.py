@@ -1,0 +1,1 @@
+"""Who calls advance(run_id), and when."""
