@@ -1,0 +1,132 @@
+"""The fixed vocabularies of the journal."""
+
+from datetime import timedelta
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    """Where an occurrence or a session stands."""
+
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    SUCCEEDED = "succeeded"
+    QUIET = "quiet"
+    PARTIAL = "partial"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+    MISSED = "missed"
+
+
+LIVE = (Status.QUEUED, Status.RUNNING, Status.WAITING)
+
+
+class Reason(StrEnum):
+    """Why something did not simply succeed. A limit goes by the name of its config key."""
+
+    MODEL_CALLS = "model_calls"
+    TOOL_CALLS = "tool_calls"
+    RUN_TIME = "run_time"
+    COST_USD = "cost_usd"
+    DAILY_USD = "daily_usd"
+    MONTHLY_USD = "monthly_usd"
+    BUDGET_DAILY_USD = "budget.daily_usd"
+    BUDGET_MONTHLY_USD = "budget.monthly_usd"
+    MAX_TOKENS = "max_tokens"
+    CONTEXT_WINDOW = "context_window"
+    REPEATED_CALL = "repeated_call"
+
+    OVERLAP = "overlap"
+    PAUSED = "paused"
+    TOO_LATE = "too_late"
+    SUPERSEDED = "superseded"
+    GATE = "gate"
+    UNCHANGED = "unchanged"
+
+    REQUESTED = "requested"
+    REPLACED = "replaced"
+    PARENT_ENDED = "parent_ended"
+
+    AGENT_FAILED = "agent_failed"
+    EMPTY_ANSWER = "empty_answer"
+    REFUSAL = "refusal"
+    UNEXPECTED_STOP = "unexpected_stop"
+    GATE_FAILED = "gate_failed"
+    TOOL_SETUP = "tool_setup"
+    PROVIDER_ERROR = "provider_error"
+    PROVIDER_OUTAGE = "provider_outage"
+    SPEND_LIMIT = "spend_limit"
+    UNPRICED = "unpriced"
+    CRASH_LOOP = "crash_loop"
+
+
+class Source(StrEnum):
+    """The `cache_source` label of a session or an attempt. It never selects a policy."""
+
+    SCHEDULED = "scheduled"
+    CHILD = "child"
+    FOLLOW_UP = "follow_up"
+    COMPACTION = "compaction"
+    RUN_KEEPALIVE = "keepalive_run"
+    PREFIX_KEEPALIVE = "keepalive_prefix"
+
+
+class Ttl(StrEnum):
+    """How long a cache entry lasts after the start of the last request that used it."""
+
+    FIVE_MINUTES = "5m"
+    ONE_HOUR = "1h"
+
+    @property
+    def lifetime(self) -> timedelta:
+        return timedelta(hours=1) if self is Ttl.ONE_HOUR else timedelta(minutes=5)
+
+
+class Pause(StrEnum):
+    """What a session does between two model calls."""
+
+    TOOLS = "tools"
+    APPROVAL = "approval"
+    DEVICE = "device"
+    CHILDREN = "children"
+    RETRY = "retry"
+    BUDGET = "budget"
+    PREFIX = "prefix"
+
+
+class AttemptState(StrEnum):
+    OPEN = "open"
+    ANSWERED = "answered"
+    FAILED = "failed"
+
+
+class CallState(StrEnum):
+    NEW = "new"  # permission is not yet decided
+    WAITING = "waiting"
+    READY = "ready"
+    STARTED = "started"  # the intent; found like this after a crash, the outcome is unknown
+    DONE = "done"
+
+
+class WaitState(StrEnum):
+    OPEN = "open"
+    APPROVED = "approved"
+    DENIED = "denied"
+    REPLIED = "replied"
+    EXPIRED = "expired"
+    WITHDRAWN = "withdrawn"
+
+
+class Mail(StrEnum):
+    RESULT = "result"
+    ALERT = "alert"
+    DEADMAN = "deadman"
+
+
+class DeliveryState(StrEnum):
+    PENDING = "pending"
+    SENDING = "sending"
+    DELIVERED = "delivered"
+    UNKNOWN = "unknown"
+    FAILED = "failed"

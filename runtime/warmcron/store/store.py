@@ -1,0 +1,144 @@
+"""Runs transactions off the event loop, and commits those that arrive together as one."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+import sqlalchemy as sa
+
+from warmcron.clock import Clock
+from warmcron.store.engine import StoreUnavailable, begin_read, begin_write, open_engine
+from warmcron.store.records import Event
+from warmcron.store.transaction import Mask, Topic, Tx
+
+T = TypeVar("T")
+Work = Callable[[Tx], T]
+
+_RETRY_SECONDS = 1
+
+
+@dataclass
+class _Job:
+    work: Work[Any]
+    done: bool = False
+    result: Any = None
+    error: Exception | None = None
+
+
+class Store:
+    """A unit of work may run more than once, so it must change nothing but the database."""
+
+    def __init__(self, state_dir: Path, clock: Clock | None = None) -> None:
+        self.state_dir = state_dir
+        self.clock = clock or Clock()
+        self.mask: Mask = str
+        self.announce: Callable[[Event], None] = lambda event: None
+        self.trouble: str | None = None  # why the last write failed, until one succeeds
+        self._engine = open_engine(state_dir)
+        self._queue: list[_Job] = []
+        self._flush: anyio.Event | None = None
+        self._bells: defaultdict[Topic, anyio.Event] = defaultdict(anyio.Event)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def query(self, work: Work[T]) -> T:
+        """Read, blocking the caller."""
+        with self._transaction(begin_read) as tx:
+            return work(tx)
+
+    def transact(self, work: Work[T]) -> T:
+        """Write, blocking the caller."""
+        with self._transaction(begin_write) as tx:
+            return work(tx)
+
+    async def read(self, work: Work[T]) -> T:
+        return await self._persist(lambda: anyio.to_thread.run_sync(self.query, work))
+
+    async def write(self, work: Work[T]) -> T:
+        """Commit `work`. A cancelled caller still learns the result of a commit that has begun."""
+        return await self._persist(lambda: self._write(work))
+
+    async def wait_for(self, topic: Topic, until: datetime | None, glances: int = 1) -> None:
+        """Sleep until a commit rings `topic`, the time comes, or it is worth looking anyway."""
+        seconds = self.clock.glance_seconds * glances
+        with anyio.move_on_after(seconds if until is None else min(seconds, self.clock.seconds_until(until))):
+            await self._bells[topic].wait()
+            self._bells.pop(topic, None)
+
+    def ring(self, topic: Topic) -> None:
+        self._bells[topic].set()
+
+    async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        # Giving up could lose a reply that is already paid for, so this outlasts a full disk or a lock.
+        while True:
+            try:
+                return await attempt()
+            except StoreUnavailable as error:
+                if self.trouble is None:
+                    self._report("error", "store.unavailable", error=str(error))
+                self.trouble = str(error)
+            await anyio.sleep(_RETRY_SECONDS)
+
+    def _report(self, level: str, event: str, **fields: str) -> None:
+        self.announce(Event(timestamp=self.clock.now(), level=level, event=event, fields=fields))
+
+    async def _write(self, work: Work[T]) -> Any:
+        job = _Job(work)
+        self._queue.append(job)
+        with anyio.CancelScope(shield=True):
+            while not job.done:
+                await (self._flush.wait() if self._flush else self._flush_queue())
+        if job.error:
+            raise job.error
+        if self.trouble:
+            self.trouble = None
+            self._report("info", "store.recovered")
+        return job.result
+
+    async def _flush_queue(self) -> None:
+        batch, self._queue = self._queue, []
+        flush = self._flush = anyio.Event()
+        try:
+            for tx in await anyio.to_thread.run_sync(self._commit, batch):
+                for event in tx.events:
+                    self.announce(event)
+                for topic in tx.topics:
+                    self.ring(topic)
+        finally:
+            for job in batch:
+                job.done = True
+            self._flush = None
+            flush.set()
+
+    def _commit(self, batch: Sequence[_Job]) -> list[Tx]:
+        try:
+            with self._transaction(begin_write) as tx:
+                for job in batch:
+                    job.result = job.work(tx)
+        except Exception as error:
+            if len(batch) > 1 and not isinstance(error, StoreUnavailable):
+                # One job's mistake must not undo the others.
+                return [tx for job in batch for tx in self._commit([job])]
+            for job in batch:
+                job.error = error
+            return []
+        return [tx]
+
+    @contextmanager
+    def _transaction(self, begin: Callable[[sa.Connection], None]) -> Iterator[Tx]:
+        try:
+            with self._engine.begin() as connection:
+                begin(connection)
+                tx = Tx(connection, self.clock.now(), self.mask)
+                yield tx
+                tx.add_all(tx.events)
+        except sa.exc.DatabaseError as error:
+            if isinstance(error, sa.exc.IntegrityError | sa.exc.ProgrammingError | sa.exc.DataError):
+                raise
+            raise StoreUnavailable(self._engine, error) from error
