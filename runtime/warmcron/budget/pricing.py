@@ -1,0 +1,73 @@
+"""The exact price of usage, and the most that a request can cost."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from warmcron.budget.registry import Model, Registry
+from warmcron.budget.usage import Tokens, Usage
+from warmcron.errors import WarmcronError
+from warmcron.store.states import Ttl
+
+MILLION = Decimal(1_000_000)
+
+
+class Unpriced(WarmcronError):
+    """The provider reported usage that the registry has no price for."""
+
+
+def price(registry: Registry, model_name: str, usage: Usage) -> Decimal:
+    tokens = sum(_price_pass(registry, each.model or model_name, each, usage) for each in usage.passes)
+    return tokens + usage.web_searches * registry.usd_per_web_search
+
+
+def _price_pass(registry: Registry, name: str, tokens: Tokens, usage: Usage) -> Decimal:
+    model = registry.models.get(name)
+    if model is None:
+        raise Unpriced(f"The provider used the model {name}, which has no price. Add [models.{name!r}].")
+    if tokens.cache_write_1h and not model.prices_one_hour:
+        raise Unpriced(f"The provider wrote one-hour cache on {name}. Set its cache_write_1h_per_mtok.")
+    tier = model.tier(tokens.prompt)
+    amount = (
+        tokens.input * tier.input
+        + tokens.output * tier.output
+        + tokens.cache_read * tier.read
+        + tokens.cache_write_5m * tier.write_5m
+        + tokens.cache_write_1h * tier.write(Ttl.ONE_HOUR)
+    )
+    if usage.us_geo:
+        amount *= model.us_multiplier
+    if usage.fast:
+        amount *= model.fast_multiplier
+    return amount / MILLION
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Upper bounds on what one request can be billed for, apart from its output."""
+
+    prompt_tokens: int
+    one_hour_tokens: int = 0  # the part of the prompt that can be written for an hour
+    server_tool_uses: int = 0
+    server_tool_tokens: int = 0  # what one use can add to the context
+    web_searches: int = 0
+
+    def plus(self, tokens: int) -> "Exposure":
+        return Exposure(**vars(self) | {"prompt_tokens": self.prompt_tokens + tokens})
+
+
+def worst_case(registry: Registry, model: Model, exposure: Exposure, max_tokens: int) -> Decimal:
+    """Nothing is read from the cache, all output is used, and the workspace runs in the US."""
+    added = exposure.server_tool_uses * exposure.server_tool_tokens
+    context = exposure.prompt_tokens + added
+    tier = model.tier(context)
+    fresh = max(tier.input, tier.write_5m, tier.read)
+    one_hour = min(exposure.one_hour_tokens, exposure.prompt_tokens)
+    amount = (
+        context * fresh
+        + one_hour * max(tier.write(Ttl.ONE_HOUR) - fresh, 0)
+        + max_tokens * tier.output
+        # After each server-side use, the provider reads the whole context again.
+        + exposure.server_tool_uses * context * tier.read
+    )
+    searches = exposure.web_searches * registry.usd_per_web_search
+    return amount * max(model.us_multiplier, 1) / MILLION + searches

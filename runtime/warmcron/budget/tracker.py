@@ -1,0 +1,117 @@
+"""The budget tracker: reserves an attempt's worst case under every cap above it, then charges its price."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from warmcron.config.schedule import Schedule
+from warmcron.config.settings import Budget
+from warmcron.store.records import ZERO, Account, Session
+from warmcron.store.schema import accounts
+from warmcron.store.states import Reason
+from warmcron.store.transaction import Tx
+
+_NAMED = accounts.select().where(accounts.c.id.in_(sa.bindparam("keys", expanding=True)))
+_MOVE = (
+    accounts.update()
+    .where(accounts.c.id == sa.bindparam("key"))
+    .values({name: accounts.c[name] + sa.bindparam(f"add_{name}") for name in ("spent", "reserved", "held")})
+)
+
+
+@dataclass(frozen=True)
+class Cap:
+    reason: Reason
+    account: str
+    limit: Decimal | None  # None counts the money without limiting it
+
+
+@dataclass(frozen=True)
+class Room:
+    """What is left under one cap."""
+
+    cap: Cap
+    account: Account
+    own_hold: Decimal
+
+    @property
+    def unspent(self) -> Decimal:
+        return Decimal("Infinity") if self.cap.limit is None else self.cap.limit - self.account.spent
+
+    @property
+    def free(self) -> Decimal:
+        """Once the attempts in flight have settled at no cost. Other runs keep their wrap-up reserves."""
+        return self.unspent - self.account.held + self.own_hold
+
+    @property
+    def free_now(self) -> Decimal:
+        return self.free - self.account.reserved
+
+
+def session_account(session_id: str) -> str:
+    return f"session/{session_id}"
+
+
+def schedule_caps(schedule: Schedule, now: datetime) -> tuple[Cap, Cap]:
+    local = now.astimezone(ZoneInfo(schedule.timezone))
+    return (
+        Cap(Reason.DAILY_USD, f"schedule/{schedule.id}/{local:%Y-%m-%d}", schedule.limits.daily_usd),
+        Cap(Reason.MONTHLY_USD, f"schedule/{schedule.id}/{local:%Y-%m}", schedule.limits.monthly_usd),
+    )
+
+
+def daemon_caps(budget: Budget, now: datetime) -> tuple[Cap, Cap]:
+    local = now.astimezone(ZoneInfo(budget.timezone))
+    return (
+        Cap(Reason.BUDGET_DAILY_USD, f"all/{local:%Y-%m-%d}", budget.daily_usd),
+        Cap(Reason.BUDGET_MONTHLY_USD, f"all/{local:%Y-%m}", budget.monthly_usd),
+    )
+
+
+def session_caps(tx: Tx, session: Session) -> list[Cap]:
+    """Its own cap and its ancestors', since a child's spend is theirs too."""
+    family = [session, *(tx.get(Session, ancestor) for ancestor in session.lineage)]
+    return [Cap(Reason.COST_USD, session_account(each.id), each.cap_usd) for each in family]
+
+
+def balances(tx: Tx, keys: Iterable[str]) -> dict[str, Account]:
+    return {account.id: account for account in tx.select(Account, _NAMED, keys=list(keys))}
+
+
+def spent_by(tx: Tx, session_id: str) -> Decimal:
+    account = tx.find(Account, session_account(session_id))
+    return account.spent if account else ZERO
+
+
+def rooms(tx: Tx, caps: Sequence[Cap], holder: Session | None = None) -> list[Room]:
+    """Open any account that is new. What `holder` keeps for its wrap-up counts as free."""
+    known = balances(tx, (cap.account for cap in caps))
+    new = {cap.account: Account(id=cap.account) for cap in caps if cap.account not in known}
+    tx.add_all(list(new.values()))
+    known |= new
+    holds = dict.fromkeys(holder.held_on, holder.held_usd) if holder else {}
+    return [Room(cap, known[cap.account], holds.get(cap.account, ZERO)) for cap in caps]
+
+
+def reserve(tx: Tx, keys: Sequence[str], amount: Decimal, hold: Decimal = ZERO) -> None:
+    _move(tx, keys, reserved=amount, held=hold)
+
+
+def charge(tx: Tx, keys: Sequence[str], reserved: Decimal, cost: Decimal) -> None:
+    _move(tx, keys, reserved=-reserved, spent=cost)
+
+
+def release_hold(tx: Tx, session: Session) -> None:
+    if session.held_usd:
+        _move(tx, session.held_on, held=-session.held_usd)
+
+
+def _move(
+    tx: Tx, keys: Sequence[str], spent: Decimal = ZERO, reserved: Decimal = ZERO, held: Decimal = ZERO
+) -> None:
+    change = {"add_spent": spent, "add_reserved": reserved, "add_held": held}
+    tx.connection.execute(_MOVE, [{"key": key, **change} for key in keys])
