@@ -1,0 +1,118 @@
+"""A session's frozen prefix, its breakpoints and their TTLs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from warmcron.store.states import Ttl
+from warmcron.store.transaction import digest
+
+BUILDER_VERSION = 1  # changes when the same schedule would give other bytes
+_LONG_PROMPT_BYTES = 2000  # a shorter prompt saves too little to be worth a breakpoint
+
+
+class Place(StrEnum):
+    """Where a frozen breakpoint can stand, in wire order."""
+
+    TOOLS = "tools"
+    SHARED_TEXT = "shared_text"
+    SYSTEM = "system"
+    PROMPT = "prompt"
+
+
+@dataclass(frozen=True)
+class Breakpoint:
+    place: Place
+    hash: str  # of everything that the cache entry here depends on; TTLs are no part of it
+    size: int  # bytes up to here
+    ttl: Ttl
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)  # thinking and effort, as the API names them
+    tools: tuple[dict[str, Any], ...] = ()
+    shared_text: tuple[str, ...] = ()
+    own_text: str = ""
+    prompt: str = ""  # opens the first message, where it is the same for every occurrence
+    breakpoints: tuple[Breakpoint, ...] = ()  # none turns caching off
+    builder_version: int = BUILDER_VERSION
+
+    @property
+    def system(self) -> tuple[str, ...]:
+        return (*self.shared_text, self.own_text) if self.own_text else self.shared_text
+
+    @cached_property
+    def stops(self) -> dict[Place, Breakpoint]:
+        """Every place that a breakpoint could take."""
+        parts: dict[Place, Any] = {
+            Place.TOOLS: (self.model, self.settings, self.tools),
+            Place.SHARED_TEXT: self.shared_text,
+            Place.SYSTEM: self.own_text,
+            Place.PROMPT: self.prompt,
+        }
+        stops, chain, size = {}, "", 0
+        for place, part in parts.items():
+            if part:
+                encoded = msgspec.json.encode(part)
+                chain, size = digest(chain.encode() + encoded), size + len(encoded)
+            stops[place] = Breakpoint(place, chain, size, Ttl.FIVE_MINUTES)
+        return stops
+
+    @cached_property
+    def encoded(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    @property
+    def prefix_hash(self) -> str:
+        return self.stops[Place.SYSTEM].hash
+
+    @property
+    def prefix_size(self) -> int:
+        return self.stops[Place.SYSTEM].size
+
+    @property
+    def thinking_budget(self) -> int:
+        """Manual thinking needs a `max_tokens` above this, and so rules out keep-alives."""
+        return int(self.settings.get("thinking", {}).get("budget_tokens", 0))
+
+    def with_ttls(self, ttls: Mapping[str, Ttl]) -> "Plan":
+        return self._with([replace(each, ttl=ttls.get(each.hash, each.ttl)) for each in self.breakpoints])
+
+    def up_to(self, prefix_hash: str) -> "Plan":
+        """Without the breakpoints after one, so that a request refreshes exactly that entry."""
+        hashes = [each.hash for each in self.breakpoints]
+        return self._with(self.breakpoints[: hashes.index(prefix_hash) + 1])
+
+    def on_default_ttl(self) -> "Plan":
+        return self._with([replace(each, ttl=Ttl.FIVE_MINUTES) for each in self.breakpoints])
+
+    def for_child(self, model: str | None) -> "Plan":
+        """The parent's tools and system text, so that a child on the same model reads its cache."""
+        child = replace(self, prompt="")
+        if model and model != self.model:
+            child = replace(child, model=model, settings={})
+        places = [each.place for each in self.breakpoints if each.place is not Place.PROMPT]
+        return child._with([child.stops[place] for place in places])
+
+    def _with(self, breakpoints: Sequence[Breakpoint]) -> "Plan":
+        return replace(self, breakpoints=tuple(breakpoints))
+
+
+def place_breakpoints(plan: Plan, ttl: Ttl, *, text_is_shared: bool) -> Plan:
+    """Mark the last tool and the last system block, and spend the spare where it covers most."""
+    stops = plan.stops
+    gains = {}
+    if plan.own_text and text_is_shared:
+        gains[Place.SHARED_TEXT] = stops[Place.SHARED_TEXT].size - stops[Place.TOOLS].size
+    if (prompt_size := stops[Place.PROMPT].size - stops[Place.SYSTEM].size) >= _LONG_PROMPT_BYTES:
+        gains[Place.PROMPT] = prompt_size
+    if not gains and plan.own_text:
+        gains[Place.SHARED_TEXT] = 0  # markers are free, and this one outlives an edit to the own text
+    chosen = {Place.TOOLS, Place.SYSTEM, max(gains, key=gains.__getitem__, default=Place.SYSTEM)}
+    return replace(plan, breakpoints=tuple(replace(stops[at], ttl=ttl) for at in Place if at in chosen))

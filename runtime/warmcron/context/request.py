@@ -1,0 +1,72 @@
+"""One request: a plan, a transcript, and the markers that follow from the two."""
+
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from warmcron.context.plan import Breakpoint, Place, Plan
+from warmcron.context.transcript import Message, text_block
+
+_MAX_MARKERS = 4
+_LOOKBACK = 20  # positions that a marker searches for an earlier entry, itself included
+_UNMARKABLE = frozenset({"thinking", "redacted_thinking"})
+_MERGED_IN_RUNS = frozenset({"tool_use", "tool_result"})
+
+Spot = tuple[int, int]  # a message's index and one of its blocks'
+
+
+@dataclass(frozen=True)
+class Request:
+    plan: Plan
+    messages: tuple[Message, ...]
+    max_tokens: int
+    follows: str | None = None  # the previous reply's id, for the provider's cache diagnostics
+    caches_history: bool = True
+
+    @property
+    def is_ping(self) -> bool:
+        return self.max_tokens == 0
+
+    def as_ping(self) -> "Request":
+        """A fork that reads the cache and generates nothing. It changes no part of the cache key."""
+        return replace(self, max_tokens=0)
+
+    def markers(self) -> tuple[tuple[Breakpoint, ...], tuple[Spot, ...]]:
+        """The frozen breakpoints, and the rolling ones, which always take the default TTL."""
+        frozen = self.plan.breakpoints
+        rolling = _rolling(self.messages) if frozen and self.caches_history else ()
+        if len(frozen) + len(rolling) > _MAX_MARKERS:
+            frozen = tuple(each for each in frozen if each.place in (Place.TOOLS, Place.SYSTEM))
+        return frozen, rolling
+
+
+def prefix_ping(plan: Plan, prefix_hash: str) -> Request:
+    """Refreshes one frozen entry between occurrences. The API needs some message after it."""
+    plan = plan.up_to(prefix_hash)
+    texts = [plan.prompt] if plan.breakpoints[-1].place is Place.PROMPT else []
+    if plan.breakpoints[-1].place is Place.SHARED_TEXT:
+        plan = replace(plan, own_text="")
+    elif plan.breakpoints[-1].place is Place.TOOLS:
+        plan = replace(plan, shared_text=(), own_text="")
+    return Request(plan, (Message.of("user", map(text_block, [*texts, "."])),), 0, caches_history=False)
+
+
+def _rolling(messages: tuple[Message, ...]) -> tuple[Spot, ...]:
+    tail = _last_markable(messages, len(messages))
+    newest_reply = next((at for at in reversed(range(len(messages))) if messages[at].role == "assistant"), 0)
+    previous_tail = _last_markable(messages, newest_reply)
+    if previous_tail and tail and sum(map(_positions, messages[previous_tail[0] + 1 :])) >= _LOOKBACK:
+        return previous_tail, tail
+    return (tail,) if tail else ()
+
+
+def _last_markable(messages: tuple[Message, ...], before: int) -> Spot | None:
+    for index in reversed(range(before)):
+        types = messages[index].types
+        for block in reversed(range(len(types))):
+            if types[block] not in _UNMARKABLE:
+                return index, block
+    return None
+
+
+def _positions(message: Message) -> int:
+    return sum(1 if kind in _MERGED_IN_RUNS else len(list(run)) for kind, run in groupby(message.types))

@@ -1,0 +1,66 @@
+"""What the run loop asks of a provider, and what it gets back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from enum import Enum, StrEnum, auto
+from typing import Any, Protocol
+
+from warmcron.budget.registry import Model
+from warmcron.budget.usage import Tokens, Usage
+from warmcron.context.request import Request
+
+
+class Stop(StrEnum):
+    END_TURN = "end_turn"
+    TOOL_USE = "tool_use"
+    MAX_TOKENS = "max_tokens"
+    STOP_SEQUENCE = "stop_sequence"
+    PAUSE_TURN = "pause_turn"
+    REFUSAL = "refusal"
+    CONTEXT_WINDOW = "model_context_window_exceeded"
+    SCHEMA_FAILED = "schema_enforcement_failed"
+    SERVER_TIMEOUT = "server_timeout"
+
+
+@dataclass(frozen=True)
+class Reply:
+    id: str | None
+    content: list[dict[str, Any]]
+    stop_reason: str  # a `Stop`, unless the provider has added a new one
+    usage: Usage | None  # None where the provider reported none
+    first_pass: Tokens = field(default_factory=Tokens)  # the request alone, before any server-side tool
+    billed: bool = True
+    refusal: str | None = None
+    miss_reason: str | None = None  # from the provider's cache diagnostics
+    garbled: frozenset[str] = frozenset()  # tool calls whose input is not a JSON object
+
+
+class Fault(Enum):
+    TRANSIENT = auto()
+    PERMANENT = auto()
+    SPEND_LIMIT = auto()
+    TOO_LONG = auto()
+
+
+@dataclass(frozen=True)
+class Failure:
+    fault: Fault
+    message: str
+    retry_after: timedelta | None = None
+
+
+@dataclass
+class Progress:
+    """How far an attempt got. It outlives a broken or cancelled one, whose price it bounds."""
+
+    on_start: Callable[[], None] = lambda: None  # what it wrote to the cache is now readable
+    on_text: Callable[[str], None] | None = None
+    may_be_billed: bool = False
+    prompt: Usage | None = None
+    output_at_most: int | None = None
+
+
+class Provider(Protocol):
+    async def send(self, request: Request, model: Model, progress: Progress) -> Reply | Failure:
+        """Make one attempt, with no retry."""
