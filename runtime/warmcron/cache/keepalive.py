@@ -1,0 +1,86 @@
+"""When a ping is cheaper than letting a cache entry expire."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from math import ceil
+
+from warmcron.budget.registry import Tier
+from warmcron.store.states import Ttl
+
+_MARGIN = timedelta(seconds=30)  # before expiry: time for a ping to arrive, and for one more if it fails
+_TRANSIT = timedelta(seconds=5)  # an entry with less to live is treated as gone
+_WORTHWHILE = 0.8  # between occurrences, pings must save a fifth, since plans change and daemons stop
+_ENOUGH_WAITS = 3  # fewer recorded waits than this are no guide
+
+
+def ping_time(warm_until: datetime) -> datetime:
+    return warm_until - _MARGIN
+
+
+def is_warm(warm_until: datetime | None, moment: datetime) -> bool:
+    return warm_until is not None and moment + _TRANSIT < warm_until
+
+
+def pings_to_bridge(gap: timedelta, ttl: Ttl) -> int:
+    """How many pings keep an entry readable for `gap` past its present expiry."""
+    return max(ceil((gap + _TRANSIT) / (ttl.lifetime - _MARGIN)), 0)
+
+
+@dataclass(frozen=True)
+class Stakes:
+    """Prices in any one unit."""
+
+    ping: float  # a ping reads everything up to the entry
+    read: float  # what is at risk, read from the cache,
+    write: float  # and written again
+
+    @classmethod
+    def of(cls, tier: Tier, tokens: int, at_risk: int) -> "Stakes":
+        return cls(tokens * float(tier.read), at_risk * float(tier.read), at_risk * float(tier.write_5m))
+
+    @property
+    def loss(self) -> float:
+        return self.write - self.read
+
+
+def pays_until_next_use(stakes: Stakes, gap: timedelta, ttl: Ttl) -> bool:
+    """Whether to bridge a gap of known length, counted from the entry's expiry."""
+    return pings_to_bridge(gap, ttl) * stakes.ping + stakes.read <= _WORTHWHILE * stakes.write
+
+
+@dataclass(frozen=True)
+class OpenWait:
+    """Lengths of time from the start of the model call before the wait."""
+
+    covered: timedelta  # until the entry expires
+    at_most: timedelta  # until the wait's deadline
+    recorded: Sequence[timedelta] = ()  # earlier waits of its kind
+    exact: bool = False  # it will last until its deadline
+
+
+def pays_during(stakes: Stakes, wait: OpenWait) -> bool:
+    """Whether to send one more ping in a wait whose length is not known."""
+
+    def pings_until(length: timedelta) -> int:
+        return pings_to_bridge(min(length, wait.at_most) - wait.covered, Ttl.FIVE_MINUTES)
+
+    to_deadline = pings_until(wait.at_most)
+    if to_deadline == 0:
+        return False
+    if to_deadline * stakes.ping < stakes.loss:
+        return True
+    if wait.exact:
+        return False
+    needs = sorted(need for need in map(pings_until, wait.recorded) if need > 0)
+    if len(needs) >= _ENOUGH_WAITS:
+        return any(_mean_cost(stakes, needs, give_up_after) < stakes.loss for give_up_after in set(needs))
+    # With nothing to go by, stop once the pings have cost as much as the miss. That is never worse than
+    # twice what hindsight would pay.
+    sent = round((wait.covered - Ttl.FIVE_MINUTES.lifetime) / (Ttl.FIVE_MINUTES.lifetime - _MARGIN))
+    return (sent + 1) * stakes.ping <= stakes.loss
+
+
+def _mean_cost(stakes: Stakes, needs: Sequence[int], give_up_after: int) -> float:
+    lost = give_up_after * stakes.ping + stakes.loss
+    return sum(need * stakes.ping if need <= give_up_after else lost for need in needs) / len(needs)

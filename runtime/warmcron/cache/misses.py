@@ -1,0 +1,59 @@
+"""Compares the cache read that was due with the one that came, and prices the difference."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import StrEnum
+
+from warmcron.budget.pricing import MILLION
+from warmcron.budget.registry import Model
+from warmcron.budget.usage import Tokens
+from warmcron.store.states import Ttl
+
+_FRAMING_TOKENS = 32  # counts of the same bytes differ by a few tokens from one request to the next
+_ROUGH = 0.6  # a prefix's tokens are partly inferred from its bytes, so only a large shortfall counts
+
+
+class Cause(StrEnum):
+    EXPIRED = "expired"
+    BELOW_MINIMUM = "below_minimum"
+    REWRITE = "rewrite"
+    CHANGED = "changed"
+    UNEXPLAINED = "unexplained"
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What a cache that never expired would read, and what is known to stand in the way."""
+
+    tokens: int = 0
+    rough: bool = False
+    cause: Cause = Cause.UNEXPLAINED
+    detail: str = "The request extends one that should still be cached."
+
+
+@dataclass(frozen=True)
+class Miss:
+    cause: Cause
+    detail: str
+    tokens: int
+    usd: Decimal
+
+
+def explain(expected: Expectation, seen: Tokens, model: Model, diagnosis: str | None) -> Miss | None:
+    enough = expected.tokens * _ROUGH if expected.rough else expected.tokens - _FRAMING_TOKENS
+    tokens = min(expected.tokens, seen.prompt) - seen.cache_read
+    if seen.cache_read >= enough or tokens <= 0:
+        return None
+    cause, detail = expected.cause, expected.detail
+    if expected.tokens < model.min_cacheable_tokens:
+        cause = Cause.BELOW_MINIMUM
+        detail = f"The model caches nothing shorter than {model.min_cacheable_tokens} tokens."
+    elif cause is Cause.UNEXPLAINED and diagnosis:
+        cause = Cause.CHANGED if diagnosis.endswith("_changed") else cause
+        detail = f"The provider's diagnostics say {diagnosis}."
+    tier = model.tier(seen.prompt)
+    one_hour = min(tokens, seen.cache_write_1h)
+    five_minutes = min(tokens - one_hour, seen.cache_write_5m)
+    paid = one_hour * tier.write(Ttl.ONE_HOUR) + five_minutes * tier.write_5m
+    paid += (tokens - one_hour - five_minutes) * tier.input
+    return Miss(cause, detail, tokens, (paid - tokens * tier.read) / MILLION)

@@ -1,0 +1,81 @@
+"""Chooses each prefix's TTL by replaying its uses under both."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import pairwise
+
+from warmcron.budget.registry import Tier
+from warmcron.cache.keepalive import Stakes, pays_until_next_use, pings_to_bridge
+from warmcron.store.states import Ttl
+
+HORIZON = 24  # uses that a replay looks at, in either direction
+_CLEARLY = 0.9  # a switch must save a tenth, so that a prefix does not flap
+_CONVINCING = 8  # recorded uses that outweigh a timetable which disagrees with them
+_ONE_BURST = timedelta(seconds=30)  # sessions that start this close together count as one use
+
+
+def bursts(moments: Iterable[datetime]) -> Iterator[datetime]:
+    """Sorted moments, with each cluster reduced to its first."""
+    last = None
+    for moment in moments:
+        if last is None or moment - last >= _ONE_BURST:
+            yield (last := moment)
+
+
+def replay(uses: Sequence[datetime], ttl: Ttl, tier: Tier) -> float:
+    """The price of a million prefix tokens over these uses, from cold, with the pings that pay."""
+    stakes, write = Stakes.of(tier, 1, 1), float(tier.write(ttl))
+    cost = write if uses else 0.0
+    for earlier, later in pairwise(uses):
+        gap = later - earlier - ttl.lifetime
+        bridged = pings_to_bridge(gap, ttl) == 0 or pays_until_next_use(stakes, gap, ttl)
+        cost += pings_to_bridge(gap, ttl) * stakes.ping + stakes.read if bridged else write
+    return cost
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The tokens between one breakpoint and the one before it, and the stretches that continue it."""
+
+    hash: str
+    tokens: int
+    ttl: Ttl
+    recorded: Sequence[datetime]
+    timetable: Sequence[datetime]
+    pinned: bool = False  # a schedule on the fixed policy sends it with one hour regardless
+    branches: Sequence["Stretch"] = ()
+
+
+@dataclass(frozen=True)
+class Choice:
+    hash: str
+    ttl: Ttl
+    recorded_usd: dict[Ttl, float]
+    timetable_usd: dict[Ttl, float]
+
+
+def choose(stretch: Stretch, tier: Tier, longest: Ttl = Ttl.ONE_HOUR) -> Iterator[Choice]:
+    """One choice for each stretch of the tree. None is longer than the one before it, as the API requires."""
+    recorded = {ttl: _cost(stretch, ttl, tier, by_record=True) for ttl in Ttl}
+    timetable = {ttl: _cost(stretch, ttl, tier, by_record=False) for ttl in Ttl}
+    now = stretch.ttl
+    other = Ttl.FIVE_MINUTES if now is Ttl.ONE_HOUR else Ttl.ONE_HOUR
+    record_says_switch = recorded[other] < _CLEARLY * recorded[now]
+    timetable_says_switch = timetable[other] < _CLEARLY * timetable[now] or not stretch.timetable
+    switch = record_says_switch and (timetable_says_switch or len(stretch.recorded) >= _CONVINCING)
+    ttl = other if switch else now
+    if stretch.pinned or longest is Ttl.FIVE_MINUTES:
+        ttl = longest
+    yield Choice(stretch.hash, ttl, recorded, timetable)
+    for branch in stretch.branches:
+        yield from choose(branch, tier, ttl)
+
+
+def _cost(stretch: Stretch, ttl: Ttl, tier: Tier, *, by_record: bool) -> float:
+    uses = stretch.recorded if by_record else stretch.timetable
+    allowed = list(Ttl) if ttl is Ttl.ONE_HOUR else [ttl]
+    below = sum(
+        min(_cost(branch, each, tier, by_record=by_record) for each in allowed) for branch in stretch.branches
+    )
+    return stretch.tokens * replay(uses, ttl, tier) / 1e6 + below
