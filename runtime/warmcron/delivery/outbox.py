@@ -1,0 +1,81 @@
+"""Puts results and alerts in the outbox, in the transaction that gives rise to them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from warmcron.money import exact
+from warmcron.store.records import Alert, Delivery, Occurrence, new_id
+from warmcron.store.states import Mail, Status
+from warmcron.store.transaction import Topic, Tx
+
+FINE = "fine"  # the state of a topic that there is nothing to say about
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Who hears of a schedule's trouble, or of the daemon's where there is no schedule."""
+
+    targets: Sequence[str]
+    schedule_id: str | None = None
+
+
+def post_result(tx: Tx, occurrence: Occurrence, targets: Sequence[str]) -> None:
+    title = occurrence.schedule_id
+    if occurrence.status is Status.PARTIAL:
+        title += f" (partial: {occurrence.reason})"
+    audience = Audience(targets, occurrence.schedule_id)
+    _post(tx, Mail.RESULT, audience, title, occurrence.result or "", _facts(occurrence))
+
+
+def post_deadman(tx: Tx, occurrence: Occurrence, url: str) -> None:
+    audience = Audience([url], occurrence.schedule_id)
+    _post(tx, Mail.DEADMAN, audience, occurrence.schedule_id, occurrence.status, _facts(occurrence))
+
+
+def post_alert(tx: Tx, audience: Audience, text: str, **facts: Any) -> None:
+    title = f"warmcron: {audience.schedule_id}" if audience.schedule_id else "warmcron"
+    _post(tx, Mail.ALERT, audience, title, text, {"schedule_id": audience.schedule_id, **facts})
+
+
+def alert_on_change(tx: Tx, audience: Audience, topic: str, state: str, text: str, **facts: Any) -> None:
+    """Say `text` if the topic was last in another state. With no text, only note the state."""
+    key = f"{audience.schedule_id or ''}/{topic}"
+    known = tx.find(Alert, key)
+    if state == (known.state if known else FINE):
+        return
+    tx.put(Alert(id=key, state=state))
+    if text:
+        level = "info" if state == FINE else "warning"
+        tx.log("alert.raised", audience.schedule_id, level, topic=topic, state=state, text=text)
+        post_alert(tx, audience, text, topic=topic, state=state, **facts)
+
+
+def _facts(occurrence: Occurrence) -> dict[str, Any]:
+    return {
+        "schedule_id": occurrence.schedule_id,
+        "occurrence_id": occurrence.id,
+        "scheduled_for": occurrence.scheduled_for.isoformat(),
+        "status": occurrence.status,
+        "reason": occurrence.reason,
+        "cost_usd": exact(occurrence.cost_usd),
+    }
+
+
+def _post(tx: Tx, kind: Mail, audience: Audience, title: str, body: str, facts: dict[str, Any]) -> None:
+    for target in dict.fromkeys(audience.targets):
+        tx.add(
+            Delivery(
+                id=new_id(),
+                schedule_id=audience.schedule_id,
+                occurrence_id=facts.get("occurrence_id"),
+                kind=kind,
+                target=target,
+                title=title,
+                body=tx.mask(body),
+                facts=facts,
+                created_at=tx.now,
+                due_at=tx.now,
+            )
+        )
+        tx.ring(Topic.OUTBOX)
