@@ -1,12 +1,60 @@
 """What a schedule file may say."""
 
-from datetime import datetime, timedelta
+from collections import Counter
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
-from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal, get_args
+from zoneinfo import ZoneInfo
 
-from warmcron.config.values import Dollars, Duration, Section
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+
+from warmcron.config.cron import normal_cron
+from warmcron.config.problems import quoted
+from warmcron.config.values import (
+    Command,
+    Conflict,
+    Count,
+    Dollars,
+    Duration,
+    Location,
+    ModelName,
+    OneOrMany,
+    Phrases,
+    Section,
+    Switch,
+    Targets,
+    Template,
+    Text,
+    Timeout,
+    Trimmed,
+    VariableNames,
+    Zone,
+    between,
+    choice,
+    exactly_one,
+    matching,
+    off_means,
+    one_of,
+)
+from warmcron.config.zones import readings
+
+TIME_KEYS = ("cron", "every", "at")
+SHORTEST_PERIOD = timedelta(seconds=1)
+# The most that one session may do. A schedule can lower these, but not raise them.
+MAX_MODEL_CALLS = 64
+MAX_TOOL_CALLS = 256
+MAX_RUN_TIME = timedelta(hours=24)
+DEFAULT_DAILY_USD = Decimal(10)
+# The API refuses a smaller one.
+MIN_THINKING_BUDGET = 1024
+# Far above any model's context window; catches a slip of the keyboard.
+MAX_TOKENS = 100_000_000
+# Leaves room to add any duration, or any zone's offset, to the time.
+_YEARS = range(1970, 9000)
+
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+ThinkingMode = Literal["adaptive", "between_tools", "disabled"]
 
 
 class Overlap(StrEnum):
@@ -21,56 +69,163 @@ class CachePolicy(StrEnum):
     OFF = "off"
 
 
+def _moment(value: object) -> datetime:
+    example = "such as 2027-03-01T09:00:00"
+    if not isinstance(value, str | date):
+        raise ValueError(f"must be a date and time, {example}.")
+    text = " ".join(str(value).upper().split())
+    try:
+        moment = datetime.fromisoformat(text.replace(" UTC", "Z"))
+    except ValueError as error:
+        cause = "write the year first" if "isoformat" in str(error) else error
+        raise ValueError(f"{quoted(text)} is not a date and time {example}: {cause}.") from None
+    if moment.year not in _YEARS:
+        raise ValueError(f"must be in the years {_YEARS[0]} to {_YEARS[-1]}.")
+    return moment
+
+
+def _in_utc(moment: datetime, zone: str) -> datetime:
+    if moment.tzinfo:
+        return moment.astimezone(UTC)
+    instants = readings(moment, ZoneInfo(zone))
+    if not instants:
+        raise ValueError(f"{moment} does not exist in {zone}: the clocks jump over it. Choose another time.")
+    if len(instants) > 1:
+        first, second = (instant.astimezone(ZoneInfo(zone)).isoformat() for instant in instants)
+        raise ValueError(f"{moment} happens twice in {zone}. Write {first} or {second}.")
+    return instants[0]
+
+
+def _thinking(value: object) -> object:
+    if value is None:
+        return None
+    digits = str(value).strip()
+    if not digits.isdecimal():
+        return choice(value, get_args(ThinkingMode), otherwise=", or a number of tokens")
+    if int(digits) < MIN_THINKING_BUDGET:
+        raise ValueError(f'a budget must be at least {MIN_THINKING_BUDGET} tokens. For none, write "off".')
+    return int(digits)
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"lists {', '.join(map(quoted, repeated))} more than once.")
+    return names
+
+
+ScheduleId = Annotated[
+    str,
+    matching(
+        r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}",
+        "a schedule's name is up to 100 ASCII letters, digits, - and _, and does not start with -. Rename it.",
+    ),
+]
+ToolReference = Annotated[
+    str, Trimmed, matching(r"[^\s,]+", 'must be one name. Write several as ["read_file", "delegate"].')
+]
+ToolList = Annotated[tuple[ToolReference, ...], OneOrMany, AfterValidator(_distinct)]
+Tokens = Annotated[Count, Field(ge=1, le=MAX_TOKENS)]
+
+
 class Limits(Section):
-    model_calls: int = 64
-    tool_calls: int = 256
-    run_time: Duration = timedelta(hours=24)
-    cost_usd: Dollars = Decimal(5)
-    daily_usd: Dollars = Decimal(10)  # or cost_usd, if that is higher and this is unset
-    monthly_usd: Dollars | None = None
-    approval_wait: Duration | None = None
+    model_calls: Count = Field(
+        MAX_MODEL_CALLS, ge=1, le=MAX_MODEL_CALLS, description="Model calls in a run, the wrap-up included."
+    )
+    tool_calls: Count = Field(MAX_TOOL_CALLS, ge=0, le=MAX_TOOL_CALLS, description="Tool calls in a run.")
+    run_time: Annotated[Timeout, between(timedelta(0), MAX_RUN_TIME)] = Field(
+        MAX_RUN_TIME, description="Wall-clock time for a run."
+    )
+    cost_usd: Dollars = Field(Decimal(5), description="Cap on one run, children included.")
+    daily_usd: Dollars = Field(
+        default_factory=lambda limits: max(DEFAULT_DAILY_USD, limits["cost_usd"]),
+        description="Cap on the schedule's day.",
+    )
+    monthly_usd: Dollars | None = Field(None, description="Cap on the schedule's month.")
+    approval_wait: Timeout | None = Field(None, description="How long an approval request stays open.")
 
 
 class Cache(Section):
-    policy: CachePolicy = CachePolicy.AUTO
+    policy: Annotated[CachePolicy, one_of(CachePolicy), off_means(CachePolicy.OFF)] = Field(
+        CachePolicy.AUTO, description="How the prompt cache is used."
+    )
 
 
 class ToolOptions(Section):
     """Settings of the built-in tools, under `[options]`."""
 
-    shell_allow: tuple[str, ...] = ()  # commands that need no approval, such as "git status" or "git log *"
-    fetch_hosts: tuple[str, ...] = ()  # empty means any public host
-    web_max_uses: int = 5  # per request, for the server-side web_search and web_fetch
-    deferred: tuple[str, ...] = ()  # tools or MCP servers that the model finds through tool search
+    shell_allow: Phrases = Field((), description='Commands that need no approval, such as "git log *".')
+    fetch_hosts: Phrases = Field((), description="Hosts that fetch may reach. Empty means any public host.")
+    web_max_uses: Count = Field(5, ge=1, le=100, description="Uses of a server-side web tool in one request.")
+    deferred: ToolList = Field((), description="Tools or MCP servers that the model finds by tool search.")
 
 
 class Schedule(Section):
     """One schedule with its defaults applied, its text files read and its paths absolute."""
 
-    id: str
-    cron: str | None = None
-    every: Duration | None = None
-    at: datetime | None = None
-    timezone: str
-    prompt: str
-    system: str = ""
-    model: str = "claude-sonnet-5-5"
-    child_model: str | None = None
-    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
-    # A number is a manual thinking budget in tokens.
-    thinking: Literal["adaptive", "between_tools", "disabled"] | int | None = None
-    max_tokens: int = 16000
-    tools: tuple[str, ...] = ()
-    skills: tuple[Path, ...] = ()  # folders that each hold a SKILL.md
-    options: ToolOptions = ToolOptions()
-    workspace: Path
-    enabled: bool = True
-    overlap: Overlap = Overlap.SKIP
-    catch_up: Duration | None = None
-    gate: tuple[str, ...] = ()
-    gate_secrets: tuple[str, ...] = ()
-    only_on_change: bool = False  # run only when the gate's output differs from the last success's
-    deliver: tuple[str, ...] = ()  # ${NAME} stays unexpanded, so that no secret is stored
-    deadman: str | None = None  # likewise
-    limits: Limits = Limits()
-    cache: Cache = Cache()
+    id: ScheduleId = Field(description="The name of its file or table.")
+    timezone: Zone = Field(description="The zone of cron, of at, and of the date that the model is told.")
+    cron: Annotated[str, AfterValidator(normal_cron)] | None = Field(None, description="A cron expression.")
+    every: Annotated[Duration, between(SHORTEST_PERIOD)] | None = Field(
+        None, description="A period, counted from the Unix epoch."
+    )
+    at: Annotated[datetime, BeforeValidator(_moment)] | None = Field(
+        None, validate_default=True, description="A single time."
+    )
+    prompt: Annotated[Text, matching(r"(?s)\s*\S.*", "is blank. Say what the agent should do.")] = Field(
+        description="The task."
+    )
+    system: Text = Field("", description="Standing instructions.")
+    model: ModelName = Field("claude-sonnet-5-5", description="The model that runs it.")
+    child_model: ModelName | None = Field(None, description="The model of delegated children.")
+    effort: Annotated[Effort | None, one_of(get_args(Effort))] = Field(
+        None, description="How hard the model works."
+    )
+    max_tokens: Tokens = Field(16000, description="Output tokens in one call.")
+    thinking: Annotated[ThinkingMode | int | None, BeforeValidator(_thinking), off_means("disabled")] = Field(
+        None, description="A thinking mode, or a manual budget in tokens."
+    )
+    tools: ToolList = Field((), description="The tools that it may use.")
+    skills: Annotated[tuple[Location, ...], OneOrMany] = Field(
+        (), description="Folders that each hold a SKILL.md."
+    )
+    options: ToolOptions = Field(ToolOptions(), description="Settings of the built-in tools.")
+    workspace: Location = Field(description="The only folder that file tools may touch.")
+    enabled: Switch = Field(True, description="Whether the daemon runs it.")
+    overlap: Annotated[Overlap, one_of(Overlap)] = Field(
+        Overlap.SKIP, description="What a due time does while the last run is still going."
+    )
+    catch_up: Annotated[Duration | None, off_means(timedelta(0))] = Field(
+        None, description="How late the newest missed time may still run."
+    )
+    gate: Annotated[Command, off_means(())] = Field((), description="A command that decides whether to run.")
+    gate_secrets: VariableNames = Field((), description="Environment variables that the gate receives.")
+    only_on_change: Switch = Field(
+        False, description="Run only when the gate's output differs from the last success's."
+    )
+    deliver: Targets = Field((), description="Where reports go.")
+    deadman: Annotated[Template | None, off_means(None)] = Field(
+        None, description="The URL of a monitor that expects to hear of each run."
+    )
+    limits: Limits = Field(Limits(), description="Limits and spending caps.")
+    cache: Cache = Field(Cache(), description="Prompt caching.")
+
+    @field_validator("at")
+    @classmethod
+    def _one_time_key(cls, at: datetime | None, info: ValidationInfo) -> datetime | None:
+        exactly_one(TIME_KEYS, at, info, example='cron = "0 7 * * *"')
+        return at and _in_utc(at, info.data.get("timezone", "UTC"))
+
+    @field_validator("thinking")
+    @classmethod
+    def _budget_leaves_room(cls, thinking: object, info: ValidationInfo) -> object:
+        max_tokens = info.data.get("max_tokens")
+        if isinstance(thinking, int) and max_tokens and thinking >= max_tokens:
+            raise Conflict("thinking", f"a budget must be below max_tokens, which is {max_tokens}.")
+        return thinking
+
+    @field_validator("only_on_change")
+    @classmethod
+    def _change_needs_a_gate(cls, only_on_change: bool, info: ValidationInfo) -> bool:
+        if only_on_change and info.data.get("gate") == ():
+            raise Conflict("only_on_change", "needs a gate, whose output it compares.")
+        return only_on_change

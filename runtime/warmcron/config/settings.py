@@ -1,88 +1,196 @@
 """What config.toml may say."""
 
+import re
 from datetime import timedelta
 from decimal import Decimal
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from warmcron.config.values import Dollars, Duration, Section
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+
+from warmcron.config.location import DEFAULT_SCHEDULES_DIR, DEFAULT_STATE_DIR
+from warmcron.config.parameters import check_placeholders, property_table, valid_schema
+from warmcron.config.problems import quoted
+from warmcron.config.schedule import MAX_MODEL_CALLS, MAX_RUN_TIME, Tokens
+from warmcron.config.values import (
+    Command,
+    Conflict,
+    Count,
+    Dollars,
+    Duration,
+    Location,
+    ModelName,
+    Section,
+    Switch,
+    Targets,
+    Template,
+    Text,
+    Timeout,
+    Trimmed,
+    VariableNames,
+    Zone,
+    exactly_one,
+    matching,
+)
+
+DEFAULT_TOOL_TIMEOUT = timedelta(minutes=5)
+# A device that has not answered by then is taken to be away.
+MAX_DEVICE_TIMEOUT = timedelta(seconds=300)
+# Each level can multiply the sessions of a run by eight.
+MAX_DEPTH = 3
+
+
+def _address(text: str) -> str:
+    match = re.fullmatch(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})", text)
+    if not match or int(match[1]) > 65535:
+        raise ValueError('must be a host and a port, such as "127.0.0.1:8477" or "[::1]:8477".')
+    return text
+
+
+ToolName = Annotated[
+    str, matching(r"[A-Za-z0-9_-]{1,64}", "the API allows a name of up to 64 letters, digits, _ and -.")
+]
+ParameterName = Annotated[
+    str,
+    matching(r"[A-Za-z0-9_.-]{1,64}", "the API allows a name of up to 64 letters, digits, _, - and dots."),
+]
+Property = Annotated[dict[str, Any], BeforeValidator(property_table), AfterValidator(valid_schema)]
+Function = Annotated[
+    str, Trimmed, matching(r"\w+(\.\w+)*:\w+(\.\w+)*", 'must be "module:function", as in "my_tools:lookup".')
+]
+HeaderName = Annotated[str, matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "is not the name of an HTTP header.")]
+ServerUrl = Annotated[Template, matching(r"(?i)(https?://|\$\{)\S+", "must be an http or https URL.")]
 
 
 class Runtime(Section):
-    state_dir: Path = Path(".warmcron")
-    schedules_dir: Path = Path("schedules")
-    max_concurrent_runs: int = 16
-    notify: tuple[str, ...] = ()
-    shutdown_grace: Duration = timedelta(seconds=20)
-    retention: Duration = timedelta(days=30)
+    state_dir: Location = Field(
+        DEFAULT_STATE_DIR, validate_default=True, description="The folder of the database."
+    )
+    schedules_dir: Location = Field(
+        DEFAULT_SCHEDULES_DIR, validate_default=True, description="The folder of schedule files."
+    )
+    max_concurrent_runs: Count = Field(16, ge=1, le=10_000, description="Runs that work at one time.")
+    notify: Targets = Field((), description="Where failures, misses, warnings and approval requests go.")
+    shutdown_grace: Duration = Field(
+        timedelta(seconds=20), description="How long work in flight may take to finish after a signal."
+    )
+    retention: Timeout = Field(timedelta(days=30), description="How long transcripts and events are kept.")
 
 
 class Context(Section):
-    system: str = ""
+    system: Text = Field("", description="System text that every schedule shares.")
 
 
 class Budget(Section):
-    daily_usd: Dollars = Decimal(25)
-    monthly_usd: Dollars = Decimal(250)
-    timezone: str = "UTC"  # whose days and months; the host's zone unless set
+    daily_usd: Dollars = Field(Decimal(25), description="Cap on a day, for all schedules together.")
+    monthly_usd: Dollars = Field(Decimal(250), description="Cap on a month, for all schedules together.")
+    timezone: Zone = Field("UTC", description="Whose days and months. The loader supplies the host's zone.")
 
 
 class Delegation(Section):
-    max_depth: int = 1
-    child_wall_seconds: int = 900
-    child_model_calls: int = 12
+    max_depth: Count = Field(1, ge=0, le=MAX_DEPTH, description="Levels of children below an occurrence.")
+    child_wall_seconds: Count = Field(
+        900, ge=1, le=int(MAX_RUN_TIME.total_seconds()), description="Wall-clock seconds for a child."
+    )
+    child_model_calls: Count = Field(12, ge=1, le=MAX_MODEL_CALLS, description="Model calls for a child.")
 
 
 class ModelOverlay(Section):
     """Adds a model to the registry, or overrides the given facts of a built-in one."""
 
-    input_per_mtok: Dollars | None = None
-    output_per_mtok: Dollars | None = None
-    cache_read_per_mtok: Dollars | None = None
-    cache_write_per_mtok: Dollars | None = None
-    cache_write_1h_per_mtok: Dollars | None = None
-    context_window: int | None = None
-    max_output_tokens: int | None = None
-    min_cacheable_tokens: int | None = None
+    input_per_mtok: Dollars | None = Field(None, description="Price of a million uncached input tokens.")
+    output_per_mtok: Dollars | None = Field(None, description="Price of a million output tokens.")
+    cache_read_per_mtok: Dollars | None = Field(
+        None, description="Price of a million tokens read from cache."
+    )
+    cache_write_per_mtok: Dollars | None = Field(
+        None, description="Price of a million cached for five minutes."
+    )
+    cache_write_1h_per_mtok: Dollars | None = Field(
+        None, description="Price of a million cached for an hour."
+    )
+    context_window: Tokens | None = Field(None, description="Tokens that one request may hold.")
+    max_output_tokens: Tokens | None = Field(None, description="Tokens that one reply may hold.")
+    min_cacheable_tokens: Annotated[Count, Field(ge=0)] | None = Field(
+        None, description="The shortest prefix that the provider caches."
+    )
 
 
 class DeclaredTool(Section):
     """A `[tools.NAME]` table. Exactly one of command, python and device is set."""
 
-    description: str = ""
-    command: tuple[str, ...] = ()
-    python: str | None = None
-    device: bool = False
-    parameters: dict[str, dict[str, Any]] = {}
-    approval: bool = False
-    idempotent: bool = False
-    read_only: bool = False
-    timeout: Duration = timedelta(minutes=5)
-    secrets: tuple[str, ...] = ()
+    description: Text = Field("", description="What the model is told about the tool.")
+    parameters: dict[ParameterName, Property] = Field({}, description="A JSON Schema for each parameter.")
+    command: Command = Field((), description="A program and its arguments, with {parameter} placeholders.")
+    python: Function | None = Field(None, description="A function, as module:function.")
+    device: Switch = Field(False, validate_default=True, description="Calls are answered with `reply`.")
+    approval: Switch = Field(False, description="Each call waits for a person's approval.")
+    idempotent: Switch = Field(False, description="A call whose outcome is unknown may be made again.")
+    read_only: Switch = Field(False, description="A call changes nothing.")
+    timeout: Timeout = Field(DEFAULT_TOOL_TIMEOUT, description="Wall-clock time for a call.")
+    secrets: VariableNames = Field((), description="Environment variables that it receives.")
+
+    @field_validator("command")
+    @classmethod
+    def _placeholders_are_declared(cls, command: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        if "parameters" in info.data:
+            check_placeholders(command, info.data["parameters"])
+        return command
+
+    @field_validator("device")
+    @classmethod
+    def _one_kind(cls, device: bool, info: ValidationInfo) -> bool:
+        exactly_one(("command", "python", "device"), device, info, example='command = ["df", "-h"]')
+        return device
+
+    @field_validator("timeout")
+    @classmethod
+    def _device_answers_soon(cls, timeout: timedelta, info: ValidationInfo) -> timedelta:
+        if info.data.get("device") and timeout > MAX_DEVICE_TIMEOUT:
+            raise ValueError(f"must be at most {MAX_DEVICE_TIMEOUT.seconds}s for a device tool.")
+        return timeout
 
 
 class McpServer(Section):
     """An `[mcp.NAME]` table. Exactly one of command and url is set."""
 
-    command: tuple[str, ...] = ()
-    url: str | None = None
-    headers: dict[str, str] = {}  # ${NAME} stays unexpanded
-    secrets: tuple[str, ...] = ()
-    approval: bool = False
-    timeout: Duration = timedelta(minutes=5)
+    command: Command = Field((), description="A server to start, which speaks on standard input and output.")
+    url: ServerUrl | None = Field(None, validate_default=True, description="A server to reach over HTTP.")
+    headers: dict[HeaderName, Template] = Field({}, description="Headers to send to the URL.")
+    secrets: VariableNames = Field((), description="Environment variables that the command receives.")
+    approval: Switch = Field(False, description="Each call waits for a person's approval.")
+    timeout: Timeout = Field(DEFAULT_TOOL_TIMEOUT, description="Wall-clock time for a call.")
+
+    @field_validator("url")
+    @classmethod
+    def _one_transport(cls, url: str | None, info: ValidationInfo) -> str | None:
+        exactly_one(("command", "url"), url, info, example='command = ["my-server", "stdio"]')
+        return url
 
 
 class Web(Section):
-    enabled: bool = True
-    listen: str = "127.0.0.1:8477"
+    enabled: Switch = Field(True, description="Whether the daemon serves its web pages.")
+    listen: Annotated[str, Trimmed, AfterValidator(_address)] = Field(
+        "127.0.0.1:8477", description="The host and port to serve on."
+    )
 
 
 class Settings(Section):
-    runtime: Runtime = Runtime()
-    context: Context = Context()
-    budget: Budget = Budget()
-    delegation: Delegation = Delegation()
-    models: dict[str, ModelOverlay] = {}
-    tools: dict[str, DeclaredTool] = {}
-    mcp: dict[str, McpServer] = {}
-    web: Web = Web()
+    runtime: Runtime = Field(Runtime(), description="The daemon itself.")
+    context: Context = Field(Context(), description="Text that every schedule shares.")
+    budget: Budget = Field(Budget(), description="Caps on all schedules together.")
+    delegation: Delegation = Field(Delegation(), description="Limits of delegated children.")
+    models: dict[ModelName, ModelOverlay] = Field({}, description="Additions to the model registry.")
+    tools: dict[ToolName, DeclaredTool] = Field({}, description="The operator's own tools.")
+    mcp: dict[ToolName, McpServer] = Field({}, description="MCP servers.")
+    web: Web = Field(Web(), description="The web pages.")
+
+    @field_validator("tools", "mcp")
+    @classmethod
+    def _names_are_distinct(cls, tables: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """A schedule lists tools and servers side by side, so they share one set of names."""
+        taken = {name.lower(): f"tools.{name}" for name in info.data.get("tools", ())}
+        for name in tables:
+            key = f"{info.field_name}.{name}"
+            if (first := taken.setdefault(name.lower(), key)) != key:
+                raise Conflict(key, f"the name {quoted(name)} is taken by [{first}]. Rename one of them.")
+        return tables

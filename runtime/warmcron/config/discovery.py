@@ -1,0 +1,92 @@
+"""Finds the schedules: the tables under [schedules], and the files of the schedules folder."""
+
+from pathlib import Path
+
+from warmcron.config.causes import NOT_A_TABLE
+from warmcron.config.files import absolute, read_toml
+from warmcron.config.layers import Layer, Stack
+from warmcron.config.location import DEFAULT_SCHEDULES_DIR, as_path
+from warmcron.config.problems import ConfigError, Problem, quoted, suggest
+from warmcron.config.reading import Reading
+
+# Keeps a load, and so every reload, to seconds.
+MAX_SCHEDULES = 10_000
+
+# Hidden files, and the locks and backups of editors whose names still end in .toml.
+_IGNORED_STARTS = (".", "#", "~")
+_IGNORED_ENDS = ("~.toml", ".bak.toml", ".orig.toml")
+
+
+def schedule_files(top: Stack, reading: Reading) -> list[Path]:
+    """Works from the raw setting, so that schedules are checked even while another setting is wrong."""
+    named = top.within("runtime").merged().get("schedules_dir", DEFAULT_SCHEDULES_DIR)
+    try:
+        folder = absolute(as_path(named), reading.root)
+        files = [file for file in folder.iterdir() if _is_schedule(file.name) and file != reading.path]
+    except ValueError:
+        return []  # reported with the other settings
+    except OSError as error:
+        if not isinstance(error, FileNotFoundError) or folder != reading.root / DEFAULT_SCHEDULES_DIR:
+            cause = f"{folder} cannot be listed: {error.strerror}."
+            reading.problems.append(top.problem("runtime.schedules_dir", cause))
+        return []
+    return sorted(files, key=lambda file: file.name)
+
+
+def schedule_stacks(top: Stack, files: list[Path], reading: Reading) -> dict[str, Stack]:
+    """Each schedule's table between [defaults] and its overrides, sorted by name."""
+    for key in ("defaults", "schedules"):
+        if not isinstance(top.own.table.get(key, {}), dict):
+            reading.problems.append(top.own.problem(key, NOT_A_TABLE))
+    inline = top.within("schedules")
+    count = len(inline.own.table) + len(files)
+    if count > MAX_SCHEDULES:
+        cause = f"has {count:,} schedules, and the limit is {MAX_SCHEDULES:,}."
+        raise ConfigError([*reading.problems, Problem(reading.path, "", cause)])
+    for layer in inline.layers:
+        strays = [name for name, table in layer.table.items() if not isinstance(table, dict)]
+        reading.problems += [layer.problem(name, NOT_A_TABLE) for name in strays]
+
+    found = [
+        (name, inline.own.within(name)) for name, table in inline.own.table.items() if isinstance(table, dict)
+    ]
+    for file in files:
+        with reading.collecting():
+            found.append((file.stem, Layer(file, read_toml(file))))
+    reading.problems += _duplicates(found)
+    reading.problems += _overrides_of_nothing(inline, [*inline.own.table, *(file.stem for file in files)])
+
+    defaults = top.within("defaults").layers
+    return {
+        name: Stack(own, defaults, tuple(layer.within(name.lower()) for layer in inline.above if layer.table))
+        for name, own in sorted(found, key=lambda pair: pair[0])
+    }
+
+
+def _is_schedule(name: str) -> bool:
+    name = name.lower()
+    return (
+        name.endswith(".toml") and not name.startswith(_IGNORED_STARTS) and not name.endswith(_IGNORED_ENDS)
+    )
+
+
+def _duplicates(found: list[tuple[str, Layer]]) -> list[Problem]:
+    """Names that differ only in case would share a workspace on some file systems."""
+    problems = []
+    seen: dict[str, Layer] = {}
+    for name, layer in found:
+        first = seen.setdefault(name.lower(), layer)
+        if first is not layer:
+            place = f"[{first.prefix}] in {first.file}" if first.prefix else first.file
+            problems.append(layer.problem("", f"the name {quoted(name)} is taken by {place}. Rename one."))
+    return problems
+
+
+def _overrides_of_nothing(inline: Stack, names: list[str]) -> list[Problem]:
+    known = {name.lower() for name in names}
+    return [
+        layer.problem(name, f"there is no such schedule.{suggest(name, names)}")
+        for layer in inline.above
+        for name in layer.table
+        if name not in known
+    ]

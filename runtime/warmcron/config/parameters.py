@@ -1,0 +1,40 @@
+"""The parameters of a declared tool, and the placeholders of its command."""
+
+import json
+import re
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from warmcron.config.problems import suggest
+
+# Braces after these signs are another program's: ${HOME}, curl's %{http_code}, git's @{u} and ^{tree}, {{end}}.
+_PLACEHOLDER = re.compile(r"(?<![$%@^{])\{([A-Za-z_][A-Za-z0-9_]*)\}")
+
+
+def property_table(schema: object) -> object:
+    if not isinstance(schema, dict):
+        raise ValueError('must be a JSON Schema table, as in parameters = { path = { type = "string" } }.')
+    return schema
+
+
+def valid_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        json.dumps(schema, allow_nan=False)
+    except (TypeError, ValueError):
+        raise ValueError("holds a date, inf or nan, which JSON cannot. Put it in quotes.") from None
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        place = ".".join(map(str, error.absolute_path))
+        raise ValueError(f"is not valid JSON Schema at {place}: {error.message}.") from None
+    return schema
+
+
+def check_placeholders(command: Iterable[str], parameters: Collection[str]) -> None:
+    names = dict.fromkeys(name for argument in command for name in _PLACEHOLDER.findall(argument))
+    if unknown := [name for name in names if name not in parameters]:
+        listed = ", ".join(f"{{{name}}}" for name in unknown)
+        hint = suggest(unknown[0], parameters) or f" For literal braces, write {{ {unknown[0]} }}."
+        raise ValueError(f"no parameter is declared for {listed}.{hint}")

@@ -1,0 +1,42 @@
+"""Mistakes in the configuration, each with its place and its cause."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+from warmcron.errors import UsageError
+
+# Keeps a pasted page of text from becoming an error message, or a slow search for a suggestion.
+LONGEST_WORD = 80
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: Path | str  # a string names the environment variable that set the value
+    key: str  # dotted, as the file spells it; or a line number; or empty for the file as a whole
+    cause: str
+
+    def __str__(self) -> str:
+        line = ": ".join(part for part in (str(self.file), self.key, self.cause) if part)
+        return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
+
+
+class ConfigError(UsageError):
+    """Every mistake that was found, one a line."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        # A mistake in [defaults] is found once for each schedule that inherits it.
+        self.problems = tuple(dict.fromkeys(problems))
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error, naming the nearest choice; empty if none is near."""
+    spelled = {choice.casefold(): choice for choice in choices}
+    nearest = get_close_matches(word[:LONGEST_WORD].casefold(), spelled, n=1)
+    return f" Did you mean {quoted(spelled[nearest[0]])}?" if nearest else ""
+
+
+def quoted(word: str) -> str:
+    return f'"{word}"' if len(word) <= LONGEST_WORD else f'"{word[:LONGEST_WORD]}..."'

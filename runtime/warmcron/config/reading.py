@@ -1,0 +1,107 @@
+"""One reading of the configuration: builds its models, and collects every mistake on the way."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from warmcron.config.causes import Finding, findings
+from warmcron.config.files import Table, absolute, read_text
+from warmcron.config.layers import Stack, merge
+from warmcron.config.location import as_path
+from warmcron.config.problems import ConfigError, Problem
+from warmcron.config.schedule import Schedule
+from warmcron.config.settings import Settings
+from warmcron.config.zones import host_zone
+
+Model = TypeVar("Model", bound=BaseModel)
+
+# Stands in for the text of a file that could not be read, so that the other keys are still checked.
+_UNREAD = "(unread)"
+
+
+class Reading:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.root = path.parent
+        self.environment: Mapping[str, str] = {}
+        self.problems: list[Problem] = []
+        self.texts: dict[Path, str] = {}  # many schedules may share one file
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            self.problems += error.problems
+
+    def settings(self, stack: Stack) -> Settings | None:
+        table = merge({"runtime": {}, "budget": {"timezone": self._host_zone}}, stack.merged())
+        table = {key: value for key, value in table.items() if key not in ("defaults", "schedules")}
+        if isinstance(table.get("context"), dict):
+            table["context"] = dict(table["context"])
+            self.problems += self._read_into(table["context"], "system", stack.within("context"))
+        settings, found = self._validate(Settings, table)
+        self._report(found, stack)
+        return settings
+
+    def check_part(self, stack: Stack) -> None:
+        """Checks part of a schedule, such as [defaults], for values that are wrong whatever the rest says."""
+        table = stack.merged()
+        for key in ("prompt_file", "system_file"):
+            table.pop(key, None)
+        _, found = self._validate(Schedule, table)
+        self._report([finding for finding in found if finding.standalone], stack)
+
+    def schedule(self, name: str, stack: Stack) -> tuple[Schedule | None, list[Problem]]:
+        """The schedule if it is valid, and the files that it names and cannot use."""
+        table = {"timezone": self._host_zone, "workspace": f"workspaces/{name}", **stack.merged()}
+        if "id" in table:
+            self.problems.append(
+                stack.problem("id", "unknown key. A schedule is named by its file or table.")
+            )
+        unread = [*self._read_into(table, "prompt", stack), *self._read_into(table, "system", stack)]
+        schedule, found = self._validate(Schedule, {**table, "id": name})
+        self._report(found, stack)
+        return schedule, unread
+
+    @cached_property
+    def _host_zone(self) -> str:
+        try:
+            return host_zone(self.environment)
+        except ValueError as error:
+            self.problems.append(Problem("TZ", "", str(error)))
+            return "UTC"
+
+    def _validate(self, model: type[Model], table: Table) -> tuple[Model | None, list[Finding]]:
+        try:
+            return model.model_validate(table, context=self.root), []
+        except ValidationError as error:
+            return None, list(findings(model, error))
+
+    def _report(self, found: list[Finding], stack: Stack) -> None:
+        self.problems += [stack.problem(finding.key, finding.cause) for finding in found]
+
+    def _read_into(self, table: Table, key: str, stack: Stack) -> list[Problem]:
+        """Replaces KEY_file with KEY. Returns, and does not record, the trouble with reading the file."""
+        file_key = f"{key}_file"
+        if file_key not in table:
+            return []
+        name = table.pop(file_key)
+        if key in table:
+            self.problems.append(stack.problem(file_key, f"cannot be set together with {key}. Keep one."))
+            return []
+        table[key] = _UNREAD
+        try:
+            path = absolute(as_path(name), self.root)
+            if path not in self.texts:
+                self.texts[path] = read_text(path)
+            table[key] = self.texts[path]
+        except ValueError as error:
+            self.problems.append(stack.problem(file_key, str(error)))
+        except ConfigError as error:
+            return [stack.problem(file_key, f"{each.file} {each.cause}") for each in error.problems]
+        return []
