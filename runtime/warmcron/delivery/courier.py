@@ -1,0 +1,181 @@
+"""Takes what is due out of the outbox and sends it."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+import anyio
+import sqlalchemy as sa
+from anyio.abc import TaskGroup
+
+from warmcron.config.loader import Config
+from warmcron.delivery import folders, webhooks
+from warmcron.delivery.failures import Failure, Fate, describe
+from warmcron.delivery.settlement import settle
+from warmcron.delivery.targets import Address, Channel, address_of
+from warmcron.errors import WarmcronError
+from warmcron.store.records import Delivery
+from warmcron.store.schema import deliveries
+from warmcron.store.states import DeliveryState
+from warmcron.store.store import Store
+from warmcron.store.transaction import Topic, Tx
+
+_AT_ONCE = 32  # bounds sockets and threads
+_AT_ONCE_PER_TARGET = 4  # a slow target with a backlog leaves room for the others
+_TIMEOUT = timedelta(seconds=30)
+_APPRISE_TIMEOUTS = 10  # it pauses for seconds between the pieces of a long message
+_CLAIM_MARGIN = timedelta(seconds=10)  # time to record a try before another process may take the row
+_GRACE_SECONDS = 2  # at shutdown, lets a healthy send end instead of becoming unknown
+
+_CUT_SHORT = Failure(Fate.UNCERTAIN, "warmcron stopped while it was sending")
+_TIMED_OUT = Failure(Fate.UNCERTAIN, "the target did not answer in time")
+
+
+@dataclass(frozen=True)
+class _Claim:
+    delivery: Delivery
+    address: Address | Failure
+    timeout: timedelta
+    abandoned: bool  # by a process that never recorded what came of its try
+
+    @property
+    def repeatable(self) -> bool:
+        return isinstance(self.address, Address) and self.address.channel is not Channel.APPRISE
+
+
+class Courier:
+    """Several processes may work on one outbox: each claims a row before it sends it."""
+
+    def __init__(self, store: Store, config: Callable[[], Config], timeout: timedelta = _TIMEOUT) -> None:
+        self._store = store
+        self._config = config
+        self._timeout = timeout
+        self._busy: Counter[str] = Counter()  # sends in flight, by target
+
+    async def serve(self) -> None:
+        """Deliver until cancelled."""
+        async with anyio.create_task_group() as group:
+            while True:
+                due_at = await self._store.read(partial(_next_due, self._busy.copy()))
+                if due_at and due_at <= self._store.clock.now():
+                    await self._start_due(group)
+                else:
+                    await self._store.wait_for(Topic.OUTBOX, due_at, glances=8)
+
+    async def flush(self, schedule_id: str) -> None:
+        """Try once at everything that is due for a schedule, and at any alert that this raises."""
+        untried = sa.or_(deliveries.c.due_at <= self._store.clock.now(), deliveries.c.tries == 0)
+        started = True
+        while started:
+            async with anyio.create_task_group() as group:
+                started = await self._start_due(group, deliveries.c.schedule_id == schedule_id, untried)
+
+    async def _start_due(self, group: TaskGroup, *tests: Any) -> bool:
+        await (
+            anyio.lowlevel.checkpoint()
+        )  # a write ignores cancellation, and a stopping courier claims no more
+        config, busy = self._config(), self._busy.copy()
+        claims = await self._store.write(lambda tx: self._claim_due(tx, config, busy.copy(), *tests))
+        for claim in claims:
+            self._busy[claim.delivery.target] += 1
+            group.start_soon(self._carry, config, claim)
+        return bool(claims)
+
+    def _claim_due(self, tx: Tx, config: Config, busy: Counter[str], *tests: Any) -> list[_Claim]:
+        claims, due_at = [], deliveries.c.due_at
+        while found := tx.where(Delivery, due_at <= tx.now, _has_room(busy), *tests, order=[due_at], limit=1):
+            claims.append(self._claim(tx, config, found[0]))
+            busy[found[0].target] += 1
+        return claims
+
+    def _claim(self, tx: Tx, config: Config, delivery: Delivery) -> _Claim:
+        address: Address | Failure
+        timeout = self._timeout
+        try:
+            address = address_of(delivery.target, config.environment)
+            timeout *= _APPRISE_TIMEOUTS if address.channel is Channel.APPRISE else 1
+        except WarmcronError as error:
+            address = Failure(Fate.NOT_TAKEN, str(error))  # a variable can still be set or put right
+        due_at = tx.now + timeout + _CLAIM_MARGIN
+        claimed = tx.update(delivery, state=DeliveryState.SENDING, due_at=due_at, tries=delivery.tries + 1)
+        return _Claim(claimed, address, timeout, abandoned=delivery.state is DeliveryState.SENDING)
+
+    async def _carry(self, config: Config, claim: _Claim) -> None:
+        failure: Failure | None = _CUT_SHORT
+        try:
+            async with _grace_on_cancel():
+                with anyio.move_on_after(claim.timeout.total_seconds()) as timer:
+                    failure = await self._send(config, claim)
+                if timer.cancelled_caught:
+                    failure = _TIMED_OUT
+        finally:
+            self._busy -= Counter([claim.delivery.target])
+            await self._store.write(
+                lambda tx: settle(tx, config, claim.delivery, failure, repeatable=claim.repeatable)
+            )
+            self._store.ring(Topic.OUTBOX)
+
+    async def _send(self, config: Config, claim: _Claim) -> Failure | None:
+        if claim.abandoned and not claim.repeatable:
+            return _CUT_SHORT
+        if isinstance(claim.address, Failure):
+            return claim.address
+        delivery, url = claim.delivery, claim.address.url
+        try:
+            match claim.address.channel:
+                case Channel.WEB:
+                    return await webhooks.call(delivery, url, self._store.clock)
+                case Channel.FOLDER:
+                    return await _in_thread(partial(folders.write, delivery, url, config.root))
+                case Channel.APPRISE:
+                    return await _in_thread(partial(_notify, delivery, url))
+        except Exception as error:
+            # One target's surprise must not stop the others, and its traceback could quote the URL.
+            return Failure(Fate.UNCERTAIN, f"sending broke off: {describe(error)}")
+
+
+def _has_room(busy: Counter[str]) -> sa.ColumnElement[bool]:
+    if busy.total() >= _AT_ONCE:
+        return sa.false()
+    return deliveries.c.target.not_in([each for each, sends in busy.items() if sends >= _AT_ONCE_PER_TARGET])
+
+
+def _next_due(busy: Counter[str], tx: Tx) -> datetime | None:
+    due_at = deliveries.c.due_at
+    first: datetime | None = tx.scalar(
+        sa.select(due_at).where(due_at.is_not(None), _has_room(busy)).order_by(due_at).limit(1)
+    )
+    return first
+
+
+def _notify(delivery: Delivery, url: str) -> Failure | None:
+    from warmcron.delivery.services import notify  # slow to import, so it waits for a thread that needs it
+
+    return notify(delivery, url)
+
+
+async def _in_thread(send: Callable[[], Failure | None]) -> Failure | None:
+    # With a limiter of its own, a stuck send takes none of the threads that the store needs.
+    return await anyio.to_thread.run_sync(send, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
+
+
+@asynccontextmanager
+async def _grace_on_cancel() -> AsyncIterator[None]:
+    """Let a cancellation reach the block only after a short grace."""
+    shelter = anyio.CancelScope(shield=True)
+
+    async def watch() -> None:
+        try:
+            await anyio.sleep_forever()
+        finally:
+            shelter.deadline = anyio.current_time() + _GRACE_SECONDS
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(watch)
+        with shelter:
+            yield
+        group.cancel_scope.cancel()

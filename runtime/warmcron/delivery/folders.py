@@ -1,0 +1,44 @@
+"""Delivers to a folder. A delivery's file name never changes, so writing it twice leaves one file."""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from warmcron.delivery.failures import Failure, Fate, describe
+from warmcron.store.records import Delivery, new_id
+from warmcron.store.states import Mail
+
+
+def write(delivery: Delivery, url: str, root: Path) -> Failure | None:
+    folder = root / Path(unquote(url.partition("://")[2])).expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        _replace(folder / _name(delivery), delivery.body.encode())
+    except OSError as error:
+        return Failure(Fate.NOT_TAKEN, f"the file could not be written: {describe(error)}")
+    return None
+
+
+def _name(delivery: Delivery) -> str:
+    owner = quote(delivery.schedule_id or "warmcron", safe="")
+    if delivery.kind is Mail.RESULT:
+        return f"{owner}-{_stamp(datetime.fromisoformat(delivery.facts['scheduled_for']))}.md"
+    return f"{owner}-{_stamp(delivery.created_at.replace(microsecond=0))}-{delivery.id}.alert.txt"
+
+
+def _stamp(moment: datetime) -> str:
+    # The fraction, where there is one, tells apart two manual runs in one second.
+    return moment.astimezone(UTC).replace(tzinfo=None).isoformat().replace(":", "") + "Z"
+
+
+def _replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{new_id()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

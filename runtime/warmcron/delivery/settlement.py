@@ -1,0 +1,91 @@
+"""Records what came of a try: delivered, due again later, failed or unknown."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from warmcron.config.loader import Config
+from warmcron.delivery.failures import Failure, Fate
+from warmcron.delivery.outbox import FINE, Audience, alert_on_change
+from warmcron.delivery.targets import label
+from warmcron.store.records import Delivery, Occurrence
+from warmcron.store.states import DeliveryState, Mail
+from warmcron.store.transaction import Tx, digest
+
+_FIRST_PAUSE = timedelta(seconds=5)
+_LONGEST_PAUSE = timedelta(hours=1)
+_PATIENCE = timedelta(days=1)
+_DEADMAN_PATIENCE = timedelta(minutes=5)  # a late ping says nothing that the next one will not
+_FEWEST_TRIES = 6  # a machine that slept through its patience still gets time to find its network
+
+_EVENTS = {
+    DeliveryState.DELIVERED: ("delivery.succeeded", "info"),
+    DeliveryState.PENDING: ("delivery.retrying", "warning"),
+    DeliveryState.UNKNOWN: ("delivery.unknown", "warning"),
+    DeliveryState.FAILED: ("delivery.failed", "error"),
+}
+
+
+def settle(tx: Tx, config: Config, claim: Delivery, failure: Failure | None, *, repeatable: bool) -> None:
+    """`repeatable` says that the target can tell a second copy from a new message."""
+    stored = tx.find(Delivery, claim.id)
+    if stored is None or stored.tries != claim.tries:
+        return  # the claim ran out, and the row is another process's now
+    due_at, error = None, failure.cause if failure else None
+    if failure is None:
+        state = DeliveryState.DELIVERED
+    elif failure.fate is Fate.REFUSED:
+        state = DeliveryState.FAILED
+    elif failure.fate is Fate.UNCERTAIN and not repeatable:
+        state = DeliveryState.UNKNOWN
+    elif due_at := _next_try(claim, failure, tx.now):
+        state = DeliveryState.PENDING
+    else:
+        state, error = DeliveryState.FAILED, f"gave up at try {claim.tries}: {error}"
+    delivery = tx.update(stored, state=state, due_at=due_at, error=error and tx.mask(error))
+    _log(tx, delivery)
+    if delivery.kind is Mail.RESULT and state is not DeliveryState.PENDING:
+        _alert(tx, config, delivery)
+
+
+def _next_try(delivery: Delivery, failure: Failure, now: datetime) -> datetime | None:
+    patience = _DEADMAN_PATIENCE if delivery.kind is Mail.DEADMAN else _PATIENCE
+    if failure.retry_after > patience:
+        return None
+    doublings = min(delivery.tries - 1, 16)  # far past the longest pause, and short of an overflow
+    pause: timedelta = min(_FIRST_PAUSE * 2**doublings, _LONGEST_PAUSE)
+    due_at = now + max(pause, failure.retry_after)
+    return due_at if due_at <= delivery.created_at + patience or delivery.tries < _FEWEST_TRIES else None
+
+
+def _log(tx: Tx, delivery: Delivery) -> None:
+    event, level = _EVENTS[delivery.state]
+    fields: dict[str, Any] = {
+        "delivery_id": delivery.id,
+        "kind": delivery.kind,
+        "target": label(delivery.target),
+        "tries": delivery.tries,
+    }
+    if delivery.error:
+        fields["error"] = delivery.error
+    if delivery.due_at:
+        fields["retry_at"] = delivery.due_at.isoformat()
+    occurrence = tx.find(Occurrence, delivery.occurrence_id) if delivery.occurrence_id else None
+    tx.log(event, occurrence or delivery.schedule_id, level, **fields)
+
+
+def _alert(tx: Tx, config: Config, delivery: Delivery) -> None:
+    target = label(delivery.target)
+    saved = f"`warmcron show {delivery.occurrence_id}` prints it."
+    state: str = delivery.state
+    match delivery.state:
+        case DeliveryState.FAILED:
+            text = f"A result was not delivered to {target}: {delivery.error}. {saved}"
+        case DeliveryState.UNKNOWN:
+            text = f"A result may not have reached {target}: {delivery.error}. It is not sent again. {saved}"
+        case _:
+            state, text = FINE, f"Results reach {target} again."
+    schedule = config.schedules.get(delivery.schedule_id or "")
+    others = [each for each in schedule.deliver if each != delivery.target] if schedule else []
+    audience = Audience(config.settings.runtime.notify or others, delivery.schedule_id)
+    topic = f"delivery:{digest(delivery.target.encode())[:8]}"  # two targets can share a label
+    alert_on_change(tx, audience, topic, state, text, occurrence_id=delivery.occurrence_id)

@@ -1,0 +1,96 @@
+"""Takes over the logs of Apprise and the libraries under it.
+
+They quote URLs, tokens included, so nothing of them is passed on. But Apprise itself answers only yes or no,
+and these records are the one sign of whether a message that failed could still have arrived.
+"""
+
+import logging
+import smtplib
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from warmcron.delivery.failures import Failure, Fate, chain_of, describe, of_http_status
+
+_LOGGERS = ("apprise", "urllib3", "requests_oauthlib", "oauthlib")
+_HTTP_ANSWER = '%s://%s:%s "%s %s %s" %s %s'  # urllib3's record of a response; the status is last but one
+
+# The functions of smtplib and urllib3 that run before any of the message is written.
+_OPENING = {"connect", "_new_conn", "starttls", "login"}
+
+
+@dataclass
+class Trail:
+    accepted: bool = False  # by one recipient, or for one piece of a split message
+    failures: list[Failure] = field(default_factory=list)
+
+    def verdict(self) -> Failure:
+        """What a send that failed amounts to. Without evidence, the message may have arrived."""
+        if not self.failures:
+            return Failure(Fate.UNCERTAIN, "Apprise reported a failure without a cause")
+        if self.accepted:
+            return Failure(Fate.UNCERTAIN, f"a part was accepted, but {self.failures[0].cause}")
+        precedence = (Fate.UNCERTAIN, Fate.NOT_TAKEN, Fate.REFUSED)
+        return min(self.failures, key=lambda failure: precedence.index(failure.fate))
+
+    def note(self, record: logging.LogRecord) -> None:
+        if record.msg == _HTTP_ANSWER and isinstance(record.args, tuple):
+            status = int(str(record.args[-2]))
+            if status < 300:
+                self.accepted = True
+            else:
+                self.failures.append(of_http_status(status))
+        elif record.name == "apprise":
+            # Its plugins log each success as INFO, and each error from the block that handles it.
+            self.accepted |= record.levelno == logging.INFO
+            if error := sys.exception():
+                self.failures.append(_of_error(error))
+
+
+_current: ContextVar[Trail | None] = ContextVar("trail", default=None)
+
+
+class _Reader(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if trail := _current.get():
+            trail.note(record)
+
+
+_READER = _Reader()
+
+
+@contextmanager
+def following() -> Iterator[Trail]:
+    """Collect what this thread's libraries log within the block."""
+    for logger in map(logging.getLogger, _LOGGERS):
+        logger.propagate = False
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(_READER)
+    trail = Trail()
+    token = _current.set(trail)
+    try:
+        yield trail
+    finally:
+        _current.reset(token)
+
+
+def _of_error(error: BaseException) -> Failure:
+    match error:
+        case smtplib.SMTPResponseException(smtp_code=code) if code >= 400:
+            return _of_smtp_code(code)
+        case smtplib.SMTPRecipientsRefused(recipients=refusals):
+            return _of_smtp_code(min(code for code, _ in refusals.values()))
+    frames = (frame for link in chain_of(error) for frame, _ in traceback.walk_tb(link.__traceback__))
+    if any(frame.f_code.co_name in _OPENING for frame in frames):
+        return Failure(Fate.NOT_TAKEN, f"the connection could not be opened: {describe(error)}")
+    return Failure(Fate.UNCERTAIN, f"no acknowledgement came: {describe(error)}")
+
+
+def _of_smtp_code(code: int) -> Failure:
+    cause = f"the mail server answered {code}"
+    if code < 500:
+        return Failure(Fate.NOT_TAKEN, cause)
+    return Failure(Fate.REFUSED, f"{cause}; check the login and the addresses")

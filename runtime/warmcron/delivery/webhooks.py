@@ -1,0 +1,48 @@
+"""Delivers to an HTTP endpoint: a JSON webhook or a dead-man URL."""
+
+from datetime import datetime, timedelta
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import aiohttp
+
+from warmcron.clock import Clock
+from warmcron.delivery.failures import Failure, Fate, describe, of_http_status
+from warmcron.store.records import Delivery
+from warmcron.store.states import Mail
+
+
+async def call(delivery: Delivery, url: str, clock: Clock) -> Failure | None:
+    method, payload = ("GET", None) if delivery.kind is Mail.DEADMAN else ("POST", _payload(delivery))
+    headers = {"Idempotency-Key": delivery.id, "User-Agent": "warmcron"}
+    try:
+        async with (
+            aiohttp.ClientSession(trust_env=True) as client,
+            client.request(method, url, json=payload, headers=headers, allow_redirects=False) as answer,
+        ):
+            if 200 <= answer.status < 300:
+                return None
+            return of_http_status(answer.status, _wait(answer.headers.get("Retry-After", ""), clock.now()))
+    except aiohttp.InvalidURL:
+        return Failure(Fate.REFUSED, "the URL is not valid; correct it in the config")
+    except aiohttp.ClientError as error:
+        return Failure(Fate.UNCERTAIN, f"the request failed: {describe(error)}")
+
+
+def _payload(delivery: Delivery) -> dict[str, Any]:
+    return delivery.facts | {
+        "delivery_id": delivery.id,
+        "kind": delivery.kind,
+        "created_at": delivery.created_at.isoformat(),
+        "title": delivery.title,
+        "text": delivery.body,
+    }
+
+
+def _wait(retry_after: str, now: datetime) -> timedelta:
+    try:
+        if retry_after.isdecimal():
+            return timedelta(seconds=int(retry_after))
+        return parsedate_to_datetime(retry_after) - now
+    except (ValueError, TypeError, OverflowError):
+        return timedelta(0)
