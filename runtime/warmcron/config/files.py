@@ -92,6 +92,8 @@ def _syntax_problem(path: Path, text: str, message: str) -> Problem:
     line = text.split("\n")[number - 1]
     if re.search("[\u2018\u2019\u201c\u201d]", line):
         cause += ' Use straight quotes (") in place of curly ones.'
+    elif "\u00a0" in line:
+        cause += " The line has a no-break space; retype it as a plain one."
     elif message.startswith("Cannot overwrite"):
         cause += " The key is set twice."
     elif message.startswith(("Invalid value", "Expected newline")):

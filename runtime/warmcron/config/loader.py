@@ -26,14 +26,14 @@ class Config:
     environment: Mapping[str, str] = field(repr=False)
     dotenv: Mapping[str, str] = field(repr=False)
     sources: tuple[Path, ...]  # config.toml, .env and the schedules folder are listed even while absent
-    _stacks: Mapping[str | None, Stack] = field(repr=False, compare=False)  # None is config.toml's own
+    _top: Stack = field(repr=False, compare=False)
+    _stacks: Mapping[str, Stack] = field(repr=False, compare=False)
     _lacking: Mapping[str, list[Problem]] = field(repr=False, compare=False)
 
     def schedule(self, name: str) -> Schedule:
         if name not in self.schedules:
-            hint = (
-                suggest(name, self.schedules) or f" Schedules are in {self.settings.runtime.schedules_dir}."
-            )
+            folder = self.settings.runtime.schedules_dir
+            hint = suggest(name, self.schedules) or f" Schedule files go in {folder}."
             raise UsageError(f"There is no schedule named {quoted(name)}.{hint}")
         return self.schedules[name]
 
@@ -44,8 +44,9 @@ class Config:
         return self.schedule(name)
 
     def problem(self, key: str, cause: str, *, schedule_id: str | None = None) -> Problem:
-        """Places a finding at the file or variable that set a dotted key, of a schedule or of the settings."""
-        return self._stacks[schedule_id].problem(key, cause)
+        """Places a finding at the file or variable that set a schedule's, or the settings', dotted key."""
+        stack = self._top if schedule_id is None else self._stacks[schedule_id]
+        return stack.problem(key, cause)
 
 
 def load(path: Path | None, environ: Mapping[str, str]) -> Config:
@@ -103,7 +104,8 @@ def _assemble(reading: Reading, dotenv: Mapping[str, str]) -> Config:
         environment=reading.environment,
         dotenv=MappingProxyType(dotenv),
         sources=tuple(dict.fromkeys([*watched, *files, *reading.texts])),
-        _stacks={None: top, **stacks},
+        _top=top,
+        _stacks=stacks,
         _lacking=lacking,
     )
 

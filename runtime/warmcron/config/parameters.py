@@ -7,7 +7,7 @@ from typing import Any
 
 from warmcron.config.problems import suggest
 
-# Braces after these signs are another program's: ${HOME}, curl's %{http_code}, git's @{u} and ^{tree}, {{end}}.
+# Braces after these signs are another program's: ${HOME}, %{http_code}, @{upstream}, ^{tree}, {{end}}.
 _PLACEHOLDER = re.compile(r"(?<![$%@^{])\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 

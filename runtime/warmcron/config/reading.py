@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -12,7 +13,7 @@ from warmcron.config.causes import Finding, findings
 from warmcron.config.files import Table, absolute, read_text
 from warmcron.config.layers import Stack, merge
 from warmcron.config.location import as_path
-from warmcron.config.problems import ConfigError, Problem
+from warmcron.config.problems import ConfigError, Problem, quoted
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Settings
 from warmcron.config.zones import host_zone
@@ -30,6 +31,7 @@ class Reading:
         self.environment: Mapping[str, str] = {}
         self.problems: list[Problem] = []
         self.texts: dict[Path, str] = {}  # many schedules may share one file
+        self._heirs: dict[Problem, str] = {}
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -65,7 +67,13 @@ class Reading:
             )
         unread = [*self._read_into(table, "prompt", stack), *self._read_into(table, "system", stack)]
         schedule, found = self._validate(Schedule, {**table, "id": name})
-        self._report(found, stack)
+        for finding in found:
+            problem = stack.problem(finding.key, finding.cause)
+            if not finding.standalone and problem != stack.own.problem(finding.key, finding.cause):
+                # An inherited value that is wrong only for some schedules: name the first of them.
+                heir = self._heirs.setdefault(problem, name)
+                problem = replace(problem, cause=f"{problem.cause} This affects the schedule {quoted(heir)}.")
+            self.problems.append(problem)
         return schedule, unread
 
     @cached_property

@@ -75,9 +75,9 @@ def _moment(value: object) -> datetime:
         raise ValueError(f"must be a date and time, {example}.")
     text = " ".join(str(value).upper().split())
     try:
-        moment = datetime.fromisoformat(text.replace(" UTC", "Z"))
+        moment = datetime.fromisoformat(text.replace(" UTC", "Z").replace("/", "-"))
     except ValueError as error:
-        cause = "write the year first" if "isoformat" in str(error) else error
+        cause = "write the year first, then two digits for each part" if "isoformat" in str(error) else error
         raise ValueError(f"{quoted(text)} is not a date and time {example}: {cause}.") from None
     if moment.year not in _YEARS:
         raise ValueError(f"must be in the years {_YEARS[0]} to {_YEARS[-1]}.")
@@ -117,7 +117,7 @@ ScheduleId = Annotated[
     str,
     matching(
         r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}",
-        "a schedule's name is up to 100 ASCII letters, digits, - and _, and does not start with -. Rename it.",
+        "a schedule's name is up to 100 ASCII letters, digits, - and _, not starting with -. Rename it.",
     ),
 ]
 ToolReference = Annotated[

@@ -25,6 +25,9 @@ _CREDENTIAL_NAME = re.compile(
     r"(?![a-z])(?![_-](file|path|dir)$)(?<!_tokens)"
 )
 _RANDOM_RUN = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)[A-Za-z0-9]{20}")
+# In a URL that is known to be secret, any long part is masked; in another, only one that looks generated.
+_LONG_PART = re.compile(r".{16,}|(?=.*\d).{10,}")
+_TOKEN = re.compile(r"(?=.*[\dA-Z])[\w%+-]{16,}")
 _URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]*)://(?:(?P<login>[^/?#]*)@)?(?P<host>[^/?#]*)(?P<rest>.*)")
 
 
@@ -74,11 +77,12 @@ class Masker:
     """Replaces secrets in text, in each spelling that a log line, a URL or a JSON document gives them."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        secrets = {part for value in values for part in (value, value.strip(), *_url_secrets(value.strip()))}
+        whole = {value.strip() for value in values}
+        secrets = whole.union(*(_url_secrets(value, _LONG_PART) for value in whole))
         spellings = {
             spelling
             for secret in secrets
-            if len(secret.strip()) >= SHORTEST_SECRET
+            if len(secret) >= SHORTEST_SECRET
             for spelling in _spellings(secret)
         }
         self._spellings = sorted(spellings, key=len, reverse=True)
@@ -122,15 +126,15 @@ def _written_out(key: str, template: str) -> list[str]:
     """Credentials that were typed into the config itself, in a URL or a header."""
     if key.startswith("headers.") and _looks_secret(key, template) and not REFERENCE.search(template):
         return [template, template.split()[-1]]  # with and without "Bearer"
-    return _url_secrets(REFERENCE.sub("", template))
+    return _url_secrets(REFERENCE.sub("", template), _TOKEN)
 
 
 def _looks_secret(name: str, value: str) -> bool:
-    return bool(_CREDENTIAL_NAME.search(name) or _RANDOM_RUN.search(value) or _url_secrets(value))
+    return bool(_CREDENTIAL_NAME.search(name) or _RANDOM_RUN.search(value) or _url_secrets(value, _TOKEN))
 
 
-def _url_secrets(text: str) -> list[str]:
-    """A URL's password and token-like parts, which clients log apart from the whole."""
+def _url_secrets(text: str, secret_part: re.Pattern[str]) -> list[str]:
+    """A URL's password and its parts that fit the pattern, which clients log apart from the whole."""
     url = _URL.fullmatch(text)
     if not url or url["scheme"].lower() == "file":
         return []
@@ -138,5 +142,5 @@ def _url_secrets(text: str) -> list[str]:
     # Notification URLs such as slack://TOKEN/... put a token where the host would be.
     is_host = url["scheme"].lower().startswith("http") or re.search(r"\.|^localhost\b", url["host"])
     parts = [user, *re.split("[/?&=#:;]", url["rest"] if is_host else url["host"] + url["rest"])]
-    tokens = [part for part in parts if len(part) >= 16 or (len(part) >= 10 and re.search(r"\d", part))]
-    return [spelling for part in (password, *tokens) if part for spelling in (part, unquote(part))]
+    secrets = [password, *filter(secret_part.fullmatch, parts)]
+    return [spelling for part in secrets if part for spelling in (part, unquote(part))]

@@ -166,6 +166,13 @@ class McpServer(Section):
         exactly_one(("command", "url"), url, info, example='command = ["my-server", "stdio"]')
         return url
 
+    @field_validator("headers")
+    @classmethod
+    def _headers_need_a_url(cls, headers: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        if headers and info.data.get("command"):
+            raise ValueError("are sent only to a url. Give a command its credentials through secrets.")
+        return headers
+
 
 class Web(Section):
     enabled: Switch = Field(True, description="Whether the daemon serves its web pages.")

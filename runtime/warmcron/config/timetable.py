@@ -148,7 +148,7 @@ class Cron(Timetable):
             yield from filter(None, map(self._instants, near))
 
     def _instants(self, wall: datetime) -> list[datetime]:
-        """A wildcard job follows the clock. A fixed time runs once: at its first reading, or as a gap ends."""
+        """A wildcard job follows the clock. A fixed time runs at its first reading, or as a gap ends."""
         minute, hour, *_ = self.expression.split()
         if minute.startswith("*") or hour.startswith("*"):
             return readings(wall, self.zone)
