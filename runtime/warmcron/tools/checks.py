@@ -1,0 +1,58 @@
+"""What the run loop asks about a call before it is made."""
+
+from collections.abc import Iterator
+from itertools import islice
+from textwrap import shorten
+from typing import Any
+
+import regex
+from jsonschema import Draft202012Validator, ValidationError, validators
+from referencing import Registry
+
+from warmcron.tools.kit import Kit
+from warmcron.tools.shell import allowed_argv
+from warmcron.tools.tool import Tool
+
+_MAX_MISTAKES = 5
+# Protects the event loop from a schema's pattern that backtracks without end.
+_PATTERN_SECONDS = 0.1
+
+
+def input_problem(tool: Tool, input: object) -> str | None:  # noqa: A002
+    """What is wrong with a call's input, worded for the model."""
+    if not isinstance(input, dict):
+        return f"The input of {tool.name} must be a JSON object."
+    schema = tool.definition.get("input_schema", {})
+    try:
+        dialect = validators.validator_for(schema, default=Draft202012Validator)
+        bounded = validators.extend(dialect, {"pattern": _pattern})  # type: ignore[no-untyped-call]
+        # An empty registry, because the default one downloads what a $ref names.
+        validator = bounded(schema, registry=Registry())
+        mistakes = sorted(map(_worded, islice(validator.iter_errors(input), _MAX_MISTAKES)))
+    except Exception as error:  # a server's schema can be broken in any way
+        return f"The input of {tool.name} cannot be checked against its schema: {_brief(str(error))}"
+    if not mistakes:
+        return None
+    return f"The input of {tool.name} is not valid: {'; '.join(mistakes)}. Correct it and call again."
+
+
+def needs_approval(kit: Kit, tool: Tool, input: object) -> bool:  # noqa: A002
+    if tool.name == "shell" and isinstance(input, dict) and isinstance(input.get("command"), str):
+        return allowed_argv(input["command"], kit.options.shell_allow) is None
+    return tool.approval
+
+
+def _pattern(validator: Any, pattern: str, value: object, schema: object) -> Iterator[ValidationError]:
+    if isinstance(value, str) and not regex.search(pattern, value, timeout=_PATTERN_SECONDS):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _worded(error: ValidationError) -> str:
+    # The model has the value already, and it may be very long.
+    value = repr(error.instance)
+    message = _brief(error.message.replace(value, "the value") if len(value) > 80 else error.message)
+    return f"{'.'.join(map(str, error.absolute_path))}: {message}" if error.absolute_path else message
+
+
+def _brief(text: str) -> str:
+    return shorten(text[:1000], 400, placeholder=" ...")

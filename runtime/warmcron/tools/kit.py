@@ -1,0 +1,64 @@
+"""Everything needed to run one schedule's tools, apart from the config that it came from."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from warmcron.config.loader import Config
+from warmcron.config.problems import Problem
+from warmcron.config.schedule import Schedule, ToolOptions
+from warmcron.config.settings import DeclaredTool, McpServer
+from warmcron.tools.mistakes import schedule_mistakes, shared_mistakes
+from warmcron.tools.names import covers, server_of
+from warmcron.tools.protection import workspace_for
+from warmcron.tools.skills import Skill, read_skill
+from warmcron.tools.workspace import Workspace
+
+
+class Kit(BaseModel):
+    """Stored with an occurrence, so it names secrets and holds none."""
+
+    model_config = ConfigDict(frozen=True)
+
+    schedule_id: str
+    root: Path
+    workspace: Workspace
+    tools: tuple[str, ...]
+    declared: dict[str, DeclaredTool]
+    servers: dict[str, McpServer]
+    options: ToolOptions
+    skills: tuple[Skill, ...]
+    gate: tuple[str, ...]
+    gate_secrets: tuple[str, ...]
+
+    def lists(self, name: str) -> bool:
+        return covers(self.tools, name, self.servers)
+
+
+def kit_for(config: Config, schedule: Schedule) -> Kit:
+    """Reads the disk. Raises WarmcronError if a skill has broken since it was checked."""
+    declared, servers = config.settings.tools, config.settings.mcp
+    used_servers = {server_of(name, servers) for name in schedule.tools}
+    return Kit(
+        schedule_id=schedule.id,
+        root=config.root,
+        workspace=workspace_for(config, schedule),
+        tools=tuple(sorted(set(schedule.tools))),
+        declared={name: tool for name, tool in declared.items() if name in schedule.tools},
+        servers={name: server for name, server in servers.items() if name in used_servers},
+        options=schedule.options,
+        skills=tuple(sorted(map(read_skill, schedule.skills), key=lambda skill: skill.name)),
+        gate=schedule.gate,
+        gate_secrets=schedule.gate_secrets,
+    )
+
+
+def problems_of(config: Config, schedule: Schedule) -> list[Problem]:
+    """Starts no process. A mistake in a shared tool comes back as an equal problem for each schedule."""
+    return [
+        *(config.problem(key, cause) for key, cause in shared_mistakes(config, schedule)),
+        *(
+            config.problem(key, cause, schedule_id=schedule.id)
+            for key, cause in schedule_mistakes(config, schedule)
+        ),
+    ]

@@ -1,0 +1,126 @@
+"""Mistakes in a schedule's tools that show without running anything, each as its key and its cause."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+
+from warmcron.config.loader import Config
+from warmcron.config.problems import quoted, suggest
+from warmcron.config.schedule import Schedule
+from warmcron.config.settings import DeclaredTool, McpServer
+from warmcron.errors import WarmcronError
+from warmcron.tools import hosts, shell
+from warmcron.tools.definitions import (
+    BUILTIN_NAMES,
+    LISTABLE_RUNTIME_NAMES,
+    RUNTIME_NAMES,
+    TOOL_SEARCH,
+    WORKSPACE_NAMES,
+)
+from warmcron.tools.names import SEPARATOR, covers, server_of
+from warmcron.tools.processes import PROVIDER_KEYS
+from warmcron.tools.skills import read_skill
+
+Mistakes = Iterator[tuple[str, str]]
+
+_RESERVED = BUILTIN_NAMES | RUNTIME_NAMES | {TOOL_SEARCH.name}
+# Leaves room in a tool's name for the part that the server chooses.
+_MAX_SERVER_NAME = 32
+
+
+def shared_mistakes(config: Config, schedule: Schedule) -> Mistakes:
+    """In `[tools]` and `[mcp]`. Only what an enabled schedule uses must be present on this machine."""
+    servers = config.settings.mcp
+    used = {server_of(name, servers) or name for name in schedule.tools if schedule.enabled}
+    for name, tool in config.settings.tools.items():
+        if server := server_of(name, servers):
+            yield f"tools.{name}", f"the name belongs to the MCP server {server}. Choose another."
+        yield from _table_mistakes(f"tools.{name}", tool, config, used=name in used)
+    for name, table in servers.items():
+        if SEPARATOR in name or name.endswith("_") or len(name) > _MAX_SERVER_NAME:
+            yield (
+                f"mcp.{name}",
+                f'a name has {_MAX_SERVER_NAME} characters at most, no "__" and no final "_".',
+            )
+        yield from _table_mistakes(f"mcp.{name}", table, config, used=name in used)
+
+
+def schedule_mistakes(config: Config, schedule: Schedule) -> Mistakes:
+    servers = config.settings.mcp
+    known = {*BUILTIN_NAMES, *LISTABLE_RUNTIME_NAMES, *config.settings.tools, *servers}
+    for name in schedule.tools:
+        if name not in known and not server_of(name, servers):
+            yield (
+                "tools",
+                f"there is no tool or MCP server named {quoted(name)}.{suggest(name, sorted(known))}",
+            )
+    deferrable = {*schedule.tools, *filter(None, (server_of(name, servers) for name in schedule.tools))}
+    deferrable -= RUNTIME_NAMES
+    for name in schedule.options.deferred:
+        if name not in deferrable and not covers(set(schedule.tools) - RUNTIME_NAMES, name, servers):
+            hint = suggest(name, sorted(deferrable))
+            yield (
+                "options.deferred",
+                f"{quoted(name)} is not a tool of this schedule that can be deferred.{hint}",
+            )
+    for entry in schedule.options.shell_allow:
+        if cause := shell.entry_problem(entry):
+            yield "options.shell_allow", f"{quoted(entry)} can match no command: {cause}."
+    for entry in schedule.options.fetch_hosts:
+        if not hosts.is_entry(entry):
+            yield (
+                "options.fetch_hosts",
+                f'{quoted(entry)} is not a host, such as "example.com" or "*.example.com".',
+            )
+    yield from _workspace_mistakes(config, schedule)
+    yield from _secret_mistakes("gate_secrets", schedule.gate_secrets)
+    if schedule.enabled:
+        yield from _skill_mistakes(schedule)
+        yield from _program_mistakes("gate", schedule.gate, config)
+
+
+def _table_mistakes(key: str, table: DeclaredTool | McpServer, config: Config, *, used: bool) -> Mistakes:
+    if key.partition(".")[2] in _RESERVED:
+        yield key, "a built-in tool has this name. Choose another."
+    yield from _secret_mistakes(f"{key}.secrets", table.secrets)
+    if used:
+        yield from _program_mistakes(f"{key}.command", table.command, config)
+
+
+def _program_mistakes(key: str, argv: Sequence[str], config: Config) -> Mistakes:
+    if not argv:
+        return
+    program = argv[0]
+    if "/" in program and os.path.isfile(config.root / program):  # noqa: PTH113 - never raises
+        if not os.access(config.root / program, os.X_OK):
+            yield key, f"{program} is not executable. Run chmod +x on it."
+    elif "/" in program or not shutil.which(program, path=config.environment.get("PATH", os.defpath)):
+        hint = " Give each argument as a string of its own." if " " in program else ""
+        yield key, f"the program {quoted(program)} was not found.{hint}"
+
+
+def _secret_mistakes(key: str, names: Iterable[str]) -> Mistakes:
+    for name in sorted(PROVIDER_KEYS.intersection(names)):
+        yield key, f"{name} is never given to a tool. If it needs a key, give it one under another name."
+
+
+def _workspace_mistakes(config: Config, schedule: Schedule) -> Mistakes:
+    if WORKSPACE_NAMES.isdisjoint(schedule.tools):
+        return
+    if schedule.workspace.is_relative_to(config.settings.runtime.state_dir):
+        yield "workspace", "it is inside the state folder, which tools may not touch."
+    elif schedule.workspace.is_file():
+        yield "workspace", f"{schedule.workspace} is a file, not a folder."
+
+
+def _skill_mistakes(schedule: Schedule) -> Mistakes:
+    names = set()
+    for folder in schedule.skills:
+        try:
+            name = read_skill(folder).name
+        except WarmcronError as error:
+            yield "skills", str(error)
+            continue
+        if name in names:
+            yield "skills", f"two skills are named {name}."
+        names.add(name)

@@ -1,0 +1,149 @@
+"""Describes and runs the tools of any schedule, and owns every process that they start."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import anyio
+
+from warmcron.clock import Clock
+from warmcron.errors import WarmcronError
+from warmcron.tools.built_in import Builtins
+from warmcron.tools.command import argv_of, with_defaults
+from warmcron.tools.definitions import (
+    TOOL_SEARCH,
+    WORKSPACE_NAMES,
+    builtin_tools,
+    declared_tool,
+    object_schema,
+)
+from warmcron.tools.kit import Kit
+from warmcron.tools.mcp_servers import McpServers
+from warmcron.tools.names import covers, server_of
+from warmcron.tools.output import capped
+from warmcron.tools.processes import Launcher, ending
+from warmcron.tools.python import Function, PythonWorkers
+from warmcron.tools.tool import Kind, Output, Tool
+
+# Protects a schedule from a gate that hangs.
+GATE_TIME = timedelta(minutes=5)
+# Starting a worker or a server and reading its tools. It may have to download itself first.
+_DESCRIBE_TIME = timedelta(minutes=2)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class GateResult:
+    exit_status: int | None  # None if it did not start, timed out or was killed
+    output: str
+    error: str
+
+
+class Toolbox:
+    def __init__(self, environment: Callable[[], Mapping[str, str]], clock: Clock) -> None:
+        self._environment = environment
+        self._clock = clock
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        self._launcher = Launcher(self._environment)
+        self._stack.push_async_callback(self._launcher.aclose)
+        tasks = await self._stack.enter_async_context(anyio.create_task_group())
+        self._stack.callback(tasks.cancel_scope.cancel)
+        self._workers = PythonWorkers(self._launcher, tasks, self._clock)
+        self._servers = McpServers(self._launcher, self._environment, tasks, self._clock)
+        self._builtins = Builtins(self._launcher, self._workers)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        # The task group does not see the caller's exception, so it does not wrap it in a group.
+        await self._stack.aclose()
+
+    async def describe(self, kit: Kit) -> tuple[Tool, ...]:
+        if not WORKSPACE_NAMES.isdisjoint(kit.tools):
+            try:
+                kit.workspace.folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise WarmcronError(f"Cannot create the workspace: {error}.") from error
+        tools = [tool for name, tool in builtin_tools(kit.options).items() if name in kit.tools]
+        for name in kit.declared:
+            tools.append(await self._described(f"tool {name}", partial(self._declared, kit, name)))
+        for name in kit.servers:
+            tools += await self._described(f"MCP server {name}", partial(self._servers.describe, kit, name))
+        if kit.options.deferred:
+            tools = [*(_deferred_if_asked(kit, tool) for tool in tools), TOOL_SEARCH]
+        return tuple(sorted(tools, key=lambda tool: tool.name))
+
+    async def call(self, kit: Kit, tool: Tool, input: dict[str, Any]) -> Output:  # noqa: A002
+        """Run a call whose input and approval have been checked. Every failure comes back as an output."""
+        try:
+            output = await self._within(tool.timeout, partial(self._run, kit, tool, input))
+        except Exception as error:
+            output = Output(_explained(error), is_error=True)
+        text = self._capped(output.text)
+        return Output(text if text.strip() else "(no output)", output.is_error)
+
+    async def run_gate(self, kit: Kit) -> GateResult:
+        try:
+            done = await self._within(
+                GATE_TIME, partial(self._launcher.run, kit.gate, kit.root, kit.gate_secrets)
+            )
+        except Exception as error:
+            return GateResult(None, "", _explained(error))
+        if done.status < 0:
+            return GateResult(None, "", self._capped(f"It {ending(done.status)}.\n{done.stderr}"))
+        return GateResult(done.status, self._capped(done.stdout), self._capped(done.stderr))
+
+    async def release(self, kit: Kit) -> None:
+        """Stop a schedule's MCP servers now that its occurrence has ended, unless a call is using them."""
+        await self._servers.release(kit)
+
+    async def _declared(self, kit: Kit, name: str) -> Tool:
+        declared = kit.declared[name]
+        description, schema = declared.description, object_schema(declared.parameters)
+        if declared.python:
+            signature = await self._workers.describe(Function(declared.python, kit.root, declared.secrets))
+            description = description or signature.description
+            schema = schema if declared.parameters else signature.schema
+        return declared_tool(name, declared, description, schema)
+
+    async def _run(self, kit: Kit, tool: Tool, arguments: dict[str, Any]) -> Output:
+        if tool.kind is not Kind.LOCAL or not kit.lists(tool.name):
+            raise WarmcronError(f"{tool.name} is not a tool that this schedule may run.")
+        if server := server_of(tool.name, kit.servers):
+            return await self._servers.call(kit, server, tool.name, arguments)
+        declared = kit.declared.get(tool.name)
+        if declared is None:
+            return await self._builtins.call(kit, tool.name, arguments)
+        if declared.python:
+            function = Function(declared.python, kit.root, declared.secrets)
+            return await self._workers.call(function, with_defaults(declared, arguments))
+        return (await self._launcher.run(argv_of(declared, arguments), kit.root, declared.secrets)).output()
+
+    async def _described(self, subject: str, work: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await self._within(_DESCRIBE_TIME, work)
+        except Exception as error:
+            raise WarmcronError(self._capped(f"The {subject} cannot be used. {_explained(error)}")) from error
+
+    async def _within(self, time: timedelta, work: Callable[[], Awaitable[T]]) -> T:
+        with self._clock.move_on_at(self._clock.now() + time):
+            return await work()
+        raise WarmcronError(f"It timed out after {time.total_seconds():g} s and was stopped.")
+
+    def _capped(self, text: str) -> str:
+        return capped(text, self._environment().values())
+
+
+def _deferred_if_asked(kit: Kit, tool: Tool) -> Tool:
+    if covers(kit.options.deferred, tool.name, kit.servers):
+        return replace(tool, definition={"defer_loading": True, **tool.definition})
+    return tool
+
+
+def _explained(error: Exception) -> str:
+    return str(error) if isinstance(error, WarmcronError) else f"{type(error).__name__}: {error}"

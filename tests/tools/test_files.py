@@ -1,0 +1,143 @@
+import os
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+pytestmark = pytest.mark.anyio
+
+TOOLS = 'tools = ["read_file", "list_files", "search_files", "write_file", "edit_file"]\n'
+SETTINGS = """
+    [context]
+    system_file = "shared.md"
+    [tools.lookup]
+    python = "helpers.lookup:find"
+    [tools.report]
+    command = ["sh", "bin/report"]
+    [mcp.notes]
+    command = ["./bin/not-yet-there"]
+    [schedules.other]
+    every = "1h"
+    prompt_file = "prompts/other.md"
+    gate = ["sh", "-c", "./gate.sh --quick"]
+    skills = ["skills/triage"]
+"""
+
+
+@pytest.fixture
+def kit(bench):
+    """A workspace that is the config folder itself, with one of everything in it."""
+    for name in (
+        "shared.md",
+        "prompts/other.md",
+        "bin/report",
+        "gate.sh",
+        "helpers/lookup.py",
+        ".git/config",
+    ):
+        bench.write(name, "text")
+    for name in (".env", "app/.env.local", ".warmcron/journal", "../outside.txt"):
+        bench.write(name, "HUSH=hush")
+    bench.write("skills/triage/SKILL.md", "---\ndescription: text\n---\n")
+    for link, target in {"out": "..", "keys": ".env", "state": ".warmcron", "alias": "config.toml"}.items():
+        (bench.root / link).symlink_to(target)
+    (bench.root / "loop").symlink_to("loop")
+    (bench.root / "dangling").symlink_to("../new.txt")
+    return bench.kit(TOOLS + 'workspace = "."', SETTINGS)
+
+
+async def test_files_are_written_edited_listed_searched_and_read_in_a_new_workspace(bench):
+    kit = bench.kit(TOOLS)
+    await bench.call(kit, "write_file", path="notes/día.md", content="one\r\ntwo\r\n")
+    await bench.call(kit, "edit_file", path="notes/día.md", old_text="two", new_text="três")
+    assert (bench.root / "workspaces/job/notes/día.md").read_bytes() == "one\r\ntrês\r\n".encode()
+    assert (await bench.call(kit, "list_files")).text == "notes/"
+    assert (await bench.call(kit, "list_files", glob="**/*.md")).text == "notes/día.md"
+    assert (await bench.call(kit, "search_files", pattern="^tr")).text == "notes/día.md:2: três"
+    assert (await bench.call(kit, "read_file", path="notes/día.md")).text == "one\r\ntrês\r\n"
+
+
+async def test_nothing_outside_the_workspace_or_secret_can_be_read_or_written(bench, kit):
+    outside = ["../outside.txt", "out/outside.txt", "loop/../out/outside.txt", "dangling"]
+    secret = [".env", ".ENV", "app/.env.local", "keys", ".warmcron/journal", "state/journal"]
+    for path in [*outside, str(bench.root.parent / "outside.txt"), *secret, "a\0b"]:
+        for name, more in [
+            ("read_file", {}),
+            ("search_files", {"pattern": "."}),
+            ("write_file", {"content": ""}),
+        ]:
+            assert (await bench.call(kit, name, path=path, **more)).is_error, (name, path)
+    assert (bench.root.parent / "outside.txt").read_text() == "HUSH=hush"
+    assert not (bench.root.parent / "new.txt").exists()
+
+
+async def test_listing_and_searching_pass_over_what_cannot_be_read(bench, kit):
+    assert (await bench.call(kit, "search_files", pattern="hush")).text == "No matches."
+    listing = (await bench.call(kit, "list_files", glob="*")).text.splitlines()
+    assert "shared.md" in listing
+    assert not [name for name in listing if name.startswith((".", "out", "state", "app"))]
+    assert (await bench.call(kit, "list_files", path="out")).is_error
+
+
+async def test_config_git_and_tool_code_cannot_be_changed(bench, kit):
+    config = ["config.toml", "Config.TOML", "alias", "schedules/job.toml", "schedules/new.toml"]
+    texts = ["shared.md", "prompts/other.md", "skills/triage/SKILL.md", "skills/triage/more.md"]
+    programs = ["gate.sh", "bin/report", "bin/not-yet-there", "helpers/lookup.py", "helpers/data.json"]
+    modules = ["json.py", "json/__init__.py", "helpers.py", "ssl.cpython-311-x86_64-linux-gnu.so"]
+    for path in [*config, *texts, *programs, *modules, ".git/config", "sub/.git", "sub/.GIT/hooks/pre-push"]:
+        output = await bench.call(kit, "write_file", path=path, content="changed")
+        assert "cannot be changed" in output.text, path
+    assert (await bench.call(kit, "edit_file", path="gate.sh", old_text="text", new_text="x")).is_error
+    assert (await bench.call(kit, "read_file", path="gate.sh")).text == "text"
+    assert not (await bench.call(kit, "write_file", path="prompts/notes.md", content="fine")).is_error
+
+
+async def test_python_in_a_workspace_of_its_own_can_be_changed_but_cannot_shadow_a_module(bench):
+    kit = bench.kit(TOOLS + 'workspace = "email"', '[tools.it]\npython = "mine:it"')
+    assert not (await bench.call(kit, "write_file", path="app/__init__.py", content="")).is_error
+    assert (await bench.call(kit, "write_file", path="__init__.py", content="")).is_error
+
+
+async def test_a_script_on_the_shell_allow_list_cannot_be_rewritten(bench):
+    kit = bench.kit(TOOLS + '[options]\nshell_allow = ["./build.sh *"]')
+    assert (await bench.call(kit, "write_file", path="build.sh", content="")).is_error
+
+
+async def test_a_fifo_is_refused_at_once(bench, kit):
+    os.mkfifo(bench.root / "pipe")
+    assert "not a regular file" in (await bench.call(kit, "read_file", path="pipe")).text
+    assert "not a regular file" in (await bench.call(kit, "write_file", path="pipe", content="")).text
+    assert not (await bench.call(kit, "search_files", pattern="text")).is_error
+
+
+async def test_edits_to_one_file_in_one_turn_are_all_kept_and_so_is_its_mode(bench):
+    file = bench.write("workspaces/job/list", " ".join(f"<{n}>" for n in range(20)))
+    file.chmod(0o750)
+    edits = [{"path": "list", "old_text": f"<{n}>", "new_text": "done"} for n in range(20)]
+    await bench.together(bench.kit(TOOLS), "edit_file", edits)
+    assert file.read_text().split() == ["done"] * 20
+    assert file.stat().st_mode & 0o777 == 0o750
+    assert list(file.parent.iterdir()) == [file]
+
+
+@pytest.mark.parametrize(("old_text", "cause"), [("b", "is not in"), ("aa", "more than once")])
+async def test_an_edit_must_match_once(bench, old_text, cause):
+    file = bench.write("workspaces/job/text", "aaa")
+    output = await bench.call(bench.kit(TOOLS), "edit_file", path="text", old_text=old_text, new_text="")
+    assert cause in output.text
+    assert file.read_text() == "aaa"
+
+
+async def test_a_pattern_that_never_finishes_or_does_not_parse_is_an_error(bench):
+    bench.write("workspaces/job/text", "a" * 100 + "!")
+    kit = bench.kit(TOOLS)
+    search = replace((await bench.tools(kit))["search_files"], timeout=timedelta(seconds=1))
+    assert "timed out" in (await bench.toolbox.call(kit, search, {"pattern": "(a+)+$"})).text
+    assert "unterminated" in (await bench.call(kit, "search_files", pattern="(")).text
+
+
+async def test_a_search_with_many_matches_says_that_it_shows_only_some(bench):
+    bench.write("workspaces/job/text", "line\n" * 600)
+    lines = (await bench.call(bench.kit(TOOLS), "search_files", pattern="line")).text.splitlines()
+    assert len(lines) == 501
+    assert "first 500" in lines[-1]
