@@ -246,6 +246,13 @@ def test_a_bad_override_is_blamed_on_its_variable(folder, variable, cause):
     assert cause in error
 
 
+@pytest.mark.parametrize("value", ["\udcff", "[" * 5000], ids=["not UTF-8", "nested"])
+def test_a_garbled_override_is_refused_like_any_other(folder, value):
+    assert places(folder.errors(WARMCRON_BUDGET__TIMEZONE=value)) == [
+        "WARMCRON_BUDGET__TIMEZONE: budget.timezone"
+    ]
+
+
 def test_a_later_finding_is_placed_where_the_value_was_set(folder):
     folder.write("config.toml", '[defaults]\nmodel = "m"\n[tools.t]\npython = "a:b"')
     file = folder.add('tools = ["x"]')

@@ -103,6 +103,7 @@ def test_credentials_typed_into_the_config_are_secret_too(folder):
         f"deadman = https://ping.example/{TOKEN}",
         f'api_key = "{TOKEN}"',
         'timezone = "sk-ant-dummy"',
+        f'timezone = "{TOKEN * 4}"',
     ],
 )
 def test_no_error_repeats_a_secret(folder, text):

@@ -1,6 +1,7 @@
 """Turns a WARMCRON_SECTION__KEY variable into the table that it stands for."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic.fields import FieldInfo
@@ -22,8 +23,10 @@ class _OneVariable(EnvSettingsSource):
 
     def decode_complex_value(self, field_name: str, field: FieldInfo, value: Any) -> Any:
         """Lists and tables are JSON. The rest stays text, which each field reads in its own way."""
-        is_json = value.lstrip().startswith(("[", "{"))
-        return super().decode_complex_value(field_name, field, value) if is_json else value
+        if value.lstrip().startswith(("[", "{")):
+            with suppress(RecursionError):
+                return super().decode_complex_value(field_name, field, value)
+        return value
 
 
 def override_table(name: str, value: str) -> Table:

@@ -18,8 +18,7 @@ class Problem:
     cause: str
 
     def __str__(self) -> str:
-        line = ": ".join(part for part in (str(self.file), self.key, self.cause) if part)
-        return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
+        return _printable(": ".join(part for part in (str(self.file), self.key, self.cause) if part))
 
 
 class ConfigError(UsageError):
@@ -39,4 +38,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def quoted(word: str) -> str:
-    return f'"{word}"' if len(word) <= LONGEST_WORD else f'"{word[:LONGEST_WORD]}..."'
+    """An overlong word may be a pasted key, which could not be masked once cut, so little of it shows."""
+    return f'"{_printable(word)}"' if len(word) <= LONGEST_WORD else f'"{_printable(word[:10])}..."'
+
+
+def _printable(text: str) -> str:
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
