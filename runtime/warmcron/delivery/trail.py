@@ -68,7 +68,7 @@ def following() -> Iterator[Trail]:
     for logger in map(logging.getLogger, _LOGGERS):
         logger.propagate = False
         logger.setLevel(logging.DEBUG)
-        logger.addHandler(_READER)
+        logger.handlers = [_READER]
     trail = Trail()
     token = _current.set(trail)
     try:
