@@ -49,7 +49,7 @@ def result(call_id, content="done", **more):
 
 
 def body(*messages, **more):
-    return {"model": "claude-test", "max_tokens": 4096, "messages": list(messages), **more}
+    return {"model": "claude-test", "max_tokens": 4096, "messages": list(messages)} | more
 
 
 async def ask(client, *messages, **more):

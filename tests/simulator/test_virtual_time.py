@@ -1,4 +1,5 @@
 import asyncio
+import socket
 import subprocess
 import sys
 import time
@@ -149,10 +150,33 @@ def test_many_large_streams_take_exactly_their_scripted_time_on_a_busy_machine(b
     assert starts == {*range(7), *range(100, 107)}
 
 
-def test_a_deadline_ends_a_hanging_stream():
+def test_a_deadline_ends_a_hanging_stream_which_is_still_billed():
     async def work(virtual):
-        async with connected(Simulator(turns(Broken(Say("never"), "hang")), clock=virtual.clock)) as client:
+        sim = Simulator(turns(Broken(Say("never", output_tokens=40), "hang")), clock=virtual.clock)
+        async with connected(sim) as client:
             with virtual.clock.move_on_at(START + timedelta(seconds=200)):
                 await ask(client, user("hi"), stream=True)
+            assert virtual.clock.now() == START + timedelta(seconds=200)
+        assert sim.billed.output == 40
 
-    assert elapsed_over(work) == timedelta(seconds=200)
+    assert elapsed_over(work) < timedelta(seconds=201)
+
+
+def test_time_waits_for_bytes_that_the_kernel_is_holding_back():
+    async def greet(_, writer):
+        # A corked socket keeps a short write for 200 ms, as a busy kernel might.
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+        writer.write(b"hello\n")
+        writers.append(writer)
+
+    async def work(_):
+        async with await asyncio.start_server(greet, "127.0.0.1", 0) as server:
+            reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+            assert await reader.readline() == b"hello\n"
+            for each in (writer, *writers):
+                each.close()
+
+    if not hasattr(socket, "TCP_CORK"):
+        pytest.skip("needs Linux's TCP_CORK")
+    writers = []
+    assert elapsed_over(work) == timedelta(0)

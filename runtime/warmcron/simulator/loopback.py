@@ -9,7 +9,7 @@ import socket
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-_Address = tuple[Any, ...]
+Address = tuple[Any, ...]
 
 
 class CountedSocket:
@@ -17,6 +17,7 @@ class CountedSocket:
 
     def __init__(self, sock: socket.socket) -> None:
         self._socket = sock
+        self.descriptor: int | None = sock.fileno()
         self.peer: CountedSocket | None = None
         self.sent = 0
         self.received = 0
@@ -47,12 +48,13 @@ class CountedSocket:
 
     def close(self) -> None:
         self.has_hung_up = True
+        self.descriptor = None
         self._socket.close()
 
 
 class Loopback:
     def __init__(self) -> None:
-        self._open: dict[tuple[_Address, _Address], CountedSocket] = {}
+        self._open: dict[tuple[Address, Address], CountedSocket] = {}
 
     def count(self, sock: socket.socket) -> CountedSocket | socket.socket:
         try:
@@ -66,12 +68,12 @@ class Loopback:
             end.peer, peer.peer = peer, end
         return end
 
-    def is_busy(self, watched: Mapping[Any, selectors.SelectorKey], listening: set[_Address]) -> bool:
+    def is_busy(self, watched: Mapping[Any, selectors.SelectorKey], listening: set[Address]) -> bool:
         def waits_to(event: int, end: CountedSocket) -> bool:
-            key = watched.get(end.fileno()) if end.fileno() >= 0 else None
+            key = None if end.descriptor is None else watched.get(end.descriptor)
             return key is not None and bool(key.events & event)
 
-        self._open = {route: end for route, end in self._open.items() if end.fileno() >= 0}
+        self._open = {route: end for route, end in self._open.items() if end.descriptor is not None}
         for (_, there), end in self._open.items():
             if end.peer is None:
                 if there in listening:

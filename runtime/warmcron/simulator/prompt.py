@@ -95,10 +95,13 @@ def _in_order(request: Request) -> Iterator[tuple[str, str, Json]]:
 def _measure(request: Request) -> Iterator[Block]:
     last = Block.origin()
     preamble = TOOL_PREAMBLE_TOKENS if request.tools else 0
+    deferred = {tool["name"]: tool for tool in request.tools if tool.get("defer_loading")}
     for place, role, given in _in_order(request):
         content = bare(given)
         kind = content.get("type")
-        tokens = count_block({"tool": content} if role == TOOLS else content)
+        # A deferred tool enters the prompt where something refers to it.
+        loaded = [deferred[name] for name in _references(content) if name in deferred] if deferred else []
+        tokens = sum(map(count_block, [content, *loaded]))
         if role != last.role and role not in (TOOLS, SYSTEM_PROMPT):
             tokens += FRAMING_TOKENS + preamble
             preamble = 0
@@ -110,12 +113,20 @@ def _measure(request: Request) -> Iterator[Block]:
             place,
             role,
             content,
-            digest=_hash(last.digest, role, content),
+            digest=_hash(last.digest, role, content, loaded),
             tokens=last.tokens + tokens,
             position=last.position + (not merged),
             ttl=None if marker is None else _read_ttl(marker, f"{place}.cache_control"),
         )
         yield last
+
+
+def _references(value: object) -> Iterator[str]:
+    if isinstance(value, dict) and value.get("type") == "tool_reference":
+        yield str(value.get("tool_name") or value.get("name"))
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _references(part)
 
 
 def _read_ttl(marker: object, place: str) -> timedelta:

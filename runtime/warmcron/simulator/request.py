@@ -11,6 +11,7 @@ from warmcron.simulator.rules import ModelFacts
 from warmcron.simulator.tokens import Json
 
 _TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+_VERSIONED_TYPE = re.compile(r"\w+_\d{8}|tool_search_tool_\w+")
 _SAMPLING = ("temperature", "top_p", "top_k")
 _MIN_THINKING_BUDGET = 1024
 
@@ -158,8 +159,11 @@ def _check_tools(tools: list[Json]) -> None:
         if not isinstance(name, str) or not _TOOL_NAME.fullmatch(name):
             raise invalid(f"tools.{index}.name: String should match pattern '^{_TOOL_NAME.pattern}$'")
         takes_an_object = isinstance(schema, dict) and schema.get("type") == "object"
-        if tool.get("type") in (None, "custom") and not takes_an_object:
-            raise invalid(f"tools.{index}.input_schema.type: Input should be 'object'")
+        if tool.get("type") in (None, "custom"):
+            if not takes_an_object:
+                raise invalid(f"tools.{index}.input_schema.type: Input should be 'object'")
+        elif not _VERSIONED_TYPE.fullmatch(str(tool["type"])):
+            raise invalid(f"tools.{index}.type: Input does not match any of the expected tags")
         if tool.get("defer_loading") and tool.get("cache_control"):
             raise invalid(f"tools.{index}: a tool with defer_loading cannot have cache_control")
     if len({tool["name"] for tool in tools}) < len(tools):

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import sys
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
@@ -129,16 +130,7 @@ class Simulator:
         serial = next(self._serials)
         exchange = Exchange(_NOT_KEPT, self._clock.now())
         try:
-            try:
-                raw = await _read(http)
-                asked = Asked(decode_body(raw), raw, http.headers)
-                exchange.asked = asked if self._keep_bodies else _NOT_KEPT
-                exchange.model = str(asked.body.get("model", ""))
-                exchange.is_ping = asked.body.get("max_tokens") == 0
-            except Rejected:
-                self.exchanges.append(exchange)
-                raise
-            self.exchanges.append(exchange)
+            asked = await self._receive(http, exchange)
             return await self._answer(http, asked, exchange, serial)
         except Rejected as rejected:
             exchange.status = rejected.fail.status
@@ -148,6 +140,20 @@ class Simulator:
         except ConnectionError:
             # The client left between two writes. Its bill stands, and nobody reads this response.
             return web.Response()
+
+    async def _receive(self, http: web.Request, exchange: Exchange) -> Asked:
+        # Listed only once it has arrived whole, so that a test never finds one half filled in.
+        try:
+            raw = await _read(http)
+        except Rejected:
+            self.exchanges.append(exchange)
+            raise
+        self.exchanges.append(exchange)
+        asked = Asked(decode_body(raw), raw, http.headers)
+        exchange.asked = asked if self._keep_bodies else _NOT_KEPT
+        exchange.model = sys.intern(str(asked.body.get("model", "")))
+        exchange.is_ping = asked.body.get("max_tokens") == 0
+        return asked
 
     def _accept(self, http: web.Request, body: Json, *, counting: bool) -> Accepted:
         key = http.headers.get("x-api-key") or http.headers.get("authorization", "").removeprefix("Bearer ")

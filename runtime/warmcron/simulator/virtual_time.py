@@ -15,7 +15,7 @@ import anyio
 import anyio.to_thread
 
 from warmcron.clock import Clock
-from warmcron.simulator.loopback import Loopback
+from warmcron.simulator.loopback import Address, Loopback
 
 T = TypeVar("T")
 _Ready = list[tuple[selectors.SelectorKey, int]]
@@ -48,7 +48,7 @@ class _Loop(asyncio.SelectorEventLoop):
         self._seconds = 0.0
         self._holds = 0
         self._children: list[asyncio.SubprocessTransport] = []
-        self._servers: list[asyncio.Server] = []
+        self._servers: dict[Address, asyncio.Server] = {}
         self._loopback = Loopback()
         self._waiter = _Selector(self._idle)
         super().__init__(self._waiter)
@@ -71,8 +71,7 @@ class _Loop(asyncio.SelectorEventLoop):
         return []
 
     def _is_sending(self) -> bool:
-        self._servers = [server for server in self._servers if server.sockets]
-        listening = {sock.getsockname() for server in self._servers for sock in server.sockets}
+        listening = {address for address, server in self._servers.items() if server.is_serving()}
         return self._loopback.is_busy(self._waiter.get_map(), listening)
 
     def _hold_until(self, work: "asyncio.Future[T]") -> "asyncio.Future[T]":
@@ -104,7 +103,7 @@ class _Loop(asyncio.SelectorEventLoop):
 
     async def create_server(self, *args: Any, **kwargs: Any) -> asyncio.Server:
         server: asyncio.Server = await super().create_server(*args, **kwargs)
-        self._servers.append(server)
+        self._servers |= {sock.getsockname(): server for sock in server.sockets}
         return server
 
     # These two are where asyncio makes every transport, whichever public call asked for it.
