@@ -89,6 +89,9 @@ def _open(real: Path, path: str) -> BinaryIO:
 
 
 def _replace(target: Path, data: bytes) -> None:
+    # A rename would get around the file's own permissions.
+    if target.exists() and not os.access(target, os.W_OK):
+        raise WarmcronError(f"{target.name} is read-only.")
     draft = target.with_name(f".warmcron-{secrets.token_hex(8)}")
     try:
         with draft.open("xb") as file:

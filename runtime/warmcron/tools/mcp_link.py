@@ -23,7 +23,7 @@ from warmcron.errors import WarmcronError
 from warmcron.tools.definitions import definition
 from warmcron.tools.names import qualified
 from warmcron.tools.output import capped
-from warmcron.tools.processes import Launcher, gather
+from warmcron.tools.processes import Launcher, gather, outlast
 from warmcron.tools.residents import Stale
 from warmcron.tools.tool import Output, Tool
 
@@ -137,6 +137,7 @@ class Link:
             ):
                 assert process.stdin
                 assert process.stdout
+                pumps.start_soon(outlast, process)
                 pumps.start_soon(gather, process.stderr, self._stderr)
                 pumps.start_soon(self._read, process.stdout, to_client)
                 pumps.start_soon(_write, from_client, process.stdin)

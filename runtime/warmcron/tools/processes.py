@@ -68,9 +68,8 @@ class Launcher:
         ):
             readers.start_soon(gather, process.stdout, stdout)
             readers.start_soon(gather, process.stderr, stderr)
-            status = await process.wait()
-            # What it left in the background holds the pipes open, for good if that has left the group.
-            await _end_group(process.pid)
+            status = await outlast(process)
+            # A process that has left the group could hold the pipes open for good.
             readers.cancel_scope.deadline = anyio.current_time() + 2 * _GRACE_SECONDS
         return Exit(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
@@ -135,6 +134,13 @@ async def gather(stream: ByteReceiveStream | None, kept: bytearray) -> None:
     assert stream
     async for chunk in stream:
         kept += chunk[: GATHER_BYTES - len(kept)]
+
+
+async def outlast(process: Process) -> int:
+    """Wait for a process, then end what it left in the background, which would hold its pipes open."""
+    status = await process.wait()
+    await _end_group(process.pid)
+    return status
 
 
 async def _end_group(group: int) -> None:

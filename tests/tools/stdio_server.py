@@ -1,0 +1,59 @@
+"""A small MCP server that starts at once. It lists its tools one a page, in an order set by its argument."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+HINTS = {"look": {"readOnlyHint": True}, "set.flag": {"idempotentHint": True}}
+NAMES = ["look", "set.flag", "env", "hang", "crash", "fail"]
+
+
+def listing(cursor):
+    step = -1 if "backwards" in sys.argv else 1
+    index = int(cursor or 0)
+    name = NAMES[::step][index]
+    schema = {"type": "object", "properties": {key: {"type": "string"} for key in "ab"[::step]}}
+    tool = {"name": name, "inputSchema": schema, "annotations": HINTS.get(name, {})}
+    return {"tools": [tool]} | ({"nextCursor": str(index + 1)} if index + 1 < len(NAMES) else {})
+
+
+def call(name, pids):
+    if name == "hang":
+        Path("pids").write_text(f"{pids}\n")
+        time.sleep(600)
+    if name == "crash":
+        os._exit(1)
+    text = {"look": pids, "env": json.dumps(dict(os.environ))}.get(name, name)
+    return {"content": [{"type": "text", "text": text}], "isError": name == "fail"}
+
+
+def answer(method, params, pids):
+    if method == "initialize":
+        info = {"name": "small", "version": "1"}
+        return {
+            "result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
+        }
+    if method == "tools/list":
+        return {"result": listing(params.get("cursor"))}
+    if method == "tools/call":
+        return {"result": call(params["name"], pids)}
+    return {"error": {"code": -32601, "message": "Method not found"}}
+
+
+def main():
+    if Path("down").exists():
+        sys.exit("The database is away.")
+    print("A banner that is not JSON.")
+    helper = subprocess.Popen(["sleep", "600"])
+    pids = f"{os.getppid()} {os.getpid()} {helper.pid}"
+    for request in map(json.loads, sys.stdin):
+        if "id" in request:
+            reply = answer(request["method"], request.get("params") or {}, pids)
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

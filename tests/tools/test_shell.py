@@ -1,0 +1,75 @@
+import subprocess
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from warmcron.tools.checks import needs_approval
+from warmcron.tools.shell import allowed_argv
+
+pytestmark = pytest.mark.anyio
+
+SCHEDULE = 'tools = ["shell"]\noptions.shell_allow = ["git status", "git log *", "cat *.md", "pwd"]'
+
+
+async def test_only_plain_commands_on_the_allow_list_go_without_approval(bench):
+    kit = bench.kit(SCHEDULE)
+    shell = (await bench.tools(kit))["shell"]
+    free = [
+        "git status",
+        " git  'status' ",
+        "git log",
+        "git log -3 HEAD~1 @{u}",
+        "git log --grep='a; $b'",
+        "cat a.md",
+    ]
+    others = [
+        "",
+        "git status -s",
+        "git push",
+        "git logs",
+        "./git log",
+        "X=1 git log",
+        "cat a.md b.md",
+        "git log '",
+    ]
+    operators = [
+        "; pwd",
+        "&& pwd",
+        "| cat",
+        "> out",
+        "\npwd",
+        "$(pwd)",
+        '"`pwd`"',
+        "$HOME",
+        "*",
+        "~",
+        "{a,b}",
+    ]
+    held = [*others, *(f"git log {rest}" for rest in operators)]
+    assert [command for command in free + held if needs_approval(kit, shell, {"command": command})] == held
+    assert needs_approval(kit, shell, {"command": ["git", "status"]})
+
+
+async def test_an_allowed_command_runs_in_the_workspace_without_a_shell(bench):
+    kit = bench.kit(SCHEDULE + '\nworkspace = "here"')
+    assert (await bench.call(kit, "shell", command="pwd")).text == f"{bench.root}/here\n"
+    kit = bench.kit('tools = ["shell"]\noptions.shell_allow = ["export *"]')
+    assert "Cannot start export" in (await bench.call(kit, "shell", command="export A")).text
+
+
+async def test_an_approved_command_runs_in_a_shell_without_the_api_key(bench):
+    output = await bench.call(
+        bench.kit(SCHEDULE), "shell", command='echo "a$ANTHROPIC_API_KEY" > f; tr a b < f'
+    )
+    assert output.text == "b\n"
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.lists(st.sampled_from([*"ab \t'\"~#{},=-é", "'$a;*'", '"b |"', "{a}"]), max_size=6))
+def test_an_allowed_command_has_the_arguments_that_a_shell_would_give_it(pieces):
+    command = "printf '<%s>' x " + "".join(pieces)
+    argv = allowed_argv(command, ["printf *"])
+    assume(argv)
+    printed = subprocess.run(["/bin/sh", "-c", command], capture_output=True, env={}, check=True).stdout
+    assert printed.decode() == "".join(f"<{argument}>" for argument in argv[2:])
