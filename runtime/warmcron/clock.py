@@ -31,6 +31,7 @@ class Clock:
     def move_on_at(self, moment: datetime) -> Iterator[anyio.CancelScope]:
         """Cancel the block once the wall clock reaches `moment`, even across a suspend."""
         loop = asyncio.get_running_loop()
+        timer: asyncio.Handle
 
         def look() -> None:
             nonlocal timer
@@ -41,7 +42,7 @@ class Clock:
                 timer = loop.call_later(min(left, self.glance_seconds), look)
 
         with anyio.CancelScope() as scope:
-            timer: asyncio.Handle = loop.call_soon(look)
+            timer = loop.call_soon(look)
             try:
                 yield scope
             finally:

@@ -64,10 +64,10 @@ def worst_case(registry: Registry, model: Model, exposure: Exposure, max_tokens:
     one_hour = min(exposure.one_hour_tokens, exposure.prompt_tokens)
     amount = (
         context * fresh
-        + one_hour * max(tier.write(Ttl.ONE_HOUR) - fresh, 0)
+        + one_hour * (max(tier.write(Ttl.ONE_HOUR), fresh) - fresh)
         + max_tokens * tier.output
         # After each server-side use, the provider reads the whole context again.
         + exposure.server_tool_uses * context * tier.read
     )
     searches = exposure.web_searches * registry.usd_per_web_search
-    return amount * max(model.us_multiplier, 1) / MILLION + searches
+    return amount * model.us_multiplier / MILLION + searches

@@ -72,10 +72,11 @@ def daemon_caps(budget: Budget, now: datetime) -> tuple[Cap, Cap]:
     )
 
 
-def session_caps(tx: Tx, session: Session) -> list[Cap]:
-    """Its own cap and its ancestors', since a child's spend is theirs too."""
+def caps_of(tx: Tx, session: Session, schedule: Schedule, budget: Budget) -> list[Cap]:
+    """Every cap above a session, its ancestors' included, since a child's spend is theirs too."""
     family = [session, *(tx.get(Session, ancestor) for ancestor in session.lineage)]
-    return [Cap(Reason.COST_USD, session_account(each.id), each.cap_usd) for each in family]
+    own = [Cap(Reason.COST_USD, session_account(each.id), each.cap_usd) for each in family]
+    return [*own, *schedule_caps(schedule, tx.now), *daemon_caps(budget, tx.now)]
 
 
 def balances(tx: Tx, keys: Iterable[str]) -> dict[str, Account]:

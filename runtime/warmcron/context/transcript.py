@@ -50,7 +50,7 @@ def result_block(tool_use_id: str, text: str, is_error: bool) -> Block:
     block = {
         "type": "tool_result",
         "tool_use_id": tool_use_id,
-        "content": text.strip() and text or "(no output)",
+        "content": (text.strip() and text) or "(no output)",
     }
     return {**block, "is_error": True} if is_error else block
 

@@ -32,7 +32,6 @@ class ScheduleState:
     id: str
     timetable: str = ""  # what the daemon last fired it by; empty while it is disabled or removed
     accounted_until: datetime  # every due time up to here has its occurrence or is counted as missed
-    uncounted_misses: int = 0  # missed times too many to store one by one
     paused: str | None = None  # why
     failures: int = 0  # permanent ones in a row
     memory: str = ""
@@ -116,7 +115,8 @@ class Session:
     retries: int = 0
     failing_since: datetime | None = None
     compacting: bool = False
-    wrap_up: Limit | None = None
+    stuck: Limit | None = None  # calls for the wrap-up,
+    wrap_up: Limit | None = None  # and this once its notice is in the transcript
     outcome: Outcome | None = None  # set once decided; the status follows when nothing is in flight
     held_usd: Decimal = ZERO  # the wrap-up's reserve,
     held_on: tuple[str, ...] = ()  # on these accounts
@@ -169,8 +169,8 @@ class Attempt:
     state: AttemptState = AttemptState.OPEN
     started_at: datetime
     ended_at: datetime | None = None
-    accounts: tuple[str, ...]
-    reserved_usd: Decimal
+    accounts: tuple[str, ...] = ()
+    reserved_usd: Decimal = ZERO
     cost_usd: Decimal = ZERO
     estimated: bool = False
     input_tokens: int = 0
@@ -208,11 +208,12 @@ class Prefix:
 
 @dataclass(frozen=True, kw_only=True)
 class PrefixUser:
-    """The prefix that a schedule's newest occurrence started on."""
+    """One breakpoint of the plan that a schedule's newest occurrence started on."""
 
-    id: str  # the schedule's
-    family: str  # the first hash of the chain
-    chain: tuple[str, ...]  # one hash for each breakpoint that is long enough to be cached
+    id: str
+    schedule_id: str
+    prefix_id: str
+    chain: tuple[str, ...]  # the hashes of all its breakpoints that are long enough to be cached
     plan: str
     definition: str
     registry: str
@@ -256,6 +257,7 @@ class Wait:
     tool: str
     input: dict[str, Any]
     state: WaitState = WaitState.OPEN
+    answer: str = ""
     opened_at: datetime
     expires_at: datetime
 

@@ -47,6 +47,7 @@ class Reason(StrEnum):
     REQUESTED = "requested"
     REPLACED = "replaced"
     PARENT_ENDED = "parent_ended"
+    CLOCK_CORRECTED = "clock_corrected"
 
     AGENT_FAILED = "agent_failed"
     EMPTY_ANSWER = "empty_answer"

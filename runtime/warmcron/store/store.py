@@ -62,7 +62,8 @@ class Store:
 
     async def write(self, work: Work[T]) -> T:
         """Commit `work`. A cancelled caller still learns the result of a commit that has begun."""
-        return await self._persist(lambda: self._write(work))
+        result: T = await self._persist(lambda: self._write(work))
+        return result
 
     async def wait_for(self, topic: Topic, until: datetime | None, glances: int = 1) -> None:
         """Sleep until a commit rings `topic`, the time comes, or it is worth looking anyway."""

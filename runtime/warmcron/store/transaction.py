@@ -5,15 +5,17 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from enum import Enum, auto
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import sqlalchemy as sa
 
-from warmcron.store.records import Blob, Event, Occurrence, Session
+from warmcron.store.records import Attempt, Blob, Event, Occurrence, Session
 from warmcron.store.schema import TABLES, blobs
 
+P = ParamSpec("P")
 R = TypeVar("R")
 Mask = Callable[[str], str]
+Subject = Session | Occurrence | Attempt | str | None
 
 
 class Topic(Enum):
@@ -22,6 +24,7 @@ class Topic(Enum):
     RUNS = auto()
     PINGS = auto()
     OUTBOX = auto()
+    ENDINGS = auto()
 
 
 class Tx:
@@ -95,22 +98,20 @@ class Tx:
             self.add(Blob(id=key, body=body))
         return key
 
-    def log(
-        self, event: str, about: Session | Occurrence | str | None = None, level: str = "info", **fields: Any
-    ) -> None:
-        """Record an event about a session, an occurrence, a schedule's id or the daemon."""
-        ids: dict[str, Any]
-        match about:
-            case Session():
-                ids = dict(
-                    schedule_id=about.schedule_id, occurrence_id=about.occurrence_id, session_id=about.id
-                )
-            case Occurrence():
-                ids = dict(schedule_id=about.schedule_id, occurrence_id=about.id, session_id=about.session_id)
-            case _:
-                ids = dict(schedule_id=about)
-        fields = _masked(fields, self.mask)
-        self.events.append(Event(timestamp=self.now, level=level, event=event, fields=fields, **ids))
+    def log(self, event: str, about: Subject = None, level: str = "info", /, **fields: Any) -> None:
+        """Record an event about a record, a schedule's id, or the daemon."""
+        schedule_id, occurrence_id, session_id = _ids(about)
+        self.events.append(
+            Event(
+                timestamp=self.now,
+                level=level,
+                event=event,
+                schedule_id=schedule_id,
+                occurrence_id=occurrence_id,
+                session_id=session_id,
+                fields=_masked(fields, self.mask),
+            )
+        )
 
     def ring(self, topic: Topic) -> None:
         """Have this process look for due work right after the commit. Others find it at their next glance."""
@@ -119,6 +120,22 @@ class Tx:
 
 def digest(body: bytes) -> str:
     return hashlib.sha256(body).hexdigest()[:24]
+
+
+def _once(build: Callable[P, R]) -> Callable[P, R]:
+    """`functools.cache`, with the signature kept."""
+    return cast(Callable[P, R], cache(build))
+
+
+def _ids(about: Subject) -> tuple[str | None, str | None, str | None]:
+    match about:
+        case Session():
+            return about.schedule_id, about.occurrence_id, about.id
+        case Occurrence():
+            return about.schedule_id, about.id, about.session_id
+        case Attempt():
+            return about.schedule_id, about.occurrence_id, about.session_id
+    return about, None, None
 
 
 def _masked(value: Any, mask: Mask) -> Any:
@@ -147,27 +164,27 @@ def _values(record: object) -> dict[str, Any]:
 _HAS_BLOB = sa.select(blobs.c.id).where(blobs.c.id == sa.bindparam("key"))
 
 
-@cache
+@_once
 def _names(kind: type) -> tuple[str, ...]:
     return tuple(map(str, TABLES[kind].c.keys()))
 
 
-@cache
+@_once
 def _by_key(kind: type, column: str = "id") -> sa.Executable:
     table = TABLES[kind]
     return table.select().where(table.c[column] == sa.bindparam("key"))
 
 
-@cache
+@_once
 def _insert(kind: type) -> sa.Executable:
     return TABLES[kind].insert()
 
 
-@cache
+@_once
 def _update(kind: type) -> sa.Executable:
     return TABLES[kind].update().where(TABLES[kind].c.id == sa.bindparam("key"))
 
 
-@cache
+@_once
 def _delete(kind: type, column: str) -> sa.Executable:
     return TABLES[kind].delete().where(TABLES[kind].c[column] == sa.bindparam("key"))

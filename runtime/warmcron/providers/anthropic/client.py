@@ -1,8 +1,7 @@
 """Sends prebuilt bytes through the Anthropic SDK, once."""
 
 from dataclasses import replace
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
 import aiohttp
 import anthropic
@@ -37,10 +36,7 @@ class AnthropicProvider:
         )
         self._diagnostics = True
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+    async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
             await self._client.close()
 

@@ -29,7 +29,7 @@ def upgrade() -> None:
     _table(
         "schedules",
         sa.Text,
-        required={sa.Text: "timetable memory", NUMBER: "accounted_until uncounted_misses failures"},
+        required={sa.Text: "timetable memory", NUMBER: "accounted_until failures"},
         optional={sa.Text: "paused gate_digest"},
     )
     _table(
@@ -55,8 +55,8 @@ def upgrade() -> None:
             sa.Boolean: "compacting",
         },
         optional={
-            sa.Text: "parent_id call_id tools plan allowed skill owner last_turn wrap_up outcome "
-            "memory gate_digest pause",
+            sa.Text: "parent_id call_id tools plan allowed skill owner last_turn stuck wrap_up outcome"
+            " memory gate_digest pause",
             NUMBER: "wake_at started_at deadline ended_at failing_since last_attempt warm_until "
             "pause_ends_by ping_at",
         },
@@ -101,8 +101,14 @@ def upgrade() -> None:
         optional={NUMBER: "reviewed_at warm_until ping_at leader_until", sa.Text: "entry_ttl leader"},
     )
     _index("prefixes", "ping_at")
-    _table("prefix_users", sa.Text, required={sa.Text: "family chain plan definition registry"}, optional={})
-    _index("prefix_users", "family")
+    _table(
+        "prefix_users",
+        sa.Text,
+        required={sa.Text: "schedule_id prefix_id chain plan definition registry"},
+        optional={},
+    )
+    _index("prefix_users", "prefix_id")
+    _index("prefix_users", "schedule_id")
     _table(
         "calls",
         sa.Text,
@@ -120,7 +126,7 @@ def upgrade() -> None:
         "waits",
         sa.Text,
         required={
-            sa.Text: "schedule_id occurrence_id session_id call_id kind tool input state",
+            sa.Text: "schedule_id occurrence_id session_id call_id kind tool input state answer",
             NUMBER: "opened_at expires_at",
         },
         optional={},

@@ -1,0 +1,73 @@
+"""What an ended occurrence means for its schedule: delivery, memory, alerts and the automatic pause."""
+
+from warmcron.delivery.outbox import FINE, alert_on_change, post_deadman, post_result
+from warmcron.runs.definition import Definition
+from warmcron.store.records import Occurrence, ScheduleState, Session
+from warmcron.store.states import Reason, Status
+from warmcron.store.transaction import Tx
+
+FAILURES_BEFORE_PAUSE = 5
+_DONE = (Status.SUCCEEDED, Status.QUIET)
+# These repeat until someone acts. An outage, a stopped tool server or a spent budget passes by itself.
+_PERMANENT = frozenset(
+    {
+        Reason.PROVIDER_ERROR,
+        Reason.UNPRICED,
+        Reason.CRASH_LOOP,
+        Reason.REFUSAL,
+        Reason.EMPTY_ANSWER,
+        Reason.UNEXPECTED_STOP,
+    }
+)
+
+
+def follow_up_on(tx: Tx, occurrence: Occurrence, session: Session, definition: Definition) -> None:
+    schedule = definition.schedule
+    delivered = occurrence.status in (Status.SUCCEEDED, Status.PARTIAL) and bool(occurrence.result)
+    if delivered:
+        post_result(tx, occurrence, schedule.deliver)
+    if schedule.deadman:
+        post_deadman(tx, occurrence, schedule.deadman)
+
+    state = tx.get(ScheduleState, schedule.id)
+    # A run that reported nothing must not remember that it did.
+    if session.memory is not None and (delivered or occurrence.status in _DONE):
+        state = tx.update(state, memory=session.memory)
+    if occurrence.status in _DONE:
+        tx.update(state, failures=0, gate_digest=session.gate_digest)
+    elif occurrence.status is Status.FAILED and occurrence.reason in _PERMANENT:
+        _count_failure(tx, state, occurrence, definition)
+    _alert(tx, occurrence, definition, delivered)
+
+
+def _count_failure(tx: Tx, state: ScheduleState, occurrence: Occurrence, definition: Definition) -> None:
+    state = tx.update(state, failures=state.failures + 1)
+    if state.failures >= FAILURES_BEFORE_PAUSE and not state.paused:
+        why = f"It failed {state.failures} times in a row. {occurrence.detail}"
+        tx.update(state, paused=why)
+        tx.log("schedule.paused", state.id, "error", detail=why)
+        text = f"{state.id} is paused. {why} When that is put right, run: warmcron resume {state.id}"
+        alert_on_change(tx, definition.audience, "pause", occurrence.id, text)
+
+
+def _alert(tx: Tx, occurrence: Occurrence, definition: Definition, delivered: bool) -> None:
+    name, audience = occurrence.schedule_id, definition.audience
+    trouble = f"{name}: {occurrence.status} ({occurrence.reason}). {occurrence.detail}"
+    trouble += f"\nSee: warmcron show {occurrence.id}"
+
+    def say(topic: str, state: str, text: str) -> None:
+        alert_on_change(tx, audience, topic, state, text, occurrence_id=occurrence.id)
+
+    if occurrence.status is Status.CANCELLED:
+        return
+    if occurrence.reason is Reason.GATE_FAILED:
+        say("gate", "failed", trouble)
+        return
+    if definition.schedule.gate:
+        say("gate", FINE, f"The gate of {name} works again.")
+    if occurrence.status in _DONE:
+        say("outcome", FINE, f"{name} works again.")
+    elif occurrence.reason not in (Reason.GATE, Reason.UNCHANGED):
+        told_by_the_result = delivered and not definition.notify
+        if not told_by_the_result:
+            say("outcome", f"{occurrence.status}: {occurrence.reason}", trouble)

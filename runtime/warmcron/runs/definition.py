@@ -1,0 +1,72 @@
+"""What a run keeps from the config, so that later edits do not reach it."""
+
+from collections import Counter
+from functools import cached_property
+
+from pydantic import BaseModel, ConfigDict
+
+from warmcron.budget.registry import Registry, registry_with
+from warmcron.config.loader import Config
+from warmcron.config.schedule import Schedule
+from warmcron.config.secrets import Masker, secret_values
+from warmcron.config.settings import Delegation
+from warmcron.delivery.outbox import Audience
+from warmcron.tools.kit import Kit, kit_for
+
+
+class Definition(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    schedule: Schedule
+    kit: Kit
+    shared_text: str
+    text_is_shared: bool  # another schedule sends the same bytes up to the end of that text
+    delegation: Delegation
+    notify: tuple[str, ...]
+
+    @property
+    def audience(self) -> Audience:
+        return Audience(self.notify or self.schedule.deliver, self.schedule.id)
+
+    def encoded(self) -> bytes:
+        return self.model_dump_json().encode()
+
+
+class Catalog:
+    """One loaded config, as the definitions and prices that new runs start with."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._definitions: dict[str, Definition] = {}
+
+    @cached_property
+    def registry(self) -> Registry:
+        return registry_with(self.config.settings.models)
+
+    @cached_property
+    def mask(self) -> Masker:
+        return Masker(secret_values(self.config))
+
+    def define(self, schedule: Schedule) -> Definition:
+        if schedule.id not in self._definitions:
+            self._definitions[schedule.id] = self._define(schedule)
+        return self._definitions[schedule.id]
+
+    def _define(self, schedule: Schedule) -> Definition:
+        settings = self.config.settings
+        return Definition(
+            schedule=schedule,
+            kit=kit_for(self.config, schedule),
+            shared_text=settings.context.system,
+            text_is_shared=self._heads[_head(schedule)] > 1,
+            delegation=settings.delegation,
+            notify=settings.runtime.notify,
+        )
+
+    @cached_property
+    def _heads(self) -> Counter[object]:
+        return Counter(_head(each) for each in self.config.schedules.values() if each.enabled)
+
+
+def _head(schedule: Schedule) -> object:
+    return schedule.model, schedule.effort, schedule.thinking, frozenset(schedule.tools)

@@ -1,0 +1,61 @@
+"""One worker's hold on one run. Every write through it is conditional on the fencing token."""
+
+from collections.abc import Awaitable, Callable
+from copy import copy
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from warmcron.budget.registry import Model
+from warmcron.providers.provider import Provider
+from warmcron.runs.backoff import Backoff
+from warmcron.runs.definition import Catalog
+from warmcron.runs.run import Run
+from warmcron.store.records import Session
+from warmcron.store.store import Store
+from warmcron.store.transaction import Tx
+from warmcron.tools.toolbox import Toolbox
+
+T = TypeVar("T")
+
+
+@dataclass
+class Services:
+    """What one process lends to the runs that it advances."""
+
+    store: Store
+    catalog: Catalog  # the live config: runs take only the daemon's caps from it
+    toolbox: Toolbox
+    provider_for: Callable[[Model], Provider]
+    owner: str
+    on_text: Callable[[str], None] | None = None
+    backoff: Backoff = field(default_factory=Backoff)
+    draining: bool = False  # finish what is in flight, and start nothing
+
+
+class Fenced(Exception):
+    """Another worker has taken the run over."""
+
+
+class Journal:
+    def __init__(self, services: Services, run: Run) -> None:
+        self.services = services
+        self.run = run
+        self._fence = run.session.fence
+
+    async def commit(self, change: Callable[[Tx, Run], T]) -> T:
+        def fenced(tx: Tx) -> tuple[Run, T]:
+            run = copy(self.run)  # so that a rollback leaves ours as it was
+            run.session = tx.get(Session, run.session.id)
+            if run.session.fence != self._fence:
+                raise Fenced(run.session.id)
+            return run, change(tx, run)
+
+        self.run, result = await self.services.store.write(fenced)
+        return result
+
+
+Record = Callable[[Tx, Run], None]
+"""Writes down the result of a step."""
+
+Step = Callable[[Journal], Awaitable[Record]]
+"""Something paid or with side effects, whose intent is already committed."""

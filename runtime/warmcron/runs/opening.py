@@ -1,0 +1,57 @@
+"""The context builder's first request: a definition and its tools become a plan and a first message."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from warmcron.config.schedule import CachePolicy, Schedule
+from warmcron.context.plan import Plan, place_breakpoints
+from warmcron.context.transcript import Message, text_block
+from warmcron.runs import wording
+from warmcron.runs.definition import Definition
+from warmcron.runs.own_tools import own_tools
+from warmcron.store.states import Ttl
+from warmcron.tools.tool import Tool
+
+
+def all_tools(definition: Definition, described: Sequence[Tool]) -> dict[str, Tool]:
+    return {tool.name: tool for tool in (*described, *own_tools(definition, described))}
+
+
+def plan_for(definition: Definition, tools: dict[str, Tool]) -> Plan:
+    """The plan of an occurrence, before the planner has had its say on TTLs."""
+    schedule = definition.schedule
+    plan = Plan(
+        model=schedule.model,
+        settings=_settings(schedule),
+        tools=tuple(tool.definition for tool in tools.values()),
+        shared_text=tuple(text for text in (wording.PREAMBLE, definition.shared_text) if text.strip()),
+        own_text=schedule.system if schedule.system.strip() else "",
+        prompt=schedule.prompt,
+    )
+    if schedule.cache.policy is CachePolicy.OFF:
+        return plan
+    return place_breakpoints(plan, Ttl.ONE_HOUR, text_is_shared=definition.text_is_shared)
+
+
+def first_message(
+    schedule: Schedule, due: datetime, now: datetime, memory: str = "", gate_output: str = ""
+) -> Message:
+    """The prompt, and after it all that varies from one occurrence to the next."""
+    varying = [wording.occasion(due, now, schedule.timezone)]
+    if memory:
+        varying.append(wording.quoted("memory", memory))
+    if gate_output.strip():
+        varying.append(wording.quoted("gate_output", gate_output.rstrip()))
+    return Message.of("user", [text_block(schedule.prompt), text_block("\n\n".join(varying))])
+
+
+def _settings(schedule: Schedule) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    if isinstance(schedule.thinking, int):
+        settings["thinking"] = {"type": "enabled", "budget_tokens": schedule.thinking}
+    elif schedule.thinking:
+        settings["thinking"] = {"type": schedule.thinking}
+    if schedule.effort:
+        settings["output_config"] = {"effort": schedule.effort}
+    return settings

@@ -1,0 +1,101 @@
+"""Taking a run, giving it back, and taking it from a worker that has died."""
+
+from datetime import datetime, timedelta
+
+from warmcron.runs import attempts, ending, shelf
+from warmcron.runs.run import Run
+from warmcron.runs.status import set_status
+from warmcron.store.records import Attempt, Outcome, Session
+from warmcron.store.schema import sessions
+from warmcron.store.states import LIVE, AttemptState, Reason, Source, Status
+from warmcron.store.transaction import Tx
+
+_CRASHES_BEFORE_FAILING = 5  # with no reply between them; ends a loop in which the run itself is the cause
+_WRAP_UP_SHARE = 0.15
+_LONGEST_WRAP_UP = timedelta(minutes=10)
+
+
+def claim(tx: Tx, run_id: str, owner: str) -> Run | None:
+    session = tx.find(Session, run_id)
+    if session is None or session.wake_at is None or session.wake_at > tx.now:
+        return None
+    first = session.started_at is None
+    session = set_status(
+        tx,
+        session,
+        Status.RUNNING,
+        owner=owner,
+        fence=session.fence + 1,
+        wake_at=None,
+        started_at=session.started_at or tx.now,
+        deadline=_deadline(tx, session) if first else session.deadline,
+    )
+    if first:
+        event = "occurrence.started" if session.source is Source.SCHEDULED else "session.started"
+        tx.log(event, session, cache_source=session.source, registry_version=session.registry)
+    return Run.load(tx, session)
+
+
+def release(tx: Tx, session: Session) -> None:
+    """A session that has neither parked nor ended is due again at once."""
+    if session.status is Status.RUNNING:
+        set_status(tx, session, Status.WAITING, wake_at=None if session.outcome else tx.now)
+    if session.outcome:
+        ending.close_if_idle(tx, session.id)
+
+
+def interrupt(tx: Tx, run_id: str, owner: str, crash: str | None = None) -> None:
+    """Take a run from a worker that stopped in mid-step. What it had in flight stays charged."""
+    session = tx.get(Session, run_id)
+    if session.status is not Status.RUNNING or session.owner != owner:
+        return
+    for attempt in ending.open_attempts(tx, session):
+        if attempt.source is not Source.RUN_KEEPALIVE:
+            attempts.abandon(tx, attempt)
+            # Whether it reached the cache is not known, and a ping is never sent cold.
+            session = tx.update(session, ping_at=None)
+    session = tx.update(session, fence=session.fence + 1, crashes=session.crashes + bool(crash))
+    if crash:
+        tx.log("run.interrupted", session, "warning", detail=crash, crashes=session.crashes)
+    if session.crashes >= _CRASHES_BEFORE_FAILING:
+        detail = f"It was interrupted {session.crashes} times without progress. {crash}"
+        session = ending.decide(tx, session, Outcome(Status.FAILED, Reason.CRASH_LOOP, detail))
+    release(tx, session)
+
+
+def owners_at_work(tx: Tx) -> set[str]:
+    running = tx.having(Session, "status", Status.RUNNING)
+    sending = tx.having(Attempt, "state", AttemptState.OPEN)
+    return {each.owner for each in running if each.owner} | {each.owner for each in sending}
+
+
+def recover_from(tx: Tx, dead_owner: str) -> None:
+    for session in tx.where(Session, sessions.c.status.in_(LIVE), sessions.c.owner == dead_owner):
+        if session.source is Source.FOLLOW_UP:
+            ending.decide(tx, session, Outcome(Status.CANCELLED, Reason.REQUESTED, "The asker has left."))
+        interrupt(tx, session.id, dead_owner, "The process that ran it ended.")
+    for ping in tx.having(Attempt, "state", AttemptState.OPEN):
+        if ping.owner == dead_owner:
+            attempts.abandon(tx, ping)
+            if ping.session_id:
+                ending.close_if_idle(tx, ping.session_id)
+
+
+def time_limit(tx: Tx, session: Session) -> timedelta:
+    definition = shelf.definition(tx, session.definition)
+    run_time = definition.schedule.limits.run_time
+    if session.source is Source.CHILD:
+        return min(run_time, timedelta(seconds=definition.delegation.child_wall_seconds))
+    return run_time
+
+
+def wrap_up_time(limit: timedelta) -> timedelta:
+    return min(limit * _WRAP_UP_SHARE, _LONGEST_WRAP_UP)
+
+
+def _deadline(tx: Tx, session: Session) -> datetime:
+    limit = time_limit(tx, session)
+    end = tx.now + limit
+    if session.parent_id and (parents := tx.get(Session, session.parent_id).deadline):
+        end = min(end, parents)
+    return end - wrap_up_time(min(limit, max(end - tx.now, timedelta(0))))

@@ -1,0 +1,151 @@
+"""What each kind of reply means for the run."""
+
+from typing import Any
+
+from warmcron.context.transcript import Message, text_block, text_of
+from warmcron.providers.provider import Reply, Stop
+from warmcron.runs import compaction, finishing, sizing, wording
+from warmcron.runs.own_tools import FINISH, REMEMBER
+from warmcron.runs.run import Run
+from warmcron.store.records import Call, Limit
+from warmcron.store.states import CallState, Reason, Status
+from warmcron.store.transaction import Tx
+from warmcron.tools.checks import input_problem
+
+Blocks = list[dict[str, Any]]
+
+_COMPLETE = (Stop.END_TURN, Stop.STOP_SEQUENCE, Stop.TOOL_USE)
+_CUT_OFF = (Stop.MAX_TOKENS, Stop.SERVER_TIMEOUT)
+_DISCARDED = (Stop.REFUSAL, Stop.SCHEMA_FAILED)
+_CUT_OFFS_BEFORE_WRAP_UP = 3
+
+
+def take(tx: Tx, run: Run, reply: Reply, unpriced: str | None) -> None:
+    session, stop = run.session, reply.stop_reason
+    blocks = [] if stop in _DISCARDED else _sendable(reply)
+    _enter(tx, run, reply, blocks)
+    if session.outcome:
+        return
+    if unpriced:
+        run.end(tx, Status.FAILED, Reason.UNPRICED, unpriced, run.notes())
+    elif stop == Stop.REFUSAL:
+        run.end(tx, Status.FAILED, Reason.REFUSAL, f"The model refused: {reply.refusal or 'no reason given'}")
+    elif session.wrap_up:
+        _take_wrap_up(tx, run, session.wrap_up, blocks)
+    elif stop == Stop.CONTEXT_WINDOW:
+        run.end(tx, Status.PARTIAL, Reason.CONTEXT_WINDOW, "The context window is full.", run.notes())
+    elif session.compacting and stop != Stop.PAUSE_TURN:
+        _take_summary(tx, run, blocks)
+    elif stop in _COMPLETE:
+        _take_turn(tx, run, reply, blocks)
+    elif stop in _CUT_OFF:
+        _take_cut_off(tx, run, blocks)
+    elif stop not in (Stop.PAUSE_TURN, Stop.SCHEMA_FAILED):  # for these two, the next request is the answer
+        detail = f"The model stopped for a reason that this version does not know: {stop}."
+        run.end(tx, Status.FAILED, Reason.UNEXPECTED_STOP, detail, run.notes())
+
+
+def _sendable(reply: Reply) -> Blocks:
+    """The content unchanged, but for blocks that the API would not take back."""
+    blocks = [block for block in reply.content if block["type"] != "text" or block["text"].strip()]
+    if reply.stop_reason in _CUT_OFF:
+        # A turn cannot end in the middle of thinking, or on a server-side call without its result.
+        while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking", "server_tool_use"):
+            blocks.pop()
+    only_thought = all(block["type"].endswith("thinking") for block in blocks)
+    return [] if only_thought else blocks
+
+
+def _enter(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
+    message = Message.of("assistant", blocks)
+    if blocks:
+        run.append(tx, message)
+    counted = {}
+    if prompt := reply.first_pass.prompt or (reply.usage.total.prompt if reply.usage else 0):
+        tokens = prompt + (sizing.reply_tokens(reply, message) if blocks else 0)
+        counted = {"counted_tokens": tokens, "counted_messages": len(run.messages)}
+    calls = run.session.model_calls + (not run.session.compacting)
+    run.update(tx, model_calls=calls, retries=0, failing_since=None, crashes=0, **counted)
+
+
+def _take_turn(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
+    if uses := _tool_uses(blocks):
+        garbled = dict.fromkeys(reply.garbled, "The input of this call is not a JSON object.")
+        _open_calls(tx, run, uses, garbled)
+        if any(use["name"] != FINISH.name for use in uses):
+            run.update(tx, stumbles=0)
+    elif text := _final_text(reply.content):
+        run.end(tx, Status.SUCCEEDED, result=text)
+    elif run.session.stumbles:
+        finishing.fail_as_empty(tx, run)
+    else:
+        run.update(tx, stumbles=1)
+        run.append(tx, Message.of("user", [text_block(wording.EMPTY_REPLY)]))
+
+
+def _take_cut_off(tx: Tx, run: Run, blocks: Blocks) -> None:
+    _turn_down(tx, run, blocks, wording.CUT_OFF)
+    run.update(tx, stumbles=run.session.stumbles + 1)
+    if run.session.stumbles >= _CUT_OFFS_BEFORE_WRAP_UP:
+        run.update(tx, stuck=Limit(Reason.MAX_TOKENS, "Replies keep running into the output limit."))
+
+
+def _take_summary(tx: Tx, run: Run, blocks: Blocks) -> None:
+    if not _tool_uses(blocks) and (summary := text_of(blocks)):
+        compaction.start_epoch(tx, run, summary)
+    else:
+        _turn_down(tx, run, blocks, "A summary was due.")
+        full = Limit(Reason.CONTEXT_WINDOW, "The context is nearly full and was not summarised.")
+        run.update(tx, compacting=False, stuck=full)
+
+
+def _take_wrap_up(tx: Tx, run: Run, limit: Limit, blocks: Blocks) -> None:
+    inputs = {use["name"]: use["input"] for use in _tool_uses(blocks)}
+    valid = {
+        tool.name: inputs[tool.name]
+        for tool in (FINISH, REMEMBER)
+        if tool.name in inputs and tool.name in run.tools and not input_problem(tool, inputs[tool.name])
+    }
+    if REMEMBER.name in valid:
+        run.update(tx, memory=tx.mask(valid[REMEMBER.name]["text"]))
+    said = valid.get(FINISH.name, {})
+    answer = said.get("text", "").strip() or (text_of(blocks) if set(inputs) <= set(valid) else "")
+    result = None if said.get("status") == "quiet" else answer or run.notes()
+    run.end(tx, Status.PARTIAL, limit.reason, limit.detail, result)
+
+
+def _turn_down(tx: Tx, run: Run, blocks: Blocks, why: str) -> None:
+    if uses := _tool_uses(blocks):
+        _open_calls(tx, run, uses, {use["id"]: why for use in uses})
+    else:
+        run.append(tx, Message.of("user", [text_block(why)]))
+
+
+def _open_calls(tx: Tx, run: Run, uses: Blocks, errors: dict[str, str]) -> None:
+    session = run.session
+    tx.add_all(
+        [
+            Call(
+                id=f"{session.id}/{session.model_calls}/{position}",
+                session_id=session.id,
+                position=position,
+                tool_use_id=use["id"],
+                name=use["name"],
+                input=use["input"],
+                state=CallState.DONE if use["id"] in errors else CallState.NEW,
+                result=errors.get(use["id"], ""),
+                is_error=use["id"] in errors,
+            )
+            for position, use in enumerate(uses)
+        ]
+    )
+
+
+def _tool_uses(blocks: Blocks) -> Blocks:
+    return [block for block in blocks if block["type"] == "tool_use"]
+
+
+def _final_text(blocks: Blocks) -> str:
+    """What follows the last server-side result. Text before that only says what the model is about to do."""
+    results = [at for at, block in enumerate(blocks) if block["type"].endswith("_tool_result")]
+    return text_of(blocks[results[-1] :] if results else blocks) or text_of(blocks)

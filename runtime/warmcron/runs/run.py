@@ -1,0 +1,98 @@
+"""A session with everything that it has frozen and said, as one transaction sees it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from warmcron.budget.registry import Model, Registry
+from warmcron.config.schedule import CachePolicy, Schedule
+from warmcron.context.plan import Plan
+from warmcron.context.transcript import Message, text_of
+from warmcron.runs import ending, shelf
+from warmcron.runs.definition import Definition
+from warmcron.runs.status import set_status
+from warmcron.store.records import Outcome, Session, StoredMessage
+from warmcron.store.states import Pause, Reason, Source, Status
+from warmcron.store.transaction import Tx
+from warmcron.tools.tool import Tool
+
+
+@dataclass
+class Run:
+    """Its methods change the store and the object together."""
+
+    session: Session
+    definition: Definition
+    registry: Registry
+    plan: Plan = field(default_factory=Plan)
+    tools: dict[str, Tool] = field(default_factory=dict)
+    messages: tuple[Message, ...] = ()
+
+    @classmethod
+    def load(cls, tx: Tx, session: Session) -> "Run":
+        run = cls(session, shelf.definition(tx, session.definition), shelf.registry(tx, session.registry))
+        if session.plan and session.tools:
+            run.plan = shelf.plan(tx, session.plan)
+            run.tools = shelf.tools(tx, session.tools)
+            run.messages = shelf.transcript(tx, session.id, session.epoch)
+        return run
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.definition.schedule
+
+    @property
+    def model(self) -> Model:
+        return self.registry.models[self.plan.model]
+
+    @property
+    def deadline(self) -> datetime:
+        assert self.session.deadline, "it is set when the session is first claimed"
+        return self.session.deadline
+
+    @property
+    def plans_cache(self) -> bool:
+        return self.schedule.cache.policy is CachePolicy.AUTO
+
+    @property
+    def model_call_limit(self) -> int:
+        if self.session.source is Source.CHILD:
+            return self.definition.delegation.child_model_calls
+        return self.schedule.limits.model_calls
+
+    def notes(self) -> str | None:
+        """What the model has said along the way, for a run that ends without a final answer."""
+        said = (text_of(message.parsed()) for message in self.messages if message.role == "assistant")
+        return "\n\n".join(filter(None, said)) or None
+
+    def update(self, tx: Tx, **changes: Any) -> None:
+        known = vars(self.session)
+        if changes := {name: value for name, value in changes.items() if known[name] != value}:
+            self.session = tx.update(self.session, **changes)
+
+    def append(self, tx: Tx, *messages: Message) -> None:
+        session = self.session
+        rows = [
+            StoredMessage(
+                session_id=session.id, epoch=session.epoch, position=at, role=each.role, body=each.stored()
+            )
+            for at, each in enumerate(messages, len(self.messages))
+        ]
+        tx.add_all(rows)
+        self.messages += messages
+
+    def park(self, tx: Tx, pause: Pause, wake_at: datetime | None, ends_by: datetime | None = None) -> None:
+        """Give up the worker until the time comes or something wakes the session."""
+        self.session = set_status(
+            tx, self.session, Status.WAITING, wake_at=wake_at, pause=pause, pause_ends_by=ends_by
+        )
+
+    def end(
+        self,
+        tx: Tx,
+        status: Status,
+        reason: Reason | None = None,
+        detail: str | None = None,
+        result: str | None = None,
+    ) -> None:
+        self.session = ending.decide(tx, self.session, Outcome(status, reason, detail, result))

@@ -1,0 +1,37 @@
+"""Moves a live session between queued, running and waiting."""
+
+from datetime import datetime
+from typing import Any
+
+from warmcron.store.records import Occurrence, Session
+from warmcron.store.schema import sessions
+from warmcron.store.states import LIVE, Source, Status
+from warmcron.store.transaction import Topic, Tx
+
+
+def set_status(tx: Tx, session: Session, status: Status, **changes: Any) -> Session:
+    """An occurrence shows the status of its own session."""
+    session = tx.update(session, status=status, **changes)
+    if session.source is Source.SCHEDULED:
+        shown = {"key": session.occurrence_id, "status": status, "started_at": session.started_at}
+        tx.update_all(Occurrence, [shown])
+    if session.wake_at:
+        tx.ring(Topic.RUNS)
+    return session
+
+
+def wake(tx: Tx, session: Session, at: datetime | None = None) -> None:
+    """Make it due. A running session needs no waking, since it reads the journal again before it parks."""
+    if session.status in (Status.QUEUED, Status.WAITING) and session.outcome is None:
+        tx.update(session, wake_at=at or tx.now)
+        tx.ring(Topic.RUNS)
+
+
+def live_children(tx: Tx, session: Session) -> list[Session]:
+    return [child for child in tx.having(Session, "parent_id", session.id) if child.status in LIVE]
+
+
+def live_runs(tx: Tx, schedule_id: str) -> list[Session]:
+    """The sessions of a schedule's unfinished occurrences, oldest first."""
+    found = tx.where(Session, sessions.c.status.in_(LIVE), sessions.c.schedule_id == schedule_id)
+    return sorted((each for each in found if each.source is Source.SCHEDULED), key=lambda s: s.created_at)

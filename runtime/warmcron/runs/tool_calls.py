@@ -1,0 +1,193 @@
+"""Takes a turn's tool calls through permission, waits and execution to their results."""
+
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+
+import anyio
+import msgspec
+
+from warmcron.runs import delegation, finishing, outputs, permission, waits, wording
+from warmcron.runs.journal import Journal, Record, Step
+from warmcron.runs.own_tools import DELEGATE, FINISH, LOAD_SKILL, READ_OUTPUT, REMEMBER
+from warmcron.runs.run import Run
+from warmcron.store.records import Call, Wait
+from warmcron.store.states import CallState, Pause, WaitState
+from warmcron.store.transaction import Tx
+from warmcron.tools.checks import needs_approval
+from warmcron.tools.tool import Kind, Output
+
+_LOGGED_CHARS = 500
+
+
+def settle(tx: Tx, run: Run) -> list[Call]:
+    """Move each open call as far as the journal alone can."""
+    if not run.messages or "tool_use" not in run.messages[-1].types:
+        return []
+    calls = sorted(tx.having(Call, "session_id", run.session.id), key=lambda call: call.position)
+    calls = [call if call.name == FINISH.name else _settle(tx, run, call) for call in calls]
+    if all(call.state is CallState.DONE or call.name == FINISH.name for call in calls):
+        for index, call in enumerate(calls):
+            if call.state is not CallState.DONE and (objection := finishing.finish(tx, run, call, calls)):
+                calls[index] = _refuse(tx, run, call, objection)
+    return calls
+
+
+def start(tx: Tx, run: Run, calls: list[Call]) -> Step | None:
+    """Commit to the calls that can run now, or park for those that cannot."""
+    if ready := [call for call in calls if call.state is CallState.READY]:
+        tx.update_all(Call, [{"key": call.id, "state": CallState.STARTED} for call in ready])
+        for call in ready:
+            tx.log("tool.call.started", run.session, tool=call.name, input=_shown(call))
+        longest = max(run.tools[call.name].timeout for call in ready)
+        alone = all(call.state is not CallState.WAITING for call in calls)
+        run.update(tx, pause=Pause.TOOLS, pause_ends_by=tx.now + longest if alone else None)
+        return partial(_execute, ready)
+    if waiting := [call for call in calls if call.state is CallState.WAITING]:
+        _park(tx, run, waiting)
+    return None
+
+
+def _settle(tx: Tx, run: Run, call: Call) -> Call:
+    match call.state:
+        case CallState.NEW:
+            return _permit(tx, run, call)
+        case CallState.WAITING if call.wait_id:
+            return _hear(tx, run, call, waits.expire_if_due(tx, run.session, tx.get(Wait, call.wait_id)))
+        case CallState.WAITING:
+            report = delegation.report(tx, run, call)
+            return call if report is None else _complete(tx, run, call, Output(report))
+        case CallState.STARTED if run.tools[call.name].idempotent:
+            return _begin(tx, run, call)
+        case CallState.STARTED:
+            return _complete(tx, run, call, Output(wording.UNKNOWN_OUTCOME, True), "tool.call.unknown")
+    return call
+
+
+def _permit(tx: Tx, run: Run, call: Call) -> Call:
+    if run.session.tool_calls >= run.schedule.limits.tool_calls:
+        return _refuse(tx, run, call, "The limit of tool calls is reached.")
+    run.update(tx, tool_calls=run.session.tool_calls + 1)
+    if refusal := permission.refusal(run, call):
+        return _refuse(tx, run, call, refusal)
+    if tx.now < run.deadline and needs_approval(run.definition.kit, run.tools[call.name], call.input):
+        expiry = waits.approval_expiry(run.definition, tx.now, run.deadline)
+        return _wait(tx, run, call, Pause.APPROVAL, expiry)
+    return _begin(tx, run, call)
+
+
+def _begin(tx: Tx, run: Run, call: Call) -> Call:
+    tool = run.tools[call.name]
+    if tx.now >= run.deadline:
+        return _refuse(tx, run, call, "The run's time is up.")
+    if tool.kind is Kind.DEVICE:
+        return _wait(tx, run, call, Pause.DEVICE, min(tx.now + tool.timeout, run.deadline))
+    if tool.kind is Kind.LOCAL:
+        return replace(call, state=CallState.READY)
+    tx.log("tool.call.started", run.session, tool=call.name, input=_shown(call))
+    if call.name != DELEGATE.name:
+        return _complete(tx, run, call, _answer(tx, run, call))
+    if objection := delegation.spawn(tx, run, call):
+        return _refuse(tx, run, call, objection)
+    return tx.update(call, state=CallState.WAITING)
+
+
+def _answer(tx: Tx, run: Run, call: Call) -> Output:
+    match call.name:
+        case READ_OUTPUT.name:
+            return outputs.read_on(tx, run, call.input["id"], int(call.input["offset"]))
+        case REMEMBER.name:
+            run.update(tx, memory=tx.mask(call.input["text"]))
+            return Output("Noted.")
+    assert call.name == LOAD_SKILL
+    skill = next(each for each in run.definition.kit.skills if each.name == call.input["name"])
+    if skill.allowed_tools is not None:
+        run.update(tx, skill=skill.name)
+    return Output(outputs.bounded(tx, run, skill.body))
+
+
+def _wait(tx: Tx, run: Run, call: Call, kind: Pause, expires_at: datetime) -> Call:
+    wait = waits.open_wait(tx, run.session, run.definition, call, kind, expires_at)
+    return tx.update(call, state=CallState.WAITING, wait_id=wait.id)
+
+
+def _hear(tx: Tx, run: Run, call: Call, wait: Wait) -> Call:
+    match wait.state:
+        case WaitState.OPEN:
+            return call
+        case WaitState.APPROVED:
+            return _begin(tx, run, call)
+        case WaitState.REPLIED:
+            return _complete(tx, run, call, Output(outputs.bounded(tx, run, wait.answer)))
+        case WaitState.DENIED:
+            return _refuse(tx, run, call, f"The operator denied this call. {wait.answer}".strip())
+    if wait.kind is Pause.DEVICE:
+        return _complete(tx, run, call, Output("The device did not answer in time.", is_error=True))
+    return _refuse(tx, run, call, "The request for approval expired, so the call is denied.")
+
+
+def _park(tx: Tx, run: Run, waiting: list[Call]) -> None:
+    questions = [tx.get(Wait, call.wait_id) for call in waiting if call.wait_id]
+    ends = [wait.expires_at for wait in questions]
+    wake_at = min(ends, default=None)
+    if len(questions) < len(waiting):
+        ends.append(delegation.last_deadline(tx, run))
+    run.park(tx, questions[0].kind if questions else Pause.CHILDREN, wake_at, max(ends))
+    tx.log("run.parked", run.session, on=run.session.pause, until=max(ends).isoformat())
+
+
+async def _execute(calls: list[Call], journal: Journal) -> Record:
+    """Run them side by side. Each result is stored as it comes, the last one with the next intent."""
+    run, services = journal.run, journal.services
+    clock, began = services.store.clock, services.store.clock.now()
+    unfinished = {call.id: call for call in calls}
+    last: list[Record] = []
+
+    async def execute(call: Call) -> None:
+        output = await services.toolbox.call(run.definition.kit, run.tools[call.name], call.input)
+        del unfinished[call.id]
+        record = partial(_record, call, output, -clock.seconds_until(began))
+        if unfinished:
+            await journal.commit(record)
+        else:
+            last.append(record)
+
+    with clock.move_on_at(run.deadline):
+        async with anyio.create_task_group() as group:
+            for call in calls:
+                group.start_soon(execute, call)
+
+    def record(tx: Tx, run: Run) -> None:
+        for each in last:
+            each(tx, run)
+        stopped = Output("The run's time ran out, so this call was stopped. It may have had effects.", True)
+        for call in unfinished.values():
+            _record(call, stopped, -clock.seconds_until(began), tx, run)
+
+    return record
+
+
+def _record(call: Call, output: Output, seconds: float, tx: Tx, run: Run) -> None:
+    bounded = Output(outputs.bounded(tx, run, output.text), output.is_error)
+    _complete(tx, run, call, bounded, seconds=round(seconds, 3))
+
+
+def _refuse(tx: Tx, run: Run, call: Call, why: str) -> Call:
+    return _complete(tx, run, call, Output(outputs.bounded(tx, run, why), True), "tool.call.refused")
+
+
+def _complete(
+    tx: Tx, run: Run, call: Call, output: Output, event: str = "tool.call.completed", **fields: object
+) -> Call:
+    if output.is_error:
+        fields["error"] = output.text[:_LOGGED_CHARS]
+    level = "warning" if output.is_error else "info"
+    tx.log(
+        event, run.session, level, tool=call.name, is_error=output.is_error, chars=len(output.text), **fields
+    )
+    return tx.update(call, state=CallState.DONE, result=output.text, is_error=output.is_error)
+
+
+def _shown(call: Call) -> object:
+    text = msgspec.json.encode(call.input).decode()
+    return call.input if len(text) <= _LOGGED_CHARS else f"{text[:_LOGGED_CHARS]}..."

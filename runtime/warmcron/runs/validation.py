@@ -1,0 +1,73 @@
+"""Config mistakes that only the registry, the tools or the delivery targets can see."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from warmcron.budget.registry import Model, missing_prices
+from warmcron.config.loader import Config, load
+from warmcron.config.problems import ConfigError, Problem, suggest
+from warmcron.config.schedule import Schedule
+from warmcron.delivery import targets
+from warmcron.runs.definition import Catalog
+from warmcron.tools import kit
+
+_EFFORTS_THAT_MUST_THINK = ("xhigh", "max")
+
+
+def load_catalog(path: Path | None, environ: Mapping[str, str]) -> Catalog:
+    """Raises a ConfigError that lists every mistake."""
+    catalog = Catalog(load(path, environ))
+    if problems := list(_problems(catalog)):
+        raise ConfigError(problems)
+    for schedule in catalog.config.schedules.values():
+        if schedule.enabled and schedule.skills:
+            catalog.define(schedule)  # reads the skills now, while they are known to be sound
+    return catalog
+
+
+def runnable(catalog: Catalog, name: str) -> Schedule:
+    """A disabled schedule is checked in full only when someone runs it by hand."""
+    schedule = catalog.config.runnable(name)
+    if problems := list(_needs(catalog.config, schedule)):
+        raise ConfigError(problems)
+    return schedule
+
+
+def _needs(config: Config, schedule: Schedule) -> Iterator[Problem]:
+    yield from kit.problems_of(config, schedule)
+    yield from targets.problems_of(config, schedule)
+
+
+def _problems(catalog: Catalog) -> Iterator[Problem]:
+    config = catalog.config
+    for name, overlay in config.settings.models.items():
+        if missing := missing_prices(name, overlay):
+            cause = f"A model that is not built in needs a price for {', '.join(missing)}."
+            yield config.problem(f"models.{name}", cause + suggest(name, catalog.registry.models))
+    yield from targets.problems_of(config, None)
+    for schedule in config.schedules.values():
+        for key, cause in _model_problems(catalog, schedule):
+            yield config.problem(key, cause, schedule_id=schedule.id)
+        if schedule.enabled:
+            yield from _needs(config, schedule)
+
+
+def _model_problems(catalog: Catalog, schedule: Schedule) -> Iterator[tuple[str, str]]:
+    models = catalog.registry.models
+    for key, name in (("model", schedule.model), ("child_model", schedule.child_model)):
+        if name is not None and name not in models and name not in catalog.config.settings.models:
+            advice = suggest(name, models) or f' Add its prices under [models."{name}"].'
+            yield key, f"The model {name} has no price, so no cap could hold.{advice}"
+    if model := models.get(schedule.model):
+        yield from _setting_problems(schedule, model)
+
+
+def _setting_problems(schedule: Schedule, model: Model) -> Iterator[tuple[str, str]]:
+    mode = "enabled" if isinstance(schedule.thinking, int) else schedule.thinking
+    if mode and model.thinking_modes is not None and mode not in model.thinking_modes:
+        accepted = ("a number of tokens" if each == "enabled" else each for each in model.thinking_modes)
+        yield "thinking", f"{schedule.model} takes only: {', '.join(accepted)}."
+    elif mode == "between_tools" and schedule.effort in _EFFORTS_THAT_MUST_THINK:
+        yield "effort", f"With thinking set to {mode}, the highest effort is high."
+    if isinstance(schedule.thinking, int) and schedule.thinking >= model.max_output_tokens:
+        yield "thinking", f"{schedule.model} writes at most {model.max_output_tokens} tokens a call."

@@ -1,0 +1,1 @@
+"""Tracks what the provider has cached, and carries out the cache planner's decisions."""

@@ -1,0 +1,67 @@
+"""Lets one session write a cold prefix while the others wait to read it."""
+
+from datetime import datetime, timedelta
+
+from warmcron.runs.run import Run
+from warmcron.runs.warmth import prefixes
+from warmcron.store.records import Prefix, Session
+from warmcron.store.schema import sessions
+from warmcron.store.states import Pause, Status, Ttl
+from warmcron.store.transaction import Topic, Tx
+
+_LEAD_TIME = timedelta(seconds=20)  # for a response to start, before another session takes the lead
+_LONGEST_WAIT = timedelta(seconds=60)  # however many leaders stall
+
+
+def may_lead(session: Session) -> bool:
+    return session.last_attempt is None
+
+
+def wait_until(tx: Tx, run: Run) -> datetime | None:
+    """When to look again, or None if this session goes now. It then leads on all that is cold."""
+    session = run.session
+    if not (run.plans_cache and may_lead(session)):
+        return None
+    worthwhile = {each.hash for each in run.plan.breakpoints if prefixes.is_cacheable(each, run.model)}
+    cold = [row for row in prefixes.cold_tail(prefixes.records_of(tx, run), tx.now) if row.id in worthwhile]
+    others = [row.leader_until for row in cold if row.leader not in (None, session.id) and row.leader_until]
+    assert session.started_at
+    until = min(max(others, default=tx.now), session.started_at + _LONGEST_WAIT)
+    if tx.now < until <= tx.now + _LEAD_TIME:
+        if session.pause is not Pause.PREFIX:
+            tx.log("run.parked", session, on=Pause.PREFIX, until=until.isoformat())
+        return until
+    for row in cold:
+        tx.update(row, leader=session.id, leader_until=tx.now + _LEAD_TIME)
+    return None
+
+
+def written(sent_at: datetime, tx: Tx, run: Run) -> None:
+    """The leader's response has started, so its entries can be read. Its usage settles the details."""
+    led = _led(tx, run)
+    for row in led:
+        tx.update(row, warm_until=sent_at + Ttl.FIVE_MINUTES.lifetime, leader_until=None)
+    if led:
+        _wake_followers(tx)
+
+
+def step_aside(tx: Tx, run: Run) -> None:
+    if led := _led(tx, run) if may_lead(run.session) else []:
+        for row in led:
+            tx.update(row, leader=None)
+        _wake_followers(tx)
+
+
+def _led(tx: Tx, run: Run) -> list[Prefix]:
+    rows = (tx.find(Prefix, each.hash) for each in prefixes.tracked(run.plan, run.model))
+    return [row for row in rows if row and row.leader == run.session.id]
+
+
+def _wake_followers(tx: Tx) -> None:
+    waiting = (
+        sessions.c.status == Status.WAITING,
+        sessions.c.pause == Pause.PREFIX,
+        sessions.c.wake_at > tx.now,
+    )
+    tx.connection.execute(sessions.update().where(*waiting).values(wake_at=tx.now))
+    tx.ring(Topic.RUNS)

@@ -1,0 +1,84 @@
+"""Sends the keep-alives that fall due. Their timers are rows, so they survive a restart."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+
+import anyio
+import sqlalchemy as sa
+
+from warmcron.providers.provider import Failure, Fault, Progress, Reply
+from warmcron.runs import attempts
+from warmcron.runs.journal import Services
+from warmcron.runs.warmth import prefix_pings, run_pings
+from warmcron.runs.warmth.ping import Ping
+from warmcron.store.records import Attempt, Prefix, Session
+from warmcron.store.schema import prefixes, sessions
+from warmcron.store.states import AttemptState
+from warmcron.store.transaction import Topic, Tx
+
+_TIMEOUT = timedelta(seconds=60)
+_RETRY_AFTER = timedelta(seconds=8)
+_BATCH = 20  # decisions in one transaction, so that model calls get their turn at the store
+_LONGEST_SLEEP = timedelta(minutes=4)  # no new timer is set for sooner than this
+_GLANCES = 8
+
+
+@dataclass(frozen=True)
+class Keeper:
+    services: Services
+    scope: Sequence[sa.ColumnElement[bool]]  # which sessions
+    between_runs: bool  # prefixes too; pointless in a process that ends with its run
+
+    async def serve(self) -> None:
+        store = self.services.store
+        async with anyio.create_task_group() as group:
+            while not self.services.draining:
+                due = await store.read(self._next_due)
+                if due and due <= store.clock.now():
+                    for ping in await store.write(self._plan):
+                        group.start_soon(self._send, ping)
+                else:
+                    latest = store.clock.now() + _LONGEST_SLEEP
+                    await store.wait_for(Topic.PINGS, min(due or latest, latest), _GLANCES)
+
+    def _next_due(self, tx: Tx) -> datetime | None:
+        times = [tx.scalar(sa.select(sa.func.min(sessions.c.ping_at)).where(*self.scope))]
+        if self.between_runs:
+            times.append(tx.scalar(sa.select(sa.func.min(prefixes.c.ping_at))))
+        return min(filter(None, times), default=None)
+
+    def _plan(self, tx: Tx) -> list[Ping]:
+        catalog, owner = self.services.catalog, self.services.owner
+        waiting = tx.where(Session, sessions.c.ping_at <= tx.now, *self.scope, limit=_BATCH)
+        pings = [run_pings.plan(tx, each, catalog.config.settings.budget, owner) for each in waiting]
+        if self.between_runs:
+            idle = tx.where(Prefix, prefixes.c.ping_at <= tx.now, limit=_BATCH)
+            pings += [prefix_pings.plan(tx, each, catalog, owner) for each in idle]
+        return [ping for ping in pings if ping]
+
+    async def _send(self, ping: Ping) -> None:
+        store, model = self.services.store, ping.registry.models[ping.attempt.model]
+        progress = Progress()
+        outcome: Reply | Failure = Failure(Fault.PERMANENT, "It was stopped before its reply came.")
+        try:
+            with store.clock.move_on_at(store.clock.now() + _TIMEOUT):
+                outcome = await self.services.provider_for(model).send(ping.request, model, progress)
+        finally:
+            await store.write(partial(_record, ping, outcome, progress))
+
+
+def _record(ping: Ping, outcome: Reply | Failure, progress: Progress, tx: Tx) -> None:
+    if tx.get(Attempt, ping.attempt.id).state is not AttemptState.OPEN:
+        return  # another process took this one for dead
+    read_tokens, retry_at = None, None
+    if isinstance(outcome, Reply):
+        attempts.answered(tx, ping.attempt, ping.registry, outcome, prefix_hash=ping.request.plan.prefix_hash)
+        read_tokens = outcome.first_pass.cache_read
+    else:
+        attempts.failed(tx, ping.attempt, ping.registry, outcome, progress)
+        if outcome.fault is Fault.TRANSIENT:
+            retry_at = tx.now + max(_RETRY_AFTER, outcome.retry_after or _RETRY_AFTER)
+    (run_pings if ping.attempt.session_id else prefix_pings).note(tx, ping, read_tokens, retry_at)
+    tx.ring(Topic.PINGS)

@@ -1,0 +1,32 @@
+"""A keep-alive as a priced attempt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from warmcron.budget import tracker
+from warmcron.budget.pricing import Exposure, worst_case
+from warmcron.budget.registry import Registry
+from warmcron.budget.tracker import Cap
+from warmcron.context.request import Request
+from warmcron.runs import attempts
+from warmcron.store.records import Attempt
+from warmcron.store.transaction import Tx
+
+
+@dataclass(frozen=True)
+class Ping:
+    attempt: Attempt
+    request: Request
+    registry: Registry
+    keeps: str | int  # a prefix's hash, or the id of the model call that it repeats
+
+
+def reserve(
+    tx: Tx, draft: Attempt, registry: Registry, exposure: Exposure, caps: Sequence[Cap]
+) -> Attempt | None:
+    """None if it does not fit. A ping is optional, so it never touches what is kept for a wrap-up."""
+    # Some compatible servers answer `max_tokens: 0` with one token.
+    worst = worst_case(registry, registry.models[draft.model], exposure, max_tokens=1)
+    if any(room.free_now < worst for room in tracker.rooms(tx, caps)):
+        return None
+    return attempts.begin(tx, replace(draft, accounts=tuple(cap.account for cap in caps), reserved_usd=worst))

@@ -1,0 +1,103 @@
+"""Follows a session's own cache entry from call to call, and explains each miss."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from warmcron.cache.keepalive import is_warm, ping_time
+from warmcron.cache.misses import Cause, Expectation, explain
+from warmcron.config.durations import format_duration
+from warmcron.context.drift import first_difference
+from warmcron.money import exact
+from warmcron.providers.provider import Reply
+from warmcron.runs import shelf
+from warmcron.runs.run import Run
+from warmcron.runs.warmth import first_writer, prefixes
+from warmcron.store.records import Attempt, Prefix, PrefixUser, Session
+from warmcron.store.states import Source, Ttl
+from warmcron.store.transaction import Tx
+
+
+def expect(tx: Tx, run: Run, previous: Attempt | None) -> Expectation:
+    session = run.session
+    if not run.plan.breakpoints:
+        return Expectation()
+    if previous is None:
+        return _expect_prefix(tx, run)
+    tokens = session.cached_tokens or previous.prompt_tokens
+    if previous.epoch != session.epoch:
+        return Expectation(tokens, cause=Cause.REWRITE, detail="The history was replaced by a summary.")
+    if not is_warm(session.warm_until, tx.now):
+        return Expectation(
+            tokens, cause=Cause.EXPIRED, detail=_after_gap("history", previous.started_at, tx.now)
+        )
+    return Expectation(tokens)
+
+
+def _expect_prefix(tx: Tx, run: Run) -> Expectation:
+    marks = prefixes.tracked(run.plan, run.model)
+    users = tx.having(PrefixUser, "schedule_id", run.session.schedule_id)
+    if run.session.source is Source.SCHEDULED and users and users[0].chain[-1] != marks[-1].hash:
+        old = tx.find(Prefix, users[0].chain[-1])
+        block = first_difference(shelf.plan(tx, users[0].plan), run.plan)
+        if old and block:
+            return Expectation(
+                old.tokens, True, Cause.CHANGED, f"Since the last occurrence, {block} has changed."
+            )
+    for mark in reversed(marks):
+        row = tx.find(Prefix, mark.hash)
+        if row and row.uses and not is_warm(row.warm_until, tx.now):
+            return Expectation(row.tokens, True, Cause.EXPIRED, _after_gap("prefix", row.uses[-1], tx.now))
+        if row and row.warm_until:
+            return Expectation(row.tokens, True)
+    return Expectation()
+
+
+def _after_gap(what: str, used_at: datetime, now: datetime) -> str:
+    gap = timedelta(seconds=round((now - used_at).total_seconds()))
+    return f"The {what} expired in a gap of {format_duration(gap)}."
+
+
+def on_sending(tx: Tx, run: Run, attempt: Attempt) -> dict[str, Any]:
+    """The session's changes. The entry's clock starts now, so a long generation can need a ping too."""
+    session = run.session
+    warm_until = tx.now + Ttl.FIVE_MINUTES.lifetime
+    goes_on = not (session.wrap_up or session.compacting)
+    pings = run.plans_cache and goes_on and not run.plan.thinking_budget
+    return {
+        "last_attempt": attempt.id,
+        "warm_until": warm_until,
+        "ping_at": ping_time(warm_until) if pings else None,
+        "pause": None,
+        "pause_ends_by": None,
+    }
+
+
+def on_failure(tx: Tx, run: Run, before: Session) -> None:
+    """Count only on what was cached before the failed call."""
+    ping_at = None if run.session.outcome else before.ping_at
+    run.update(tx, last_attempt=before.last_attempt, warm_until=before.warm_until, ping_at=ping_at)
+    first_writer.step_aside(tx, run)
+
+
+def on_reply(tx: Tx, run: Run, attempt: Attempt, expected: Expectation, reply: Reply, first: bool) -> None:
+    if not run.plan.breakpoints:
+        return
+    seen = reply.first_pass
+    cached = seen.cache_read + seen.cache_write
+    run.update(tx, cached_tokens=cached, ping_at=run.session.ping_at if cached else None)
+    if first:
+        first_writer.written(attempt.started_at, tx, run)
+        prefixes.note_first_reply(tx, run, attempt.started_at, seen)
+    if miss := explain(expected, seen, run.model, reply.miss_reason):
+        tx.update(attempt, miss_usd=miss.usd)
+        tx.log(
+            "cache.miss",
+            attempt,
+            "warning" if miss.cause is Cause.UNEXPLAINED else "info",
+            attempt_id=attempt.id,
+            cause=miss.cause,
+            detail=miss.detail,
+            expected_tokens=expected.tokens,
+            missed_tokens=miss.tokens,
+            miss_usd=exact(miss.usd),
+        )
