@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import takewhile
+from itertools import islice, takewhile
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
@@ -18,6 +18,8 @@ from warmcron.config.zones import readings
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Ends the search for a wildcard job whose every time falls where the clocks jump forward.
 _SEARCH_YEARS = 50
+# Keeps a clock that is years ahead from stalling the daemon while it counts.
+_MOST_COUNTED = 100_000
 _DAY = timedelta(days=1)
 
 
@@ -46,6 +48,10 @@ class Timetable(ABC):
         while due is not None and due <= until:
             yield due
             due = self.next_after(due)
+
+    def count(self, after: datetime, until: datetime) -> int:
+        """How many due times lie in (after, until]."""
+        return sum(1 for _ in islice(self.times(after, until), _MOST_COUNTED))
 
     def period(self, around: datetime) -> timedelta | None:
         """The gap between the newest due time at or before `around` and the one after it."""
@@ -79,6 +85,9 @@ class Interval(Timetable):
 
     def last_until(self, moment: datetime) -> datetime | None:
         return self._due((moment - EPOCH) // self.every)
+
+    def count(self, after: datetime, until: datetime) -> int:
+        return (until - EPOCH) // self.every - (after - EPOCH) // self.every
 
     def describe(self) -> str:
         return f"every {format_duration(self.every)}"

@@ -1,0 +1,80 @@
+"""One run for someone who is waiting for it: an occurrence started by hand, or a follow-up question."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from warmcron import presence
+from warmcron.config.schedule import Schedule
+from warmcron.daemon.wiring import Surroundings, credentials, services_on
+from warmcron.delivery.courier import Courier
+from warmcron.runs import ending, follow_up
+from warmcron.runs.definition import Catalog
+from warmcron.scheduling import intake
+from warmcron.store.records import Occurrence, Outcome, Session
+from warmcron.store.schema import sessions
+from warmcron.store.states import LIVE, Reason, Status
+from warmcron.store.store import Store
+from warmcron.store.transaction import Topic, Tx
+from warmcron.workers.embedded import EVERY_OCCURRENCE, working
+from warmcron.workers.recovery import sweep
+
+Ended = TypeVar("Ended", Occurrence, Session)
+
+
+async def start_by_hand(store: Store, catalog: Catalog, schedule: Schedule) -> Occurrence:
+    if not presence.daemon_is_up(store.state_dir):
+        credentials(catalog.config)
+        await sweep(store)
+    return await store.write(lambda tx: intake.start_by_hand(tx, catalog, schedule))
+
+
+async def see_through(
+    store: Store, catalog: Catalog, surroundings: Surroundings, occurrence: Occurrence
+) -> Occurrence:
+    """Wait for it to end. A daemon runs it if there is one, and otherwise this process does."""
+    occurrence = await _until_ended(store, occurrence, lambda: presence.daemon_is_up(store.state_dir))
+    if occurrence.status in LIVE:
+        scope = (*EVERY_OCCURRENCE, sessions.c.schedule_id == occurrence.schedule_id)
+        async with services_on(store, catalog, surroundings) as services, working(services, scope):
+            occurrence = await _until_ended(store, occurrence)
+    if not presence.daemon_is_up(store.state_dir):
+        await Courier(store, lambda: catalog.config).flush(occurrence.schedule_id)
+    return occurrence
+
+
+async def ask(
+    store: Store,
+    catalog: Catalog,
+    surroundings: Surroundings,
+    occurrence: Occurrence,
+    question: str,
+    on_text: Callable[[str], None],
+) -> Session:
+    """It runs in this process, so it streams and never queues behind scheduled work."""
+    async with services_on(store, catalog, surroundings) as services:
+        services.on_text = on_text
+        session = await store.write(
+            lambda tx: follow_up.ask(tx, catalog, occurrence, question, services.owner)
+        )
+        async with working(services, [sessions.c.id == session.id]):
+            try:
+                return await _until_ended(store, session)
+            finally:
+                await store.write(partial(_withdraw, session))
+
+
+def _withdraw(session: Session, tx: Tx) -> None:
+    left = Outcome(Status.CANCELLED, Reason.REQUESTED, "The asker has left.")
+    ending.decide(tx, tx.get(Session, session.id), left)
+
+
+async def _until_ended(store: Store, record: Ended, while_: Callable[[], bool] = lambda: True) -> Ended:
+    while record.status in LIVE and while_():
+        await store.wait_for(Topic.ENDINGS, None)
+        record = await store.read(partial(_reload, record))
+    return record
+
+
+def _reload(record: Ended, tx: Tx) -> Ended:
+    return tx.get(type(record), record.id)

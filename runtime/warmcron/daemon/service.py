@@ -1,0 +1,63 @@
+"""The daemon: timers, a worker, keep-alives and the courier, until it is told to stop."""
+
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from warmcron import presence
+from warmcron.daemon.wiring import Surroundings, credentials, open_store, services_on
+from warmcron.delivery.courier import Courier
+from warmcron.runs.definition import Catalog
+from warmcron.runs.journal import Services
+from warmcron.scheduling.timers import Timers
+from warmcron.workers.embedded import EVERY_OCCURRENCE, working
+
+
+@dataclass(frozen=True)
+class Daemon:
+    """What a sidecar sees of it."""
+
+    services: Services
+    timers: Timers
+
+    def adopt(self, catalog: Catalog) -> None:
+        """New occurrences start from this config. Those in flight keep theirs."""
+        self.services.catalog = catalog
+        self.services.store.mask = catalog.mask
+        self.timers.nudge()
+
+
+Sidecar = Callable[[Daemon], Coroutine[Any, Any, None]]
+"""Runs beside the daemon, and is cancelled when it stops."""
+
+
+async def serve(
+    catalog: Catalog, surroundings: Surroundings, stop: anyio.Event, sidecars: Sequence[Sidecar] = ()
+) -> None:
+    credentials(catalog.config)
+    with closing(open_store(catalog, surroundings)) as store, presence.as_daemon(store.state_dir):
+        async with services_on(store, catalog, surroundings) as services:
+            enabled = sum(schedule.enabled for schedule in catalog.config.schedules.values())
+            facts = {"schedules": enabled, "registry_version": catalog.registry.version}
+            await store.write(lambda tx: tx.log("daemon.started", **facts))
+            await _work(Daemon(services, Timers(store, lambda: services.catalog)), stop, sidecars)
+            await store.write(lambda tx: tx.log("daemon.stopped"))
+
+
+async def _work(daemon: Daemon, stop: anyio.Event, sidecars: Sequence[Sidecar]) -> None:
+    services = daemon.services
+    async with anyio.create_task_group() as background:
+        background.start_soon(Courier(services.store, lambda: services.catalog.config).serve)
+        for sidecar in sidecars:
+            background.start_soon(sidecar, daemon)
+        async with (
+            working(services, EVERY_OCCURRENCE, between_runs=True),
+            anyio.create_task_group() as timers,
+        ):
+            timers.start_soon(daemon.timers.serve)
+            await stop.wait()
+            timers.cancel_scope.cancel()
+        background.cancel_scope.cancel()

@@ -1,0 +1,73 @@
+"""Which processes are alive on a state folder. The kernel drops a file lock however its holder ends."""
+
+import fcntl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from warmcron.errors import WarmcronError
+
+_DAEMON_LOCK = "daemon.lock"
+_WORKERS = "workers"
+_TRIES = 20  # someone who is only checking holds the lock for an instant
+
+
+@contextmanager
+def as_daemon(state_dir: Path) -> Iterator[None]:
+    with _holding(state_dir / _DAEMON_LOCK) as held:
+        if not held:
+            raise WarmcronError(f"Another daemon is already running on {state_dir}. Stop it first.")
+        yield
+
+
+@contextmanager
+def as_worker(state_dir: Path, owner: str) -> Iterator[None]:
+    """The file stays, as the sign for whoever looks next to tidy up after this worker."""
+    (state_dir / _WORKERS).mkdir(mode=0o700, exist_ok=True)
+    hidden = state_dir / _WORKERS / f".{owner}"
+    with _holding(hidden):
+        hidden.rename(hidden.with_name(owner))  # so that it is never seen unlocked
+        yield
+
+
+def daemon_is_up(state_dir: Path) -> bool:
+    return _is_held(state_dir / _DAEMON_LOCK)
+
+
+def worker_is_up(state_dir: Path, owner: str) -> bool:
+    return _is_held(state_dir / _WORKERS / owner)
+
+
+def dead_workers(state_dir: Path) -> set[str]:
+    return {path.name for path in (state_dir / _WORKERS).glob("[!.]*") if not _is_held(path)}
+
+
+def forget_worker(state_dir: Path, owner: str) -> None:
+    (state_dir / _WORKERS / owner).unlink(missing_ok=True)
+
+
+@contextmanager
+def _holding(path: Path) -> Iterator[bool]:
+    path.touch(mode=0o600)
+    with path.open("rb") as file:
+        for _ in range(_TRIES):
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.01)
+        else:
+            yield False
+            return
+        yield True
+
+
+def _is_held(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False

@@ -1,0 +1,31 @@
+"""The operator's controls: cancel, pause and resume."""
+
+from warmcron.errors import WarmcronError
+from warmcron.runs import ending
+from warmcron.scheduling.intake import state_of
+from warmcron.store.records import Occurrence, Outcome, Session
+from warmcron.store.states import LIVE, Reason, Status
+from warmcron.store.transaction import Tx
+
+
+def cancel(tx: Tx, occurrence: Occurrence) -> None:
+    """It ends at once, or as soon as its worker has stopped what is in flight."""
+    if occurrence.status not in LIVE:
+        raise WarmcronError(f"Occurrence {occurrence.id} has already ended: it is {occurrence.status}.")
+    outcome = Outcome(Status.CANCELLED, Reason.REQUESTED, "The operator cancelled it.")
+    ending.decide(tx, tx.get(Session, occurrence.session_id), outcome)
+
+
+def pause(tx: Tx, schedule_id: str) -> None:
+    """Coming times are skipped. A run in flight goes on."""
+    state = state_of(tx, schedule_id)
+    if not state.paused:
+        tx.update(state, paused="The operator paused it.")
+        tx.log("schedule.paused", schedule_id)
+
+
+def resume(tx: Tx, schedule_id: str) -> None:
+    state = state_of(tx, schedule_id)
+    if state.paused:
+        tx.update(state, paused=None, failures=0)
+        tx.log("schedule.resumed", schedule_id)

@@ -1,0 +1,109 @@
+"""Accounts for every due time: it runs, or it is recorded as skipped or missed."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import islice
+
+import sqlalchemy as sa
+
+from warmcron.config.durations import format_duration
+from warmcron.config.schedule import Schedule
+from warmcron.config.timetable import EPOCH, Timetable, timetable_of
+from warmcron.delivery.outbox import FINE, alert_on_change
+from warmcron.runs.definition import Catalog
+from warmcron.scheduling import intake
+from warmcron.store.records import Outcome, ScheduleState
+from warmcron.store.schema import occurrences
+from warmcron.store.states import Reason, Status
+from warmcron.store.transaction import Tx
+
+STORED_MISSES = 200  # of one outage; older ones are only counted, so that a long one cannot flood the store
+_LONGEST_CATCH_UP = timedelta(hours=12)
+_TIMER_SLACK = timedelta(seconds=30)  # a running daemon that fires this late is still on time
+_EXISTS = sa.select(occurrences.c.id).where(
+    occurrences.c.schedule_id == sa.bindparam("schedule_id"),
+    occurrences.c.scheduled_for == sa.bindparam("due"),
+)
+
+
+def register(tx: Tx, catalog: Catalog) -> None:
+    """Nothing is owed from before the daemon saw a timetable, except the one time of an `at` schedule."""
+    known = {state.id: state for state in tx.where(ScheduleState)}
+    new = []
+    for schedule in catalog.config.schedules.values():
+        if schedule.enabled:
+            state = known.pop(schedule.id, None)
+            timetable, since = _timetable_key(schedule), EPOCH if schedule.at else tx.now
+            if state is None:
+                new.append(ScheduleState(id=schedule.id, timetable=timetable, accounted_until=since))
+            elif state.timetable != timetable:
+                tx.update(state, timetable=timetable, accounted_until=since)
+    tx.add_all(new)
+    for gone in known.values():
+        if gone.timetable:
+            tx.update(gone, timetable="")
+
+
+def account_for(tx: Tx, catalog: Catalog, schedule: Schedule, awake_since: datetime) -> None:
+    """Catch up to now. Only the newest time can still run."""
+    state, timetable = tx.get(ScheduleState, schedule.id), timetable_of(schedule)
+    owed = list(islice(_newest_first(timetable, state.accounted_until, tx.now), STORED_MISSES + 1))
+    if not owed:
+        return
+    tx.update(state, accounted_until=owed[0])
+    missed = timetable.count(state.accounted_until, owed[-1]) - 1
+    if missed:
+        tx.log("schedule.missed", schedule.id, "warning", count=missed, before=owed[-1].isoformat())
+
+    for due in reversed(owed):
+        if tx.scalar(_EXISTS, schedule_id=schedule.id, due=due):
+            continue
+        if outcome := _why_not(schedule, state, due, owed[0], tx.now, awake_since):
+            intake.pass_over(tx, schedule, due, outcome)
+            missed += outcome.status is Status.MISSED
+        else:
+            intake.start(tx, catalog, schedule, due)
+    if not state.paused:
+        text = f"{schedule.id} missed {missed} due time{'s' * (missed != 1)}, as the daemon was not running."
+        audience = catalog.define(schedule).audience
+        alert_on_change(tx, audience, "missed", "missed" if missed else FINE, text if missed else "")
+
+
+def _why_not(
+    schedule: Schedule,
+    state: ScheduleState,
+    due: datetime,
+    newest: datetime,
+    now: datetime,
+    awake_since: datetime,
+) -> Outcome | None:
+    if state.paused:
+        return Outcome(Status.SKIPPED, Reason.PAUSED, state.paused)
+    if due < newest:
+        return Outcome(
+            Status.MISSED, Reason.SUPERSEDED, "The daemon did not run before the next time was due."
+        )
+    allowed, late = catch_up(schedule, due), now - due
+    if late <= allowed or (due >= awake_since and late <= _TIMER_SLACK):
+        return None
+    by = format_duration(timedelta(seconds=round(late.total_seconds())))
+    return Outcome(
+        Status.MISSED, Reason.TOO_LATE, f"It is {by} late; catch_up is {format_duration(allowed)}."
+    )
+
+
+def catch_up(schedule: Schedule, due: datetime) -> timedelta:
+    if schedule.catch_up is not None:
+        return schedule.catch_up
+    period = timetable_of(schedule).period(due)
+    return min(period / 2, _LONGEST_CATCH_UP) if period else _LONGEST_CATCH_UP
+
+
+def _newest_first(timetable: Timetable, after: datetime, until: datetime) -> Iterator[datetime]:
+    while (due := timetable.last_until(until)) and due > after:
+        yield due
+        until = due - datetime.resolution
+
+
+def _timetable_key(schedule: Schedule) -> str:
+    return f"{schedule.cron} {schedule.timezone}" if schedule.cron else str(schedule.every or schedule.at)

@@ -1,0 +1,91 @@
+"""Turns a due time into an occurrence, by the schedule's overlap rule."""
+
+from datetime import datetime
+
+from warmcron.config.schedule import Overlap, Schedule
+from warmcron.runs import ending
+from warmcron.runs.definition import Catalog
+from warmcron.runs.status import live_runs
+from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, new_id
+from warmcron.store.states import Reason, Source, Status
+from warmcron.store.transaction import Topic, Tx
+
+LONGEST_QUEUE = 100  # a schedule that never catches up must not pile up paid work without end
+
+
+def state_of(tx: Tx, schedule_id: str) -> ScheduleState:
+    return tx.find(ScheduleState, schedule_id) or tx.add(
+        ScheduleState(id=schedule_id, accounted_until=tx.now)
+    )
+
+
+def start_by_hand(tx: Tx, catalog: Catalog, schedule: Schedule) -> Occurrence:
+    """The same path as a due time takes, but a pause does not stop it."""
+    state_of(tx, schedule.id)
+    return start(tx, catalog, schedule, tx.now, manual=True)
+
+
+def start(tx: Tx, catalog: Catalog, schedule: Schedule, due: datetime, manual: bool = False) -> Occurrence:
+    earlier = live_runs(tx, schedule.id)
+    if earlier and schedule.overlap is Overlap.SKIP:
+        why = f"Occurrence {earlier[0].occurrence_id} is still {earlier[0].status}."
+        return pass_over(tx, schedule, due, Outcome(Status.SKIPPED, Reason.OVERLAP, why), manual)
+    if len(earlier) > LONGEST_QUEUE:
+        why = f"{LONGEST_QUEUE} occurrences are already queued."
+        return pass_over(tx, schedule, due, Outcome(Status.SKIPPED, Reason.OVERLAP, why), manual)
+
+    occurrence = Occurrence(
+        id=new_id(),
+        schedule_id=schedule.id,
+        scheduled_for=due,
+        manual=manual,
+        session_id=(session_id := new_id()),
+        status=Status.QUEUED,
+    )
+    tx.add(occurrence)
+    tx.add(
+        Session(
+            id=session_id,
+            schedule_id=schedule.id,
+            occurrence_id=occurrence.id,
+            source=Source.SCHEDULED,
+            # Order in the queue must not depend on the clock.
+            created_at=max([tx.now, *(each.created_at + datetime.resolution for each in earlier)]),
+            definition=tx.keep(catalog.define(schedule).encoded()),
+            registry=tx.keep(catalog.registry.encoded),
+            cap_usd=schedule.limits.cost_usd,
+            wake_at=None if earlier else tx.now,  # the one before it wakes it, on closing
+        )
+    )
+    tx.log("occurrence.queued", occurrence, scheduled_for=due.isoformat(), manual=manual)
+    tx.ring(Topic.RUNS)
+    if schedule.overlap is Overlap.REPLACE:
+        for session in reversed(earlier):
+            replaced = Outcome(Status.CANCELLED, Reason.REPLACED, f"Occurrence {occurrence.id} replaced it.")
+            ending.decide(tx, tx.get(Session, session.id), replaced)
+    return occurrence
+
+
+def pass_over(
+    tx: Tx, schedule: Schedule, due: datetime, outcome: Outcome, manual: bool = False
+) -> Occurrence:
+    """Record a time that does not run."""
+    occurrence = tx.add(
+        Occurrence(
+            id=new_id(),
+            schedule_id=schedule.id,
+            scheduled_for=due,
+            manual=manual,
+            ended_at=tx.now,
+            **vars(outcome),
+        )
+    )
+    tx.log(
+        f"occurrence.{outcome.status}",
+        occurrence,
+        "warning" if outcome.status is Status.MISSED else "info",
+        scheduled_for=due.isoformat(),
+        reason=outcome.reason,
+        detail=outcome.detail,
+    )
+    return occurrence

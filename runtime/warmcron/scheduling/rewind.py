@@ -1,0 +1,40 @@
+"""Undoes what a clock that ran far ahead left in the store, so that no schedule waits for that time."""
+
+from datetime import timedelta
+
+from warmcron.delivery.outbox import Audience, post_alert
+from warmcron.runs import ending
+from warmcron.store.records import Outcome, ScheduleState, Session
+from warmcron.store.schema import deliveries, occurrences, prefixes, schedules, sessions
+from warmcron.store.states import LIVE, Reason, Source, Status
+from warmcron.store.transaction import Tx
+
+_FAR = timedelta(minutes=30)  # after a smaller step back, the clock soon catches up by itself
+
+
+def rewind(tx: Tx, audience: Audience) -> None:
+    """Occurrences that really ran are kept, so their times are not repeated."""
+    horizon = tx.now + _FAR
+    ahead = tx.where(ScheduleState, schedules.c.accounted_until > horizon)
+    if not ahead:
+        return
+    for state in ahead:
+        tx.update(state, accounted_until=tx.now)
+    never_ran = (occurrences.c.scheduled_for > tx.now, occurrences.c.session_id.is_(None))
+    tx.connection.execute(occurrences.delete().where(*never_ran))
+    tx.connection.execute(prefixes.update().values(warm_until=None, ping_at=None, leader=None, uses=()))
+    tx.connection.execute(deliveries.update().where(deliveries.c.due_at > horizon).values(due_at=tx.now))
+    early = (
+        sessions.c.status.in_(LIVE),
+        sessions.c.source == Source.SCHEDULED,
+        sessions.c.created_at > horizon,
+    )
+    for session in tx.where(Session, *early, order=[sessions.c.created_at.desc()]):
+        detail = "It was started by a clock that has since been set back."
+        ending.decide(tx, session, Outcome(Status.CANCELLED, Reason.CLOCK_CORRECTED, detail))
+
+    reached = max(state.accounted_until for state in ahead)
+    tx.log("clock.corrected", None, "warning", had_reached=reached.isoformat())
+    post_alert(
+        tx, audience, f"The clock was set back from {reached:%Y-%m-%d %H:%M} UTC. Schedules go on from now."
+    )

@@ -1,0 +1,116 @@
+"""APScheduler says which schedules are due. What is owed is always read from the store."""
+
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import anyio
+from apscheduler.executors.base import BaseExecutor
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from apscheduler.triggers.base import BaseTrigger
+
+from warmcron.config.schedule import Schedule
+from warmcron.config.timetable import timetable_of
+from warmcron.delivery.outbox import Audience
+from warmcron.runs.definition import Catalog
+from warmcron.scheduling import due_times
+from warmcron.scheduling.rewind import rewind
+from warmcron.store.store import Store
+from warmcron.store.transaction import Tx
+
+_GLANCES = 8
+_BATCH = 50  # schedules in one transaction, so that the first runs start while the rest are recorded
+_STEP_BACK = timedelta(seconds=5)
+
+
+class _Trigger(BaseTrigger):  # type: ignore[misc]
+    def __init__(self, schedule: Schedule) -> None:
+        self._timetable = timetable_of(schedule)
+
+    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime | None:
+        return self._timetable.next_after(max(now, previous_fire_time or now))
+
+
+class _Executor(BaseExecutor):  # type: ignore[misc]
+    """Replaces APScheduler's own, which drops a fire that is late."""
+
+    def __init__(self, on_due: Callable[[str], None]) -> None:
+        super().__init__()
+        self._on_due = on_due
+
+    def submit_job(self, job: Any, run_times: list[datetime]) -> None:
+        self._do_submit_job(job, run_times)
+
+    def _do_submit_job(self, job: Any, run_times: list[datetime]) -> None:
+        self._on_due(job.id)
+
+
+class Timers:
+    def __init__(self, store: Store, catalog: Callable[[], Catalog]) -> None:
+        self._store = store
+        self._catalog = catalog
+        self._due: dict[str, None] = {}
+        self._bell = anyio.Event()
+        self.ticked_at = self._awake_since = store.clock.now()
+
+    def nudge(self) -> None:
+        """Look now whether the config has been replaced."""
+        self._bell.set()
+
+    async def serve(self) -> None:
+        while True:
+            catalog = self._catalog()
+            await self._store.write(partial(_take_up, catalog))
+            scheduler = self._start(
+                schedule for schedule in catalog.config.schedules.values() if schedule.enabled
+            )
+            try:
+                await self._follow(scheduler, catalog)
+            finally:
+                scheduler.shutdown(wait=False)
+
+    def _start(self, schedules: Iterable[Schedule]) -> AsyncIOScheduler:
+        scheduler = AsyncIOScheduler(timezone=UTC, executors={"default": _Executor(self._note_due)})
+        for schedule in schedules:
+            scheduler.add_job(_nothing, _Trigger(schedule), id=schedule.id, name=schedule.id)
+            self._note_due(schedule.id)  # it may be owed a time from before now
+        scheduler.start()
+        return scheduler
+
+    async def _follow(self, scheduler: AsyncIOScheduler, catalog: Catalog) -> None:
+        """Until the timers must be set afresh: the config is replaced, or the clock steps back."""
+        clock = self._store.clock
+        while self._catalog() is catalog:
+            before, self.ticked_at = self.ticked_at, clock.now()
+            if self.ticked_at < before - _STEP_BACK:
+                return
+            if batch := list(islice(self._due, _BATCH)):
+                for name in batch:
+                    del self._due[name]
+                await self._store.write(partial(self._account_for, catalog, batch))
+                continue
+            self._bell = anyio.Event()
+            with anyio.move_on_after(clock.glance_seconds * _GLANCES) as quiet:
+                await self._bell.wait()
+            if quiet.cancelled_caught:
+                scheduler.wakeup()  # its own timer is monotonic, and sleeps through a suspend
+
+    def _note_due(self, name: str) -> None:
+        self._due[name] = None
+        self._bell.set()
+
+    def _account_for(self, catalog: Catalog, names: list[str], tx: Tx) -> None:
+        for schedule in map(catalog.config.schedules.get, names):
+            if schedule and schedule.enabled:
+                due_times.account_for(tx, catalog, schedule, self._awake_since)
+
+
+def _take_up(catalog: Catalog, tx: Tx) -> None:
+    rewind(tx, Audience(catalog.config.settings.runtime.notify))
+    due_times.register(tx, catalog)
+
+
+def _nothing() -> None:
+    """APScheduler wants a function for each job, but our executor never calls it."""

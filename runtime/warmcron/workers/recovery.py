@@ -1,0 +1,22 @@
+"""Takes back the runs and attempts of processes that have died."""
+
+from pathlib import Path
+
+from warmcron import presence
+from warmcron.runs import ownership
+from warmcron.store.store import Store
+from warmcron.store.transaction import Tx
+
+
+def recover(tx: Tx, state_dir: Path) -> set[str]:
+    """Returns the dead owners."""
+    unlisted = {each for each in ownership.owners_at_work(tx) if not presence.worker_is_up(state_dir, each)}
+    dead = unlisted | presence.dead_workers(state_dir)
+    for owner in dead:
+        ownership.recover_from(tx, owner)
+    return dead
+
+
+async def sweep(store: Store) -> None:
+    for owner in await store.write(lambda tx: recover(tx, store.state_dir)):
+        presence.forget_worker(store.state_dir, owner)
