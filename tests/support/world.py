@@ -1,0 +1,209 @@
+"""The real daemon, store and SDK against the simulator, in one loop on virtual time."""
+
+import inspect
+import textwrap
+from contextlib import asynccontextmanager, closing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import anyio
+
+from warmcron.config.durations import parse_duration
+from warmcron.daemon import foreground, service
+from warmcron.daemon.wiring import Surroundings, open_store
+from warmcron.runs import waits
+from warmcron.runs.validation import load_catalog
+from warmcron.simulator.script import Say, finish, turns
+from warmcron.simulator.server import Prices, Rules, Simulator
+from warmcron.simulator.tokens import text_of
+from warmcron.store import schema
+from warmcron.store.records import Account, Attempt, Event, Occurrence, Session, Wait
+from warmcron.store.states import LIVE, WaitState
+from warmcron.store.store import Store
+from warmcron.tools.tool import Output
+from warmcron.tools.toolbox import Toolbox
+
+START = datetime(2027, 1, 4, 0, 0, 30, tzinfo=UTC)  # a Monday
+KEY = "dummy-key-for-tests"
+SONNET = Prices(*map(Decimal, ("2", "10", "0.1", "2.5", "4")))
+
+
+class World:
+    """A test that takes the `world` fixture runs inside `play`, which also checks what must always hold."""
+
+    def __init__(self, root):
+        self.root = root
+        self.rules = Rules()
+        self.tools = {}  # name -> function; these answer in virtual time, where a process could not
+        self.prices = SONNET  # None where the test mixes models
+        self.expects_rejections = False
+        self.running = None  # the Daemon, inside `daemon()`
+
+    async def play(self, virtual, test):
+        self.time = virtual
+        self.clock = replace(virtual.clock, glance_seconds=120)
+        self.sim = Simulator(turns(Say(finish("Done."))), clock=self.clock, rules=self.rules, api_key=KEY)
+        self.surroundings = Surroundings(clock=self.clock, toolbox=self._toolbox)
+        with closing(Store(self.root / ".warmcron", self.clock)) as self.store:
+            async with self.sim.serve() as url:
+                self.environ = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": url, "PATH": "/usr/bin:/bin"}
+                await test()
+            self._check_invariants()
+
+    def _check_invariants(self):
+        assert not [
+            event.fields for event in self.events("run.interrupted") if "fault" in event.fields["detail"]
+        ]
+        if not self.expects_rejections:
+            assert not [each.error for each in self.sim.exchanges if each.status == 400]
+        attempts = self.all(Attempt)
+        ledger = sum(attempt.cost_usd for attempt in attempts)
+        if self.prices and any(attempt.estimated for attempt in attempts):
+            assert ledger >= self.sim.bill(self.prices)
+        elif self.prices:
+            assert ledger == self.sim.bill(self.prices)
+        if not any(session.status in LIVE for session in self.all(Session)):
+            assert not [account for account in self.all(Account) if account.reserved or account.held]
+
+    def _toolbox(self, environment, clock):
+        world = self
+
+        class Scripted(Toolbox):
+            async def call(self, kit, tool, arguments):
+                if tool.name not in world.tools:
+                    return await super().call(kit, tool, arguments)
+                result = world.tools[tool.name](**arguments)
+                result = await result if inspect.isawaitable(result) else result
+                return result if isinstance(result, Output) else Output(result)
+
+        return Scripted(environment, clock)
+
+    # Setting the scene
+
+    def configure(self, toml="", system_tokens=0):
+        (self.root / "schedules").mkdir(exist_ok=True)
+        shared = f'[context]\nsystem = "{text_of(system_tokens)}"\n' if system_tokens else ""
+        (self.root / "config.toml").write_text(f"{textwrap.dedent(toml)}\n{shared}")
+
+    def schedule(self, toml="", name="job", when='every = "1d"'):
+        (self.root / "schedules").mkdir(exist_ok=True)
+        head = f'{when}\nprompt = "Do the {name}."\n' + ("" if "timezone" in toml else 'timezone = "UTC"\n')
+        (self.root / "schedules" / f"{name}.toml").write_text(head + textwrap.dedent(toml))
+
+    def tool(self, name="work", function=None, **keys):
+        """Declare a tool with the parameters `n` and `seconds`, which by default sleeps and echoes."""
+
+        async def sleep_and_echo(n=0, seconds=0):
+            await anyio.sleep(seconds)
+            return f"result {n}"
+
+        self.tools[name] = function or sleep_and_echo
+        keys = {"description": '"A tool."', **keys} | ({} if "device" in keys else {"command": '["true"]'})
+        numbers = ", ".join(f'{each} = {{ type = "integer", default = 0 }}' for each in ("n", "seconds"))
+        with (self.root / "config.toml").open("a") as config:
+            config.write(f"\n[tools.{name}]\nparameters = {{ {numbers} }}\n")
+            config.writelines(f"{key} = {value}\n" for key, value in keys.items())
+
+    def script(self, *replies):
+        self.sim.model = turns(*replies)
+
+    def catalog(self):
+        return load_catalog(self.root / "config.toml", self.environ)
+
+    # Acting
+
+    async def run(self, name="job"):
+        catalog = self.catalog()
+        await anyio.sleep(0.001)  # no two occurrences start in the same microsecond of real time
+        with closing(open_store(catalog, self.surroundings)) as own:
+            store = self.running.services.store if self.running else own
+            queued = await foreground.start_by_hand(store, catalog, catalog.config.schedule(name))
+            return await foreground.see_through(store, catalog, self.surroundings, queued)
+
+    async def start(self, name="job"):
+        """Queue an occurrence for the running daemon, and do not wait for it."""
+        catalog = self.running.services.catalog
+        await anyio.sleep(0.001)
+        return await foreground.start_by_hand(
+            self.running.services.store, catalog, catalog.config.schedule(name)
+        )
+
+    async def ask(self, occurrence, question, on_text=lambda text: None):
+        catalog = self.catalog()
+        with closing(open_store(catalog, self.surroundings)) as store:
+            return await foreground.ask(store, catalog, self.surroundings, occurrence, question, on_text)
+
+    @asynccontextmanager
+    async def daemon(self, *sidecars):
+        stop, up = anyio.Event(), anyio.Event()
+
+        async def watch(daemon):
+            self.running = daemon
+            up.set()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(service.serve, self.catalog(), self.surroundings, stop, [watch, *sidecars])
+            await up.wait()
+            await anyio.sleep(0.001)
+            yield self.running
+            stop.set()
+        self.running = None
+
+    async def sleep(self, duration):
+        await anyio.sleep(parse_duration(duration).total_seconds())
+
+    async def do(self, work):
+        """A write that the running daemon notices at once, as it would within a real glance."""
+        return await (self.running.services.store if self.running else self.store).write(work)
+
+    async def answer(self, state=WaitState.APPROVED, text=""):
+        (wait,) = (each for each in self.all(Wait) if each.state is WaitState.OPEN)
+        return await self.do(lambda tx: waits.answer(tx, wait, state, text))
+
+    # Looking
+
+    def all(self, kind):
+        return self.store.query(lambda tx: tx.where(kind))
+
+    def occurrences(self, name=None):
+        found = self.store.query(lambda tx: tx.where(Occurrence, order=[schema.occurrences.c.scheduled_for]))
+        return [each for each in found if name in (None, each.schedule_id)]
+
+    def events(self, name):
+        return self.store.query(lambda tx: tx.having(Event, "event", name))
+
+    @property
+    def calls(self):
+        return [each for each in self.sim.exchanges if not each.is_ping]
+
+    @property
+    def pings(self):
+        return [each for each in self.sim.exchanges if each.is_ping]
+
+    def since_start(self, moment):
+        return timedelta(seconds=round((moment - START).total_seconds()))
+
+
+def markers(exchange):
+    """Where a request's markers stand, with their TTLs."""
+    body = exchange.asked.body
+    groups = [("tools", body["tools"]), ("system", body.get("system", []))]
+    groups += [("messages", message["content"]) for message in body["messages"]]
+    return [
+        (place, block["cache_control"].get("ttl", "5m"))
+        for place, blocks in groups
+        for block in blocks
+        if "cache_control" in block
+    ]
+
+
+def cache_key(exchange):
+    """A request's bytes up to the end of its messages, without markers."""
+    raw = exchange.asked.raw
+    for marker in (
+        b',"cache_control":{"type":"ephemeral"}',
+        b',"cache_control":{"type":"ephemeral","ttl":"1h"}',
+    ):
+        raw = raw.replace(marker, b"")
+    return raw[: raw.rindex(b'],"max_tokens"')]
