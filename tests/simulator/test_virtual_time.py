@@ -65,9 +65,9 @@ def test_a_start_without_a_zone_is_refused():
         run_in_virtual_time(anyio.sleep, start=START.replace(tzinfo=None))
 
 
-@pytest.mark.parametrize("in_thread", [anyio.to_thread.run_sync, asyncio.to_thread])
-def test_time_stands_still_while_a_thread_works(in_thread):
-    assert elapsed_over(lambda _: in_thread(time.sleep, 0.12)) == timedelta(0)
+@pytest.mark.parametrize(("module", "name"), [(anyio.to_thread, "run_sync"), (asyncio, "to_thread")])
+def test_time_stands_still_while_a_thread_works(module, name):
+    assert elapsed_over(lambda _: getattr(module, name)(time.sleep, 0.12)) == timedelta(0)
 
 
 def test_a_child_process_is_waited_for():

@@ -44,7 +44,6 @@ class _Selector(selectors.DefaultSelector):
 
 class _Loop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
-        self.thread_limiter: anyio.CapacityLimiter | None = None
         self._seconds = 0.0
         self._holds = 0
         self._children: list[asyncio.SubprocessTransport] = []
@@ -65,7 +64,7 @@ class _Loop(asyncio.SelectorEventLoop):
             ready = self._waiter.wait(until_timer)
             self._seconds += min(time.monotonic() - began, until_timer)
             return ready
-        if self._holds or (self.thread_limiter and self.thread_limiter.borrowed_tokens) or self._is_sending():
+        if self._holds or self._is_sending():
             return self._waiter.wait(_LOOK_AGAIN_SECONDS)
         self._seconds = max(self._seconds + until_timer, math.nextafter(self._seconds, math.inf))
         return []
@@ -83,7 +82,7 @@ class _Loop(asyncio.SelectorEventLoop):
         return work
 
     @contextmanager
-    def _holding(self) -> Iterator[None]:
+    def holding(self) -> Iterator[None]:
         done = self._hold_until(self.create_future())
         try:
             yield
@@ -94,11 +93,11 @@ class _Loop(asyncio.SelectorEventLoop):
         return self._hold_until(super().run_in_executor(*args, **kwargs))
 
     async def shutdown_default_executor(self, *args: Any, **kwargs: Any) -> None:
-        with self._holding():
+        with self.holding():
             await super().shutdown_default_executor(*args, **kwargs)
 
     async def sock_connect(self, sock: socket.socket, address: Any) -> None:
-        with self._holding():
+        with self.holding():
             await super().sock_connect(sock, address)
 
     async def create_server(self, *args: Any, **kwargs: Any) -> asyncio.Server:
@@ -112,7 +111,7 @@ class _Loop(asyncio.SelectorEventLoop):
         return super()._make_socket_transport(self._loopback.count(sock), *args, **kwargs)  # type: ignore[misc]
 
     async def _make_subprocess_transport(self, *args: Any, **kwargs: Any) -> Any:
-        with self._holding():
+        with self.holding():
             child = await super()._make_subprocess_transport(*args, **kwargs)  # type: ignore[misc]
         self._children.append(child)
         return child
@@ -137,13 +136,14 @@ def run_in_virtual_time(main: Callable[[VirtualTime], Awaitable[T]], *, start: d
         raise ValueError(f"Virtual time cannot start at {start}, which has no time zone. Give it one.")
     loop = _Loop()
     virtual = VirtualTime(loop.time, start)
+    in_thread = anyio.to_thread.run_sync
 
-    async def run() -> T:
-        loop.thread_limiter = anyio.to_thread.current_default_thread_limiter()
-        return await main(virtual)
+    async def in_thread_holding(*args: Any, **kwargs: Any) -> Any:
+        with loop.holding():
+            return await in_thread(*args, **kwargs)
 
-    with _apscheduler_following(virtual.clock):
-        return anyio.run(run, backend_options={"loop_factory": lambda: loop})
+    with _apscheduler_following(virtual.clock), patch("anyio.to_thread.run_sync", in_thread_holding):
+        return anyio.run(main, virtual, backend_options={"loop_factory": lambda: loop})
 
 
 @contextmanager
