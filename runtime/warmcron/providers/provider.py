@@ -58,7 +58,6 @@ class Progress:
     on_text: Callable[[str], None] | None = None
     may_be_billed: bool = False
     prompt: Usage | None = None
-    output_at_most: int | None = None
 
 
 class Provider(Protocol):

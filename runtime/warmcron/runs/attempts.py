@@ -10,6 +10,7 @@ from warmcron.budget.registry import Registry
 from warmcron.budget.usage import Tokens
 from warmcron.money import exact
 from warmcron.providers.provider import Failure, Progress, Reply
+from warmcron.runs.status import wake_those_waiting_for_money
 from warmcron.store.records import ZERO, Attempt
 from warmcron.store.states import AttemptState
 from warmcron.store.transaction import Tx
@@ -50,8 +51,7 @@ def failed(tx: Tx, attempt: Attempt, registry: Registry, failure: Failure, progr
     """The provider bills a dropped request and never says how much, so charge the most it can be."""
     cost, tokens = (None if progress.may_be_billed else ZERO), Tokens()
     if progress.may_be_billed and progress.prompt and progress.prompt.total.prompt:
-        output = min(progress.output_at_most or attempt.max_tokens, attempt.max_tokens)
-        tokens = replace(progress.prompt.total, output=output)
+        tokens = replace(progress.prompt.total, output=attempt.max_tokens)
         try:
             cost = price(registry, attempt.model, replace(progress.prompt, passes=(tokens,)))
         except Unpriced:
@@ -77,6 +77,7 @@ def _charge(
 ) -> Attempt:
     cost = attempt.reserved_usd if cost is None else cost
     tracker.charge(tx, attempt.accounts, attempt.reserved_usd, cost)
+    wake_those_waiting_for_money(tx)
     return tx.update(
         attempt,
         state=state,

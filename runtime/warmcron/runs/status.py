@@ -3,10 +3,20 @@
 from datetime import datetime
 from typing import Any
 
+import sqlalchemy as sa
+
 from warmcron.store.records import Occurrence, Session
 from warmcron.store.schema import sessions
-from warmcron.store.states import LIVE, Source, Status
+from warmcron.store.states import LIVE, Pause, Source, Status
 from warmcron.store.transaction import Topic, Tx
+
+# Each one that gets through frees money in its turn, so waking two at a time empties the line without a rush.
+_WAITING_FOR_MONEY = (
+    sessions.select()
+    .where(sessions.c.pause == Pause.BUDGET, sessions.c.wake_at > sa.bindparam("now"))
+    .order_by(sessions.c.wake_at)
+    .limit(2)
+)
 
 
 def set_status(tx: Tx, session: Session, status: Status, **changes: Any) -> Session:
@@ -25,6 +35,11 @@ def wake(tx: Tx, session: Session, at: datetime | None = None) -> None:
     if session.status in (Status.QUEUED, Status.WAITING) and session.outcome is None:
         tx.update(session, wake_at=at or tx.now)
         tx.ring(Topic.RUNS)
+
+
+def wake_those_waiting_for_money(tx: Tx) -> None:
+    for session in tx.select(Session, _WAITING_FOR_MONEY, now=tx.now):
+        wake(tx, session)
 
 
 def live_children(tx: Tx, session: Session) -> list[Session]:

@@ -21,7 +21,8 @@ _PATH = "/v1/messages"
 _MESSAGE_EVENTS = ("content_block_delta", "content_block_start", "message_start", "message_delta")
 _DRAIN_SECONDS = 1  # a stream that is read to its end leaves its connection open for the next call
 _BROKEN = (anthropic.APIConnectionError, httpx2.RequestError, aiohttp.ClientError, OSError)
-_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, aiohttp.ClientConnectorError)
+# The SDK calls a connection that drops after the request a ConnectError too, so only aiohttp's word counts.
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
@@ -56,9 +57,9 @@ class AnthropicProvider:
                 return replace(failure, fault=Fault.TRANSIENT)
             return failure
         except _BROKEN as error:
-            cause = error.__cause__ or error
-            progress.may_be_billed = not isinstance(cause, _NEVER_SENT)
-            return Failure(Fault.TRANSIENT, f"The connection to the provider failed: {cause!r}")
+            progress.may_be_billed = not _never_sent(error)
+            cause = str(error) or type(error).__name__
+            return Failure(Fault.TRANSIENT, f"The connection to the provider failed: {cause}")
         except _MALFORMED as error:
             return Failure(Fault.TRANSIENT, f"The provider's reply is not a message: {error!r}")
 
@@ -77,7 +78,8 @@ class AnthropicProvider:
                     if sse.event and sse.event.startswith(_MESSAGE_EVENTS):
                         assembler.take(msgspec.json.decode(sse.data))
                     elif sse.event in ("message_stop", "error"):
-                        outcome = _conclusion(msgspec.json.decode(sse.data), assembler, progress)
+                        event = msgspec.json.decode(sse.data)
+                        outcome = failure_of(200, event, {}) if sse.event == "error" else assembler.reply()
                         reading.deadline = anyio.current_time() + _DRAIN_SECONDS
         except (*_BROKEN, anyio.get_cancelled_exc_class()):
             if outcome is None:  # otherwise it is complete and paid for, whatever happens next
@@ -88,8 +90,5 @@ class AnthropicProvider:
         return outcome or Failure(Fault.TRANSIENT, "The provider's stream ended before its message did.")
 
 
-def _conclusion(event: dict[str, Any], assembler: Assembler, progress: Progress) -> Reply | Failure:
-    if "error" not in event:
-        return assembler.reply()
-    progress.output_at_most = assembler.output_at_most()
-    return failure_of(200, event, {})
+def _never_sent(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, _NEVER_SENT) or _never_sent(error.__cause__))

@@ -105,13 +105,6 @@ class Assembler:
             block = self._blocks[index]
             block["citations"] = [*(block.get("citations") or []), delta["citation"]]
 
-    def output_at_most(self) -> int | None:
-        """Tokens generated so far, unless there is thinking, which the stream does not show."""
-        if any(block["type"] not in ("text", "tool_use") for block in self._blocks.values()):
-            return None
-        streamed = sum(len(piece.encode()) for pieces in self._pieces.values() for piece in pieces)
-        return streamed + sum(len(msgspec.json.encode(block)) for block in self._blocks.values()) + 1
-
     def reply(self) -> Reply:
         garbled = set()
         for (index, field), pieces in self._pieces.items():
