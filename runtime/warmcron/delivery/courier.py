@@ -67,17 +67,17 @@ class Courier:
                     await self._store.wait_for(Topic.OUTBOX, due_at, glances=8)
 
     async def flush(self, schedule_id: str) -> None:
-        """Try once at everything that is due for a schedule, and at any alert that this raises."""
+        """Try once at what is due for a schedule or for none, and at any alert that this raises."""
         untried = sa.or_(deliveries.c.due_at <= self._store.clock.now(), deliveries.c.tries == 0)
+        own = sa.or_(deliveries.c.schedule_id == schedule_id, deliveries.c.schedule_id.is_(None))
         started = True
         while started:
             async with anyio.create_task_group() as group:
-                started = await self._start_due(group, deliveries.c.schedule_id == schedule_id, untried)
+                started = await self._start_due(group, own, untried)
 
     async def _start_due(self, group: TaskGroup, *tests: Any) -> bool:
-        await (
-            anyio.lowlevel.checkpoint()
-        )  # a write ignores cancellation, and a stopping courier claims no more
+        # A write ignores cancellation, and a stopping courier must claim no more.
+        await anyio.lowlevel.checkpoint()
         config, busy = self._config(), self._busy.copy()
         claims = await self._store.write(lambda tx: self._claim_due(tx, config, busy.copy(), *tests))
         for claim in claims:

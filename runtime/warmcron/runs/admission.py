@@ -20,8 +20,7 @@ from warmcron.store.states import Pause, Reason, Status
 from warmcron.store.transaction import Tx, digest
 
 _REPEATS = 8  # the same calls with the same results so many times running is a loop, not polling
-_LOOK_AGAIN = timedelta(seconds=0.5)  # attempts in flight settle soon,
-_LOOK_AGAIN_LATER = timedelta(seconds=5)  # and other runs' wrap-up reserves last as long as those runs
+_LOOK_AGAIN = timedelta(seconds=30)  # money that comes free wakes a waiting run, but a new day does not
 
 
 def admit(tx: Tx, run: Run, calls: Sequence[Call], services: Services) -> Step | None:
@@ -108,7 +107,8 @@ def _wait_for_money(tx: Tx, run: Run, room: Room) -> Step | None:
     if run.session.pause is not Pause.BUDGET:
         tx.log("run.parked", run.session, on=Pause.BUDGET, cap=room.cap.reason)
     first_writer.step_aside(tx, run)
-    run.park(tx, Pause.BUDGET, tx.now + (_LOOK_AGAIN if room.account.reserved else _LOOK_AGAIN_LATER))
+    later = tx.now + _LOOK_AGAIN
+    run.park(tx, Pause.BUDGET, min(later, run.deadline) if tx.now < run.deadline else later)
     return None
 
 

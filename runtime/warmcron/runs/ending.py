@@ -5,7 +5,7 @@ from dataclasses import replace
 from warmcron.budget import tracker
 from warmcron.money import exact
 from warmcron.runs import aftermath, shelf, waits
-from warmcron.runs.status import live_children, live_runs, wake
+from warmcron.runs.status import live_children, live_runs, wake, wake_those_waiting_for_money
 from warmcron.store.records import ZERO, Attempt, Occurrence, Outcome, Session
 from warmcron.store.schema import attempts
 from warmcron.store.states import LIVE, AttemptState, Reason, Source, Status
@@ -41,6 +41,7 @@ def close_if_idle(tx: Tx, session_id: str) -> Session:
     tracker.release_hold(tx, session)
     session = tx.update(session, status=outcome.status, ended_at=tx.now, held_usd=ZERO, wake_at=None)
     tx.ring(Topic.ENDINGS)
+    wake_those_waiting_for_money(tx)
     if session.source is Source.SCHEDULED:
         _close_occurrence(tx, session, outcome)
         return session

@@ -20,7 +20,8 @@ def _tool(name: str, description: str, required: Sequence[str], /, **properties:
 FINISH = _tool(
     "finish",
     "End the run. report: the text is the finished result, and is delivered as it is. quiet: there is "
-    "nothing worth telling anyone, and nothing is sent. failed: the task could not be done, and the text says why.",
+    "nothing worth telling anyone, and nothing is sent. failed: the task could not be done, and the "
+    "text says why.",
     ["status"],
     status={"type": "string", "enum": ["report", "quiet", "failed"]},
     text={"type": "string"},

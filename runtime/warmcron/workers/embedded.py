@@ -74,7 +74,7 @@ class _Worker:
                     if scope := self._active.get(run_id):
                         scope.cancel()
                 for run_id in outlook.due:
-                    if run_id not in self._active and not services.draining:
+                    if run_id not in self._active and self._has_room() and not services.draining:
                         self._active[run_id] = anyio.CancelScope()
                         group.start_soon(self._work_on, run_id)
                 await store.wait_for(Topic.RUNS, outlook.next_due)
@@ -84,11 +84,18 @@ class _Worker:
         for scope in self._active.values():
             scope.cancel()
 
+    @property
+    def _slots(self) -> int:
+        return self._services.catalog.config.settings.runtime.max_concurrent_runs
+
+    def _has_room(self) -> bool:
+        return len(self._active) < self._slots
+
     def _look(self, tx: Tx) -> _Outlook:
-        free = self._services.catalog.config.settings.runtime.max_concurrent_runs - len(self._active)
         select = tx.connection.scalars
+        # A run that was handed out a moment ago still looks due, so ask for more than there is room for.
         return _Outlook(
-            due=select(self._due, {"now": tx.now, "limit": free}).all() if free > 0 else (),
+            due=select(self._due, {"now": tx.now, "limit": self._slots}).all() if self._has_room() else (),
             stopped=select(self._stopped).all() if self._active else (),
             next_due=tx.scalar(self._next, now=tx.now),
         )
