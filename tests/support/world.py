@@ -38,12 +38,13 @@ class World:
         self.tools = {}  # name -> function; these answer in virtual time, where a process could not
         self.prices = SONNET  # None where the test mixes models
         self.expects_rejections = False
+        self.sim = Simulator(turns(Say(finish("Done."))))  # holds the script until `play` brings a clock
         self.running = None  # the Daemon, inside `daemon()`
 
     async def play(self, virtual, test):
         self.time = virtual
         self.clock = replace(virtual.clock, glance_seconds=120)
-        self.sim = Simulator(turns(Say(finish("Done."))), clock=self.clock, rules=self.rules, api_key=KEY)
+        self.sim = Simulator(self.sim.model, clock=self.clock, rules=self.rules, api_key=KEY)
         self.surroundings = Surroundings(clock=self.clock, toolbox=self._toolbox)
         with closing(Store(self.root / ".warmcron", self.clock)) as self.store:
             async with self.sim.serve() as url:
