@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from warmcron import presence
 from warmcron.config.schedule import Schedule
-from warmcron.daemon.wiring import Surroundings, credentials, services_on
+from warmcron.daemon.endpoints import check_endpoints
+from warmcron.daemon.wiring import Surroundings, services_on
 from warmcron.delivery.courier import Courier
 from warmcron.runs import ending, follow_up
 from warmcron.runs.definition import Catalog
@@ -24,7 +25,7 @@ Ended = TypeVar("Ended", Occurrence, Session)
 
 async def start_by_hand(store: Store, catalog: Catalog, schedule: Schedule) -> Occurrence:
     if not presence.daemon_is_up(store.state_dir):
-        credentials(catalog.config)
+        check_endpoints(catalog)
         await sweep(store)
     return await store.write(lambda tx: intake.start_by_hand(tx, catalog, schedule))
 
@@ -52,6 +53,7 @@ async def ask(
     on_text: Callable[[str], None],
 ) -> Session:
     """It runs in this process, so it streams and never queues behind scheduled work."""
+    check_endpoints(catalog)
     async with services_on(store, catalog, surroundings) as services:
         services.on_text = on_text
         session = await store.write(

@@ -8,7 +8,8 @@ from typing import Any
 import anyio
 
 from warmcron import presence
-from warmcron.daemon.wiring import Surroundings, credentials, open_store, services_on
+from warmcron.daemon.endpoints import check_endpoints
+from warmcron.daemon.wiring import Surroundings, open_store, services_on
 from warmcron.delivery.courier import Courier
 from warmcron.runs.definition import Catalog
 from warmcron.runs.journal import Services
@@ -37,7 +38,7 @@ Sidecar = Callable[[Daemon], Coroutine[Any, Any, None]]
 async def serve(
     catalog: Catalog, surroundings: Surroundings, stop: anyio.Event, sidecars: Sequence[Sidecar] = ()
 ) -> None:
-    credentials(catalog.config)
+    check_endpoints(catalog)
     with closing(open_store(catalog, surroundings)) as store, presence.as_daemon(store.state_dir):
         async with services_on(store, catalog, surroundings) as services:
             enabled = sum(schedule.enabled for schedule in catalog.config.schedules.values())
