@@ -1,0 +1,5 @@
+"""`python -m warmcron`."""
+
+from warmcron.cli import main
+
+main()

@@ -1,0 +1,87 @@
+"""Arguments and options that several commands take."""
+
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import Annotated
+
+import typer
+
+from warmcron.cli.invocation import Invocation
+from warmcron.config.durations import parse_duration
+from warmcron.config.problems import quoted
+from warmcron.errors import UsageError, WarmcronError
+from warmcron.store.states import Status
+from warmcron.views.occurrences import Selection
+
+MOST_ROWS = 1_000_000  # bounds the memory of one listing
+_YEARS = range(1970, 9000)  # leaves room for any zone's offset
+
+
+def valid_text(text: str | None) -> str | None:
+    """Python keeps undecodable bytes of an argument as surrogates, which cannot be stored."""
+    try:
+        (text or "").encode()
+    except UnicodeEncodeError:
+        raise typer.BadParameter("it is not valid UTF-8.") from None
+    return text
+
+
+def _schedule_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    with suppress(WarmcronError):
+        return [name for name in Invocation(ctx).config.schedules if name.startswith(incomplete)]
+    return []
+
+
+def _named(metavar: str, description: str) -> object:
+    return typer.Argument(
+        metavar=metavar, help=description, callback=valid_text, autocompletion=_schedule_names
+    )
+
+
+_AN_OCCURRENCE = "An occurrence's id, the start of it, or a schedule's name for its latest."
+ScheduleName = Annotated[str, _named("SCHEDULE", "A schedule's name.")]
+AnySchedule = Annotated[str | None, _named("SCHEDULE", "Only this schedule.")]
+OccurrenceName = Annotated[str, _named("ID", _AN_OCCURRENCE)]
+AnyOccurrence = Annotated[str | None, _named("ID", _AN_OCCURRENCE)]
+Statuses = Annotated[
+    list[Status] | None,
+    typer.Option("--status", metavar="STATUS", help="Only this status, such as failed. Repeatable."),
+]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help="From a date, a time, or an age such as 7d.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to a time, or to the end of a date.")]
+
+
+def moment_of(option: str, text: str, zone: tzinfo | None = None) -> datetime:
+    """A time without an offset is read in `zone`, or in the host's."""
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text.strip().upper())
+        if moment.year in _YEARS:
+            return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+    raise UsageError(
+        f"{option}: {quoted(text)} is not a date or time from {_YEARS[0]} to {_YEARS[-1]}. "
+        "Write it as 2027-03-01, 2027-03-01T09:00 or 2027-03-01T09:00+01:00."
+    )
+
+
+def selection_of(
+    cli: Invocation, schedule: str | None, statuses: list[Status] | None, since: str | None, until: str | None
+) -> Selection:
+    start = None if since is None else _past_moment("--since", since)
+    end = None if until is None else _past_moment("--until", _day_after(until))
+    if start and end and start >= end:
+        raise UsageError("--since is not before --until, so nothing could match.")
+    if schedule is not None:
+        cli.require_schedule(schedule)
+    return Selection(schedule, statuses or (), start, end)
+
+
+def _past_moment(option: str, text: str) -> datetime:
+    with suppress(ValueError):
+        return datetime.now(UTC) - parse_duration(text)
+    return moment_of(option, text)
+
+
+def _day_after(text: str) -> str:
+    with suppress(ValueError, OverflowError):
+        return str(date.fromisoformat(text.strip()) + timedelta(days=1))
+    return text

@@ -1,0 +1,107 @@
+"""`warmcron ask`."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from typing import Annotated
+
+import anyio
+import typer
+
+from warmcron.budget.tracker import spent_by
+from warmcron.cli.arguments import OccurrenceName, valid_text
+from warmcron.cli.invocation import Invocation
+from warmcron.cli.screen import Screen, styled
+from warmcron.cli.signals import stop_on_signal
+from warmcron.cli.text import counted
+from warmcron.daemon import foreground
+from warmcron.daemon.wiring import Surroundings, open_store
+from warmcron.errors import UsageError, WarmcronError
+from warmcron.money import dollars
+from warmcron.runs.definition import Catalog
+from warmcron.runs.validation import load_catalog
+from warmcron.store.records import Occurrence, Session
+from warmcron.store.states import Status
+from warmcron.store.store import Store
+from warmcron.store.transaction import Mask
+from warmcron.views import lookup
+
+
+def ask_command(
+    ctx: typer.Context,
+    name: OccurrenceName,
+    question: Annotated[str, typer.Argument(metavar="QUESTION", callback=valid_text)],
+) -> None:
+    """The model sees the whole conversation, and may use only tools that change nothing."""
+    cli = Invocation(ctx)
+    if not question.strip():
+        raise UsageError("The question is blank.")
+    catalog = load_catalog(cli.config_file, os.environ)
+    stream = None if cli.json else _Stream(cli.out, catalog.mask)
+    with closing(open_store(catalog, Surroundings())) as store:
+        occurrence = store.query(lambda tx: lookup.occurrence(tx, name, prefer=lookup.HAS_TALKED))
+        session = anyio.run(
+            _ask, store, catalog, occurrence, question, stream.add if stream else lambda _: None
+        )
+        cost = store.query(lambda tx: spent_by(tx, session.id))
+    outcome = session.outcome
+    assert outcome
+    if stream:
+        stream.end_with(outcome.result or "")
+        cli.err.say(
+            styled(outcome.status), f": {counted(session.model_calls, 'model call')}, {dollars(cost)}"
+        )
+        if outcome.detail:
+            cli.err.block(outcome.detail)
+    else:
+        ids = {
+            "occurrence_id": occurrence.id,
+            "schedule_id": occurrence.schedule_id,
+            "session_id": session.id,
+        }
+        counts = {"model_calls": session.model_calls, "tool_calls": session.tool_calls, "cost_usd": cost}
+        cli.emit(ids | vars(outcome) | counts)
+    if outcome.status not in (Status.SUCCEEDED, Status.QUIET, Status.PARTIAL):
+        raise typer.Exit(1)
+
+
+async def _ask(
+    store: Store, catalog: Catalog, occurrence: Occurrence, question: str, on_text: Callable[[str], None]
+) -> Session:
+    async with stop_on_signal() as stop, anyio.create_task_group() as group:
+
+        async def leave_on_signal() -> None:
+            await stop.wait()
+            group.cancel_scope.cancel()
+
+        group.start_soon(leave_on_signal)
+        session = await foreground.ask(store, catalog, Surroundings(), occurrence, question, on_text)
+        group.cancel_scope.cancel()
+    if stop.is_set():
+        raise WarmcronError("The question was withdrawn.")
+    return session
+
+
+class _Stream:
+    """Prints whole words as they come, so that a secret cannot slip past the mask in two pieces."""
+
+    def __init__(self, screen: Screen, mask: Mask) -> None:
+        self._screen, self._mask = screen, mask
+        self._shown = self._held = ""
+
+    def add(self, text: str) -> None:
+        self._held += text
+        self._release(max(self._held.rfind(" "), self._held.rfind("\n")) + 1)
+
+    def end_with(self, result: str) -> None:
+        """An answer that came through `finish` was not streamed."""
+        self._release(len(self._held))
+        if self._shown:
+            self._screen.say()
+        if result not in self._shown:
+            self._screen.block(result)
+
+    def _release(self, length: int) -> None:
+        piece, self._held = self._mask(self._held[:length]), self._held[length:]
+        self._shown += piece
+        self._screen.piece(piece)

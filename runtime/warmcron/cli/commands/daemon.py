@@ -1,0 +1,29 @@
+"""`warmcron daemon`."""
+
+import os
+
+import anyio
+import typer
+
+from warmcron.cli.event_log import event_log
+from warmcron.cli.invocation import Invocation
+from warmcron.cli.signals import stop_on_signal
+from warmcron.daemon import service
+from warmcron.daemon.wiring import Surroundings
+from warmcron.runs.definition import Catalog
+from warmcron.runs.validation import load_catalog
+
+SIDECARS: list[service.Sidecar] = []
+
+
+def daemon_command(ctx: typer.Context) -> None:
+    """SIGTERM or Ctrl-C lets work in flight finish first. A second signal leaves at once."""
+    cli = Invocation(ctx)
+    catalog = load_catalog(cli.config_file, os.environ)
+    with event_log(cli.json) as announce:
+        anyio.run(_serve, catalog, Surroundings(announce=announce))
+
+
+async def _serve(catalog: Catalog, surroundings: Surroundings) -> None:
+    async with stop_on_signal() as stop:
+        await service.serve(catalog, surroundings, stop, SIDECARS)

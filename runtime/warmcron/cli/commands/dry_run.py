@@ -1,0 +1,58 @@
+"""`warmcron run --dry-run`."""
+
+import json
+from collections.abc import Sequence
+
+import anyio
+
+from warmcron.cli.invocation import Invocation
+from warmcron.cli.toolbox import describe, open_toolbox
+from warmcron.clock import Clock
+from warmcron.config.schedule import Schedule
+from warmcron.money import dollars
+from warmcron.runs.definition import Catalog, Definition
+from warmcron.store.transaction import Tx
+from warmcron.tools.tool import Tool
+from warmcron.views.previews import Preview, preview
+
+
+def dry_run(cli: Invocation, catalog: Catalog, schedule: Schedule) -> None:
+    definition = catalog.define(schedule)
+    tools = anyio.run(_tools, catalog, definition)
+
+    def build(tx: Tx | None) -> Preview:
+        return preview(tx, catalog, definition, tools, Clock().now())
+
+    shown = cli.store.transact(build) if cli.has_journal else build(None)
+    if cli.json:
+        cli.emit(shown)
+    else:
+        _print(cli, shown, schedule)
+
+
+async def _tools(catalog: Catalog, definition: Definition) -> Sequence[Tool]:
+    async with open_toolbox(catalog) as toolbox:
+        return await describe(toolbox, catalog, definition.kit)
+
+
+def _print(cli: Invocation, shown: Preview, schedule: Schedule) -> None:
+    out = cli.out
+    out.block(json.dumps(shown.request, indent=2, ensure_ascii=False))
+    out.say()
+    too_short = f"under the model's minimum of {shown.min_cacheable_tokens:,}"
+    if shown.breakpoints:
+        rows = [
+            (each.place, each.ttl, f"~{each.tokens:,}", "" if each.cacheable else too_short)
+            for each in shown.breakpoints
+        ]
+        out.table(("breakpoint", "ttl", "tokens", ""), rows, right={2})
+    else:
+        out.say("No breakpoints: the cache policy is off.")
+    out.say()
+    cap = f"limits.cost_usd = {dollars(shown.cap_usd)}"
+    if shown.worst_case_usd is None:
+        out.say((f"The run would fail: {cap} cannot pay for the worst case of one call.", "red"))
+    else:
+        out.say(f"Worst case: {dollars(shown.worst_case_usd)} for this call; the whole run stops at {cap}.")
+    gate = " The gate did not run; its output would end the first message." if schedule.gate else ""
+    out.say(f"Nothing was sent.{gate}")

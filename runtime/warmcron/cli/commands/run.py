@@ -1,0 +1,131 @@
+"""`warmcron run`."""
+
+import os
+from contextlib import closing
+from functools import partial
+from typing import Annotated
+
+import anyio
+import typer
+
+from warmcron import presence
+from warmcron.cli import telling
+from warmcron.cli.arguments import ScheduleName
+from warmcron.cli.commands.dry_run import dry_run
+from warmcron.cli.invocation import Invocation
+from warmcron.cli.signals import stop_on_signal
+from warmcron.cli.text import counted, short
+from warmcron.config.schedule import Schedule
+from warmcron.daemon import foreground
+from warmcron.daemon.wiring import Surroundings, open_store
+from warmcron.money import dollars
+from warmcron.runs import validation
+from warmcron.runs.definition import Catalog
+from warmcron.runs.status import live_runs
+from warmcron.scheduling import control
+from warmcron.store.records import Event, Occurrence
+from warmcron.store.states import LIVE, Reason, Status
+from warmcron.store.store import Store
+from warmcron.store.transaction import Tx
+from warmcron.views import events, timeline
+from warmcron.views.occurrences import Summary, summary
+from warmcron.workers.recovery import recover
+
+_FINE = (Status.SUCCEEDED, Status.QUIET, Status.PARTIAL)
+_NOTHING_TO_DO = (Reason.GATE, Reason.UNCHANGED)
+
+
+def run_command(
+    ctx: typer.Context,
+    name: ScheduleName,
+    dry: Annotated[bool, typer.Option("--dry-run", help="Show the first request, and send nothing.")] = False,
+) -> None:
+    """A daemon does the work if one is running. Ctrl-C cancels the occurrence."""
+    cli = Invocation(ctx)
+    catalog = validation.load_catalog(cli.config_file, os.environ)
+    schedule = validation.runnable(catalog, name)
+    if dry:
+        dry_run(cli, catalog, schedule)
+        return
+    surroundings = Surroundings(announce=partial(_tell_store_trouble, cli))
+    with closing(open_store(catalog, surroundings)) as store:
+        occurrence_id = anyio.run(_run, cli, store, catalog, surroundings, schedule)
+        ended = store.query(lambda tx: summary(tx, occurrence_id))
+        _report(cli, ended)
+        if ended.reason is Reason.OVERLAP and (idle := store.query(partial(_unattended, store, schedule))):
+            cli.err.say(f"No process is working on {idle}. Finish it with `warmcron daemon`,")
+            cli.err.say(f"or end it with `warmcron cancel {idle}`.")
+    if ended.status not in _FINE and ended.reason not in _NOTHING_TO_DO:
+        raise typer.Exit(1)
+
+
+async def _run(
+    cli: Invocation, store: Store, catalog: Catalog, surroundings: Surroundings, schedule: Schedule
+) -> str:
+    async with stop_on_signal() as stop:
+        occurrence = await foreground.start_by_hand(store, catalog, schedule)
+        if occurrence.status not in LIVE:
+            return occurrence.id
+        cli.err.say((schedule.id, "bold"), f" {occurrence.id}")
+        telling.timeline_head(cli.err)
+        ended = anyio.Event()
+        async with anyio.create_task_group() as following, anyio.create_task_group() as cancelling:
+            following.start_soon(_follow, cli, store, occurrence, ended)
+            cancelling.start_soon(_cancel_when, stop, store, occurrence)
+            await foreground.see_through(store, catalog, surroundings, occurrence)
+            cancelling.cancel_scope.cancel()
+            ended.set()
+    return occurrence.id
+
+
+async def _follow(cli: Invocation, store: Store, occurrence: Occurrence, ended: anyio.Event) -> None:
+    """By the stored events, since a daemon may be doing the work."""
+
+    def news(cursor: int, tx: Tx) -> tuple[list[timeline.Step], int]:
+        return timeline.steps(tx, occurrence.id, cursor), events.cursor(tx)
+
+    cursor, last_look = 0, False
+    while not last_look:
+        with anyio.move_on_after(store.clock.glance_seconds):
+            await ended.wait()
+        last_look = ended.is_set()
+        steps, cursor = await store.read(partial(news, cursor))
+        await anyio.to_thread.run_sync(telling.tell, cli.err, steps, occurrence.scheduled_for)
+
+
+async def _cancel_when(stop: anyio.Event, store: Store, occurrence: Occurrence) -> None:
+    def cancel(tx: Tx) -> None:
+        recover(tx, store.state_dir)
+        if (now := tx.get(Occurrence, occurrence.id)).status in LIVE:
+            control.cancel(tx, now)
+
+    await stop.wait()
+    await store.write(cancel)
+
+
+def _tell_store_trouble(cli: Invocation, event: Event) -> None:
+    """The one kind of news that cannot come by way of the store."""
+    if event.event == "store.unavailable":
+        cli.err.say((f"{event.fields['error']} Waiting.", "red"))
+
+
+def _unattended(store: Store, schedule: Schedule, tx: Tx) -> str | None:
+    earlier = live_runs(tx, schedule.id)
+    owners = {each.owner for each in earlier if each.owner}
+    if presence.daemon_is_up(store.state_dir) or any(
+        presence.worker_is_up(store.state_dir, o) for o in owners
+    ):
+        return None
+    return short(earlier[0].occurrence_id) if earlier else None
+
+
+def _report(cli: Invocation, ended: Summary) -> None:
+    calls = f"{counted(ended.model_calls, 'model call')}, {counted(ended.tool_calls, 'tool call')}"
+    cli.err.say(telling.outcome(ended), f": {calls}, {dollars(ended.cost_usd)}")
+    if ended.detail:
+        cli.err.block(ended.detail)
+    if cli.json:
+        cli.emit(ended)
+    elif ended.result:
+        cli.err.say()
+        cli.out.block(ended.result)

@@ -1,0 +1,95 @@
+"""`warmcron show`."""
+
+from typing import Annotated
+
+import typer
+
+from warmcron.cli import telling
+from warmcron.cli.arguments import OccurrenceName
+from warmcron.cli.invocation import Invocation
+from warmcron.cli.screen import Screen, styled
+from warmcron.cli.text import counted, local
+from warmcron.errors import UsageError
+from warmcron.money import dollars
+from warmcron.store.records import ZERO
+from warmcron.store.states import Mail, Source
+from warmcron.views import lookup
+from warmcron.views.details import Details, details
+from warmcron.views.timeline import span
+
+_SHARES = {
+    Source.CHILD: "children",
+    Source.RUN_KEEPALIVE: "pings",
+    Source.COMPACTION: "summaries",
+}
+
+
+def show_command(
+    ctx: typer.Context,
+    name: OccurrenceName,
+    transcript: Annotated[bool, typer.Option("--transcript", help="Print all that was said.")] = False,
+    request: Annotated[
+        int | None, typer.Option(metavar="N", help="Print the timeline's request #N exactly as it was sent.")
+    ] = None,
+) -> None:
+    cli = Invocation(ctx)
+    if transcript and request is not None:
+        raise UsageError("Give either --transcript or --request.")
+    key = cli.store.query(lambda tx: lookup.occurrence(tx, name)).id
+    if transcript or request is not None:
+        from warmcron.cli.commands import conversation  # it brings the context builder and the config
+
+        if request is None:
+            conversation.print_transcript(cli, key)
+        else:
+            conversation.print_request(cli, key, request)
+    elif cli.json:
+        cli.emit(cli.store.query(lambda tx: details(tx, key)))
+    else:
+        _print(cli.out, cli.store.query(lambda tx: details(tx, key)))
+
+
+def _print(out: Screen, shown: Details) -> None:
+    out.say((shown.schedule_id, "bold"), f" {shown.occurrence_id}")
+    out.field("status", telling.outcome(shown), f": {' '.join(shown.detail.split())}" if shown.detail else "")
+    took = ""
+    if shown.started_at and shown.ended_at:
+        took = f", took {span((shown.ended_at - shown.started_at).total_seconds())}"
+    out.field("due", local(shown.scheduled_for, "%a %Y-%m-%d %H:%M:%S %Z"), ", by hand" * shown.manual, took)
+    if shown.model_calls or shown.attempts:
+        _print_cost(out, shown)
+    for each in shown.deliveries:
+        if each.kind is Mail.RESULT:
+            out.field(
+                "delivery", styled(each.state), f": {each.target}", f" ({each.error})" * bool(each.error)
+            )
+    if shown.sessions and shown.timeline:
+        out.say()
+        telling.timeline_head(out)
+        telling.tell(out, shown.timeline, shown.scheduled_for)
+        if len(shown.attempts) > 1:
+            telling.timeline_total(out, shown.attempts)
+    if shown.result:
+        out.say()
+        out.block(shown.result)
+
+
+def _print_cost(out: Screen, shown: Details) -> None:
+    usual, attempts = shown.usual, shown.attempts
+    calls = f"{counted(shown.model_calls, 'model call')}, {counted(shown.tool_calls, 'tool call')}"
+    models = ", ".join(dict.fromkeys(each.model for each in attempts))
+    out.field("work", calls, f", on {models}" * bool(models))
+    shares = {
+        word: sum((each.cost_usd for each in attempts if each.cache_source is source), ZERO)
+        for source, word in _SHARES.items()
+    }
+    own = [each for each in attempts if each.cache_source is not Source.FOLLOW_UP]
+    shares["cache misses"] = sum((each.miss_usd for each in own), ZERO)
+    shares["estimates for broken calls"] = sum((each.cost_usd for each in own if each.estimated), ZERO)
+    parts = ", ".join(f"{word} {dollars(usd)}" for word, usd in shares.items() if usd)
+    out.field("cost", dollars(shown.cost_usd), f", of which {parts}" * bool(parts))
+    if usual:
+        median = f"{dollars(usual.cost_usd)} and {counted(usual.model_calls, 'model call')}"
+        out.field("usual", median, (f" (the median of {usual.occurrences} before it)", "dim"))
+    if questions := sum((each.cost_usd for each in attempts if each.cache_source is Source.FOLLOW_UP), ZERO):
+        out.field("questions", f"{dollars(questions)} more")

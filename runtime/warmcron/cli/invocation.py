@@ -1,0 +1,95 @@
+"""What every command starts from: the shared options, the config, the journal and the two output streams."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import typer
+
+from warmcron.config import location, secrets
+from warmcron.config.files import read_dotenv
+from warmcron.config.problems import ConfigError
+from warmcron.store.sqlite import DATABASE_FILE
+from warmcron.store.records import ScheduleState
+from warmcron.store.store import Store
+from warmcron.store.transaction import Mask, Tx
+from warmcron.views.encoding import json_line
+
+if TYPE_CHECKING:
+    from warmcron.cli.screen import Screen
+    from warmcron.config.loader import Config
+
+T = TypeVar("T")
+
+
+class Invocation:
+    """Each part is loaded on first use, so that a command pays only for what it needs."""
+
+    def __init__(self, ctx: typer.Context) -> None:
+        self._ctx = ctx
+        given = ctx.meta.get("warmcron.config")
+        self.config_file = Path(given) if given else None
+        self.json = bool(ctx.meta.get("warmcron.json"))
+
+    @cached_property
+    def out(self) -> "Screen":
+        from warmcron.cli.screen import Screen
+
+        return Screen()
+
+    @cached_property
+    def err(self) -> "Screen":
+        from warmcron.cli.screen import Screen
+
+        return Screen(stderr=True)
+
+    @cached_property
+    def config(self) -> "Config":
+        from warmcron.config.loader import load
+
+        return load(self.config_file, os.environ)
+
+    @cached_property
+    def state_dir(self) -> Path:
+        return location.state_dir(self.config_file, os.environ)
+
+    @cached_property
+    def store(self) -> Store:
+        """It opens whatever is wrong with the schedules."""
+        store = Store(self.state_dir)
+        self._ctx.call_on_close(store.close)
+        return store
+
+    @property
+    def has_journal(self) -> bool:
+        return (self.state_dir / DATABASE_FILE).exists()
+
+    def read_masked(self, work: Callable[[Tx], T]) -> T:
+        """For what the journal keeps as the model wrote it."""
+        self.store.mask = self._mask
+        return self.store.query(work)
+
+    def write(self, work: Callable[[Tx], T]) -> T:
+        self.store.mask = self._mask
+        return self.store.transact(work)
+
+    def emit(self, *views: object) -> None:
+        if views:
+            typer.echo("\n".join(map(json_line, views)))
+
+    def require_schedule(self, name: str) -> None:
+        """One that the journal knows will do, though its file be broken or gone."""
+        if not self.store.query(lambda tx: tx.find(ScheduleState, name)):
+            self.config.schedule(name)
+
+    @cached_property
+    def _mask(self) -> Mask:
+        with suppress(ConfigError):
+            return secrets.Masker(secrets.secret_values(self.config))
+        path = location.config_path(self.config_file, os.environ)
+        return secrets.Masker(
+            secrets.credentials(os.environ, read_dotenv(path.with_name(location.DOTENV_NAME)))
+        )

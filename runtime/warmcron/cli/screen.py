@@ -1,0 +1,98 @@
+"""All readable output goes through here, where text stays text. Pipes get no colour and no cut lines."""
+
+import os
+from collections.abc import Container, Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from warmcron.cli.text import harmless, harmless_lines
+
+Span = str | tuple[str, str]  # text, or text and its style
+
+STYLES = {
+    "succeeded": "green",
+    "quiet": "green",
+    "partial": "yellow",
+    "waiting": "yellow",
+    "missed": "yellow",
+    "paused": "yellow",
+    "warning": "yellow",
+    "running": "cyan",
+    "failed": "red",
+    "error": "red",
+    "skipped": "dim",
+    "disabled": "dim",
+}
+_GAP = "  "
+_NARROWEST = 10  # no column is cut below this, so that ids and amounts stay whole
+
+
+def styled(word: str, text: str | None = None) -> Span:
+    """A status or a level, or some text, in that word's colour."""
+    return text or word, STYLES.get(word, "")
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        if not self.stderr:
+            super().on_broken_pipe()
+        # Nobody reads the progress any more, which is no reason to abandon a run.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+class Screen:
+    def __init__(self, *, stderr: bool = False) -> None:
+        plain = bool(os.environ.get("NO_COLOR"))
+        self._console = _Console(stderr=stderr, soft_wrap=True, color_system=None if plain else "auto")
+        self._width = self._console.width if self._console.is_terminal or "COLUMNS" in os.environ else None
+
+    def say(self, *spans: Span, hang: int = 0) -> None:
+        """One line, wrapped to the terminal. Its first `hang` columns stay free when it wraps."""
+        text = _text(spans)
+        if self._width is None or text.cell_len <= self._width:
+            self._print([text])
+            return
+        first, *rest = text[hang:].wrap(self._console, max(self._width - hang, _NARROWEST))
+        self._print([text[:hang] + first, *(Text(" " * hang) + each for each in rest)])
+
+    def field(self, name: str, *spans: Span, width: int = 11) -> None:
+        self.say((name.ljust(width), "dim"), *spans, hang=width)
+
+    def block(self, text: str, indent: int = 0) -> None:
+        """Text of any number of lines."""
+        for line in harmless_lines(text).split("\n"):
+            self.say(" " * indent, line, hang=indent + len(line) - len(line.lstrip(" ")))
+
+    def piece(self, text: str) -> None:
+        """A part of a stream."""
+        self._console.print(Text(harmless_lines(text)), end="")
+
+    def rendered(self, *spans: Span) -> str:
+        with self._console.capture() as capture:
+            self._console.print(_text(spans), end="")
+        return capture.get()
+
+    def table(self, heads: Sequence[str], rows: Sequence[Sequence[Span]], right: Container[int] = ()) -> None:
+        """`right` holds the columns that are right-aligned. The widest columns give way to the terminal."""
+        cells = [[_text([each]) for each in row] for row in ([(head, "dim") for head in heads], *rows)]
+        widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*cells, strict=True)]
+        excess = sum(widths) + len(_GAP) * (len(widths) - 1) - self._width if self._width else 0
+        for _ in range(excess):
+            widths[widths.index(max(widths))] -= max(widths) > _NARROWEST
+        for row in cells:
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
+                cell.truncate(width, overflow="ellipsis")
+                cell.align("right" if column in right else "left", width)
+        self._print([Text(_GAP).join(row) for row in cells])
+
+    def _print(self, lines: Sequence[Text]) -> None:
+        for line in lines:
+            line.rstrip()
+        self._console.print(Text("\n").join(lines))
+
+
+def _text(spans: Sequence[Span]) -> Text:
+    pairs = ((each, "") if isinstance(each, str) else each for each in spans)
+    return Text.assemble(*((harmless(text), style) for text, style in pairs))

@@ -1,0 +1,60 @@
+"""An occurrence in readable lines, for `show` afterwards and for `run` as it happens."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from warmcron.cli.screen import Screen, Span, styled
+from warmcron.cli.text import price
+from warmcron.store.records import ZERO
+from warmcron.views.attempts import AttemptView
+from warmcron.views.occurrences import Summary
+from warmcron.views.timeline import Step, span
+
+_TIME, _NAME = 7, 23
+_HANG = _TIME + 2
+
+
+def outcome(occurrence: Summary) -> Span:
+    reason = f" ({occurrence.reason})" if occurrence.reason else ""
+    return styled(occurrence.status, f"{occurrence.status}{reason}")
+
+
+def timeline_head(screen: Screen) -> None:
+    columns = _columns("cached", "written", "fresh", "output", "cost")
+    screen.say((f"{'time':>{_TIME}}  {'step':<{_NAME}}{columns}", "dim"))
+
+
+def tell(screen: Screen, steps: Sequence[Step], start: datetime) -> None:
+    for step in steps:
+        when = (f"{span(max((step.timestamp - start).total_seconds(), 0)):>{_TIME}}  ", "dim")
+        actor = f"{step.actor}: " if step.actor else ""
+        if step.attempt and step.event == "model.response.completed":
+            name = step.text.ljust(_NAME - len(actor))
+            screen.say(when, (actor, "cyan"), (name, "bold"), _usage([step.attempt]), hang=_HANG)
+            continue
+        charged = step.attempt.cost_usd if step.attempt else ZERO
+        text = f"{step.text} Charged at most {price(charged)}." if charged else step.text
+        screen.say(when, (actor, "cyan"), styled(step.level, " ".join(text.split())), hang=_HANG)
+
+
+def timeline_total(screen: Screen, attempts: Sequence[AttemptView]) -> None:
+    screen.say((f"{'':{_HANG}}{'total':<{_NAME}}{_usage(attempts)}", "bold"))
+
+
+def _usage(attempts: Sequence[AttemptView]) -> str:
+    about = "~" if any(each.estimated for each in attempts) else ""
+    return _columns(*tokens_of(attempts), about + price(sum((each.cost_usd for each in attempts), ZERO)))
+
+
+def tokens_of(attempts: Sequence[AttemptView]) -> tuple[str, str, str, str]:
+    """Cached, written, fresh and output."""
+    return (
+        f"{sum(each.cache_read_input_tokens for each in attempts):,}",
+        f"{sum(each.cache_write_input_tokens for each in attempts):,}",
+        f"{sum(each.input_tokens for each in attempts):,}",
+        f"{sum(each.output_tokens for each in attempts):,}",
+    )
+
+
+def _columns(cached: str, written: str, fresh: str, output: str, cost: str) -> str:
+    return f" {cached:>9} {written:>9} {fresh:>7} {output:>7} {cost:>9}"

@@ -1,0 +1,35 @@
+"""Values as text for a terminal."""
+
+import re
+from datetime import datetime
+from decimal import Decimal
+
+# Control characters, line separators, lone surrogates, and the marks that reverse the order of text.
+_STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_SHORT_ID = 8
+
+
+def harmless(text: str) -> str:
+    """One line, with each character that could steer a terminal written as an escape."""
+    return _STEERING.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def harmless_lines(text: str) -> str:
+    return "\n".join(map(harmless, text.replace("\r\n", "\n").expandtabs(4).split("\n")))
+
+
+def short(key: str) -> str:
+    return key[:_SHORT_ID]
+
+
+def local(moment: datetime, pattern: str = "%Y-%m-%d %H:%M") -> str:
+    return moment.astimezone().strftime(pattern)
+
+
+def price(amount: Decimal) -> str:
+    """Always four places, so that a column lines up."""
+    return f"${amount:,.4f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

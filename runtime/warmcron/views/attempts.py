@@ -1,0 +1,76 @@
+"""The requests that an occurrence sent, and the sessions that sent them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from itertools import count
+
+import sqlalchemy as sa
+
+from warmcron.store.records import Attempt, Session
+from warmcron.store.schema import attempts, sessions
+from warmcron.store.states import AttemptState, Source
+from warmcron.store.transaction import Tx
+
+
+@dataclass(frozen=True)
+class AttemptView:
+    number: int  # from 1, in the order that the occurrence sent them
+    attempt_id: int
+    session_id: str | None
+    cache_source: Source
+    model: str
+    state: AttemptState
+    started_at: datetime
+    ended_at: datetime | None
+    input_tokens: int
+    output_tokens: int
+    cache_read_input_tokens: int
+    cache_write_input_tokens: int
+    cache_write_1h_input_tokens: int  # a part of the writes
+    cost_usd: Decimal
+    estimated: bool
+    miss_usd: Decimal
+
+
+def attempts_of(tx: Tx, occurrence_id: str) -> list[AttemptView]:
+    """Its children's, its keep-alives and those of later questions too."""
+    family = sa.select(sessions.c.id).where(sessions.c.occurrence_id == occurrence_id)
+    found = tx.where(Attempt, attempts.c.session_id.in_(family), order=[attempts.c.id])
+    return [_view(number, each) for number, each in enumerate(found, 1)]
+
+
+def sessions_of(tx: Tx, occurrence_id: str) -> list[tuple[str, Session]]:
+    """Each with the name that people see: "child 2", "question 1", or none for the occurrence's own."""
+    words = {Source.CHILD: ("child", count(1)), Source.FOLLOW_UP: ("question", count(1))}
+
+    def name(session: Session) -> str:
+        if session.source not in words:
+            return ""
+        word, numbers = words[session.source]
+        return f"{word} {next(numbers)}"
+
+    found = tx.where(Session, sessions.c.occurrence_id == occurrence_id, order=[sessions.c.created_at])
+    return [(name(each), each) for each in found]
+
+
+def _view(number: int, attempt: Attempt) -> AttemptView:
+    assert attempt.id
+    return AttemptView(
+        number=number,
+        attempt_id=attempt.id,
+        session_id=attempt.session_id,
+        cache_source=attempt.source,
+        model=attempt.model,
+        state=attempt.state,
+        started_at=attempt.started_at,
+        ended_at=attempt.ended_at,
+        input_tokens=attempt.input_tokens,
+        output_tokens=attempt.output_tokens,
+        cache_read_input_tokens=attempt.cache_read_tokens,
+        cache_write_input_tokens=attempt.cache_write_5m_tokens + attempt.cache_write_1h_tokens,
+        cache_write_1h_input_tokens=attempt.cache_write_1h_tokens,
+        cost_usd=attempt.cost_usd,
+        estimated=attempt.estimated,
+        miss_usd=attempt.miss_usd,
+    )

@@ -1,0 +1,59 @@
+"""What an occurrence said to the model: its transcripts, and each request as it was sent."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from warmcron.context.request import Request
+from warmcron.context.transcript import Message
+from warmcron.providers.anthropic.wire import encode
+from warmcron.runs import shelf
+from warmcron.store.records import Attempt, StoredMessage
+from warmcron.store.schema import messages
+from warmcron.store.states import Source
+from warmcron.store.transaction import Tx
+from warmcron.views.attempts import attempts_of, sessions_of
+from warmcron.views.encoding import plain
+from warmcron.views.lookup import NotFound
+
+
+@dataclass(frozen=True)
+class Turn:
+    session_id: str
+    actor: str
+    epoch: int
+    position: int
+    role: str
+    content: list[dict[str, Any]]
+
+
+def transcript(tx: Tx, occurrence_id: str) -> list[Turn]:
+    """Session by session, the occurrence's own first. A question's copy of that one is left out."""
+    turns = [
+        Turn(session.id, name, row.epoch, row.position, row.role, plain(_blocks(row), tx.mask))
+        for name, session in sessions_of(tx, occurrence_id)
+        for row in tx.where(
+            StoredMessage, messages.c.session_id == session.id, order=[messages.c.epoch, messages.c.position]
+        )
+    ]
+    own = {(turn.epoch, turn.position) for turn in turns if not turn.actor}
+    forks = {each.id for _, each in sessions_of(tx, occurrence_id) if each.source is Source.FOLLOW_UP}
+    return [turn for turn in turns if turn.session_id not in forks or (turn.epoch, turn.position) not in own]
+
+
+def request_body(tx: Tx, occurrence_id: str, number: int) -> bytes:
+    """The bytes of the attempt with that number in `attempts_of`."""
+    sent = attempts_of(tx, occurrence_id)
+    if not 1 <= number <= len(sent):
+        known = f"Its requests go from 1 to {len(sent)}." if sent else "None of its requests is stored."
+        raise NotFound(f"Occurrence {occurrence_id} has no request {number}. {known}")
+    attempt = tx.get(Attempt, sent[number - 1].attempt_id)
+    assert attempt.session_id
+    said = shelf.transcript(tx, attempt.session_id, attempt.epoch)[: attempt.messages]
+    if len(said) < attempt.messages:
+        raise NotFound(f"The transcript of {occurrence_id} is no longer kept. See runtime.retention.")
+    request = Request(shelf.plan(tx, attempt.plan), said, attempt.max_tokens, attempt.follows)
+    return encode(request, shelf.registry(tx, attempt.registry).models[attempt.model])
+
+
+def _blocks(row: StoredMessage) -> list[dict[str, Any]]:
+    return Message.from_stored(row.role, row.body).parsed()

@@ -1,0 +1,101 @@
+"""All there is to say about one occurrence."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from statistics import median_low
+
+from warmcron.delivery.targets import label
+from warmcron.store.records import ZERO, Delivery, Occurrence
+from warmcron.store.schema import deliveries, occurrences
+from warmcron.store.states import DeliveryState, Mail, Source, Status
+from warmcron.store.transaction import Tx
+from warmcron.views.attempts import AttemptView, attempts_of, sessions_of
+from warmcron.views.occurrences import Summary, summary
+from warmcron.views.timeline import Step, steps
+
+_COMPARED_WITH = 100  # earlier due times that say what is usual
+
+
+@dataclass(frozen=True)
+class SessionView:
+    session_id: str
+    name: str
+    cache_source: Source
+    parent_session_id: str | None
+    status: Status
+    model_calls: int
+    tool_calls: int
+    cost_usd: Decimal  # of its own attempts, without its children's
+
+
+@dataclass(frozen=True)
+class DeliveryView:
+    kind: Mail
+    target: str  # a label, which holds no secret
+    state: DeliveryState
+    tries: int
+    error: str | None
+    retry_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Usual:
+    """Medians over the schedule's earlier occurrences that called the model."""
+
+    occurrences: int
+    cost_usd: Decimal
+    model_calls: int
+
+
+@dataclass(frozen=True)
+class Details(Summary):
+    usual: Usual | None
+    sessions: list[SessionView]
+    attempts: list[AttemptView]
+    deliveries: list[DeliveryView]
+    timeline: list[Step]
+
+
+def details(tx: Tx, occurrence_id: str) -> Details:
+    head, attempts = summary(tx, occurrence_id), attempts_of(tx, occurrence_id)
+    sessions = [
+        SessionView(
+            session_id=session.id,
+            name=name,
+            cache_source=session.source,
+            parent_session_id=session.parent_id,
+            status=session.status,
+            model_calls=session.model_calls,
+            tool_calls=session.tool_calls,
+            cost_usd=sum((each.cost_usd for each in attempts if each.session_id == session.id), ZERO),
+        )
+        for name, session in sessions_of(tx, occurrence_id)
+    ]
+    mail = tx.where(Delivery, deliveries.c.occurrence_id == occurrence_id, order=[deliveries.c.created_at])
+    return Details(
+        **vars(head),
+        usual=_usual(tx, head),
+        sessions=sessions,
+        attempts=attempts,
+        deliveries=[
+            DeliveryView(each.kind, label(each.target), each.state, each.tries, each.error, each.due_at)
+            for each in mail
+        ],
+        timeline=steps(tx, occurrence_id),
+    )
+
+
+def _usual(tx: Tx, head: Summary) -> Usual | None:
+    earlier = tx.where(
+        Occurrence,
+        occurrences.c.schedule_id == head.schedule_id,
+        occurrences.c.scheduled_for < head.scheduled_for,
+        order=[occurrences.c.scheduled_for.desc()],
+        limit=_COMPARED_WITH,
+    )
+    ran = [each for each in earlier if each.model_calls]
+    if not ran:
+        return None
+    costs, calls = [each.cost_usd for each in ran], [each.model_calls for each in ran]
+    return Usual(len(ran), median_low(costs), median_low(calls))

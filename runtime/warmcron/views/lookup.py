@@ -1,0 +1,62 @@
+"""Finds what a person names: by its id, by the start of its id, or by its schedule."""
+
+from typing import TypeVar
+
+import sqlalchemy as sa
+
+from warmcron.config.problems import quoted, suggest
+from warmcron.errors import UsageError
+from warmcron.store.records import Occurrence, ScheduleState, Wait
+from warmcron.store.schema import TABLES, occurrences, schedules
+from warmcron.store.states import LIVE
+from warmcron.store.transaction import Tx
+
+Named = TypeVar("Named", Occurrence, Wait)
+
+SHORTEST_ID = 4  # a slip of the keyboard must not approve or cancel something else
+IS_LIVE = occurrences.c.status.in_(LIVE)
+HAS_TALKED = occurrences.c.model_calls > 0
+_MATCHES_SHOWN = 5
+
+
+class NotFound(UsageError):
+    """Nothing, or more than one thing, goes by that name."""
+
+
+def occurrence(tx: Tx, name: str, prefer: sa.ColumnElement[bool] | None = None) -> Occurrence:
+    """A schedule's name means its latest occurrence, or the latest that meets `prefer` if one does."""
+    if tx.find(ScheduleState, name):
+        found = (latest(tx, name, prefer) if prefer is not None else None) or latest(tx, name)
+        if found is None:
+            raise NotFound(f"{name} has no occurrence yet. Start one with: warmcron run {name}")
+        return found
+    if found := _by_id(tx, Occurrence, name):
+        return found
+    hint = suggest(name, tx.connection.scalars(sa.select(schedules.c.id))) or " See: warmcron history"
+    raise NotFound(f"{quoted(name)} is neither an occurrence's id nor a schedule that has run.{hint}")
+
+
+def wait(tx: Tx, name: str) -> Wait:
+    if found := _by_id(tx, Wait, name):
+        return found
+    raise NotFound(f"There is no request with the id {quoted(name)}. See: warmcron approvals")
+
+
+def latest(tx: Tx, schedule_id: str, *tests: sa.ColumnElement[bool]) -> Occurrence | None:
+    newest_first = [occurrences.c.scheduled_for.desc()]
+    found = tx.where(
+        Occurrence, occurrences.c.schedule_id == schedule_id, *tests, order=newest_first, limit=1
+    )
+    return found[0] if found else None
+
+
+def _by_id(tx: Tx, kind: type[Named], start: str) -> Named | None:
+    if len(start) < SHORTEST_ID:
+        return None
+    key, start = TABLES[kind].c.id, start.lower()
+    # Ids are hexadecimal, so this range holds all that start so. Unlike LIKE, it uses the index.
+    found = tx.where(kind, key >= start, key < f"{start}g", order=[key], limit=_MATCHES_SHOWN)
+    if len(found) > 1:
+        ids = ", ".join(each.id for each in found)
+        raise NotFound(f"More than one id starts with {start}: {ids}. Give more of it.")
+    return found[0] if found else None

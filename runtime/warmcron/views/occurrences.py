@@ -1,0 +1,110 @@
+"""Occurrences, as `run` and `history` print them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from decimal import Decimal
+
+import sqlalchemy as sa
+
+from warmcron.store.records import Occurrence, Session
+from warmcron.store.schema import deliveries, occurrences
+from warmcron.store.states import LIVE, DeliveryState, Mail, Reason, Status
+from warmcron.store.transaction import Tx
+
+_WORST_LAST = (
+    DeliveryState.DELIVERED,
+    DeliveryState.SENDING,
+    DeliveryState.PENDING,
+    DeliveryState.UNKNOWN,
+    DeliveryState.FAILED,
+)
+_BATCH = 500  # well under any database's limit of parameters in one statement
+
+
+@dataclass(frozen=True)
+class Summary:
+    occurrence_id: str
+    schedule_id: str
+    scheduled_for: datetime
+    status: Status
+    reason: Reason | None
+    detail: str | None
+    result: str | None
+    model_calls: int
+    tool_calls: int
+    cost_usd: Decimal
+    delivery: DeliveryState | None  # the worst among the result's targets
+    manual: bool
+    session_id: str | None
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which occurrences a listing or a report covers."""
+
+    schedule_id: str | None = None
+    statuses: Sequence[Status] = ()
+    since: datetime | None = None
+    until: datetime | None = None  # not itself included
+
+    def tests(self) -> list[sa.ColumnElement[bool]]:
+        return [
+            *([occurrences.c.schedule_id == self.schedule_id] if self.schedule_id else []),
+            *([occurrences.c.status.in_(self.statuses)] if self.statuses else []),
+            *self.within(occurrences.c.scheduled_for),
+        ]
+
+    def within(self, time: sa.ColumnElement[datetime]) -> list[sa.ColumnElement[bool]]:
+        return [*([time >= self.since] if self.since else []), *([time < self.until] if self.until else [])]
+
+
+def history(tx: Tx, selection: Selection, limit: int) -> list[Summary]:
+    """Newest first."""
+    # Asked for one status at a time, the index is already in order and nothing has to be sorted.
+    parts = [replace(selection, statuses=[each]) for each in set(selection.statuses)]
+    found = [
+        occurrence
+        for part in parts or [selection]
+        for occurrence in tx.where(
+            Occurrence, *part.tests(), order=[occurrences.c.scheduled_for.desc()], limit=limit
+        )
+    ]
+    return summaries(tx, sorted(found, key=lambda each: each.scheduled_for, reverse=True)[:limit])
+
+
+def summary(tx: Tx, occurrence_id: str) -> Summary:
+    return summaries(tx, [tx.get(Occurrence, occurrence_id)])[0]
+
+
+def summaries(tx: Tx, found: Sequence[Occurrence]) -> list[Summary]:
+    states = _delivery_states(tx, [each.id for each in found if each.result])
+    return [_summary(tx, each, states.get(each.id)) for each in found]
+
+
+def _summary(tx: Tx, occurrence: Occurrence, delivery: DeliveryState | None) -> Summary:
+    facts = {name: value for name, value in vars(occurrence).items() if name in Summary.__annotations__}
+    if occurrence.status in LIVE:
+        from warmcron.budget.tracker import spent_by  # it brings pydantic, which ended runs do not need
+
+        session = tx.get(Session, occurrence.session_id)
+        facts.update(
+            model_calls=session.model_calls, tool_calls=session.tool_calls, cost_usd=spent_by(tx, session.id)
+        )
+    return Summary(occurrence_id=occurrence.id, delivery=delivery, **facts)
+
+
+def _delivery_states(tx: Tx, ids: Sequence[str]) -> dict[str, DeliveryState]:
+    results = sa.select(deliveries.c.occurrence_id, deliveries.c.state).where(
+        deliveries.c.kind == Mail.RESULT
+    )
+    rows = [
+        (key, state)
+        for start in range(0, len(ids), _BATCH)
+        for key, state in tx.connection.execute(
+            results.where(deliveries.c.occurrence_id.in_(ids[start : start + _BATCH]))
+        )
+    ]
+    return dict(sorted(rows, key=lambda row: _WORST_LAST.index(row[1])))

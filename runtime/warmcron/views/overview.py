@@ -1,0 +1,97 @@
+"""Whether everything is all right: each schedule's state and spend, and what waits for a person."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from enum import StrEnum
+from functools import cache
+
+import sqlalchemy as sa
+
+from warmcron.budget import tracker
+from warmcron.config.loader import Config
+from warmcron.config.schedule import Schedule
+from warmcron.config.timetable import Timetable, timetable_of
+from warmcron.store.records import ZERO, Occurrence, ScheduleState
+from warmcron.store.schema import deliveries, occurrences
+from warmcron.store.states import DeliveryState
+from warmcron.store.transaction import Tx
+from warmcron.views.approvals import Approval, open_approvals
+from warmcron.views.lookup import IS_LIVE
+from warmcron.views.occurrences import Summary, summaries
+
+_LAST_ENDED = (
+    occurrences.select()
+    .where(occurrences.c.schedule_id == sa.bindparam("name"), occurrences.c.ended_at.is_not(None))
+    .order_by(occurrences.c.scheduled_for.desc())
+    .limit(1)
+)
+
+
+class Standing(StrEnum):
+    ACTIVE = "active"
+    PAUSED = "paused"
+    DISABLED = "disabled"
+
+
+@dataclass(frozen=True)
+class Spend:
+    spent_usd: Decimal
+    cap_usd: Decimal | None
+
+
+@dataclass(frozen=True)
+class ScheduleView:
+    schedule_id: str
+    state: Standing
+    paused: str | None  # why
+    next_due: datetime | None
+    last: Summary | None  # the newest that has ended
+    live: list[Summary]
+    today: Spend | None  # None, like the month, while the config does not load
+    month: Spend | None
+
+
+@dataclass(frozen=True)
+class Overview:
+    daemon_running: bool
+    today: Spend | None
+    month: Spend | None
+    schedules: list[ScheduleView]
+    approvals: list[Approval]
+    pending_deliveries: int
+
+
+def overview(tx: Tx, config: Config | None, daemon_running: bool) -> Overview:
+    """Without a config, it tells what the journal alone knows."""
+    states = {each.id: each for each in tx.where(ScheduleState)}
+    schedules = config.schedules if config else {}
+    names = sorted(schedules if config else states)
+    ended = [row for name in names if name in states for row in tx.select(Occurrence, _LAST_ENDED, name=name)]
+    last = {each.schedule_id: each for each in summaries(tx, ended)}
+    live: dict[str, list[Summary]] = {}
+    for each in summaries(tx, sorted(tx.where(Occurrence, IS_LIVE), key=lambda row: row.scheduled_for)):
+        live.setdefault(each.schedule_id, []).append(each)
+
+    @cache
+    def next_due(timetable: Timetable) -> datetime | None:
+        return timetable.next_after(tx.now)
+
+    def view(name: str, schedule: Schedule | None) -> ScheduleView:
+        paused = states[name].paused if name in states else None
+        enabled = schedule.enabled if schedule else bool(states[name].timetable)
+        state = Standing.DISABLED if not enabled else Standing.PAUSED if paused else Standing.ACTIVE
+        due = next_due(timetable_of(schedule)) if schedule and state is Standing.ACTIVE else None
+        today, month = _spend(tx, tracker.schedule_caps(schedule, tx.now)) if schedule else (None, None)
+        return ScheduleView(name, state, paused, due, last.get(name), live.get(name, []), today, month)
+
+    today, month = _spend(tx, tracker.daemon_caps(config.settings.budget, tx.now)) if config else (None, None)
+    pending = sa.select(sa.func.count()).where(deliveries.c.state == DeliveryState.PENDING)
+    views = [view(name, schedules.get(name)) for name in names]
+    return Overview(daemon_running, today, month, views, open_approvals(tx), tx.scalar(pending))
+
+
+def _spend(tx: Tx, caps: tuple[tracker.Cap, tracker.Cap]) -> tuple[Spend, Spend]:
+    spent = {key: each.spent for key, each in tracker.balances(tx, (cap.account for cap in caps)).items()}
+    day, month = (Spend(spent.get(cap.account, ZERO), cap.limit) for cap in caps)
+    return day, month

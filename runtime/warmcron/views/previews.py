@@ -1,0 +1,97 @@
+"""The first request that a schedule would send now."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from warmcron.context.plan import Place, Plan
+from warmcron.context.request import Request
+from warmcron.providers.anthropic.wire import encode, valid_ttls
+from warmcron.runs import drafts, opening, sizing
+from warmcron.runs.definition import Catalog, Definition
+from warmcron.runs.run import Run
+from warmcron.runs.warmth import prefixes
+from warmcron.store.records import ScheduleState, Session
+from warmcron.store.states import Source, Ttl
+from warmcron.store.transaction import Tx
+from warmcron.tools.tool import Tool
+from warmcron.views.encoding import plain
+
+
+@dataclass(frozen=True)
+class Marker:
+    place: str  # a `Place`, or "history" for the rolling one
+    ttl: Ttl
+    tokens: int  # up to it, estimated from the bytes
+    cacheable: bool
+
+
+@dataclass(frozen=True)
+class Preview:
+    schedule_id: str
+    model: str
+    prefix_hash: str
+    breakpoints: list[Marker]
+    min_cacheable_tokens: int
+    worst_case_usd: Decimal | None  # of this call; None where the run's cap cannot pay for one
+    cap_usd: Decimal
+    request: dict[str, Any]
+
+
+def preview(
+    tx: Tx | None, catalog: Catalog, definition: Definition, described: Sequence[Tool], now: datetime
+) -> Preview:
+    """A write transaction, where there is a journal, brings its memory and TTLs. Nothing is changed."""
+    schedule, tools = definition.schedule, opening.all_tools(definition, described)
+    session = Session(
+        id="",
+        schedule_id=schedule.id,
+        occurrence_id="",
+        source=Source.SCHEDULED,
+        created_at=now,
+        definition="",
+        registry="",
+        cap_usd=schedule.limits.cost_usd,
+    )
+    run = Run(session, definition, catalog.registry, opening.plan_for(definition, tools), tools)
+    state = tx.find(ScheduleState, schedule.id) if tx and "remember" in tools else None
+    run.messages = (opening.first_message(schedule, now, now, state.memory if state else ""),)
+    if tx and run.plans_cache:
+        run.plan = _with_chosen_ttls(tx, run)
+    draft = drafts.work(run, (), None, session.cap_usd) or drafts.wrap_up(run, (), None, session.cap_usd)
+    request = Request(run.plan, run.messages, draft.max_tokens if draft else drafts.most_tokens(run))
+    return Preview(
+        schedule_id=schedule.id,
+        model=schedule.model,
+        prefix_hash=run.plan.prefix_hash,
+        breakpoints=_markers(run, request),
+        min_cacheable_tokens=run.model.min_cacheable_tokens,
+        worst_case_usd=draft.worst if draft else None,
+        cap_usd=session.cap_usd,
+        request=plain(msgspec.json.decode(encode(request, run.model)), catalog.mask),
+    )
+
+
+def _with_chosen_ttls(tx: Tx, run: Run) -> Plan:
+    """The planner records each review, so that is taken back."""
+    logged, savepoint = len(tx.events), tx.connection.begin_nested()
+    plan = prefixes.with_chosen_ttls(tx, run.plan, run.model)
+    savepoint.rollback()
+    del tx.events[logged:]
+    return plan
+
+
+def _markers(run: Run, request: Request) -> list[Marker]:
+    frozen, rolling = request.markers()
+    ttls: dict[Place, Ttl] = valid_ttls(frozen, run.model)
+    sizes = [(str(each.place), ttls[each.place], each.size) for each in frozen]
+    if rolling:
+        sizes.append(("history", Ttl.FIVE_MINUTES, run.plan.prefix_size + run.messages[0].size))
+    return [
+        Marker(place, ttl, tokens := sizing.usual_tokens(size), tokens >= run.model.min_cacheable_tokens)
+        for place, ttl, size in sizes
+    ]

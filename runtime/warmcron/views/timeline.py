@@ -1,0 +1,122 @@
+"""An occurrence's events, told as steps in plain words."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from warmcron.money import dollars
+from warmcron.store.records import Event
+from warmcron.store.states import Pause, Source
+from warmcron.store.transaction import Tx
+from warmcron.views import events
+from warmcron.views.attempts import AttemptView, attempts_of, sessions_of
+
+_ATTEMPT_WORDS = {Source.RUN_KEEPALIVE: "ping", Source.COMPACTION: "summary"}
+_WAITS_FOR = {
+    Pause.CHILDREN: "waiting for the children",
+    Pause.RETRY: "waiting to try again",
+    Pause.BUDGET: "waiting for other runs to leave room under {cap}",
+}
+# Any other event is told by its name and its detail.
+_WORDING = {
+    "occurrence.started": "started",
+    "occurrence.finished": "{status}",
+    "occurrence.skipped": "skipped",
+    "occurrence.missed": "missed",
+    "session.finished": "{status}",
+    "child.spawned": "task: {objective}",
+    "follow_up.asked": "{question}",
+    "tool.call.started": "{tool} {input}",
+    "tool.call.refused": "{tool} refused: {error}",
+    "tool.call.unknown": "{tool} was interrupted, and its outcome is unknown",
+    "approval.requested": "{tool} needs approval: warmcron approve {approval_id}",
+    "device.requested": "{tool} needs an answer: warmcron reply {approval_id} TEXT",
+    "limit.reached": "wrapping up: {detail}",
+    "cache.keepalive.stopped": "no more pings: {detail}",
+    "context.rewritten": "context rewritten ({action})",
+    "run.interrupted": "interrupted: {detail}",
+    "delivery.succeeded": "{kind} delivered to {target}",
+    "delivery.retrying": "{kind} not yet delivered to {target}: {error}",
+    "delivery.unknown": "{kind} may not have reached {target}: {error}",
+    "delivery.failed": "{kind} not delivered to {target}: {error}",
+}
+_UNTOLD = frozenset({"occurrence.queued", "session.started", "context.frozen"})
+
+
+@dataclass(frozen=True)
+class Step:
+    timestamp: datetime
+    level: str
+    event: str
+    session_id: str | None
+    actor: str  # "child 2" or "question 1"; empty for the occurrence's own session
+    text: str
+    attempt: AttemptView | None  # where the step is a request to the provider
+
+
+def steps(tx: Tx, occurrence_id: str, cursor: int = 0) -> list[Step]:
+    """`cursor` comes from `events.cursor`, for a caller that has seen the steps up to there."""
+    found = events.after(tx, events.EventFilter(occurrence_id), cursor)
+    if not found:
+        return []
+    actors = {session.id: name for name, session in sessions_of(tx, occurrence_id)}
+    attempts = {each.attempt_id: each for each in attempts_of(tx, occurrence_id)}
+    told = []
+    for event in found:
+        attempt = attempts.get(event.fields["attempt_id"]) if event.event.startswith("model.") else None
+        if text := _attempt_text(attempt, event.fields) if attempt else _text(event):
+            actor = actors.get(event.session_id or "", "")
+            told.append(
+                Step(event.timestamp, event.level, event.event, event.session_id, actor, text, attempt)
+            )
+    return told
+
+
+def _attempt_text(attempt: AttemptView, facts: dict[str, Any]) -> str:
+    name = f"{_ATTEMPT_WORDS.get(attempt.cache_source, 'call')} #{attempt.number}"
+    return f"{name} failed: {facts['error']}" if "error" in facts else name
+
+
+def _text(event: Event) -> str:
+    facts = event.fields
+    match event.event.split("."):
+        case _ if event.event in _UNTOLD:
+            return ""
+        case _ if event.event in _WORDING:
+            shown = {key: _as_text(value) for key, value in facts.items()}
+            return _WORDING[event.event].format_map(shown)
+        case ["run", "parked"]:
+            return _WAITS_FOR.get(facts["on"], "").format_map(facts)
+        case ["tool", "call", "completed"]:
+            return _tool_result(facts)
+        case ["approval" | "device", state]:
+            return f"{facts['tool']}: {state} after {span(facts['seconds'])}"
+        case ["cache", "miss"]:
+            return f"cache miss, {dollars(Decimal(facts['miss_usd']))} extra: {facts['detail']}"
+    return f"{event.event} {facts.get('detail') or ''}".strip()
+
+
+def _tool_result(facts: dict[str, Any]) -> str:
+    took = f" in {span(facts['seconds'])}" if "seconds" in facts else ""
+    if facts["is_error"]:
+        return f"{facts['tool']} failed{took}: {facts['error']}"
+    return f"{facts['tool']} returned {facts['chars']:,} characters{took}"
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def span(seconds: float) -> str:
+    """A length of time to about two figures: 0.4s, 42s, 7m 05s, 3h 20m, 2d 4h."""
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, days = minutes // 60, minutes // 1440
+    if days:
+        return f"{days}d {hours % 24}h"
+    if hours:
+        return f"{hours}h {minutes % 60:02}m"
+    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"

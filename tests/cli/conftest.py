@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support.command import command_in
+
+
+@pytest.fixture
+def warmcron(tmp_path):
+    with command_in(tmp_path) as command:
+        yield command
