@@ -11,6 +11,7 @@ from warmcron.config.schedule import Schedule
 from warmcron.config.secrets import Masker, secret_values
 from warmcron.config.settings import Delegation
 from warmcron.delivery.outbox import Audience
+from warmcron.store.transaction import digest
 from warmcron.tools.kit import Kit, kit_for
 
 
@@ -37,6 +38,7 @@ class Catalog:
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.read_at = 0.0  # by the clock that stamps files; one changed since then may be out of date here
         self._definitions: dict[str, Definition] = {}
 
     @cached_property
@@ -46,6 +48,13 @@ class Catalog:
     @cached_property
     def mask(self) -> Masker:
         return Masker(secret_values(self.config))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of all that must be the same on every node."""
+        settings = self.config.settings.model_dump_json(exclude={"runtime", "web"})
+        schedules = (each.model_dump_json() for each in self.config.schedules.values())
+        return digest("".join([self.registry.version, settings, *schedules]).encode())
 
     def define(self, schedule: Schedule) -> Definition:
         if schedule.id not in self._definitions:

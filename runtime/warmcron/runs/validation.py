@@ -1,5 +1,6 @@
 """Config mistakes that only the registry, the tools or the delivery targets can see."""
 
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -16,7 +17,14 @@ _EFFORTS_THAT_MUST_THINK = ("xhigh", "max")
 
 def load_catalog(path: Path | None, environ: Mapping[str, str]) -> Catalog:
     """Raises a ConfigError that lists every mistake."""
-    catalog = Catalog(load(path, environ))
+    began = time.time()
+    catalog = catalog_of(load(path, environ))
+    catalog.read_at = began
+    return catalog
+
+
+def catalog_of(config: Config) -> Catalog:
+    catalog = Catalog(config)
     if problems := list(_problems(catalog)):
         raise ConfigError(problems)
     for schedule in catalog.config.schedules.values():
