@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Budget
-from warmcron.store.records import ZERO, Account, Session
+from warmcron.store.records import ZERO, Account, Session, session_account
 from warmcron.store.schema import accounts
 from warmcron.store.states import Reason
 from warmcron.store.transaction import Tx
@@ -50,10 +50,6 @@ class Room:
     @property
     def free_now(self) -> Decimal:
         return self.free - self.account.reserved
-
-
-def session_account(session_id: str) -> str:
-    return f"session/{session_id}"
 
 
 def schedule_caps(schedule: Schedule, now: datetime) -> tuple[Cap, Cap]:

@@ -68,12 +68,18 @@ class Runtime(Section):
     schedules_dir: Location = Field(
         DEFAULT_SCHEDULES_DIR, validate_default=True, description="The folder of schedule files."
     )
+    database_url: Template | None = Field(
+        None, description="A PostgreSQL URL, for several machines. Unset means SQLite in state_dir."
+    )
     max_concurrent_runs: Count = Field(16, ge=1, le=10_000, description="Runs that work at one time.")
     notify: Targets = Field((), description="Where failures, misses, warnings and approval requests go.")
     shutdown_grace: Duration = Field(
         timedelta(seconds=20), description="How long work in flight may take to finish after a signal."
     )
     retention: Timeout = Field(timedelta(days=30), description="How long transcripts and events are kept.")
+    max_journal_mb: Count = Field(
+        1000, ge=1, le=10_000_000, description="Past this size, the oldest ended runs are pruned early."
+    )
 
 
 class Context(Section):

@@ -27,6 +27,10 @@ def new_id() -> str:
     return secrets.token_hex(8)
 
 
+def session_account(session_id: str) -> str:
+    return f"session/{session_id}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class ScheduleState:
     id: str
@@ -51,6 +55,7 @@ class Occurrence:
     result: str | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    pruned: bool = False  # retention has taken all of it but this row
     # These three are written when it ends. Until then its session and its account have them.
     model_calls: int = 0
     tool_calls: int = 0
@@ -297,6 +302,26 @@ class Alert:
 
     id: str
     state: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mark:
+    """A moment that must outlast a restart."""
+
+    id: str
+    at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    """A process that works on a shared database."""
+
+    id: str  # as sessions and attempts name their owner
+    worker_id: int  # Procrastinate's, which has its heartbeat
+    name: str
+    is_daemon: bool
+    config: str  # a digest
+    started_at: datetime
 
 
 @dataclass(frozen=True, kw_only=True)

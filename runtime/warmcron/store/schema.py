@@ -38,6 +38,7 @@ occurrences = _table(
     records.Occurrence,
     "scheduled_for",
     "status scheduled_for",
+    "pruned ended_at",
     unique="schedule_id scheduled_for",
 )
 sessions = _table(
@@ -45,6 +46,7 @@ sessions = _table(
     records.Session,
     "wake_at",
     "ping_at",
+    "pause wake_at",
     "status schedule_id",
     "occurrence_id",
     "parent_id",
@@ -60,5 +62,7 @@ outputs = _table("outputs", records.KeptOutput, "session_id")
 waits = _table("waits", records.Wait, "state", "session_id")
 accounts = _table("accounts", records.Account)
 deliveries = _table("deliveries", records.Delivery, "due_at", "occurrence_id", "state")
+nodes = _table("nodes", records.Node)
 alerts = _table("alerts", records.Alert)
+marks = _table("marks", records.Mark)
 events = _table("events", records.Event, "occurrence_id id", "timestamp")

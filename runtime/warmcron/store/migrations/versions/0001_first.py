@@ -38,10 +38,11 @@ def upgrade() -> None:
         required={
             sa.Text: "schedule_id status",
             NUMBER: "scheduled_for model_calls tool_calls cost_usd",
-            sa.Boolean: "manual",
+            sa.Boolean: "manual pruned",
         },
         optional={sa.Text: "session_id reason detail result", NUMBER: "started_at ended_at"},
     )
+    _index("occurrences", "pruned ended_at")
     _index("occurrences", "schedule_id scheduled_for", unique=True)
     _index("occurrences", "scheduled_for")
     _index("occurrences", "status scheduled_for")
@@ -64,6 +65,7 @@ def upgrade() -> None:
     _index("sessions", "ended_at")
     _index("sessions", "occurrence_id")
     _index("sessions", "parent_id")
+    _index("sessions", "pause wake_at")
     _index("sessions", "ping_at")
     _index("sessions", "status schedule_id")
     _index("sessions", "wake_at")
@@ -143,7 +145,14 @@ def upgrade() -> None:
     _index("deliveries", "due_at")
     _index("deliveries", "occurrence_id")
     _index("deliveries", "state")
+    _table(
+        "nodes",
+        sa.Text,
+        required={NUMBER: "worker_id started_at", sa.Text: "name config", sa.Boolean: "is_daemon"},
+        optional={},
+    )
     _table("alerts", sa.Text, required={sa.Text: "state"}, optional={})
+    _table("marks", sa.Text, required={NUMBER: "at"}, optional={})
     _table(
         "events",
         NUMBER,

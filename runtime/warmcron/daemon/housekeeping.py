@@ -1,0 +1,100 @@
+"""Keeps the journal within its age and its size."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
+
+import anyio
+
+from warmcron.config.settings import Runtime
+from warmcron.config.timetable import EPOCH
+from warmcron.daemon.service import Daemon
+from warmcron.delivery.outbox import FINE, Audience, alert_on_change
+from warmcron.store import retention
+from warmcron.store.store import Store
+from warmcron.store.transaction import Tx
+
+_GLANCES = 20  # between two looks at the size, which cost next to nothing
+_AGE_EVERY = timedelta(hours=1)
+_FRESH = timedelta(minutes=1)  # whoever is waiting for a run gets this long to read its result
+_LOW_WATER = 0.9  # of the size limit, so that a full journal is not trimmed at every look
+_SLICE = 0.03  # of the ended runs, pruned before the size is measured again
+_BARE_ROWS_PER_MB = 2000  # pruned occurrences, at about 250 bytes each, may fill half of the size limit
+_BREATH_SECONDS = 0.01  # lets another process take the write lock between two steps
+
+_STEPS = (
+    retention.prune_deliveries,
+    retention.prune_runs,
+    retention.prune_between_runs,
+    retention.prune_prefixes,
+)
+
+
+async def housekeeping(daemon: Daemon) -> None:
+    store = daemon.services.store
+    aged_at: float | None = None
+    was_full = True  # the last daemon may have left the alert standing
+    while True:
+        runtime, now = daemon.services.catalog.config.settings.runtime, anyio.current_time()
+        awake = timedelta(seconds=0 if aged_at is None else now - aged_at)
+        if aged_at is None or awake >= min(runtime.retention, _AGE_EVERY):
+            aged_at = now
+            believed = await store.write(partial(retention.believed_time, awake=awake))
+            await _prune(store, believed - max(runtime.retention, _FRESH), "retention")
+        is_full = await _is_over(store, runtime) and not await _make_room(store, runtime)
+        if is_full != was_full:
+            await store.write(partial(_alert, runtime, is_full))
+            was_full = is_full
+        await anyio.to_thread.run_sync(retention.shorten_log, store.state_dir)
+        await anyio.sleep(store.clock.glance_seconds * _GLANCES)
+
+
+async def _is_over(store: Store, runtime: Runtime, share: float = 1) -> bool:
+    return await store.read(retention.used_bytes) > runtime.max_journal_mb * 1_000_000 * share
+
+
+async def _make_room(store: Store, runtime: Runtime) -> bool:
+    """Prune the oldest runs first. Returns whether the journal is then within its limit."""
+    reached, latest = EPOCH, store.clock.now() - _FRESH
+    while reached < latest and await _is_over(store, runtime, _LOW_WATER):
+        reached = await store.read(
+            partial(retention.end_of_oldest, share=_SLICE, after=reached, until=latest)
+        )
+        await _prune(store, reached, "max_journal_mb")
+        await _forget(store, runtime.max_journal_mb * _BARE_ROWS_PER_MB)
+    return not await _is_over(store, runtime)
+
+
+async def _prune(store: Store, until: datetime, limit: str) -> None:
+    pruned = sum([await _repeat(store, partial(step, until=until)) for step in _STEPS])
+    while unused := await store.read(retention.unused_blobs):
+        await store.write(partial(retention.prune_blobs, candidates=unused))
+    if pruned:
+        await store.write(
+            lambda tx: tx.log("journal.pruned", None, "debug", until=until.isoformat(), limit=limit)
+        )
+
+
+async def _forget(store: Store, kept: int) -> None:
+    excess = await store.read(retention.bare_occurrences) - kept
+    while excess > 0 and (gone := await store.write(partial(retention.forget_occurrences, most=excess))):
+        excess -= gone
+        await anyio.sleep(_BREATH_SECONDS)
+
+
+async def _repeat(store: Store, step: Callable[[Tx], int]) -> int:
+    total = 0
+    while rows := await store.write(step):
+        total += rows
+        await anyio.sleep(_BREATH_SECONDS)
+    return total
+
+
+def _alert(runtime: Runtime, is_full: bool, tx: Tx) -> None:
+    text = (
+        f"The journal is over runtime.max_journal_mb = {runtime.max_journal_mb}, and holds only runs in "
+        "flight or just ended, undelivered results and totals. Raise the limit, or have the tools print less."
+    )
+    alert_on_change(
+        tx, Audience(runtime.notify), "journal", "full" if is_full else FINE, text if is_full else ""
+    )

@@ -1,0 +1,188 @@
+"""What is pruned from the journal. Each step does a little, and returns how many rows it dealt with."""
+
+import sqlite3
+from collections.abc import Collection, Sequence
+from contextlib import closing, suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from warmcron.store.records import Mark, session_account
+from warmcron.store.schema import (
+    accounts,
+    attempts,
+    blobs,
+    calls,
+    deliveries,
+    events,
+    messages,
+    occurrences,
+    outputs,
+    prefix_users,
+    prefixes,
+    schedules,
+    sessions,
+    waits,
+)
+from warmcron.store.sqlite import DATABASE_FILE
+from warmcron.store.states import AttemptState
+from warmcron.store.transaction import Tx
+
+# These keep a transaction short, so that runs get their turn at the store.
+_RUNS = 20
+_LARGE_ROWS = 16  # of up to a megabyte
+_SMALL_ROWS = 500
+
+_CLOCK = "retention"
+_CATCH_UP = 4  # enough for a machine that is awake for a quarter of the day
+_LONGEST_LOG_BYTES = 16_000_000  # four times what SQLite lets it reach when no reader is in the way
+_READER_WAIT_SECONDS = 0.25  # writers wait too
+
+_WHOLE = occurrences.c.pruned == sa.false()
+_BLOB_USES = (
+    *(sessions.c[name] for name in ("definition", "registry", "tools", "plan")),
+    *(attempts.c[name] for name in ("registry", "plan")),
+    *(prefix_users.c[name] for name in ("definition", "registry", "plan")),
+)
+
+
+def believed_time(tx: Tx, awake: timedelta) -> datetime:
+    """The time by which age is judged, `awake` after it was last asked for.
+
+    It follows a clock that leaps ahead only by degrees, so that a wrong date cannot wipe the history.
+    """
+    mark = tx.find(Mark, _CLOCK) or Mark(id=_CLOCK, at=tx.now)
+    oldest = tx.scalar(sa.select(sa.func.min(occurrences.c.ended_at)).where(_WHOLE))
+    reached = min(tx.now, max(mark.at + awake * _CATCH_UP, oldest or mark.at))
+    tx.put(Mark(id=_CLOCK, at=max(mark.at, reached)))
+    return reached
+
+
+def used_bytes(tx: Tx) -> int:
+    """Free pages are left out, since they are filled before the file grows."""
+    if tx.is_shared:
+        return 0  # PostgreSQL does not say how much of its files is free, so only age counts there
+    pages = "(page_count - freelist_count) * page_size"
+    source = "pragma_page_count(), pragma_freelist_count(), pragma_page_size()"
+    return int(tx.scalar(sa.text(f"SELECT {pages} FROM {source}")))
+
+
+def end_of_oldest(tx: Tx, share: float, after: datetime, until: datetime) -> datetime:
+    """When that share of the runs that ended in this span had ended."""
+    span = (_WHOLE, occurrences.c.ended_at > after, occurrences.c.ended_at <= until)
+    count = tx.scalar(sa.select(sa.func.count()).where(*span))
+    ends = sa.select(occurrences.c.ended_at).where(*span).order_by(occurrences.c.ended_at)
+    return tx.scalar(ends.offset(int(count * share)).limit(1)) or until
+
+
+def prune_deliveries(tx: Tx, until: datetime) -> int:
+    """One that is still being tried has a due time, and stays."""
+    keys = _keys(tx, deliveries, _SMALL_ROWS, deliveries.c.due_at.is_(None), deliveries.c.created_at <= until)
+    # A run that was pruned while this was on its way has kept its result, and has had events since.
+    theirs = sa.select(deliveries.c.occurrence_id).where(deliveries.c.id.in_(keys))
+    tx.connection.execute(occurrences.update().where(occurrences.c.id.in_(theirs)).values(pruned=False))
+    return _delete(tx, deliveries.c.id, keys)
+
+
+def prune_runs(tx: Tx, until: datetime) -> int:
+    """An occurrence keeps its row, with its time, status, reason, counts and cost."""
+    asked_about = sa.exists().where(
+        sessions.c.occurrence_id == occurrences.c.id,
+        sessions.c.ended_at.is_(None) | (sessions.c.ended_at > until),
+    )
+    ended = sa.select(occurrences.c.id).where(_WHOLE, occurrences.c.ended_at <= until, ~asked_about)
+    keys = tx.connection.scalars(ended.order_by(occurrences.c.ended_at).limit(_RUNS)).all()
+    theirs = _keys(tx, sessions, None, sessions.c.occurrence_id.in_(keys))
+    if _delete_some(tx, outputs, _LARGE_ROWS, outputs.c.session_id.in_(theirs)) == _LARGE_ROWS:
+        return _LARGE_ROWS
+    for table in (messages, calls, waits, attempts):
+        _delete(tx, table.c.session_id, theirs)
+    _delete(tx, accounts.c.id, [session_account(each) for each in theirs])
+    _delete(tx, sessions.c.id, theirs)
+    _delete(tx, events.c.occurrence_id, keys)
+    on_its_way = sa.exists().where(
+        deliveries.c.occurrence_id == occurrences.c.id, deliveries.c.due_at.is_not(None)
+    )
+    bare = {"pruned": True, "detail": None, "result": sa.case((on_its_way, occurrences.c.result))}
+    tx.connection.execute(occurrences.update().where(occurrences.c.id.in_(keys)).values(bare))
+    return len(keys)
+
+
+def prune_between_runs(tx: Tx, until: datetime) -> int:
+    """The events and keep-alives that belong to no occurrence."""
+    pings = (
+        attempts.c.session_id.is_(None),
+        attempts.c.state != AttemptState.OPEN,
+        attempts.c.ended_at <= until,
+    )
+    logged = (events.c.occurrence_id.is_(None), events.c.timestamp <= until)
+    return _delete_some(tx, attempts, _SMALL_ROWS, *pings) + _delete_some(tx, events, _SMALL_ROWS, *logged)
+
+
+def prune_prefixes(tx: Tx, until: datetime) -> int:
+    """A schedule that still fires keeps its newest prefix, or it would pay again to learn its TTL."""
+    retired = sa.select(schedules.c.id).where(
+        schedules.c.timetable == "",
+        ~sa.exists().where(occurrences.c.schedule_id == schedules.c.id, _WHOLE),
+    )
+    tx.connection.execute(prefix_users.delete().where(prefix_users.c.schedule_id.in_(retired)))
+    unused = ~sa.exists().where(prefix_users.c.prefix_id == prefixes.c.id)
+    cold = (each.is_(None) | (each <= until) for each in (prefixes.c.warm_until, prefixes.c.leader_until))
+    return _delete_some(tx, prefixes, _SMALL_ROWS, unused, *cold)
+
+
+def unused_blobs(tx: Tx, among: Collection[str] | None = None) -> list[str]:
+    """This reads every session and attempt."""
+    unused = set(_keys(tx, blobs, None) if among is None else among)
+    for column in _BLOB_USES:
+        if unused:
+            unused.difference_update(tx.connection.scalars(sa.select(column).distinct()))
+    return sorted(unused)[:_SMALL_ROWS]
+
+
+def prune_blobs(tx: Tx, candidates: Collection[str]) -> int:
+    """A new run may have taken one up since it was found unused."""
+    return _delete(tx, blobs.c.id, unused_blobs(tx, candidates))
+
+
+def bare_occurrences(tx: Tx) -> int:
+    return int(tx.scalar(sa.select(sa.func.count()).where(~_WHOLE)))
+
+
+def forget_occurrences(tx: Tx, most: int) -> int:
+    """The last resort. A schedule's `accounted_until` and its newest row still keep a time from repeating."""
+    later = occurrences.alias()
+    followed = sa.exists().where(
+        later.c.schedule_id == occurrences.c.schedule_id,
+        later.c.scheduled_for > occurrences.c.scheduled_for,
+        ~later.c.manual,
+    )
+    oldest = sa.select(occurrences.c.id).where(
+        occurrences.c.pruned == sa.true(), occurrences.c.result.is_(None), occurrences.c.manual | followed
+    )
+    keys = tx.connection.scalars(oldest.order_by(occurrences.c.ended_at).limit(min(most, _SMALL_ROWS))).all()
+    _delete(tx, events.c.occurrence_id, keys)
+    return _delete(tx, occurrences.c.id, keys)
+
+
+def shorten_log(state_dir: Path) -> None:
+    """SQLite never shrinks its write-ahead log, and cannot even rewind it while readers overlap."""
+    with suppress(OSError, sqlite3.Error):  # the store reports its own trouble, and this is tried again
+        if (state_dir / f"{DATABASE_FILE}-wal").stat().st_size > _LONGEST_LOG_BYTES:
+            address = f"{(state_dir / DATABASE_FILE).as_uri()}?mode=rw"
+            with closing(sqlite3.connect(address, timeout=_READER_WAIT_SECONDS, uri=True)) as connection:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _keys(tx: Tx, table: sa.Table, limit: int | None, *tests: Any) -> Sequence[Any]:
+    return tx.connection.scalars(sa.select(table.c.id).where(*tests).limit(limit)).all()
+
+
+def _delete(tx: Tx, column: sa.Column[Any], keys: Sequence[Any]) -> int:
+    return tx.connection.execute(column.table.delete().where(column.in_(keys))).rowcount if keys else 0
+
+
+def _delete_some(tx: Tx, table: sa.Table, limit: int, *tests: Any) -> int:
+    return _delete(tx, table.c.id, _keys(tx, table, limit, *tests))
