@@ -2,10 +2,15 @@
 
 import os
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
 import anyio
+
+from warmcron.errors import WarmcronError
+
+T = TypeVar("T")
 
 
 @asynccontextmanager
@@ -23,3 +28,20 @@ async def stop_on_signal() -> AsyncIterator[anyio.Event]:
             group.start_soon(listen, received)
             yield stop
             group.cancel_scope.cancel()
+
+
+async def until_signalled(work: Callable[[], Awaitable[T]], message: str) -> T:
+    """A signal cancels the work, and is reported with `message`."""
+    done: list[T] = []
+    async with stop_on_signal() as stop, anyio.create_task_group() as group:
+
+        async def do() -> None:
+            done.append(await work())
+            group.cancel_scope.cancel()
+
+        group.start_soon(do)
+        await stop.wait()
+        group.cancel_scope.cancel()
+    if not done:
+        raise WarmcronError(message)
+    return done[0]

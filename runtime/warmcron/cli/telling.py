@@ -11,7 +11,7 @@ from warmcron.views.occurrences import Summary
 from warmcron.views.timeline import Step, span
 
 _TIME, _NAME = 7, 23
-_HANG = _TIME + 2
+HANG = _TIME + 2
 
 
 def outcome(occurrence: Summary) -> Span:
@@ -30,15 +30,15 @@ def tell(screen: Screen, steps: Sequence[Step], start: datetime) -> None:
         actor = f"{step.actor}: " if step.actor else ""
         if step.attempt and step.event == "model.response.completed":
             name = step.text.ljust(_NAME - len(actor))
-            screen.say(when, (actor, "cyan"), (name, "bold"), _usage([step.attempt]), hang=_HANG)
+            screen.say(when, (actor, "cyan"), (name, "bold"), _usage([step.attempt]), hang=HANG)
             continue
         charged = step.attempt.cost_usd if step.attempt else ZERO
         text = f"{step.text} Charged at most {price(charged)}." if charged else step.text
-        screen.say(when, (actor, "cyan"), styled(step.level, " ".join(text.split())), hang=_HANG)
+        screen.say(when, (actor, "cyan"), styled(step.level, " ".join(text.split())), hang=HANG)
 
 
 def timeline_total(screen: Screen, attempts: Sequence[AttemptView]) -> None:
-    screen.say((f"{'':{_HANG}}{'total':<{_NAME}}{_usage(attempts)}", "bold"))
+    screen.say((f"{'':{HANG}}{'total':<{_NAME}}{_usage(attempts)}", "bold"))
 
 
 def _usage(attempts: Sequence[AttemptView]) -> str:

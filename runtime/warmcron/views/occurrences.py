@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import sqlalchemy as sa
 
-from warmcron.store.records import Occurrence, Session
+from warmcron.store.records import ZERO, Account, Occurrence, Session, session_account
 from warmcron.store.schema import deliveries, occurrences
 from warmcron.store.states import LIVE, DeliveryState, Mail, Reason, Status
 from warmcron.store.transaction import Tx
@@ -87,12 +87,10 @@ def summaries(tx: Tx, found: Sequence[Occurrence]) -> list[Summary]:
 def _summary(tx: Tx, occurrence: Occurrence, delivery: DeliveryState | None) -> Summary:
     facts = {name: value for name, value in vars(occurrence).items() if name in Summary.__annotations__}
     if occurrence.status in LIVE:
-        from warmcron.budget.tracker import spent_by  # it brings pydantic, which ended runs do not need
-
         session = tx.get(Session, occurrence.session_id)
-        facts.update(
-            model_calls=session.model_calls, tool_calls=session.tool_calls, cost_usd=spent_by(tx, session.id)
-        )
+        account = tx.find(Account, session_account(session.id))
+        cost = account.spent if account else ZERO
+        facts.update(model_calls=session.model_calls, tool_calls=session.tool_calls, cost_usd=cost)
     return Summary(occurrence_id=occurrence.id, delivery=delivery, **facts)
 
 

@@ -1,8 +1,8 @@
 """`warmcron ask`."""
 
 import os
-from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Annotated
 
 import anyio
@@ -12,17 +12,14 @@ from warmcron.budget.tracker import spent_by
 from warmcron.cli.arguments import OccurrenceName, valid_text
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen, styled
-from warmcron.cli.signals import stop_on_signal
+from warmcron.cli.signals import until_signalled
 from warmcron.cli.text import counted
 from warmcron.daemon import foreground
 from warmcron.daemon.wiring import Surroundings, open_store
-from warmcron.errors import UsageError, WarmcronError
+from warmcron.errors import UsageError
 from warmcron.money import dollars
-from warmcron.runs.definition import Catalog
 from warmcron.runs.validation import load_catalog
-from warmcron.store.records import Occurrence, Session
 from warmcron.store.states import Status
-from warmcron.store.store import Store
 from warmcron.store.transaction import Mask
 from warmcron.views import lookup
 
@@ -40,9 +37,9 @@ def ask_command(
     stream = None if cli.json else _Stream(cli.out, catalog.mask)
     with closing(open_store(catalog, Surroundings())) as store:
         occurrence = store.query(lambda tx: lookup.occurrence(tx, name, prefer=lookup.HAS_TALKED))
-        session = anyio.run(
-            _ask, store, catalog, occurrence, question, stream.add if stream else lambda _: None
-        )
+        on_text = stream.add if stream else lambda text: None
+        asking = partial(foreground.ask, store, catalog, Surroundings(), occurrence, question, on_text)
+        session = anyio.run(until_signalled, asking, "The question was withdrawn.")
         cost = store.query(lambda tx: spent_by(tx, session.id))
     outcome = session.outcome
     assert outcome
@@ -63,23 +60,6 @@ def ask_command(
         cli.emit(ids | vars(outcome) | counts)
     if outcome.status not in (Status.SUCCEEDED, Status.QUIET, Status.PARTIAL):
         raise typer.Exit(1)
-
-
-async def _ask(
-    store: Store, catalog: Catalog, occurrence: Occurrence, question: str, on_text: Callable[[str], None]
-) -> Session:
-    async with stop_on_signal() as stop, anyio.create_task_group() as group:
-
-        async def leave_on_signal() -> None:
-            await stop.wait()
-            group.cancel_scope.cancel()
-
-        group.start_soon(leave_on_signal)
-        session = await foreground.ask(store, catalog, Surroundings(), occurrence, question, on_text)
-        group.cancel_scope.cancel()
-    if stop.is_set():
-        raise WarmcronError("The question was withdrawn.")
-    return session
 
 
 class _Stream:

@@ -1,0 +1,73 @@
+"""`warmcron demo`."""
+
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import anyio
+import typer
+
+from warmcron.cli import telling
+from warmcron.cli.demo.story import Scene, perform
+from warmcron.cli.invocation import Invocation
+from warmcron.cli.screen import Screen, styled
+from warmcron.cli.signals import until_signalled
+from warmcron.cli.text import price
+from warmcron.store.states import Status
+from warmcron.views.details import Details
+
+
+def demo_command(ctx: typer.Context) -> None:
+    """It works in a temporary folder, and uses neither your config, your key nor the network."""
+    cli = Invocation(ctx)
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1"  # the simulator is not behind any proxy
+    played: list[Details] = []
+
+    def show(scene: Scene, shown: Details) -> None:
+        played.append(shown)
+        if cli.json:
+            cli.emit(vars(shown) | {"simulated": True})
+        else:
+            _print_scene(cli.out, scene, shown)
+
+    if not cli.json:
+        cli.out.say("The real daemon and real tools, against a ", ("simulated", "bold"), " provider.")
+        cli.out.say("Every token count and price below is simulated. Nothing is spent.")
+    with TemporaryDirectory(prefix="warmcron-demo-") as folder:
+        anyio.run(until_signalled, lambda: perform(Path(folder), show), "The demo was stopped.")
+    if not cli.json:
+        _print_totals(cli.out, played)
+    if any(each.status is Status.FAILED for each in played):
+        raise typer.Exit(1)
+
+
+def _print_scene(out: Screen, scene: Scene, shown: Details) -> None:
+    out.say()
+    out.say((scene.schedule_id, "bold"), f": {scene.caption}")
+    if shown.attempts:
+        telling.timeline_head(out)
+        # The children's tool calls would crowd out the figures.
+        steps = [each for each in shown.timeline if each.attempt or not each.actor]
+        telling.tell(out, steps, shown.scheduled_for)
+    else:
+        out.say("  ", telling.outcome(shown), f": {shown.detail}", hang=2)
+    if shown.result:
+        out.block(shown.result, indent=telling.HANG)
+
+
+def _print_totals(out: Screen, played: list[Details]) -> None:
+    rows = [
+        (
+            each.schedule_id,
+            styled(each.status),
+            str(len(each.attempts)),
+            *telling.tokens_of(each.attempts)[:2],
+            price(each.cost_usd),
+        )
+        for each in played
+    ]
+    out.say()
+    heads = ("schedule", "status", "calls", "cache reads", "cache writes", "simulated cost")
+    out.table(heads, rows, right={2, 3, 4, 5})
+    out.say()
+    out.say("To write a schedule of your own: warmcron init my-schedules")

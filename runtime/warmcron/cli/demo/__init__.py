@@ -1,0 +1,1 @@
+"""The demo: the shipped examples, on sample files, against the simulator."""
