@@ -4,8 +4,11 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import postgres  # noqa: E402
 from tests.support.world import START, World  # noqa: E402
 from warmcron.simulator.virtual_time import run_in_virtual_time  # noqa: E402
+
+ON_BOTH_DATABASES = ("runs", "scheduling", "store")
 
 
 @pytest.fixture
@@ -13,9 +16,32 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(scope="session")
+def postgres_server():
+    if not postgres.PROGRAMS:
+        pytest.skip("WARMCRON_TEST_POSTGRES does not name the folder of PostgreSQL's programs")
+    with postgres.Server() as server:
+        yield server
+
+
 @pytest.fixture
-def world(tmp_path):
-    return World(tmp_path)
+def database_url(request):
+    """None stands for SQLite."""
+    if getattr(request, "param", "sqlite") == "sqlite":
+        yield None
+    else:
+        with request.getfixturevalue("postgres_server").database() as url:
+            yield url
+
+
+def pytest_generate_tests(metafunc):
+    if "database_url" in metafunc.fixturenames and metafunc.definition.path.parent.name in ON_BOTH_DATABASES:
+        metafunc.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture
+def world(tmp_path, database_url):
+    return World(tmp_path, database_url)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -14,9 +14,9 @@ _TRIES = 20  # someone who is only checking holds the lock for an instant
 
 
 @contextmanager
-def as_daemon(state_dir: Path) -> Iterator[None]:
+def as_daemon(state_dir: Path, *, exclusive: bool) -> Iterator[None]:
     with _holding(state_dir / _DAEMON_LOCK) as held:
-        if not held:
+        if exclusive and not held:
             raise WarmcronError(f"Another daemon is already running on {state_dir}. Stop it first.")
         yield
 

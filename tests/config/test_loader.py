@@ -13,7 +13,7 @@ from warmcron.config.causes import keys_of, tables_of
 from warmcron.config.discovery import MAX_SCHEDULES
 from warmcron.config.files import MAX_FILE_BYTES
 from warmcron.config.loader import load
-from warmcron.config.location import state_dir
+from warmcron.config.location import journal
 from warmcron.config.problems import ConfigError
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Settings
@@ -289,7 +289,7 @@ def test_the_state_folder_is_found_even_while_a_schedule_is_broken(folder, text,
     folder.write(".env", dotenv)
     assert folder.load(**environ).settings.runtime.state_dir == folder.root / expected
     folder.write("schedules/job.toml", "broken")
-    assert state_dir(folder.path, environ) == folder.root / expected
+    assert journal(folder.path, environ) == (folder.root / expected, None)
 
 
 def test_finding_the_state_folder_does_not_import_pydantic():

@@ -32,8 +32,9 @@ SONNET = Prices(*map(Decimal, ("2", "10", "0.1", "2.5", "4")))
 class World:
     """A test that takes the `world` fixture runs inside `play`, which also checks what must always hold."""
 
-    def __init__(self, root):
+    def __init__(self, root, database_url=None):
         self.root = root
+        self.database_url = database_url
         self.rules = Rules()
         self.tools = {}  # name -> function; these answer in virtual time, where a process could not
         self.prices = SONNET  # None where the test mixes models
@@ -45,10 +46,11 @@ class World:
         self.time = virtual
         self.clock = replace(virtual.clock, glance_seconds=120)
         self.sim = Simulator(self.sim.model, clock=self.clock, rules=self.rules, api_key=KEY)
-        self.surroundings = Surroundings(clock=self.clock, toolbox=self._toolbox)
-        with closing(Store(self.root / ".warmcron", self.clock)) as self.store:
+        self.surroundings = Surroundings(clock=self.clock, toolbox=self._toolbox, alone=True)
+        with closing(Store(self.root / ".warmcron", self.clock, self.database_url)) as self.store:
             async with self.sim.serve() as url:
                 self.environ = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": url, "PATH": "/usr/bin:/bin"}
+                self.environ["WARMCRON_RUNTIME__DATABASE_URL"] = self.database_url or ""
                 await test()
             self._check_invariants()
 

@@ -1,10 +1,13 @@
 """Finds the config file and the state folder. Imports little, so that commands which only read start fast."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from warmcron.config.files import Table, absolute, read_dotenv, read_toml
 from warmcron.config.problems import ConfigError, Problem
+from warmcron.config.secrets import expand
+from warmcron.errors import WarmcronError
 
 CONFIG_NAME = "config.toml"
 DOTENV_NAME = ".env"
@@ -50,16 +53,32 @@ def as_path(value: object) -> Path:
     return Path(value.strip())
 
 
-def state_dir(path: Path | None, environ: Mapping[str, str]) -> Path:
-    """The folder that `load` would name, whatever is wrong with the schedules or the other settings."""
+def journal(path: Path | None, environ: Mapping[str, str]) -> tuple[Path, str | None]:
+    """The state folder and the database URL that `load` would give, whatever is wrong with the rest."""
     path = config_path(path, environ)
     environment = {**read_dotenv(path.with_name(DOTENV_NAME)), **environ}
     overridden = {name.upper(): value for name, value in overrides(environment).items()}
-    folder: object = overridden.get("WARMCRON_RUNTIME__STATE_DIR")
-    if folder is None:
-        runtime = read_config(path).get("runtime", {})
-        folder = runtime.get("state_dir", DEFAULT_STATE_DIR) if isinstance(runtime, dict) else None
+    runtime = read_config(path).get("runtime", {})
+
+    def setting(key: str, default: object) -> object:
+        written = runtime.get(key, default) if isinstance(runtime, dict) else None
+        return overridden.get(f"WARMCRON_RUNTIME__{key.upper()}", written)
+
     try:
-        return absolute(as_path(folder), path.parent)
+        folder = absolute(as_path(setting("state_dir", DEFAULT_STATE_DIR)), path.parent)
     except ValueError as error:
         raise ConfigError([Problem(path, "runtime.state_dir", str(error))]) from None
+    return folder, database_url(setting("database_url", None), environment, path)
+
+
+def database_url(value: object, environment: Mapping[str, str], path: Path) -> str | None:
+    if value is None:
+        return None
+    try:
+        url = expand(str(value).strip(), environment)
+    except WarmcronError as error:
+        raise ConfigError([Problem(path, "runtime.database_url", str(error))]) from None
+    if not re.match(r"postgres(ql)?://", url):
+        cause = 'must be a URL such as "postgresql://user@host/warmcron". Leave it out to use SQLite.'
+        raise ConfigError([Problem(path, "runtime.database_url", cause)])
+    return url

@@ -19,7 +19,7 @@ SHORTEST_SECRET = 6
 VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
 REFERENCE = re.compile(rf"\$\{{({VARIABLE})\}}")
 
-_PROVIDER_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+ANTHROPIC_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _CREDENTIAL_NAME = re.compile(
     r"(?i)(key|token|secret|pass(word|wd|phrase)?|credential|auth(orization)?|cookie|webhook|dsn)s?"
     r"(?![a-z])(?![_-](file|path|dir)$)(?<!_tokens)"
@@ -57,6 +57,7 @@ def secret_values(config: "Config") -> set[str]:
     """Everything to mask, for disabled schedules too, since they can be run by hand."""
     settings = config.settings
     values = credentials(config.environment, config.dotenv)
+    values.update(config.environment.get(each.api_key_env or "", "") for each in settings.models.values())
     tables: list[Runtime | Schedule | DeclaredTool | McpServer] = [settings.runtime]
     tables += [*settings.tools.values(), *settings.mcp.values(), *config.schedules.values()]
     for table in tables:
@@ -69,7 +70,7 @@ def secret_values(config: "Config") -> set[str]:
 def credentials(environment: Mapping[str, str], dotenv: Mapping[str, str]) -> set[str]:
     """The secrets that are known without a valid config: the API key, and what looks like one in .env."""
     names = [name for name, value in dotenv.items() if _looks_secret(name, value)]
-    values = {source.get(name, "") for name in (*_PROVIDER_KEYS, *names) for source in (environment, dotenv)}
+    values = {source.get(name, "") for name in (*ANTHROPIC_KEYS, *names) for source in (environment, dotenv)}
     return values - {""}
 
 
@@ -118,7 +119,7 @@ def _templates(table: object) -> Iterator[tuple[str, str]]:
     fields = vars(table)
     for key in ("notify", "deliver"):
         yield from ((key, target) for target in fields.get(key, ()))
-    yield from ((key, fields[key]) for key in ("deadman", "url") if fields.get(key))
+    yield from ((key, fields[key]) for key in ("deadman", "url", "database_url") if fields.get(key))
     yield from ((f"headers.{name}", value) for name, value in fields.get("headers", {}).items())
 
 

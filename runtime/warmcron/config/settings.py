@@ -3,7 +3,9 @@
 import re
 from datetime import timedelta
 from decimal import Decimal
+from enum import StrEnum
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
@@ -11,6 +13,7 @@ from warmcron.config.location import DEFAULT_SCHEDULES_DIR, DEFAULT_STATE_DIR
 from warmcron.config.parameters import check_placeholders, property_table, valid_schema
 from warmcron.config.problems import quoted
 from warmcron.config.schedule import MAX_MODEL_CALLS, MAX_RUN_TIME, Tokens
+from warmcron.config.secrets import ANTHROPIC_KEYS
 from warmcron.config.values import (
     Command,
     Conflict,
@@ -26,10 +29,12 @@ from warmcron.config.values import (
     Text,
     Timeout,
     Trimmed,
+    VariableName,
     VariableNames,
     Zone,
     exactly_one,
     matching,
+    one_of,
 )
 
 DEFAULT_TOOL_TIMEOUT = timedelta(minutes=5)
@@ -43,6 +48,18 @@ def _address(text: str) -> str:
     match = re.fullmatch(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})", text)
     if not match or int(match[1]) > 65535:
         raise ValueError('must be a host and a port, such as "127.0.0.1:8477" or "[::1]:8477".')
+    return text
+
+
+def _base_url(text: str) -> str:
+    # It is stored with each run, so it has no room for a secret.
+    if not re.fullmatch(r"(?i)https?://([\w.-]+|\[[0-9a-f:.]+\])(:[0-9]+)?(/[^\s?#$]*)?", text):
+        raise ValueError(
+            'must be a URL such as "http://127.0.0.1:8080/v1", with no login, query or variable. '
+            "For a key, set api_key_env."
+        )
+    if urlsplit(text).port == 0:
+        raise ValueError("must have a port from 1 to 65535.")
     return text
 
 
@@ -100,9 +117,19 @@ class Delegation(Section):
     child_model_calls: Count = Field(12, ge=1, le=MAX_MODEL_CALLS, description="Model calls for a child.")
 
 
+class Api(StrEnum):
+    ANTHROPIC = "anthropic"
+    OPENAI = "openai"
+
+
 class ModelOverlay(Section):
     """Adds a model to the registry, or overrides the given facts of a built-in one."""
 
+    provider: Annotated[Api | None, one_of(Api)] = Field(None, description="The API that its server speaks.")
+    base_url: Annotated[str, Trimmed, AfterValidator(_base_url)] | None = Field(
+        None, validate_default=True, description="The address of its server."
+    )
+    api_key_env: VariableName | None = Field(None, description="The environment variable that holds its key.")
     input_per_mtok: Dollars | None = Field(None, description="Price of a million uncached input tokens.")
     output_per_mtok: Dollars | None = Field(None, description="Price of a million output tokens.")
     cache_read_per_mtok: Dollars | None = Field(
@@ -119,6 +146,29 @@ class ModelOverlay(Section):
     min_cacheable_tokens: Annotated[Count, Field(ge=0)] | None = Field(
         None, description="The shortest prefix that the provider caches."
     )
+
+    @field_validator("base_url")
+    @classmethod
+    def _openai_needs_a_url(cls, url: str | None, info: ValidationInfo) -> str | None:
+        if url is None and info.data.get("provider") is Api.OPENAI:
+            raise Conflict("base_url", 'is needed with this provider, as in "https://api.openai.com/v1".')
+        return url
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _anthropic_key_stays_home(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if name in ANTHROPIC_KEYS and info.data.get("base_url"):
+            raise ValueError(f"{name} is never sent to a base_url. Give this server a key of its own.")
+        return name
+
+    @field_validator("cache_write_1h_per_mtok", "min_cacheable_tokens")
+    @classmethod
+    def _needs_markers(cls, value: object, info: ValidationInfo) -> object:
+        if info.data.get("provider") is Api.OPENAI:
+            raise ValueError(
+                "has no effect on an OpenAI-compatible server, which caches by itself. Remove it."
+            )
+        return value
 
 
 class DeclaredTool(Section):

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from warmcron import presence
 from warmcron.config.schedule import Schedule
 from warmcron.daemon.endpoints import check_endpoints
 from warmcron.daemon.wiring import Surroundings, services_on
@@ -12,20 +11,21 @@ from warmcron.delivery.courier import Courier
 from warmcron.runs import ending, follow_up
 from warmcron.runs.definition import Catalog
 from warmcron.scheduling import intake
+from warmcron.store.nodes import daemon_is_up
 from warmcron.store.records import Occurrence, Outcome, Session
 from warmcron.store.schema import sessions
 from warmcron.store.states import LIVE, Reason, Status
 from warmcron.store.store import Store
 from warmcron.store.transaction import Topic, Tx
-from warmcron.workers.embedded import EVERY_OCCURRENCE, working
+from warmcron.workers.crew import EVERY_OCCURRENCE, working
 from warmcron.workers.recovery import sweep
 
 Ended = TypeVar("Ended", Occurrence, Session)
 
 
 async def start_by_hand(store: Store, catalog: Catalog, schedule: Schedule) -> Occurrence:
-    if not presence.daemon_is_up(store.state_dir):
-        check_endpoints(catalog)
+    if not await _daemon_is_up(store):
+        check_endpoints(catalog, schedule.id)
         await sweep(store)
     return await store.write(lambda tx: intake.start_by_hand(tx, catalog, schedule))
 
@@ -34,12 +34,16 @@ async def see_through(
     store: Store, catalog: Catalog, surroundings: Surroundings, occurrence: Occurrence
 ) -> Occurrence:
     """Wait for it to end. A daemon runs it if there is one, and otherwise this process does."""
-    occurrence = await _until_ended(store, occurrence, lambda: presence.daemon_is_up(store.state_dir))
+    occurrence = await _until_ended(store, occurrence, while_daemon_is_up=True)
     if occurrence.status in LIVE:
+        check_endpoints(catalog, occurrence.schedule_id)
         scope = (*EVERY_OCCURRENCE, sessions.c.schedule_id == occurrence.schedule_id)
-        async with services_on(store, catalog, surroundings) as services, working(services, scope):
+        async with (
+            services_on(store, catalog, surroundings) as services,
+            working(services, scope, alone=surroundings.alone),
+        ):
             occurrence = await _until_ended(store, occurrence)
-    if not presence.daemon_is_up(store.state_dir):
+    if not await _daemon_is_up(store):
         await Courier(store, lambda: catalog.config).flush(occurrence.schedule_id)
     return occurrence
 
@@ -53,13 +57,13 @@ async def ask(
     on_text: Callable[[str], None],
 ) -> Session:
     """It runs in this process, so it streams and never queues behind scheduled work."""
-    check_endpoints(catalog)
+    check_endpoints(catalog, occurrence.schedule_id)
     async with services_on(store, catalog, surroundings) as services:
         services.on_text = on_text
         session = await store.write(
             lambda tx: follow_up.ask(tx, catalog, occurrence, question, services.owner)
         )
-        async with working(services, [sessions.c.id == session.id]):
+        async with working(services, [sessions.c.id == session.id], alone=surroundings.alone):
             try:
                 return await _until_ended(store, session)
             finally:
@@ -71,11 +75,15 @@ def _withdraw(session: Session, tx: Tx) -> None:
     ending.decide(tx, tx.get(Session, session.id), left)
 
 
-async def _until_ended(store: Store, record: Ended, while_: Callable[[], bool] = lambda: True) -> Ended:
-    while record.status in LIVE and while_():
+async def _until_ended(store: Store, record: Ended, while_daemon_is_up: bool = False) -> Ended:
+    while record.status in LIVE and (not while_daemon_is_up or await _daemon_is_up(store)):
         await store.wait_for(Topic.ENDINGS, None)
         record = await store.read(partial(_reload, record))
     return record
+
+
+async def _daemon_is_up(store: Store) -> bool:
+    return await store.read(lambda tx: daemon_is_up(tx, store.state_dir))
 
 
 def _reload(record: Ended, tx: Tx) -> Ended:

@@ -14,7 +14,7 @@ from warmcron.delivery.courier import Courier
 from warmcron.runs.definition import Catalog
 from warmcron.runs.journal import Services
 from warmcron.scheduling.timers import Timers
-from warmcron.workers.embedded import EVERY_OCCURRENCE, working
+from warmcron.workers.crew import EVERY_OCCURRENCE, working
 
 
 @dataclass(frozen=True)
@@ -39,23 +39,25 @@ async def serve(
     catalog: Catalog, surroundings: Surroundings, stop: anyio.Event, sidecars: Sequence[Sidecar] = ()
 ) -> None:
     check_endpoints(catalog)
-    with closing(open_store(catalog, surroundings)) as store, presence.as_daemon(store.state_dir):
+    store = open_store(catalog, surroundings)
+    with closing(store), presence.as_daemon(store.state_dir, exclusive=not store.url):
         async with services_on(store, catalog, surroundings) as services:
             enabled = sum(schedule.enabled for schedule in catalog.config.schedules.values())
             facts = {"schedules": enabled, "registry_version": catalog.registry.version}
             await store.write(lambda tx: tx.log("daemon.started", **facts))
-            await _work(Daemon(services, Timers(store, lambda: services.catalog)), stop, sidecars)
+            daemon = Daemon(services, Timers(store, lambda: services.catalog))
+            await _work(daemon, stop, sidecars, surroundings.alone)
             await store.write(lambda tx: tx.log("daemon.stopped"))
 
 
-async def _work(daemon: Daemon, stop: anyio.Event, sidecars: Sequence[Sidecar]) -> None:
+async def _work(daemon: Daemon, stop: anyio.Event, sidecars: Sequence[Sidecar], alone: bool) -> None:
     services = daemon.services
     async with anyio.create_task_group() as background:
         background.start_soon(Courier(services.store, lambda: services.catalog.config).serve)
         for sidecar in sidecars:
             background.start_soon(sidecar, daemon)
         async with (
-            working(services, EVERY_OCCURRENCE, between_runs=True),
+            working(services, EVERY_OCCURRENCE, is_daemon=True, alone=alone),
             anyio.create_task_group() as timers,
         ):
             timers.start_soon(daemon.timers.serve)

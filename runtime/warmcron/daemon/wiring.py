@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from warmcron import presence
 from warmcron.clock import Clock
-from warmcron.daemon.endpoints import providers
+from warmcron.config.location import database_url
+from warmcron.daemon.endpoints import routed_provider
 from warmcron.runs.definition import Catalog
 from warmcron.runs.journal import Services
 from warmcron.store.records import Event, new_id
@@ -21,10 +22,13 @@ class Surroundings:
     clock: Clock = field(default_factory=Clock)
     announce: Callable[[Event], None] = lambda event: None
     toolbox: Callable[[Callable[[], Mapping[str, str]], Clock], Toolbox] = Toolbox
+    alone: bool = False  # no job queue even on PostgreSQL, whose timers cannot follow another clock
 
 
 def open_store(catalog: Catalog, surroundings: Surroundings) -> Store:
-    store = Store(catalog.config.settings.runtime.state_dir, surroundings.clock)
+    config, runtime = catalog.config, catalog.config.settings.runtime
+    url = database_url(runtime.database_url, config.environment, config.path)
+    store = Store(runtime.state_dir, surroundings.clock, url)
     store.mask, store.announce = catalog.mask, surroundings.announce
     return store
 
@@ -35,7 +39,7 @@ async def services_on(store: Store, catalog: Catalog, surroundings: Surroundings
         owner = new_id()
         stack.enter_context(presence.as_worker(store.state_dir, owner))
         toolbox = surroundings.toolbox(lambda: services.catalog.config.environment, store.clock)
-        provider_for = await stack.enter_async_context(providers(lambda: services.catalog.config))
-        services = Services(store, catalog, toolbox, provider_for, owner)
+        provider = await stack.enter_async_context(routed_provider(lambda: services.catalog))
+        services = Services(store, catalog, toolbox, provider, owner)
         await stack.enter_async_context(toolbox)
         yield services

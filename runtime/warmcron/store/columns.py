@@ -8,13 +8,14 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+_NUMBER = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # only INTEGER keys count up on SQLite
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _MONEY_DIGITS = 12  # every listed price times a token count is a whole number of these
 
 
 class Moment(sa.TypeDecorator[datetime]):
-    impl = sa.BigInteger
+    impl = _NUMBER
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> int | None:
@@ -25,7 +26,7 @@ class Moment(sa.TypeDecorator[datetime]):
 
 
 class Money(sa.TypeDecorator[Decimal]):
-    impl = sa.BigInteger
+    impl = _NUMBER
     cache_ok = True
 
     def process_bind_param(self, value: Decimal | None, dialect: sa.Dialect) -> int | None:
@@ -33,6 +34,16 @@ class Money(sa.TypeDecorator[Decimal]):
 
     def process_result_value(self, value: int | None, dialect: sa.Dialect) -> Decimal | None:
         return None if value is None else Decimal(value).scaleb(-_MONEY_DIGITS)
+
+
+class _PostgresText(sa.TypeDecorator[str]):
+    """PostgreSQL cannot store a NUL, and a tool can print one."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
 class Word(sa.TypeDecorator[StrEnum]):
@@ -69,8 +80,8 @@ class Json(sa.TypeDecorator[Any]):
 
 
 _PLAIN: dict[Any, Any] = {
-    str: sa.Text,
-    int: sa.BigInteger().with_variant(sa.Integer, "sqlite"),  # only INTEGER keys count up on SQLite
+    str: sa.Text().with_variant(_PostgresText(), "postgresql"),
+    int: _NUMBER,
     float: sa.Double,
     bool: sa.Boolean,
     bytes: sa.LargeBinary,

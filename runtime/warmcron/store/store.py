@@ -12,8 +12,10 @@ import anyio
 import sqlalchemy as sa
 
 from warmcron.clock import Clock
-from warmcron.store.engine import StoreUnavailable, begin_read, begin_write, open_engine
+from warmcron.errors import UsageError, WarmcronError
+from warmcron.store.database import Database, StoreUnavailable
 from warmcron.store.records import Event
+from warmcron.store.sqlite import Sqlite
 from warmcron.store.transaction import Mask, Topic, Tx
 
 T = TypeVar("T")
@@ -33,28 +35,29 @@ class _Job:
 class Store:
     """A unit of work may run more than once, so it must change nothing but the database."""
 
-    def __init__(self, state_dir: Path, clock: Clock | None = None) -> None:
+    def __init__(self, state_dir: Path, clock: Clock | None = None, url: str | None = None) -> None:
         self.state_dir = state_dir
+        self.url = url  # of PostgreSQL; without one the journal is a file in the state folder
         self.clock = clock or Clock()
         self.mask: Mask = str
         self.announce: Callable[[Event], None] = lambda event: None
         self.trouble: str | None = None  # why the last write failed, until one succeeds
-        self._engine = open_engine(state_dir)
+        self._database = _open(state_dir, url)
         self._queue: list[_Job] = []
         self._flush: anyio.Event | None = None
         self._bells: defaultdict[Topic, anyio.Event] = defaultdict(anyio.Event)
 
     def close(self) -> None:
-        self._engine.dispose()
+        self._database.engine.dispose()
 
     def query(self, work: Work[T]) -> T:
         """Read, blocking the caller."""
-        with self._transaction(begin_read) as tx:
+        with self._transaction(writes=False) as tx:
             return work(tx)
 
     def transact(self, work: Work[T]) -> T:
         """Write, blocking the caller."""
-        with self._transaction(begin_write) as tx:
+        with self._transaction(writes=True) as tx:
             return work(tx)
 
     async def read(self, work: Work[T]) -> T:
@@ -119,7 +122,7 @@ class Store:
 
     def _commit(self, batch: Sequence[_Job]) -> list[Tx]:
         try:
-            with self._transaction(begin_write) as tx:
+            with self._transaction(writes=True) as tx:
                 for job in batch:
                     job.result = job.work(tx)
         except Exception as error:
@@ -132,14 +135,39 @@ class Store:
         return [tx]
 
     @contextmanager
-    def _transaction(self, begin: Callable[[sa.Connection], None]) -> Iterator[Tx]:
+    def _transaction(self, *, writes: bool) -> Iterator[Tx]:
+        database = self._database
         try:
-            with self._engine.begin() as connection:
-                begin(connection)
+            with database.engine.connect() as connection:
+                (database.begin_write if writes else database.begin_read)(connection)
                 tx = Tx(connection, self.clock.now(), self.mask)
                 yield tx
-                tx.add_all(tx.events)
-        except sa.exc.DatabaseError as error:
-            if isinstance(error, sa.exc.IntegrityError | sa.exc.ProgrammingError | sa.exc.DataError):
-                raise
-            raise StoreUnavailable(self._engine, error) from error
+                if writes:
+                    tx.add_all(tx.events)
+                    database.commit(tx)
+                else:
+                    connection.commit()  # psycopg forgets its prepared statements on a rollback
+        except (sa.exc.IntegrityError, sa.exc.ProgrammingError, sa.exc.DataError):
+            raise  # our own mistake, which no retry mends
+        except (sa.exc.DatabaseError, sa.exc.TimeoutError) as error:
+            raise database.unavailable(error) from error
+
+
+def _open(state_dir: Path, url: str | None) -> Database:
+    database = _postgres(url) if url else Sqlite(state_dir)
+    try:
+        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        database.bring_up_to_date()
+    except OSError as error:
+        raise WarmcronError(f"The state folder {state_dir} cannot be used: {error.strerror}.") from error
+    except sa.exc.DBAPIError as error:
+        raise database.unavailable(error) from error
+    return database
+
+
+def _postgres(url: str) -> Database:
+    try:
+        from warmcron.store.postgres import Postgres
+    except ImportError as error:
+        raise UsageError("runtime.database_url needs an extra: pip install 'warmcron[postgres]'") from error
+    return Postgres(url)

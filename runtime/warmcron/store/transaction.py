@@ -36,6 +36,12 @@ class Tx:
         self.mask = mask
         self.events: list[Event] = []
         self.topics: set[Topic] = set()
+        self.woken: dict[str, Session] = {}  # those whose wake_at it set, for a database with a job queue
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other machines may be working on the same journal."""
+        return self.connection.dialect.name == "postgresql"
 
     def find(self, kind: type[R], key: object) -> R | None:
         found = self.select(kind, _by_key(kind), key=key)
@@ -64,6 +70,8 @@ class Tx:
     def add(self, record: R) -> R:
         """Insert a record, and return it with its key."""
         result = self.connection.execute(_insert(type(record)), _values(record))
+        if isinstance(record, Session):
+            self.woken[record.id] = record
         if vars(record)["id"] is not None:
             return record
         return _record(type(record), vars(record) | {"id": cast(Any, result.inserted_primary_key)[0]})
@@ -82,7 +90,10 @@ class Tx:
 
     def update(self, record: R, **changes: Any) -> R:
         self.connection.execute(_update(type(record)), {"key": vars(record)["id"], **changes})
-        return _record(type(record), vars(record) | changes)
+        record = _record(type(record), vars(record) | changes)
+        if isinstance(record, Session) and "wake_at" in changes:
+            self.woken[record.id] = record
+        return record
 
     def update_all(self, kind: type, changes: Sequence[dict[str, Any]]) -> None:
         """Apply many changes, each naming its row under `key`."""

@@ -3,11 +3,12 @@
 from datetime import datetime, timedelta
 
 from warmcron.runs.run import Run
+from warmcron.runs.status import wake
 from warmcron.runs.warmth import prefixes
 from warmcron.store.records import Prefix, Session
 from warmcron.store.schema import sessions
-from warmcron.store.states import Pause, Status, Ttl
-from warmcron.store.transaction import Topic, Tx
+from warmcron.store.states import Pause, Ttl
+from warmcron.store.transaction import Tx
 
 _LEAD_TIME = timedelta(seconds=20)  # for a response to start, before another session takes the lead
 _LONGEST_WAIT = timedelta(seconds=60)  # however many leaders stall
@@ -38,9 +39,9 @@ def wait_until(tx: Tx, run: Run) -> datetime | None:
 
 def written(sent_at: datetime, tx: Tx, run: Run) -> None:
     """The leader's response has started, so its entries can be read. Its usage settles the details."""
-    led = _led(tx, run)
+    led, warm_until = _led(tx, run), sent_at + Ttl.FIVE_MINUTES.lifetime
     for row in led:
-        tx.update(row, warm_until=sent_at + Ttl.FIVE_MINUTES.lifetime, leader_until=None)
+        tx.update(row, entry_ttl=Ttl.FIVE_MINUTES, warm_until=warm_until, leader_until=None)
     if led:
         _wake_followers(tx)
 
@@ -53,15 +54,9 @@ def step_aside(tx: Tx, run: Run) -> None:
 
 
 def _led(tx: Tx, run: Run) -> list[Prefix]:
-    rows = (tx.find(Prefix, each.hash) for each in prefixes.tracked(run.plan, run.model))
-    return [row for row in rows if row and row.leader == run.session.id]
+    return [row for row in prefixes.known(tx, run) if row.leader == run.session.id]
 
 
 def _wake_followers(tx: Tx) -> None:
-    waiting = (
-        sessions.c.status == Status.WAITING,
-        sessions.c.pause == Pause.PREFIX,
-        sessions.c.wake_at > tx.now,
-    )
-    tx.connection.execute(sessions.update().where(*waiting).values(wake_at=tx.now))
-    tx.ring(Topic.RUNS)
+    for follower in tx.where(Session, sessions.c.pause == Pause.PREFIX, sessions.c.wake_at > tx.now):
+        wake(tx, follower)

@@ -1,0 +1,66 @@
+"""The journal as a file in the state folder."""
+
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from warmcron.errors import WarmcronError
+from warmcron.store.database import Database
+from warmcron.store.schema import REVISION
+
+DATABASE_FILE = "journal.db"
+_BIRTH_MARK = "journal.created"
+_LOCK_WAIT_SECONDS = 5  # bounds how long another process can hold up a write without a word in the log
+
+
+class Sqlite(Database):
+    advice = (
+        "It was left as it is. Free the disk or the lock, or restore the file from a backup if it is damaged."
+    )
+
+    def __init__(self, state_dir: Path) -> None:
+        self._path = state_dir / DATABASE_FILE
+        self.place = str(self._path)
+        self.engine = sa.create_engine(
+            sa.URL.create("sqlite", database=self.place),
+            connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None},
+            hide_parameters=True,
+        )
+        sa.event.listen(self.engine, "connect", _configure)
+
+    def begin_write(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def begin_read(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("BEGIN")
+
+    def bring_up_to_date(self) -> None:
+        if not self._path.exists():
+            self._path.touch(mode=0o600)  # SQLite gives its side files the same mode
+        born = self._path.with_name(_BIRTH_MARK)
+        existed, revision = born.exists(), self.revision()
+        if revision is None and existed:
+            # SQLite takes a truncated file for a new database, which would reset every cap to nothing spent.
+            raise WarmcronError(
+                f"The journal at {self.place} is empty or gone, but this state folder had one. "
+                f"Restore it from a backup, or delete {born} to start again with no history and no spend."
+            )
+        if revision != REVISION:
+            self._migrate()
+            born.touch(mode=0o600)
+
+    def _migrate(self) -> None:
+        from filelock import FileLock
+
+        from warmcron.store.migrations import upgrade
+
+        with FileLock(self._path.with_name("migration.lock"), mode=0o600), self.engine.begin() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            self.begin_write(connection)
+            upgrade(connection)
+
+
+def _configure(connection: sqlite3.Connection, _record: Any) -> None:
+    connection.execute("PRAGMA synchronous=FULL")
