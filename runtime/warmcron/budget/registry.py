@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache, cached_property
 from importlib.resources import files
+from typing import Any
 
 import msgspec
 
-from warmcron.config.settings import ModelOverlay
+from warmcron.config.settings import Api, ModelOverlay
 from warmcron.store.states import Ttl
 from warmcron.store.transaction import digest
 
@@ -19,6 +20,17 @@ _PRICE_KEYS = {
     "cache_read_per_mtok": "read",
     "cache_write_per_mtok": "write_5m",
     "cache_write_1h_per_mtok": "write_1h",
+}
+# What each API cannot do. The planner reads these facts, and never a provider's name.
+_LACKS: dict[Api, dict[str, Any]] = {
+    Api.ANTHROPIC: {},
+    Api.OPENAI: {
+        "markers": False,
+        "pings": False,
+        "diagnostics": False,
+        "server_tools": False,
+        "thinking_modes": (),
+    },
 }
 
 
@@ -47,14 +59,25 @@ class Model:
     thinking_modes: tuple[str, ...] | None = None  # None where it is not known
     fast_multiplier: Decimal = Decimal(1)
     us_multiplier: Decimal = Decimal(1)
-    diagnostics: bool = True
+    provider: Api = Api.ANTHROPIC
+    base_url: str | None = None  # None for the one that ANTHROPIC_BASE_URL names, or Anthropic's own
+    api_key_env: str | None = None
+    markers: bool = True  # the request says what to cache; otherwise the provider decides by itself
+    pings: bool = True  # a request for no output refreshes the cache
+    diagnostics: bool = True  # the provider can say why its cache missed
+    server_tools: bool = True  # it runs web tools, and the search for deferred ones
 
     def tier(self, prompt_tokens: int) -> Tier:
         return next(tier for tier in self.tiers if tier.up_to is None or prompt_tokens <= tier.up_to)
 
     @property
     def prices_one_hour(self) -> bool:
-        return all(tier.write_1h is not None for tier in self.tiers)
+        return self.markers and all(tier.write_1h is not None for tier in self.tiers)
+
+    @property
+    def key_variable(self) -> str | None:
+        """A server of the model's own never gets the Anthropic key."""
+        return self.api_key_env or (None if self.base_url else "ANTHROPIC_API_KEY")
 
 
 @dataclass(frozen=True)
@@ -68,7 +91,7 @@ class Registry:
 
     @cached_property
     def version(self) -> str:
-        """Changes whenever any price or limit does."""
+        """Changes whenever any price, limit or endpoint does."""
         return digest(self.encoded)
 
 
@@ -80,8 +103,10 @@ def built_in_models() -> Mapping[str, Model]:
 
 def missing_prices(name: str, overlay: ModelOverlay) -> list[str]:
     """The keys that a new model's table must still set before it can be used."""
-    required = [] if name in built_in_models() else [key for key in _PRICE_KEYS if "_1h_" not in key]
-    return [key for key in required if getattr(overlay, key) is None]
+    required = ["input_per_mtok", "output_per_mtok"]
+    if overlay.provider is not Api.OPENAI:
+        required += ["cache_read_per_mtok", "cache_write_per_mtok"]
+    return [key for key in required if name not in built_in_models() and getattr(overlay, key) is None]
 
 
 def registry_with(overlays: Mapping[str, ModelOverlay]) -> Registry:
@@ -89,8 +114,15 @@ def registry_with(overlays: Mapping[str, ModelOverlay]) -> Registry:
     for name, overlay in sorted(overlays.items()):
         if missing_prices(name, overlay):
             continue
-        facts = overlay.model_dump(exclude_none=True)
+        facts = overlay.model_dump(exclude_none=True) | _LACKS[overlay.provider or Api.ANTHROPIC]
         prices = {field: facts.pop(key) for key, field in _PRICE_KEYS.items() if key in facts}
-        base = models.get(name) or Model(tiers=(Tier(**prices),), diagnostics=False)
+        base = models.get(name) or _new_model(prices["input"], prices["output"])
         models[name] = replace(base, tiers=tuple(replace(tier, **prices) for tier in base.tiers), **facts)
     return Registry(models)
+
+
+def _new_model(input_price: Decimal, output_price: Decimal) -> Model:
+    """Cached tokens cost what others do, until the table says otherwise."""
+    return Model(
+        (Tier(input_price, output_price, read=input_price, write_5m=input_price),), diagnostics=False
+    )

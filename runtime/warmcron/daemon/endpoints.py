@@ -1,49 +1,127 @@
-"""Chooses the provider for a model, and finds its address and its key."""
+"""Chooses the adapter for a model, and finds its address and its key."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.util import find_spec
+from typing import Protocol
 
 from warmcron.budget.registry import Model
 from warmcron.config.loader import Config
+from warmcron.config.problems import ConfigError
+from warmcron.config.schedule import Schedule
+from warmcron.config.secrets import not_set
+from warmcron.config.settings import Api
+from warmcron.context.request import Request
 from warmcron.errors import UsageError
-from warmcron.providers.provider import Provider
+from warmcron.providers.provider import Failure, Fault, Progress, Provider, Reply
 from warmcron.runs.definition import Catalog
+from warmcron.runs.own_tools import DELEGATE
 
 
-def check_endpoints(catalog: Catalog) -> None:
-    """Raises a UsageError unless this process can call the models."""
-    _credentials(catalog.config)
+class _Adapter(Provider, Protocol):
+    async def aclose(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Endpoint:
+    api: Api
+    base_url: str | None
+    is_own: bool  # named by the model's table, and so to be told nothing from the ANTHROPIC_* variables
+    key: str = field(repr=False)
+
+
+def check_endpoints(catalog: Catalog, schedule_id: str | None = None) -> None:
+    """Raises a UsageError unless this process can call the models of one schedule, or of all enabled ones.
+
+    It also imports their SDKs, which takes a second that is better not spent in mid-run.
+    """
+    schedules = catalog.config.schedules.values()
+    due = [each for each in schedules if (each.id == schedule_id if schedule_id else each.enabled)]
+    names = sorted({name for schedule in due for name in _models_of(schedule)})
+    for endpoint in [_endpoint(catalog.config, name, catalog.registry.models[name]) for name in names]:
+        _opener(endpoint)
 
 
 @asynccontextmanager
-async def providers(config: Callable[[], Config]) -> AsyncIterator[Callable[[Model], Provider]]:
-    # The SDK takes a second to import, which a command that hands its run to a daemon need not pay.
-    from warmcron.providers.anthropic.client import AnthropicProvider
-
-    opened: dict[tuple[str, str | None], Provider] = {}
-
-    def provider_for(model: Model) -> Provider:
-        access = _credentials(config())  # a reload can bring a new key
-        if access not in opened:
-            opened[access] = provider = AnthropicProvider(*access)
-            stack.push_async_callback(provider.aclose)
-        return opened[access]
-
+async def routed_provider(catalog: Callable[[], Catalog]) -> AsyncIterator[Provider]:
     async with AsyncExitStack() as stack:
-        yield provider_for
+        yield _Router(catalog, stack)
 
 
-def _credentials(config: Config) -> tuple[str, str | None]:
-    """The key and the base URL. There is no falling back to the simulator."""
-    key = config.environment.get("ANTHROPIC_API_KEY", "").strip()
+@dataclass
+class _Router:
+    """Addresses and keys come from the live config, together, so that a reload never mixes old with new."""
+
+    catalog: Callable[[], Catalog]
+    stack: AsyncExitStack
+    adapters: dict[_Endpoint, _Adapter] = field(default_factory=dict)
+
+    async def send(self, request: Request, model: Model, progress: Progress) -> Reply | Failure:
+        catalog, name = self.catalog(), request.plan.model
+        try:
+            endpoint = _endpoint(catalog.config, name, _as_it_is_now(catalog, name, model))
+        except UsageError as error:  # of a disabled schedule, or of a run that has outlived its table
+            return Failure(Fault.PERMANENT, str(error))
+        if endpoint not in self.adapters:
+            self.adapters[endpoint] = adapter = _opener(endpoint)()
+            self.stack.push_async_callback(adapter.aclose)
+        return await self.adapters[endpoint].send(request, model, progress)
+
+
+def _models_of(schedule: Schedule) -> Iterator[str]:
+    yield schedule.model
+    if schedule.child_model and DELEGATE.name in schedule.tools:
+        yield schedule.child_model
+
+
+def _as_it_is_now(catalog: Catalog, name: str, frozen: Model) -> Model:
+    live = catalog.registry.models.get(name)
+    if live and live.provider is frozen.provider:
+        return live
+    if frozen.base_url or frozen.api_key_env:
+        raise UsageError(f'This run needs [models."{name}"] with the provider {frozen.provider}, as it was.')
+    return frozen
+
+
+def _endpoint(config: Config, name: str, model: Model) -> _Endpoint:
+    """There is no falling back, to the simulator or to another model's key."""
+    if model.provider is Api.OPENAI and not find_spec("openai"):
+        cause = "needs the openai package. Install it with: pip install 'warmcron[openai]'"
+        raise ConfigError([config.problem(f"models.{name}.provider", cause)])
+    base_url = model.base_url or config.environment.get("ANTHROPIC_BASE_URL", "").strip() or None
+    if base_url and not base_url.lower().startswith(("http://", "https://")):
+        raise UsageError("ANTHROPIC_BASE_URL must start with https:// or http://.")
+    return _Endpoint(model.provider, base_url, bool(model.base_url), _key(config, name, model))
+
+
+def _key(config: Config, name: str, model: Model) -> str:
+    variable = model.key_variable
+    if variable is None:
+        return ""
+    key = config.environment.get(variable, "").strip()
+    if not key and model.api_key_env:
+        raise ConfigError([config.problem(f"models.{name}.api_key_env", not_set(variable))])
     if not key:
         raise UsageError(
-            "ANTHROPIC_API_KEY is not set. Export it, or put ANTHROPIC_API_KEY=... in "
+            f"{variable} is not set. Export it, or put {variable}=... in "
             f"{config.root / '.env'}. To try warmcron without a key, run: warmcron demo"
         )
     if not (key.isascii() and key.isprintable()):
-        raise UsageError("ANTHROPIC_API_KEY holds a character that no key has. Paste it again as plain text.")
-    base_url = config.environment.get("ANTHROPIC_BASE_URL", "").strip() or None
-    if base_url and not base_url.lower().startswith(("http://", "https://")):
-        raise UsageError("ANTHROPIC_BASE_URL must start with https:// or http://.")
-    return key, base_url
+        raise UsageError(f"{variable} holds a character that no key has. Paste it again as plain text.")
+    return key
+
+
+def _opener(endpoint: _Endpoint) -> Callable[[], _Adapter]:
+    """Imports only the SDK that is needed."""
+    match endpoint.api:
+        case Api.ANTHROPIC:
+            from warmcron.providers.anthropic.client import AnthropicProvider
+
+            return partial(AnthropicProvider, endpoint.key, endpoint.base_url, isolated=endpoint.is_own)
+        case Api.OPENAI:
+            from warmcron.providers.openai.client import OpenAIProvider
+
+            assert endpoint.base_url, "the config refuses such a table"
+            return partial(OpenAIProvider, endpoint.key, endpoint.base_url)

@@ -8,13 +8,13 @@ from warmcron.budget import tracker
 from warmcron.context.plan import Plan
 from warmcron.context.transcript import Message, text_block
 from warmcron.money import exact
-from warmcron.runs import outputs, permission, sizing, wording
+from warmcron.runs import opening, outputs, permission, sizing, wording
 from warmcron.runs.own_tools import ALWAYS_ALLOWED, DELEGATE, MAX_CHILDREN, REMEMBER
 from warmcron.runs.run import Run
 from warmcron.runs.setup import log_frozen
 from warmcron.runs.status import live_children
 from warmcron.store.records import Call, Session, new_id
-from warmcron.store.states import LIVE, Source
+from warmcron.store.states import LIVE, Source, Ttl
 from warmcron.store.transaction import Topic, Tx
 from warmcron.tools.tool import Kind
 
@@ -128,4 +128,8 @@ def _plan(parent: Run, allowed: tuple[str, ...]) -> tuple[Plan, list[str]]:
         tool.name for tool in on_server if "max_uses" in tool.definition and tool.name not in allowed
     ]
     tools = tuple(tool for tool in parent.plan.tools if tool["name"] not in withdrawn)
-    return replace(parent.plan, tools=tools).for_child(parent.schedule.child_model), withdrawn
+    plan = replace(parent.plan, tools=tools).for_child(parent.schedule.child_model)
+    model = parent.registry.models[plan.model]
+    if model.markers != parent.model.markers:
+        plan = opening.with_markers(plan, parent.definition, model, Ttl.FIVE_MINUTES)
+    return plan, withdrawn

@@ -5,7 +5,6 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from warmcron.budget.registry import Model
 from warmcron.providers.provider import Provider
 from warmcron.runs.backoff import Backoff
 from warmcron.runs.definition import Catalog
@@ -25,7 +24,7 @@ class Services:
     store: Store
     catalog: Catalog  # the live config: runs take only the daemon's caps from it
     toolbox: Toolbox
-    provider_for: Callable[[Model], Provider]
+    provider: Provider
     owner: str
     on_text: Callable[[str], None] | None = None
     backoff: Backoff = field(default_factory=Backoff)

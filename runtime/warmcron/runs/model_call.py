@@ -21,6 +21,7 @@ from warmcron.store.states import Source
 from warmcron.store.transaction import Tx
 
 _LONGEST_ATTEMPT = timedelta(minutes=65)  # the provider gives up after an hour, so a longer stream is stuck
+_SILENCE = timedelta(seconds=260)  # ends just before the call's first ping is due
 
 
 @dataclass(frozen=True)
@@ -83,22 +84,28 @@ async def _send(call: _Call, journal: Journal) -> Record:
     progress = Progress(on_start=started.set, on_text=services.on_text)
     outcome: Reply | Failure = Failure(Fault.TRANSIENT, "It was stopped before its reply was complete.")
 
-    async def let_followers_go() -> None:
-        await started.wait()
-        await journal.commit(partial(first_writer.written, call.attempt.started_at))
-
     try:
         async with anyio.create_task_group() as group:
-            if first_writer.may_lead(call.before):
-                group.start_soon(let_followers_go)
+            group.start_soon(_watch_start, call, journal, started)
             with clock.move_on_at(call.stop_at):
-                outcome = await services.provider_for(model).send(call.request, model, progress)
+                outcome = await services.provider.send(call.request, model, progress)
                 services.backoff.note(call.attempt, outcome, clock.now())
             group.cancel_scope.cancel()
     except anyio.get_cancelled_exc_class():
         await journal.commit(partial(_record, call, outcome, progress, False))
         raise
     return partial(_record, call, outcome, progress, True)
+
+
+async def _watch_start(call: _Call, journal: Journal, started: anyio.Event) -> None:
+    """What a call writes to the cache can be read, by a ping or by a follower, once its response starts."""
+    with journal.services.store.clock.move_on_at(call.attempt.started_at + _SILENCE) as waiting:
+        await started.wait()
+    if waiting.cancelled_caught:
+        await journal.commit(session_cache.on_silence)
+    if first_writer.may_lead(call.before):
+        await started.wait()
+        await journal.commit(partial(first_writer.written, call.attempt.started_at))
 
 
 def _record(

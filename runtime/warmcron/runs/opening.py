@@ -1,9 +1,11 @@
 """The context builder's first request: a definition and its tools become a plan and a first message."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from warmcron.budget.registry import Model, Registry
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.context.plan import Plan, place_breakpoints
 from warmcron.context.transcript import Message, text_block
@@ -18,7 +20,7 @@ def all_tools(definition: Definition, described: Sequence[Tool]) -> dict[str, To
     return {tool.name: tool for tool in (*described, *own_tools(definition, described))}
 
 
-def plan_for(definition: Definition, tools: dict[str, Tool]) -> Plan:
+def plan_for(definition: Definition, tools: dict[str, Tool], registry: Registry) -> Plan:
     """The plan of an occurrence, before the planner has had its say on TTLs."""
     schedule = definition.schedule
     plan = Plan(
@@ -29,9 +31,14 @@ def plan_for(definition: Definition, tools: dict[str, Tool]) -> Plan:
         own_text=schedule.system if schedule.system.strip() else "",
         prompt=schedule.prompt,
     )
-    if schedule.cache.policy is CachePolicy.OFF:
-        return plan
-    return place_breakpoints(plan, Ttl.ONE_HOUR, text_is_shared=definition.text_is_shared)
+    return with_markers(plan, definition, registry.models[plan.model], Ttl.ONE_HOUR)
+
+
+def with_markers(plan: Plan, definition: Definition, model: Model, ttl: Ttl) -> Plan:
+    """A plan without any gets no TTL review, no wait for a first writer and no report of a miss."""
+    if definition.schedule.cache.policy is CachePolicy.OFF or not model.markers:
+        return replace(plan, breakpoints=())
+    return place_breakpoints(plan, ttl, text_is_shared=definition.text_is_shared)
 
 
 def first_message(

@@ -52,7 +52,11 @@ class Run:
 
     @property
     def plans_cache(self) -> bool:
-        return self.schedule.cache.policy is CachePolicy.AUTO
+        return self.schedule.cache.policy is CachePolicy.AUTO and self.model.markers
+
+    @property
+    def can_ping(self) -> bool:
+        return self.model.pings and not self.plan.thinking_budget
 
     @property
     def model_call_limit(self) -> int:

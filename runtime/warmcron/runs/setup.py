@@ -8,7 +8,7 @@ from warmcron.errors import WarmcronError
 from warmcron.runs import opening, outputs
 from warmcron.runs.journal import Journal, Record
 from warmcron.runs.run import Run
-from warmcron.runs.warmth import prefixes
+from warmcron.runs.warmth import ttl_review
 from warmcron.store.records import Occurrence, ScheduleState
 from warmcron.store.states import Reason, Status
 from warmcron.store.transaction import Tx, digest
@@ -56,9 +56,9 @@ def _end(status: Status, reason: Reason, detail: str) -> Record:
 
 def _freeze(tools: dict[str, Tool], gate_output: str, tx: Tx, run: Run) -> None:
     run.tools = tools
-    run.plan = opening.plan_for(run.definition, tools)
+    run.plan = opening.plan_for(run.definition, tools, run.registry)
     if run.plans_cache:
-        run.plan = prefixes.with_chosen_ttls(tx, run.plan, run.model)
+        run.plan = ttl_review.with_chosen_ttls(tx, run)
     run.update(
         tx,
         tools=tx.keep(msgspec.json.encode(tools)),

@@ -11,6 +11,7 @@ from warmcron.config.schedule import Schedule
 from warmcron.delivery import targets
 from warmcron.runs.definition import Catalog
 from warmcron.tools import kit
+from warmcron.tools.definitions import SERVER_NAMES
 
 _EFFORTS_THAT_MUST_THINK = ("xhigh", "max")
 
@@ -66,13 +67,24 @@ def _model_problems(catalog: Catalog, schedule: Schedule) -> Iterator[tuple[str,
         if name is not None and name not in models and name not in catalog.config.settings.models:
             advice = suggest(name, models) or f' Add its prices under [models."{name}"].'
             yield key, f"The model {name} has no price, so no cap could hold.{advice}"
+        elif name in models and not models[name].server_tools:
+            yield from _server_tool_problems(schedule, f"Its {key}, {name},")
     if model := models.get(schedule.model):
         yield from _setting_problems(schedule, model)
 
 
+def _server_tool_problems(schedule: Schedule, who: str) -> Iterator[tuple[str, str]]:
+    for name in sorted(SERVER_NAMES.intersection(schedule.tools)):
+        yield "tools", f"{who} has no server-side {name}. Use fetch or an MCP server in its place."
+    if schedule.options.deferred:
+        yield "options.deferred", f"{who} has no tool search, so it could not find a deferred tool."
+
+
 def _setting_problems(schedule: Schedule, model: Model) -> Iterator[tuple[str, str]]:
     mode = "enabled" if isinstance(schedule.thinking, int) else schedule.thinking
-    if mode and model.thinking_modes is not None and mode not in model.thinking_modes:
+    if mode and model.thinking_modes == ():
+        yield "thinking", f"{schedule.model} takes no thinking setting. Remove it, or set effort."
+    elif mode and model.thinking_modes is not None and mode not in model.thinking_modes:
         accepted = ("a number of tokens" if each == "enabled" else each for each in model.thinking_modes)
         yield "thinking", f"{schedule.model} takes only: {', '.join(accepted)}."
     elif mode == "between_tools" and schedule.effort in _EFFORTS_THAT_MUST_THINK:

@@ -142,4 +142,7 @@ def _server_tool(name: str, version: str, **limits: int) -> Tool:
 
 
 BUILTIN_NAMES = frozenset(builtin_tools(ToolOptions()))
+SERVER_NAMES = frozenset(
+    name for name, tool in builtin_tools(ToolOptions()).items() if tool.kind is Kind.SERVER
+)
 WORKSPACE_NAMES = frozenset(tool.name for tool in (*_FILE_TOOLS, _SHELL))

@@ -5,7 +5,7 @@ from typing import Any
 
 from warmcron.context.request import Request
 from warmcron.context.transcript import Message
-from warmcron.providers.anthropic.wire import encode
+from warmcron.providers.encoding import encode
 from warmcron.runs import shelf
 from warmcron.store.records import Attempt, StoredMessage
 from warmcron.store.schema import messages

@@ -10,7 +10,8 @@ import msgspec
 
 from warmcron.context.plan import Place, Plan
 from warmcron.context.request import Request
-from warmcron.providers.anthropic.wire import encode, valid_ttls
+from warmcron.providers.anthropic.wire import valid_ttls
+from warmcron.providers.encoding import encode
 from warmcron.runs import drafts, opening, sizing
 from warmcron.runs.definition import Catalog, Definition
 from warmcron.runs.run import Run
@@ -57,7 +58,9 @@ def preview(
         registry="",
         cap_usd=schedule.limits.cost_usd,
     )
-    run = Run(session, definition, catalog.registry, opening.plan_for(definition, tools), tools)
+    run = Run(
+        session, definition, catalog.registry, opening.plan_for(definition, tools, catalog.registry), tools
+    )
     state = tx.find(ScheduleState, schedule.id) if tx and "remember" in tools else None
     run.messages = (opening.first_message(schedule, now, now, state.memory if state else ""),)
     if tx and run.plans_cache:

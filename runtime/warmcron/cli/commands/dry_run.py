@@ -8,7 +8,7 @@ import anyio
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.toolbox import describe, open_toolbox
 from warmcron.clock import Clock
-from warmcron.config.schedule import Schedule
+from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.money import dollars
 from warmcron.runs.definition import Catalog, Definition
 from warmcron.store.transaction import Tx
@@ -47,7 +47,10 @@ def _print(cli: Invocation, shown: Preview, schedule: Schedule) -> None:
         ]
         out.table(("breakpoint", "ttl", "tokens", ""), rows, right={2})
     else:
-        out.say("No breakpoints: the cache policy is off.")
+        is_off = schedule.cache.policy is CachePolicy.OFF
+        out.say(
+            f"No breakpoints: {'the cache policy is off' if is_off else 'the provider caches by itself'}."
+        )
     out.say()
     cap = f"limits.cost_usd = {dollars(shown.cap_usd)}"
     if shown.worst_case_usd is None:

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import msgspec
-
 from warmcron.budget.usage import Tokens, Usage
 from warmcron.providers.provider import Progress, Reply, Stop
+from warmcron.providers.tool_input import tool_input
 
 Json = dict[str, Any]
 
@@ -111,11 +110,10 @@ class Assembler:
             block, whole = self._blocks[index], "".join(pieces)
             if field != "input":
                 block[field] = (block.get(field) or "") + whole
+            elif (parsed := tool_input(whole)) is not None:
+                block["input"] = parsed
             elif whole:
-                try:
-                    block["input"] = msgspec.json.decode(whole, type=dict)
-                except (msgspec.DecodeError, RecursionError):
-                    garbled.add(block["id"])
+                garbled.add(block["id"])
         # The opening event's output count is a placeholder, so without a closing one the usage is unknown.
         usage = self._first_usage | self._final_usage if "output_tokens" in self._final_usage else None
         message = self._message | {"content": list(self._blocks.values()), "usage": usage}

@@ -8,10 +8,12 @@ from functools import partial
 import anyio
 import sqlalchemy as sa
 
+from warmcron.cache.misses import found_its_entry
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
-from warmcron.runs import attempts
+from warmcron.runs import attempts, ending
 from warmcron.runs.journal import Services
 from warmcron.runs.warmth import prefix_pings, run_pings
+from warmcron.runs.warmth.outlook import Outlook
 from warmcron.runs.warmth.ping import Ping
 from warmcron.store.records import Attempt, Prefix, Session
 from warmcron.store.schema import prefixes, sessions
@@ -21,7 +23,6 @@ from warmcron.store.transaction import Topic, Tx
 _TIMEOUT = timedelta(seconds=60)
 _RETRY_AFTER = timedelta(seconds=8)
 _BATCH = 20  # decisions in one transaction, so that model calls get their turn at the store
-_LONGEST_SLEEP = timedelta(minutes=4)  # no new timer is set for sooner than this
 _GLANCES = 8
 
 
@@ -40,8 +41,7 @@ class Keeper:
                     for ping in await store.write(self._plan):
                         group.start_soon(self._send, ping)
                 else:
-                    latest = store.clock.now() + _LONGEST_SLEEP
-                    await store.wait_for(Topic.PINGS, min(due or latest, latest), _GLANCES)
+                    await store.wait_for(Topic.PINGS, due, _GLANCES)
 
     def _next_due(self, tx: Tx) -> datetime | None:
         times = [tx.scalar(sa.select(sa.func.min(sessions.c.ping_at)).where(*self.scope))]
@@ -55,7 +55,8 @@ class Keeper:
         pings = [run_pings.plan(tx, each, catalog.config.settings.budget, owner) for each in waiting]
         if self.between_runs:
             idle = tx.where(Prefix, prefixes.c.ping_at <= tx.now, limit=_BATCH)
-            pings += [prefix_pings.plan(tx, each, catalog, owner) for each in idle]
+            outlook = Outlook(tx, catalog)
+            pings += [prefix_pings.plan(tx, each, outlook, owner) for each in idle]
         return [ping for ping in pings if ping]
 
     async def _send(self, ping: Ping) -> None:
@@ -64,7 +65,7 @@ class Keeper:
         outcome: Reply | Failure = Failure(Fault.PERMANENT, "It was stopped before its reply came.")
         try:
             with store.clock.move_on_at(store.clock.now() + _TIMEOUT):
-                outcome = await self.services.provider_for(model).send(ping.request, model, progress)
+                outcome = await self.services.provider.send(ping.request, model, progress)
         finally:
             await store.write(partial(_record, ping, outcome, progress))
 
@@ -72,13 +73,19 @@ class Keeper:
 def _record(ping: Ping, outcome: Reply | Failure, progress: Progress, tx: Tx) -> None:
     if tx.get(Attempt, ping.attempt.id).state is not AttemptState.OPEN:
         return  # another process took this one for dead
-    read_tokens, retry_at = None, None
-    if isinstance(outcome, Reply):
-        attempts.answered(tx, ping.attempt, ping.registry, outcome, prefix_hash=ping.request.plan.prefix_hash)
-        read_tokens = outcome.first_pass.cache_read
-    else:
+    timer = prefix_pings if isinstance(ping.keeps, str) else run_pings
+    if isinstance(outcome, Failure):
         attempts.failed(tx, ping.attempt, ping.registry, outcome, progress)
         if outcome.fault is Fault.TRANSIENT:
-            retry_at = tx.now + max(_RETRY_AFTER, outcome.retry_after or _RETRY_AFTER)
-    (run_pings if ping.attempt.session_id else prefix_pings).note(tx, ping, read_tokens, retry_at)
+            timer.try_again(tx, ping, tx.now + max(_RETRY_AFTER, outcome.retry_after or _RETRY_AFTER))
+    else:
+        attempts.answered(tx, ping.attempt, ping.registry, outcome, prefix_hash=ping.request.plan.prefix_hash)
+        if found_its_entry(outcome.first_pass):
+            timer.renewed(tx, ping)
+        else:
+            tx.log(
+                "cache.keepalive.stopped", ping.attempt, "warning", detail="The ping found its entry gone."
+            )
+    if ping.attempt.session_id:
+        ending.close_if_idle(tx, ping.attempt.session_id)
     tx.ring(Topic.PINGS)

@@ -1,28 +1,23 @@
-"""The record of each frozen prefix: who uses it, when it expires, and which TTL it gets."""
+"""The record of each frozen prefix: who uses it, and when it expires."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
-from heapq import merge
-from itertools import islice
+from datetime import datetime
+from functools import partial
 
 from warmcron.budget.registry import Model
 from warmcron.budget.usage import Tokens
-from warmcron.cache import ttl_choice
 from warmcron.cache.keepalive import is_warm, ping_time
-from warmcron.cache.ttl_choice import HORIZON, Stretch, bursts
-from warmcron.config.schedule import CachePolicy
-from warmcron.config.timetable import timetable_of
+from warmcron.cache.ttl_choice import HORIZON, bursts
+from warmcron.config.schedule import Schedule
 from warmcron.context.plan import Breakpoint, Plan
 from warmcron.runs import shelf, sizing
 from warmcron.runs.run import Run
-from warmcron.store.records import Prefix, PrefixUser, new_id
-from warmcron.store.schema import prefix_users
-from warmcron.store.states import Source, Ttl
+from warmcron.store.records import Occurrence, Prefix, PrefixUser, Session, new_id
+from warmcron.store.schema import occurrences, prefix_users
+from warmcron.store.states import Source, Status, Ttl
 from warmcron.store.transaction import Topic, Tx
 
-_REVIEW_EVERY = timedelta(minutes=10)
-_REVIEWED_USERS = 50  # a sample that bounds the work for a prefix which thousands of schedules share
-_FAR = timedelta(days=366 * HORIZON)
+_RESTLESS_AFTER = 3  # occurrences in a row on bytes of their own; two could be one edit
 
 
 def is_cacheable(breakpoint_: Breakpoint, model: Model) -> bool:
@@ -44,6 +39,10 @@ def records_of(tx: Tx, run: Run) -> list[Prefix]:
     return rows
 
 
+def known(tx: Tx, run: Run) -> list[Prefix]:
+    return [row for each in tracked(run.plan, run.model) if (row := tx.find(Prefix, each.hash))]
+
+
 def cold_tail(rows: Sequence[Prefix], moment: datetime) -> Sequence[Prefix]:
     """The entries after the longest warm one: what a request at this moment writes."""
     warm = [at for at, row in enumerate(rows) if is_warm(row.warm_until, moment)]
@@ -54,112 +53,85 @@ def users_of(tx: Tx, prefix_id: str, limit: int) -> list[PrefixUser]:
     return tx.where(PrefixUser, prefix_users.c.prefix_id == prefix_id, order=[prefix_users.c.id], limit=limit)
 
 
+def newest_runs(tx: Tx, schedule_id: str, count: int) -> list[Session]:
+    """The sessions of a schedule's newest occurrences that were not skipped."""
+    ran = (
+        occurrences.c.schedule_id == schedule_id,
+        occurrences.c.status.not_in((Status.SKIPPED, Status.MISSED)),
+    )
+    newest = tx.where(Occurrence, *ran, order=[occurrences.c.scheduled_for.desc()], limit=count)
+    return [session for each in newest if (session := tx.find(Session, each.session_id))]
+
+
+def is_fleeting(tx: Tx, schedule_id: str, mark: Breakpoint) -> bool:
+    """Whether the bytes up to this place change with each occurrence, so that none reads another's."""
+    plans = [shelf.plan(tx, each.plan) for each in newest_runs(tx, schedule_id, _RESTLESS_AFTER) if each.plan]
+    return len({mark.hash, *(plan.stops[mark.place].hash for plan in plans)}) >= _RESTLESS_AFTER
+
+
 def note_first_reply(tx: Tx, run: Run, sent_at: datetime, seen: Tokens) -> None:
     """Whether a read also refreshes the entries before the one it hit is not documented, so assume not."""
     rows, marks = records_of(tx, run), tracked(run.plan, run.model)
-    cached = seen.cache_read + seen.cache_write
-    mine = [row for row in rows if row.leader == run.session.id]
-    written = (mine or cold_tail(rows, sent_at)) if seen.cache_read else rows
-    hit = rows[: len(rows) - len(written)][-1:]
+    hit = _hit(rows, run, sent_at, seen)
+    changed = (
+        _note_user(tx, run, tuple(row.id for row in rows)) if run.session.source is Source.SCHEDULED else ()
+    )
     tokens_per_byte = seen.prompt / (run.plan.prefix_size + run.messages[0].size)
-    for row, mark in zip(rows, marks, strict=True):
-        uses = tuple(bursts(sorted((*row.uses, sent_at))))[-HORIZON:]
-        if row not in written and row not in hit:
-            tx.update(row, uses=uses)
-            continue
-        ttl = mark.ttl if run.model.prices_one_hour else Ttl.FIVE_MINUTES
-        if row in hit and row.entry_ttl is Ttl.FIVE_MINUTES:
-            ttl = Ttl.FIVE_MINUTES
-        warm_until = max(sent_at + ttl.lifetime, (row in hit and row.warm_until) or sent_at)
-        tx.update(
+    for at, (row, mark) in enumerate(zip(rows, marks, strict=True)):
+        # Gaps from another timetable are no evidence for this one.
+        earlier = () if row.id in changed else row.uses
+        row = tx.update(
             row,
-            uses=uses,
+            uses=tuple(bursts(sorted((*earlier, sent_at))))[-HORIZON:],
             tokens=round(mark.size * tokens_per_byte) or row.tokens,
-            entry_ttl=ttl,
-            warm_until=warm_until,
-            ping_at=ping_time(warm_until) if cached and not run.plan.thinking_budget else None,
-            leader=None,
+            leader=None if row.leader == run.session.id else row.leader,
         )
+        if at < hit:
+            continue
+        ttl, warm_until = _after_read(row, mark, sent_at) if at == hit else _after_write(mark, sent_at, seen)
+        cached = seen.cache_read + seen.cache_write > 0 and row.tokens >= run.model.min_cacheable_tokens
+        ping_at = ping_time(warm_until) if cached and run.can_ping else None
+        tx.update(row, entry_ttl=ttl, warm_until=warm_until, ping_at=ping_at)
     tx.ring(Topic.PINGS)
-    if run.session.source is Source.SCHEDULED:
-        _note_user(tx, run, tuple(row.id for row in rows))
 
 
-def _note_user(tx: Tx, run: Run, chain: tuple[str, ...]) -> None:
+def _hit(rows: Sequence[Prefix], run: Run, sent_at: datetime, seen: Tokens) -> int:
+    """Which entry the request read, or -1. It wrote those after it."""
+    if not seen.cache_read:
+        return -1
+    written = [row for row in rows if row.leader == run.session.id] or cold_tail(rows, sent_at)
+    if len(written) < len(rows):
+        return len(rows) - len(written) - 1
+    # Something that is not on record has kept one warm.
+    return min(range(len(rows)), key=lambda at: abs(rows[at].tokens - seen.cache_read))
+
+
+def _after_read(row: Prefix, mark: Breakpoint, sent_at: datetime) -> tuple[Ttl, datetime]:
+    """An entry keeps its TTL, and is renewed for no longer than the marker asks."""
+    ttl = row.entry_ttl if row.entry_ttl and is_warm(row.warm_until, sent_at) else Ttl.FIVE_MINUTES
+    return ttl, max(sent_at + min(ttl.lifetime, mark.ttl.lifetime), row.warm_until or sent_at)
+
+
+def _after_write(mark: Breakpoint, sent_at: datetime, seen: Tokens) -> tuple[Ttl, datetime]:
+    ttl = mark.ttl if seen.cache_write_1h else Ttl.FIVE_MINUTES
+    return ttl, sent_at + ttl.lifetime
+
+
+def _note_user(tx: Tx, run: Run, chain: tuple[str, ...]) -> set[str]:
+    """Returns the prefixes to which this schedule, or its timetable, is new."""
     session = run.session
     assert session.plan
-    known = tx.having(PrefixUser, "schedule_id", session.schedule_id)
-    facts = (session.plan, session.definition, session.registry)
-    if known and (known[0].plan, known[0].definition, known[0].registry) == facts:
-        return
+    facts = {"plan": session.plan, "definition": session.definition, "registry": session.registry}
+    before = next(iter(tx.having(PrefixUser, "schedule_id", session.schedule_id)), None)
+    if before and facts.items() <= vars(before).items():
+        return set()
     tx.delete(PrefixUser, "schedule_id", session.schedule_id)
-    tx.add_all(
-        [
-            PrefixUser(
-                id=new_id(),
-                schedule_id=session.schedule_id,
-                prefix_id=prefix_id,
-                chain=chain,
-                plan=session.plan,
-                definition=session.definition,
-                registry=session.registry,
-            )
-            for prefix_id in chain
-        ]
-    )
+    user = partial(PrefixUser, schedule_id=session.schedule_id, chain=chain, **facts)
+    tx.add_all([user(id=new_id(), prefix_id=prefix_id) for prefix_id in chain])
+    if before and _times(shelf.definition(tx, before.definition).schedule) == _times(run.schedule):
+        return set(chain) - set(before.chain)
+    return set(chain)
 
 
-def with_chosen_ttls(tx: Tx, plan: Plan, model: Model) -> Plan:
-    """A new prefix starts on one hour, unless it continues one that is already on five minutes."""
-    ttls, longest = {}, Ttl.ONE_HOUR
-    before = 0
-    for each in tracked(plan, model):
-        if row := tx.find(Prefix, each.hash):
-            if row.uses and (row.reviewed_at is None or abs(tx.now - row.reviewed_at) >= _REVIEW_EVERY):
-                row = _review(tx, row, before, model, longest)
-            longest = row.ttl if longest is Ttl.ONE_HOUR else longest
-            before = row.tokens
-        ttls[each.hash] = longest
-    first = next(iter(ttls.values()))
-    return plan.with_ttls({each.hash: ttls.get(each.hash, first) for each in plan.breakpoints})
-
-
-def _review(tx: Tx, row: Prefix, tokens_before: int, model: Model, longest: Ttl) -> Prefix:
-    users = users_of(tx, row.id, _REVIEWED_USERS)
-    if not users:
-        return row
-    stretch = _stretch(tx, row, tokens_before, users)
-    for choice in ttl_choice.choose(stretch, model.tier(row.tokens), longest):
-        decided = tx.get(Prefix, choice.hash)
-        if decided.reviewed_at is None or decided.ttl is not choice.ttl:
-            tx.log(
-                "cache.ttl.decided",
-                next(user.schedule_id for user in users if choice.hash in user.chain),
-                prefix_hash=choice.hash,
-                tokens=decided.tokens,
-                ttl=choice.ttl,
-                previous_ttl=decided.ttl,
-                recorded_uses=len(decided.uses),
-                recorded_usd={ttl.value: f"{usd:.6f}" for ttl, usd in choice.recorded_usd.items()},
-                timetable_usd={ttl.value: f"{usd:.6f}" for ttl, usd in choice.timetable_usd.items()},
-            )
-        tx.update(decided, ttl=choice.ttl, reviewed_at=tx.now)
-    return tx.get(Prefix, row.id)
-
-
-def _stretch(tx: Tx, row: Prefix, tokens_before: int, users: Sequence[PrefixUser]) -> Stretch:
-    schedules = [shelf.definition(tx, user.definition).schedule for user in users]
-    due = merge(*(timetable_of(each).times(tx.now, tx.now + _FAR) for each in schedules))
-    onward: dict[str, list[PrefixUser]] = {}
-    for user in users:
-        for following in user.chain[user.chain.index(row.id) + 1 :][:1]:
-            onward.setdefault(following, []).append(user)
-    return Stretch(
-        hash=row.id,
-        tokens=max(row.tokens - tokens_before, 1),
-        ttl=row.ttl,
-        recorded=tuple(bursts((*row.uses, tx.now))),
-        timetable=tuple(islice(bursts(due), HORIZON)),
-        pinned=any(each.cache.policy is CachePolicy.FIXED for each in schedules),
-        branches=[_stretch(tx, tx.get(Prefix, key), row.tokens, group) for key, group in onward.items()],
-    )
+def _times(schedule: Schedule) -> object:
+    return schedule.cron, schedule.every, schedule.at

@@ -14,7 +14,7 @@ from warmcron.runs.run import Run
 from warmcron.runs.warmth import first_writer, prefixes
 from warmcron.store.records import Attempt, Prefix, PrefixUser, Session
 from warmcron.store.states import Source, Ttl
-from warmcron.store.transaction import Tx
+from warmcron.store.transaction import Topic, Tx
 
 
 def expect(tx: Tx, run: Run, previous: Attempt | None) -> Expectation:
@@ -62,7 +62,9 @@ def on_sending(tx: Tx, run: Run, attempt: Attempt) -> dict[str, Any]:
     session = run.session
     warm_until = tx.now + Ttl.FIVE_MINUTES.lifetime
     goes_on = not (session.wrap_up or session.compacting)
-    pings = run.plans_cache and goes_on and not run.plan.thinking_budget
+    pings = run.plans_cache and goes_on and run.can_ping
+    if pings and session.ping_at is None:  # otherwise the keeper already wakes for the earlier time
+        tx.ring(Topic.PINGS)
     return {
         "last_attempt": attempt.id,
         "warm_until": warm_until,
@@ -72,10 +74,16 @@ def on_sending(tx: Tx, run: Run, attempt: Attempt) -> dict[str, Any]:
     }
 
 
+def on_silence(tx: Tx, run: Run) -> None:
+    """A call whose response has not started has written nothing that a ping could read."""
+    run.update(tx, ping_at=None)
+
+
 def on_failure(tx: Tx, run: Run, before: Session) -> None:
     """Count only on what was cached before the failed call."""
     ping_at = None if run.session.outcome else before.ping_at
     run.update(tx, last_attempt=before.last_attempt, warm_until=before.warm_until, ping_at=ping_at)
+    tx.ring(Topic.PINGS)
     first_writer.step_aside(tx, run)
 
 

@@ -1,0 +1,77 @@
+"""Sends prebuilt bytes through the OpenAI SDK, once."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import openai
+
+from warmcron.budget.registry import Model
+from warmcron.context.request import Request
+from warmcron.providers.failures import failure_of
+from warmcron.providers.openai.replies import Assembler
+from warmcron.providers.openai.wire import LIMIT_KEY, NEWER_LIMIT_KEY, encode
+from warmcron.providers.provider import Failure, Fault, Progress, Reply
+from warmcron.providers.sending import JSON_HEADERS, attempt, reading_of, shielded
+
+_PATH = "/chat/completions"
+
+logging.getLogger("openai").setLevel(logging.NOTSET)  # undoes OPENAI_LOG, whose lines nothing would mask
+
+
+class _Client(openai.AsyncOpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """Without those from OPENAI_ORG_ID, OPENAI_PROJECT_ID and OPENAI_CUSTOM_HEADERS."""
+        return {**JSON_HEADERS, "User-Agent": self.user_agent}
+
+
+class OpenAIProvider:
+    def __init__(self, api_key: str, base_url: str) -> None:
+        """An empty key is for a server that wants none."""
+        self._client = _Client(
+            api_key=api_key,
+            admin_api_key="",  # None would have the SDK look in the environment
+            base_url=base_url,
+            max_retries=0,  # every attempt is ours to reserve and count
+            http_client=openai.DefaultAioHttpClient(),
+        )
+        self._options: openai.RequestOptions = {
+            "headers": {"Authorization": f"Bearer {api_key}" if api_key else openai.omit}
+        }
+        self._limit_keys: dict[str, str] = {}
+
+    async def aclose(self) -> None:
+        await shielded(self._client.close)
+
+    async def send(self, request: Request, model: Model, progress: Progress) -> Reply | Failure:
+        limit_key = self._limit_keys.get(request.plan.model, LIMIT_KEY)
+        exchange = self._stream(encode(request, limit_key), Assembler(progress, len(request.messages)))
+        try:
+            return await attempt(exchange, progress, openai.APIConnectionError)
+        except openai.APIStatusError as error:
+            progress.may_be_billed = False
+            failure = failure_of(error.status_code, error.body, error.response.headers, model)
+        except openai.APIError as error:
+            return failure_of(200, error.body, {}, model)
+        if failure.fault is Fault.PERMANENT and limit_key == LIMIT_KEY and NEWER_LIMIT_KEY in failure.message:
+            self._limit_keys[request.plan.model] = NEWER_LIMIT_KEY
+            return replace(failure, fault=Fault.TRANSIENT)
+        return failure
+
+    async def _stream(self, body: bytes, assembler: Assembler) -> Reply | Failure:
+        stream: openai.AsyncStream[Any] = await self._client.post(
+            _PATH,
+            cast_to=object,
+            content=body,
+            options=self._options,
+            stream=True,
+            stream_cls=openai.AsyncStream[object],
+        )
+        async with reading_of(stream.close, openai.APIConnectionError) as reading:
+            async for chunk in stream:
+                assembler.take(chunk)
+                reading.outcome = reply = assembler.reply()
+                if reply and reply.usage:
+                    reading.expect_no_more()
+        return reading.result()

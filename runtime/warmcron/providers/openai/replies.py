@@ -1,0 +1,128 @@
+"""A stream of completion chunks becomes a reply with its usage, in the transcript's own blocks."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from warmcron.budget.usage import Tokens, Usage
+from warmcron.providers.provider import Progress, Reply, Stop
+from warmcron.providers.tool_input import tool_input
+
+Json = dict[str, Any]
+
+_STOPS = {
+    "stop": Stop.END_TURN,
+    "eos": Stop.END_TURN,
+    "tool_calls": Stop.END_TURN,  # servers use this and "stop" loosely, so the calls themselves decide
+    "function_call": Stop.END_TURN,
+    "length": Stop.MAX_TOKENS,
+    "model_length": Stop.CONTEXT_WINDOW,
+    "content_filter": Stop.REFUSAL,
+}
+_NO_NAME = "unnamed"  # a call without one could not be sent back
+
+
+def usage_of(usage: Json) -> Usage | None:
+    """None where the counts cannot be real, as with the zeros of a server that does not count."""
+    details = usage.get("prompt_tokens_details") or {}
+    required = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
+    optional = [usage.get("total_tokens"), details.get("cached_tokens"), details.get("cache_write_tokens")]
+    counts: list[Any] = required + [count or 0 for count in optional]
+    if not all(isinstance(count, int) and count >= 0 for count in counts):
+        return None
+    prompt, completion, total, read, written = counts
+    if not prompt or read > prompt:
+        return None
+    written = min(written, prompt - read)
+    output = max(completion, total - prompt)  # some servers count reasoning only in the total
+    return Usage((Tokens(prompt - read - written, output, cache_read=read, cache_write_5m=written),))
+
+
+@dataclass
+class _Call:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+class Assembler:
+    """Builds the reply from chunks, and ignores the fields that it does not know."""
+
+    def __init__(self, progress: Progress, turn: int) -> None:
+        self._progress = progress
+        self._turn = turn  # keeps the ids that are made up here apart from those of other turns
+        self._id: str | None = None
+        self._text: list[str] = []
+        self._refusal: list[str] = []
+        self._calls: list[_Call] = []
+        self._open_calls: dict[int | None, _Call] = {}
+        self._finish_reason: str | None = None
+        self._usage: Usage | None = None
+
+    def take(self, chunk: Json) -> None:
+        if chunk.get("id"):
+            self._id = _joined([str(chunk["id"])])
+        for choice in chunk.get("choices") or ():
+            self._progress.on_start()
+            self._extend(choice.get("delta") or {})
+            self._finish_reason = choice.get("finish_reason") or self._finish_reason
+        if self._finish_reason and chunk.get("usage"):  # an earlier count is only a running total
+            self._usage = usage_of(chunk["usage"])
+
+    def _extend(self, delta: Json) -> None:
+        if text := delta.get("content"):
+            self._text.append(text)
+            if self._progress.on_text:
+                self._progress.on_text(_joined([text]))
+        self._refusal.append(delta.get("refusal") or "")
+        for piece in delta.get("tool_calls") or ():
+            self._extend_call(piece.get("index"), str(piece.get("id") or ""), piece.get("function") or {})
+
+    def _extend_call(self, index: int | None, call_id: str, function: Json) -> None:
+        call, name = self._open_calls.get(index), function.get("name")
+        # Some servers give every call the same index, or none, and some repeat the name in every piece.
+        is_another = call and name and call.name and (call_id != call.id if call_id else index is None)
+        if call is None or is_another:
+            call = self._open_calls[index] = _Call()
+            self._calls.append(call)
+        call.id, call.name = call.id or call_id, call.name or name or ""
+        if arguments := function.get("arguments"):
+            is_text = isinstance(arguments, str)
+            call.arguments.append(arguments if is_text else msgspec.json.encode(arguments).decode())
+
+    def reply(self) -> Reply | None:
+        """None until the model has finished. The usage follows, in a chunk of its own."""
+        if self._finish_reason is None:
+            return None
+        text, refusal = _joined(self._text), _joined(self._refusal)
+        uses, garbled = self._tool_uses()
+        stop = Stop.REFUSAL if refusal else _STOPS.get(self._finish_reason, str(self._finish_reason))
+        return Reply(
+            id=self._id,
+            content=[{"type": "text", "text": text}, *uses] if text else uses,
+            stop_reason=Stop.TOOL_USE if uses and stop is Stop.END_TURN else stop,
+            usage=self._usage,
+            first_pass=self._usage.total if self._usage else Tokens(),
+            refusal=refusal or None,
+            garbled=garbled,
+        )
+
+    def _tool_uses(self) -> tuple[list[Json], frozenset[str]]:
+        uses: dict[str, Json] = {}
+        garbled = set()
+        for position, call in enumerate(self._calls):
+            use_id = _joined([call.id])
+            if not use_id or use_id in uses:
+                use_id = f"warmcron_{self._turn}_{position}"
+            arguments = tool_input(_joined(call.arguments).strip() or "{}")
+            if arguments is None:
+                garbled.add(use_id)
+            name = _joined([call.name]) or _NO_NAME
+            uses[use_id] = {"type": "tool_use", "id": use_id, "name": name, "input": arguments or {}}
+        return list(uses.values()), frozenset(garbled)
+
+
+def _joined(pieces: list[str]) -> str:
+    """JSON can put the two halves of one character in two chunks, and a half cannot be stored."""
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

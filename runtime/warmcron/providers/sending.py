@@ -1,0 +1,70 @@
+"""What every adapter does around one HTTP exchange: whether it was billed, and whether it counts."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+import aiohttp
+import anyio
+import httpx2
+
+from warmcron.providers.provider import Failure, Fault, Progress, Reply
+
+JSON_HEADERS = {"Accept": "application/json", "Content-Type": "application/json"}
+_DRAIN_SECONDS = 1  # a stream that is read to its end leaves its connection open for the next call
+_BROKEN = (httpx2.RequestError, aiohttp.ClientError, OSError)
+# The SDKs call a connection that drops after the request a ConnectError too, so only aiohttp's word counts.
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
+_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
+
+
+async def attempt(
+    exchange: Awaitable[Reply | Failure], progress: Progress, sdk_broken: type[Exception]
+) -> Reply | Failure:
+    """It may be billed from the start, until something shows that it is not."""
+    progress.may_be_billed = True
+    try:
+        return await exchange
+    except (sdk_broken, *_BROKEN) as error:
+        progress.may_be_billed = not _never_sent(error)
+        cause = str(error) or type(error).__name__
+        return Failure(Fault.TRANSIENT, f"The connection to the provider failed: {cause}")
+    except _MALFORMED as error:
+        return Failure(Fault.TRANSIENT, f"The provider's reply is not a message: {error!r}")
+
+
+@dataclass
+class Reading:
+    outcome: Reply | Failure | None = None
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+
+    def expect_no_more(self) -> None:
+        self.scope.deadline = anyio.current_time() + _DRAIN_SECONDS
+
+    def result(self) -> Reply | Failure:
+        return self.outcome or Failure(Fault.TRANSIENT, "The provider's stream ended before its message did.")
+
+
+@asynccontextmanager
+async def reading_of(
+    close: Callable[[], Awaitable[None]], sdk_broken: type[Exception]
+) -> AsyncIterator[Reading]:
+    """Once a stream has given its outcome, that is complete and paid for, whatever happens next."""
+    reading = Reading()
+    try:
+        with reading.scope:
+            yield reading
+    except (sdk_broken, *_BROKEN, anyio.get_cancelled_exc_class()):
+        if reading.outcome is None:
+            raise
+    finally:
+        await shielded(close)
+
+
+async def shielded(close: Callable[[], Awaitable[None]]) -> None:
+    with anyio.CancelScope(shield=True):
+        await close()
+
+
+def _never_sent(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, _NEVER_SENT) or _never_sent(error.__cause__))
