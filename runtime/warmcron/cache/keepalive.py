@@ -1,7 +1,7 @@
 """When a ping is cheaper than letting a cache entry expire."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from math import ceil
 
@@ -11,7 +11,8 @@ from warmcron.store.states import Ttl
 _MARGIN = timedelta(seconds=30)  # before expiry: time for a ping to arrive, and for one more if it fails
 _TRANSIT = timedelta(seconds=5)  # an entry with less to live is treated as gone
 _WORTHWHILE = 0.8  # between occurrences, pings must save a fifth, since plans change and daemons stop
-_ENOUGH_WAITS = 3  # fewer recorded waits than this are no guide
+_DOUBT = 1 / 3  # each recorded wait that speaks against pinging leaves this share of the allowance
+_PREFIX_PING_INPUT = 330  # tokens after the last marker, most of them the provider's own words on tool use
 
 
 def ping_time(warm_until: datetime) -> datetime:
@@ -38,6 +39,12 @@ class Stakes:
     @classmethod
     def of(cls, tier: Tier, tokens: int, at_risk: int) -> "Stakes":
         return cls(tokens * float(tier.read), at_risk * float(tier.read), at_risk * float(tier.write_5m))
+
+    @classmethod
+    def of_prefix(cls, tier: Tier, tokens: int, at_risk: int) -> "Stakes":
+        """A ping on a prefix alone needs a message after it, which is paid for in full."""
+        stakes = cls.of(tier, tokens, at_risk)
+        return replace(stakes, ping=stakes.ping + _PREFIX_PING_INPUT * float(tier.input))
 
     @property
     def loss(self) -> float:
@@ -72,13 +79,13 @@ def pays_during(stakes: Stakes, wait: OpenWait) -> bool:
         return True
     if wait.exact:
         return False
-    needs = sorted(need for need in map(pings_until, wait.recorded) if need > 0)
-    if len(needs) >= _ENOUGH_WAITS:
-        return any(_mean_cost(stakes, needs, give_up_after) < stakes.loss for give_up_after in set(needs))
+    needs = [need for need in map(pings_until, wait.recorded) if need > 0]
+    if any(_mean_cost(stakes, needs, give_up_after) < stakes.loss for give_up_after in set(needs)):
+        return True
     # With nothing to go by, stop once the pings have cost as much as the miss. That is never worse than
     # twice what hindsight would pay.
     sent = round((wait.covered - Ttl.FIVE_MINUTES.lifetime) / (Ttl.FIVE_MINUTES.lifetime - _MARGIN))
-    return (sent + 1) * stakes.ping <= stakes.loss
+    return (sent + 1) * stakes.ping <= stakes.loss * _DOUBT ** len(needs)
 
 
 def _mean_cost(stakes: Stakes, needs: Sequence[int], give_up_after: int) -> float:

@@ -39,6 +39,11 @@ class Miss:
     usd: Decimal
 
 
+def found_its_entry(ping: Tokens) -> bool:
+    """A ping repeats cached bytes, so it has nothing to write."""
+    return ping.cache_read > 0 and ping.cache_write <= _FRAMING_TOKENS
+
+
 def explain(expected: Expectation, seen: Tokens, model: Model, diagnosis: str | None) -> Miss | None:
     enough = expected.tokens * _ROUGH if expected.rough else expected.tokens - _FRAMING_TOKENS
     tokens = min(expected.tokens, seen.prompt) - seen.cache_read

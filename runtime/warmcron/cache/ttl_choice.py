@@ -1,9 +1,10 @@
 """Chooses each prefix's TTL by replaying its uses under both."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from itertools import pairwise
+from itertools import accumulate, cycle, islice, pairwise
+from operator import add
 
 from warmcron.budget.registry import Tier
 from warmcron.cache.keepalive import Stakes, pays_until_next_use, pings_to_bridge
@@ -11,7 +12,7 @@ from warmcron.store.states import Ttl
 
 HORIZON = 24  # uses that a replay looks at, in either direction
 _CLEARLY = 0.9  # a switch must save a tenth, so that a prefix does not flap
-_CONVINCING = 8  # recorded uses that outweigh a timetable which disagrees with them
+_CONVINCING = 5  # recorded uses that outweigh a timetable which disagrees with them
 _ONE_BURST = timedelta(seconds=30)  # sessions that start this close together count as one use
 
 
@@ -23,9 +24,13 @@ def bursts(moments: Iterable[datetime]) -> Iterator[datetime]:
             yield (last := moment)
 
 
-def replay(uses: Sequence[datetime], ttl: Ttl, tier: Tier) -> float:
-    """The price of a million prefix tokens over these uses, from cold, with the pings that pay."""
+def replay(uses: Sequence[datetime], ttl: Ttl, tier: Tier, ping: float | None = None) -> float:
+    """The price of a million prefix tokens over these uses, from cold, with the pings that pay.
+
+    `ping` is what one ping costs for a million tokens that it keeps, where that is more than reading them.
+    """
     stakes, write = Stakes.of(tier, 1, 1), float(tier.write(ttl))
+    stakes = replace(stakes, ping=ping or stakes.ping)
     cost = write if uses else 0.0
     for earlier, later in pairwise(uses):
         gap = later - earlier - ttl.lifetime
@@ -45,6 +50,7 @@ class Stretch:
     timetable: Sequence[datetime]
     pinned: bool = False  # a schedule on the fixed policy sends it with one hour regardless
     branches: Sequence["Stretch"] = ()
+    ping: float | None = None  # as in `replay`
 
 
 @dataclass(frozen=True)
@@ -73,9 +79,17 @@ def choose(stretch: Stretch, tier: Tier, longest: Ttl = Ttl.ONE_HOUR) -> Iterato
 
 
 def _cost(stretch: Stretch, ttl: Ttl, tier: Tier, *, by_record: bool) -> float:
-    uses = stretch.recorded if by_record else stretch.timetable
+    uses = _extended(stretch.recorded) if by_record else stretch.timetable
     allowed = list(Ttl) if ttl is Ttl.ONE_HOUR else [ttl]
     below = sum(
         min(_cost(branch, each, tier, by_record=by_record) for each in allowed) for branch in stretch.branches
     )
-    return stretch.tokens * replay(uses, ttl, tier) / 1e6 + below
+    return stretch.tokens * replay(uses, ttl, tier, stretch.ping) / 1e6 + below
+
+
+def _extended(uses: Sequence[datetime]) -> list[datetime]:
+    """The same gaps again, up to the horizon. In a short record the first write would outweigh them."""
+    gaps = (later - earlier for earlier, later in pairwise(uses))
+    return (
+        list(islice(accumulate(cycle(gaps), add, initial=uses[0]), max(HORIZON, len(uses)))) if uses else []
+    )

@@ -67,4 +67,4 @@ def reply_tokens(reply: Reply, message: Message) -> int:
 def prefix_tokens(tx: Tx, run: Run) -> int:
     """The session's smallest counted prompt, which bounds its prefix; zero if none was counted."""
     counted = tx.where(Attempt, attempts.c.session_id == run.session.id, attempts.c.message_id.is_not(None))
-    return min((each.prompt_tokens for each in counted if each.prompt_tokens), default=0)
+    return min((each.prompt_tokens for each in counted if each.prompt_tokens and each.messages), default=0)

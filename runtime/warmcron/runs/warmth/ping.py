@@ -8,7 +8,7 @@ from warmcron.budget.pricing import Exposure, worst_case
 from warmcron.budget.registry import Registry
 from warmcron.budget.tracker import Cap
 from warmcron.context.request import Request
-from warmcron.runs import attempts
+from warmcron.runs import attempts, shelf
 from warmcron.store.records import Attempt
 from warmcron.store.transaction import Tx
 
@@ -22,11 +22,15 @@ class Ping:
 
 
 def reserve(
-    tx: Tx, draft: Attempt, registry: Registry, exposure: Exposure, caps: Sequence[Cap]
-) -> Attempt | None:
+    tx: Tx, draft: Attempt, request: Request, exposure: Exposure, caps: Sequence[Cap], keeps: str | int
+) -> Ping | None:
     """None if it does not fit. A ping is optional, so it never touches what is kept for a wrap-up."""
+    registry = shelf.registry(tx, draft.registry)
     # Some compatible servers answer `max_tokens: 0` with one token.
     worst = worst_case(registry, registry.models[draft.model], exposure, max_tokens=1)
-    if any(room.free_now < worst for room in tracker.rooms(tx, caps)):
+    # Between runs there must be money for the run too: a call and a wrap-up, each as dear as this at worst.
+    needed = worst if draft.session_id else 2 * worst
+    if any(room.free_now < needed for room in tracker.rooms(tx, caps)):
         return None
-    return attempts.begin(tx, replace(draft, accounts=tuple(cap.account for cap in caps), reserved_usd=worst))
+    attempt = replace(draft, accounts=tuple(cap.account for cap in caps), reserved_usd=worst)
+    return Ping(attempts.begin(tx, attempt), request, registry, keeps)

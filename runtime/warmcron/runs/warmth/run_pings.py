@@ -9,11 +9,11 @@ from warmcron.budget import tracker
 from warmcron.cache.keepalive import OpenWait, Stakes, is_warm, pays_during, ping_time
 from warmcron.config.settings import Budget
 from warmcron.context.request import Request
-from warmcron.runs import ending, sizing
+from warmcron.runs import sizing
 from warmcron.runs.run import Run
 from warmcron.runs.warmth import ping, prefixes
 from warmcron.runs.warmth.ping import Ping
-from warmcron.store.records import Attempt, Prefix, Session
+from warmcron.store.records import Attempt, Session
 from warmcron.store.schema import attempts
 from warmcron.store.states import AttemptState, Pause, Source, Ttl
 from warmcron.store.transaction import Tx
@@ -30,8 +30,8 @@ _SAME_AS_THE_CALL = (
     "follows",
 )
 _RECORDED_WAITS = 50
-_RECENT = timedelta(days=14)
-_PREFIX_OUTLOOK = timedelta(minutes=20)  # a prefix that stays warm this long is not at stake yet
+_RECENT = timedelta(days=30)  # bounds the search for them
+_A_MOMENT = timedelta(seconds=1)
 
 
 def plan(tx: Tx, session: Session, budget: Budget, owner: str) -> Ping | None:
@@ -40,6 +40,10 @@ def plan(tx: Tx, session: Session, budget: Budget, owner: str) -> Ping | None:
     last = tx.get(Attempt, session.last_attempt)
     if not is_warm(session.warm_until, tx.now):
         return _stop(tx, session, "The entry has already expired.")
+    ends_by = session.pause_ends_by
+    if ends_by and tx.now <= ends_by and is_warm(session.warm_until, ends_by + _A_MOMENT):
+        tx.update(session, ping_at=ends_by + _A_MOMENT)  # another wait may follow this one
+        return None
     if not pays_during(_stakes(tx, run, last), _wait(tx, run, last)):
         return _stop(tx, session, "Further pings would cost more than they are likely to save.")
 
@@ -53,35 +57,34 @@ def plan(tx: Tx, session: Session, budget: Budget, owner: str) -> Ping | None:
         started_at=tx.now,
     )
     caps = tracker.caps_of(tx, session, run.schedule, budget)
-    attempt = ping.reserve(tx, draft, run.registry, exposure, caps)
-    if attempt is None:
-        return _stop(tx, session, "The caps leave no room for a ping.")
     assert last.id
-    return Ping(attempt, request, run.registry, last.id)
+    reserved = ping.reserve(tx, draft, request, exposure, caps, keeps=last.id)
+    return reserved or _stop(tx, session, "The caps leave no room for a ping.")
 
 
-def note(tx: Tx, sent: Ping, read_tokens: int | None, retry_at: datetime | None) -> None:
-    """`read_tokens` is None where the ping failed."""
-    assert sent.attempt.session_id
-    session = ending.close_if_idle(tx, sent.attempt.session_id)
-    if session.outcome or session.last_attempt != sent.keeps:
-        return
+def renewed(tx: Tx, sent: Ping) -> None:
     warm_until = sent.attempt.started_at + Ttl.FIVE_MINUTES.lifetime
-    if read_tokens is None:
-        tx.update(session, ping_at=retry_at)
-    elif read_tokens == 0:
-        _stop(tx, tx.update(session, warm_until=warm_until), "The ping read nothing.")
-    else:
+    if session := _still_waiting(tx, sent):
         tx.update(session, warm_until=warm_until, ping_at=ping_time(warm_until))
 
 
+def try_again(tx: Tx, sent: Ping, at: datetime) -> None:
+    if session := _still_waiting(tx, sent):
+        tx.update(session, ping_at=at)
+
+
+def _still_waiting(tx: Tx, sent: Ping) -> Session | None:
+    session = tx.get(Session, sent.attempt.session_id)
+    return session if session.last_attempt == sent.keeps and not session.outcome else None
+
+
 def _stakes(tx: Tx, run: Run, last: Attempt) -> Stakes:
+    """A prefix that outlasts the history is not at stake, since it gets pings of its own."""
     in_flight = last.state is AttemptState.OPEN
     tokens = sizing.likely_tokens(run, run.messages) if in_flight else run.session.cached_tokens
-    rows = [tx.find(Prefix, each.hash) for each in prefixes.tracked(run.plan, run.model)]
-    outlook = min(tx.now + _PREFIX_OUTLOOK, run.session.pause_ends_by or run.deadline)
-    safe = max((row.tokens for row in rows if row and is_warm(row.warm_until, outlook)), default=0)
-    return Stakes.of(run.model.tier(tokens), tokens, max(tokens - safe, 0))
+    assert run.session.warm_until
+    safe = [row.tokens for row in prefixes.known(tx, run) if is_warm(row.warm_until, run.session.warm_until)]
+    return Stakes.of(run.model.tier(tokens), tokens, max(tokens - max(safe, default=0), 0))
 
 
 def _wait(tx: Tx, run: Run, last: Attempt) -> OpenWait:

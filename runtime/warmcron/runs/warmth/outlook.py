@@ -1,0 +1,119 @@
+"""When each schedule is next likely to need its prefix, as far as the journal and the timetable can tell."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cache
+
+from warmcron.cache.keepalive import is_warm
+from warmcron.config.schedule import CachePolicy, Schedule
+from warmcron.config.timetable import timetable_of
+from warmcron.context.plan import Breakpoint, Place
+from warmcron.runs import shelf
+from warmcron.runs.definition import Catalog
+from warmcron.runs.own_tools import DELEGATE
+from warmcron.runs.status import live_runs
+from warmcron.runs.warmth import prefixes
+from warmcron.store.records import Occurrence, Prefix, PrefixUser, ScheduleState, Session
+from warmcron.store.schema import occurrences
+from warmcron.store.states import Reason, Status
+from warmcron.store.transaction import Tx, digest
+
+_MOST_USERS = 500  # bounds one decision on a prefix that thousands of schedules share
+_GATE_HISTORY = 96
+_CHILD_HISTORY = 4  # occurrences, the live one included
+_CHILD_SLACK = 1.25  # a run may delegate this much later than the ones before it
+_START_UP = timedelta(seconds=10)  # from a due time to its first request
+_QUEUE = timedelta(minutes=1)  # a guess at the wait for a worker, which is made again at each ping
+_NO_MONEY = (Reason.DAILY_USD, Reason.MONTHLY_USD, Reason.BUDGET_DAILY_USD, Reason.BUDGET_MONTHLY_USD)
+
+
+@dataclass(frozen=True)
+class Use:
+    at: datetime
+    session: Session | None = None  # the run that it is part of, where that is under way
+
+
+class Outlook:
+    """Lasts for one transaction, in which many decisions ask the same questions."""
+
+    def __init__(self, tx: Tx, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self._tx = tx
+        self.users_of = cache(lambda prefix_id: prefixes.users_of(tx, prefix_id, _MOST_USERS))
+        self.next_start = cache(self._next_start)
+        self._planned = cache(self._planned_schedule)
+
+    def next_use(self, user: PrefixUser, row: Prefix) -> Use | None:
+        """The next occurrence, unless a live run will need the prefix before it."""
+        tx, schedule = self._tx, self._planned(user)
+        if schedule is None:
+            return None
+        mark = next(each for each in shelf.plan(tx, user.plan).breakpoints if each.hash == row.id)
+        uses = [
+            Use(at, session)
+            for session in live_runs(tx, schedule.id)
+            if session.plan == user.plan and session.last_attempt and not session.outcome
+            for at in (_resumption(session, row), _next_child(tx, schedule, session, mark))
+            if at
+        ]
+        if (start := self.next_start(user)) and not prefixes.is_fleeting(tx, schedule.id, mark):
+            uses.append(Use(start))
+        return min(uses, key=lambda use: use.at, default=None)
+
+    def _planned_schedule(self, user: PrefixUser) -> Schedule | None:
+        """None once it is removed, disabled, paused, edited or on another policy."""
+        schedule = self.catalog.config.schedules.get(user.schedule_id)
+        if schedule is None or not schedule.enabled or schedule.cache.policy is not CachePolicy.AUTO:
+            return None
+        if not self.catalog.registry.models[schedule.model].pings:  # it has moved to another provider since
+            return None
+        edited = digest(self.catalog.define(schedule).encoded()) != user.definition
+        return None if edited or self._tx.get(ScheduleState, schedule.id).paused else schedule
+
+    def _next_start(self, user: PrefixUser) -> datetime | None:
+        tx, schedule = self._tx, self._planned(user)
+        if schedule is None:
+            return None
+        if not schedule.gate and any(not each.last_attempt for each in live_runs(tx, schedule.id)[:1]):
+            return tx.now + _QUEUE
+        recent = tx.where(
+            Occurrence,
+            occurrences.c.schedule_id == schedule.id,
+            order=[occurrences.c.scheduled_for.desc()],
+            limit=_GATE_HISTORY if schedule.gate else 1,
+        )
+        timetable = timetable_of(schedule)
+        due = timetable.next_after(tx.now)
+        if due is None or any(
+            each.status is Status.SKIPPED and each.reason in _NO_MONEY for each in recent[:1]
+        ):
+            return None
+        if not schedule.gate:
+            return due + _START_UP
+        skips = sum(each.reason in (Reason.GATE, Reason.UNCHANGED) for each in recent)
+        # The occurrence that wrote the entry is no evidence of another.
+        passes = sum(each.model_calls > 0 for each in recent) - 1
+        return due + _START_UP + (timetable.period(due) or _START_UP) * skips / passes if passes > 0 else None
+
+
+def _resumption(session: Session, row: Prefix) -> datetime | None:
+    """A waiting run that has let its history go. It is taken to wait as long again as it has so far."""
+    lapsed = session.warm_until
+    if session.ping_at or not (lapsed and row.warm_until and is_warm(row.warm_until, lapsed)):
+        return None
+    guess = row.warm_until + (row.warm_until - lapsed)
+    return min(guess, session.pause_ends_by or guess)
+
+
+def _next_child(tx: Tx, schedule: Schedule, session: Session, mark: Breakpoint) -> datetime | None:
+    """Children read the prefix and not the history. They are expected as late in a run as before."""
+    shares_it = mark.place is not Place.PROMPT and schedule.child_model in (None, schedule.model)
+    if not (shares_it and DELEGATE.name in schedule.tools and session.started_at):
+        return None
+    starts = [
+        session.started_at + (child.created_at - run.started_at) * _CHILD_SLACK
+        for run in prefixes.newest_runs(tx, schedule.id, _CHILD_HISTORY)
+        if run.started_at and run.id != session.id
+        for child in tx.having(Session, "parent_id", run.id)
+    ]
+    return min((at for at in starts if at > tx.now), default=None)
