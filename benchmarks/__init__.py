@@ -1,0 +1,1 @@
+"""Measurements of warmcron. Each one runs with `python -m benchmarks.NAME`."""
