@@ -10,7 +10,6 @@ import httpx2
 
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
 
-JSON_HEADERS = {"Accept": "application/json", "Content-Type": "application/json"}
 _DRAIN_SECONDS = 1  # a stream that is read to its end leaves its connection open for the next call
 _BROKEN = (httpx2.RequestError, aiohttp.ClientError, OSError)
 # The SDKs call a connection that drops after the request a ConnectError too, so only aiohttp's word counts.

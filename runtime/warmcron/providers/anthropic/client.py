@@ -12,31 +12,26 @@ from warmcron.providers.anthropic.replies import Assembler, reply_of
 from warmcron.providers.anthropic.wire import encode
 from warmcron.providers.failures import failure_of
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
-from warmcron.providers.sending import JSON_HEADERS, attempt, reading_of, shielded
+from warmcron.providers.sending import attempt, reading_of, shielded
 
 DEFAULT_BASE_URL = "https://api.anthropic.com"
 _PATH = "/v1/messages"
 _MESSAGE_EVENTS = ("content_block_delta", "content_block_start", "message_start", "message_delta")
 
 
-class _IsolatedClient(anthropic.AsyncAnthropic):
-    @property
-    def default_headers(self) -> dict[str, str | anthropic.Omit]:
-        """Without those from ANTHROPIC_CUSTOM_HEADERS, which can hold credentials for another server."""
-        version = {"anthropic-version": super().default_headers["anthropic-version"]}
-        return {**JSON_HEADERS, "User-Agent": self.user_agent, **version, **self.auth_headers}
-
-
 class AnthropicProvider:
     def __init__(self, api_key: str, base_url: str | None, *, isolated: bool = False) -> None:
         """An empty key is for a server that wants none. `isolated` is for a model's own base URL."""
-        self._client = (_IsolatedClient if isolated else anthropic.AsyncAnthropic)(
+        self._client = anthropic.AsyncAnthropic(
             api_key=api_key,
             base_url=base_url or DEFAULT_BASE_URL,
             max_retries=0,  # every attempt is ours to reserve and count
             open_telemetry=False,
             http_client=anthropic.DefaultAioHttpClient(),
         )
+        if isolated:
+            # ANTHROPIC_CUSTOM_HEADERS can hold another server's credentials, and no option turns it off.
+            self._client._custom_headers = {}
         self._options: anthropic.RequestOptions = (
             {} if api_key else {"headers": {"Authorization": anthropic.omit}}
         )

@@ -12,7 +12,7 @@ from warmcron.providers.failures import failure_of
 from warmcron.providers.openai.replies import Assembler
 from warmcron.providers.openai.wire import LIMIT_KEY, NEWER_LIMIT_KEY, encode
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
-from warmcron.providers.sending import JSON_HEADERS, attempt, reading_of, shielded
+from warmcron.providers.sending import attempt, reading_of, shielded
 
 _PATH = "/chat/completions"
 
@@ -23,7 +23,7 @@ class _Client(openai.AsyncOpenAI):
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
         """Without those from OPENAI_ORG_ID, OPENAI_PROJECT_ID and OPENAI_CUSTOM_HEADERS."""
-        return {**JSON_HEADERS, "User-Agent": self.user_agent}
+        return {"Content-Type": "application/json", "User-Agent": self.user_agent}
 
 
 class OpenAIProvider:
