@@ -12,8 +12,8 @@ import typer
 from warmcron.config import location, secrets
 from warmcron.config.files import read_dotenv
 from warmcron.config.problems import ConfigError
-from warmcron.store.sqlite import DATABASE_FILE
 from warmcron.store.records import ScheduleState
+from warmcron.store.sqlite import DATABASE_FILE
 from warmcron.store.store import Store
 from warmcron.store.transaction import Mask, Tx
 from warmcron.views.encoding import json_line
@@ -53,19 +53,23 @@ class Invocation:
         return load(self.config_file, os.environ)
 
     @cached_property
+    def _journal(self) -> tuple[Path, str | None]:
+        return location.journal(self.config_file, os.environ)
+
+    @property
     def state_dir(self) -> Path:
-        return location.state_dir(self.config_file, os.environ)
+        return self._journal[0]
 
     @cached_property
     def store(self) -> Store:
         """It opens whatever is wrong with the schedules."""
-        store = Store(self.state_dir)
+        store = Store(self.state_dir, url=self._journal[1])
         self._ctx.call_on_close(store.close)
         return store
 
     @property
     def has_journal(self) -> bool:
-        return (self.state_dir / DATABASE_FILE).exists()
+        return bool(self._journal[1]) or (self.state_dir / DATABASE_FILE).exists()
 
     def read_masked(self, work: Callable[[Tx], T]) -> T:
         """For what the journal keeps as the model wrote it."""

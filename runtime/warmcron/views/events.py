@@ -14,6 +14,7 @@ from warmcron.views.encoding import plain
 
 
 class Level(StrEnum):
+    DEBUG = "debug"
     INFO = "info"
     WARNING = "warning"
     ERROR = "error"
@@ -22,12 +23,12 @@ class Level(StrEnum):
 @dataclass(frozen=True)
 class EventFilter:
     occurrence_id: str | None = None  # its children's events carry it too
-    level: Level = Level.INFO  # this one and above
+    level: Level = Level.DEBUG  # this one and above
     names: Sequence[str] = ()  # "tool" stands for every event that starts with "tool."
 
     def tests(self) -> list[sa.ColumnElement[bool]]:
         tests = [events.c.occurrence_id == self.occurrence_id] if self.occurrence_id else []
-        if self.level is not Level.INFO:
+        if self.level is not Level.DEBUG:
             tests.append(events.c.level.in_(list(Level)[list(Level).index(self.level) :]))
         if self.names:
             families = (events.c.event.startswith(f"{name}.", autoescape=True) for name in self.names)

@@ -39,6 +39,7 @@ class Summary:
     session_id: str | None
     started_at: datetime | None
     ended_at: datetime | None
+    pruned: bool  # retention has taken its result, transcript and events
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 from functools import cache
+from pathlib import Path
 
 import sqlalchemy as sa
 
@@ -12,6 +13,7 @@ from warmcron.budget import tracker
 from warmcron.config.loader import Config
 from warmcron.config.schedule import Schedule
 from warmcron.config.timetable import Timetable, timetable_of
+from warmcron.store.nodes import daemon_is_up
 from warmcron.store.records import ZERO, Occurrence, ScheduleState
 from warmcron.store.schema import deliveries, occurrences
 from warmcron.store.states import DeliveryState
@@ -62,7 +64,7 @@ class Overview:
     pending_deliveries: int
 
 
-def overview(tx: Tx, config: Config | None, daemon_running: bool) -> Overview:
+def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
     """Without a config, it tells what the journal alone knows."""
     states = {each.id: each for each in tx.where(ScheduleState)}
     schedules = config.schedules if config else {}
@@ -88,7 +90,7 @@ def overview(tx: Tx, config: Config | None, daemon_running: bool) -> Overview:
     today, month = _spend(tx, tracker.daemon_caps(config.settings.budget, tx.now)) if config else (None, None)
     pending = sa.select(sa.func.count()).where(deliveries.c.state == DeliveryState.PENDING)
     views = [view(name, schedules.get(name)) for name in names]
-    return Overview(daemon_running, today, month, views, open_approvals(tx), tx.scalar(pending))
+    return Overview(daemon_is_up(tx, state_dir), today, month, views, open_approvals(tx), tx.scalar(pending))
 
 
 def _spend(tx: Tx, caps: tuple[tracker.Cap, tracker.Cap]) -> tuple[Spend, Spend]:

@@ -15,7 +15,7 @@ from warmcron.providers.encoding import encode
 from warmcron.runs import drafts, opening, sizing
 from warmcron.runs.definition import Catalog, Definition
 from warmcron.runs.run import Run
-from warmcron.runs.warmth import prefixes
+from warmcron.runs.warmth import ttl_review
 from warmcron.store.records import ScheduleState, Session
 from warmcron.store.states import Source, Ttl
 from warmcron.store.transaction import Tx
@@ -82,7 +82,7 @@ def preview(
 def _with_chosen_ttls(tx: Tx, run: Run) -> Plan:
     """The planner records each review, so that is taken back."""
     logged, savepoint = len(tx.events), tx.connection.begin_nested()
-    plan = prefixes.with_chosen_ttls(tx, run.plan, run.model)
+    plan = ttl_review.with_chosen_ttls(tx, run)
     savepoint.rollback()
     del tx.events[logged:]
     return plan

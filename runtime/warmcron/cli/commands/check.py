@@ -1,20 +1,105 @@
 """`warmcron check`."""
 
 import os
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
+import anyio
 import typer
 
 from warmcron.cli.invocation import Invocation
-from warmcron.config.timetable import timetable_of
+from warmcron.cli.screen import Screen
+from warmcron.cli.text import counted
+from warmcron.cli.toolbox import describe, open_toolbox
+from warmcron.config.problems import ConfigError, Problem
+from warmcron.errors import UsageError
+from warmcron.money import dollars
+from warmcron.runs.definition import Catalog
 from warmcron.runs.validation import load_catalog
+from warmcron.store.database import StoreUnavailable
+from warmcron.store.records import ZERO
+from warmcron.tools.tool import Tool
+from warmcron.views.outlook import DAYS, Outlook, outlooks
 
 
 def check_command(ctx: typer.Context) -> None:
+    """It imports Python tools, but starts no MCP server, runs no gate and sends nothing."""
     cli = Invocation(ctx)
-    for schedule in load_catalog(cli.config_file, os.environ).config.schedules.values():
-        timetable = timetable_of(schedule)
-        if cli.json:
-            cli.emit({"schedule_id": schedule.id, "next_due": timetable.next_after(datetime.now(UTC))})
-        else:
-            cli.out.say((schedule.id, "bold"), f": {timetable.describe()}")
+    catalog = load_catalog(cli.config_file, os.environ)
+    tools, now = anyio.run(_tools, catalog), datetime.now(UTC)
+    found = None
+    try:
+        if cli.has_journal:
+            found = cli.store.query(lambda tx: outlooks(tx, catalog, tools, now))
+    except StoreUnavailable as error:
+        cli.err.say((str(error), "yellow"))
+    found = found or outlooks(None, catalog, tools, now)
+    if cli.json:
+        cli.emit(*found)
+    else:
+        _print(cli.out, catalog, found)
+    for variable in sorted(_unset_keys(catalog)):
+        cli.err.say((f"{variable} is not set. Runs need it, in the environment or in .env.", "yellow"))
+
+
+def _unset_keys(catalog: Catalog) -> set[str]:
+    """No mistake in the config, which may be checked on a machine that has no key."""
+    config = catalog.config
+    models = {each.model for each in config.schedules.values() if each.enabled}
+    variables = {catalog.registry.models[name].key_variable for name in models}
+    return {name for name in variables if name and not config.environment.get(name, "").strip()}
+
+
+async def _tools(catalog: Catalog) -> dict[str, Sequence[Tool]]:
+    """Each enabled schedule's. A Python tool is first tried alone, so that a mistake has its place."""
+    config = catalog.config
+    kits = {name: catalog.define(each).kit for name, each in config.schedules.items() if each.enabled}
+    users = {name: kit for kit in kits.values() for name, tool in kit.declared.items() if tool.python}
+    problems: list[Problem] = []
+    async with open_toolbox(catalog) as toolbox:
+        for name, kit in users.items():
+            alone = kit.model_copy(update={"servers": {}, "declared": {name: kit.declared[name]}})
+            try:
+                await describe(toolbox, catalog, alone)
+            except UsageError as error:
+                problems.append(config.problem(f"tools.{name}.python", " ".join(str(error).split())))
+        if problems:
+            raise ConfigError(problems)
+        alike = {(kit.tools, kit.options): kit.model_copy(update={"servers": {}}) for kit in kits.values()}
+        described = {key: await describe(toolbox, catalog, kit) for key, kit in alike.items()}
+    return {name: described[kit.tools, kit.options] for name, kit in kits.items()}
+
+
+def _print(out: Screen, catalog: Catalog, found: list[Outlook]) -> None:
+    for each in found:
+        if each.enabled:
+            _print_schedule(out, each)
+            out.say()
+    if disabled := [each.schedule_id for each in found if not each.enabled]:
+        out.say(("Disabled: ", "dim"), ", ".join(disabled))
+    out.say(
+        ("The config is valid", "green"), f", with {counted(len(found) - len(disabled), 'enabled schedule')}."
+    )
+    total = sum((each.forecast.usd for each in found if each.forecast), ZERO)
+    cap = catalog.config.settings.budget.monthly_usd
+    if len(found) > len(disabled):
+        text = f"Forecast: about {dollars(total)} in {DAYS} days; budget.monthly_usd is {dollars(cap)}."
+        out.say((text, "yellow" if total > cap else ""))
+
+
+def _print_schedule(out: Screen, shown: Outlook) -> None:
+    out.say((shown.schedule_id, "bold"), f": {shown.timetable}, on {shown.model}", hang=2)
+    if shown.next_times:
+        pattern = "%a %d %b %H:%M" + ":%S" * any(due.second for due in shown.next_times)
+        if shown.next_times[-1].year != datetime.now(UTC).year:
+            pattern = pattern.replace("%b", "%b %Y")
+        out.field("  next", ", ".join(due.strftime(pattern) for due in shown.next_times))
+    for note in shown.notes:
+        out.field("  note", (note, "yellow"))
+    out.field("  cache", shown.cache_plan or "")
+    if shown.shares_prefix_with:
+        out.field("  shares", f"a prefix with {', '.join(shown.shares_prefix_with)}")
+    if (forecast := shown.forecast) and forecast.due_times:
+        likely = f"About {dollars(forecast.usd)} for {counted(forecast.due_times, 'due time')} in {DAYS} days"
+        out.field("  cost", f"{likely}; its caps allow {dollars(forecast.at_most_usd)}.")
+        out.field("  assumes", (forecast.assumes, "dim"))

@@ -9,11 +9,13 @@ from warmcron.cli.event_log import event_log
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.signals import stop_on_signal
 from warmcron.daemon import service
+from warmcron.daemon.housekeeping import housekeeping
+from warmcron.daemon.reload import reloading
 from warmcron.daemon.wiring import Surroundings
 from warmcron.runs.definition import Catalog
 from warmcron.runs.validation import load_catalog
 
-SIDECARS: list[service.Sidecar] = []
+SIDECARS: list[service.Sidecar] = [reloading(os.environ), housekeeping]
 
 
 def daemon_command(ctx: typer.Context) -> None:

@@ -24,7 +24,7 @@ def logs_command(
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Keep printing, until the occurrence ends.")
     ] = False,
-    level: Annotated[Level, typer.Option(case_sensitive=False, help="This level and above.")] = Level.INFO,
+    level: Annotated[Level, typer.Option(case_sensitive=False, help="This level and above.")] = Level.DEBUG,
     names: Annotated[
         list[str] | None,
         typer.Option("--event", metavar="NAME", help="Only this event, or family such as tool. Repeatable."),

@@ -23,6 +23,7 @@ from warmcron.runs import validation
 from warmcron.runs.definition import Catalog
 from warmcron.runs.status import live_runs
 from warmcron.scheduling import control
+from warmcron.store.nodes import daemon_is_up, live_nodes
 from warmcron.store.records import Event, Occurrence
 from warmcron.store.states import LIVE, Reason, Status
 from warmcron.store.store import Store
@@ -111,12 +112,9 @@ def _tell_store_trouble(cli: Invocation, event: Event) -> None:
 
 def _unattended(store: Store, schedule: Schedule, tx: Tx) -> str | None:
     earlier = live_runs(tx, schedule.id)
-    owners = {each.owner for each in earlier if each.owner}
-    if presence.daemon_is_up(store.state_dir) or any(
-        presence.worker_is_up(store.state_dir, o) for o in owners
-    ):
-        return None
-    return short(earlier[0].occurrence_id) if earlier else None
+    here = any(each.owner and presence.worker_is_up(store.state_dir, each.owner) for each in earlier)
+    attended = here or live_nodes(tx) or daemon_is_up(tx, store.state_dir)
+    return short(earlier[0].occurrence_id) if earlier and not attended else None
 
 
 def _report(cli: Invocation, ended: Summary) -> None:

@@ -63,6 +63,8 @@ def _print(out: Screen, shown: Details) -> None:
             out.field(
                 "delivery", styled(each.state), f": {each.target}", f" ({each.error})" * bool(each.error)
             )
+    if shown.pruned:
+        out.field("pruned", "Its result, transcript and events are past runtime.retention.")
     if shown.sessions and shown.timeline:
         out.say()
         telling.timeline_head(out)

@@ -6,7 +6,6 @@ from decimal import Decimal
 
 import typer
 
-from warmcron import presence
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen, Span, styled
 from warmcron.cli.text import counted, short
@@ -22,13 +21,12 @@ _ORDINARY = (None, Reason.GATE, Reason.UNCHANGED, Reason.PAUSED, Reason.REQUESTE
 
 def status_command(ctx: typer.Context) -> None:
     cli = Invocation(ctx)
-    running = presence.daemon_is_up(cli.state_dir)
     config, problems = None, []
     try:
         config = cli.config
     except ConfigError as error:
         problems = [str(each) for each in error.problems]
-    shown = cli.read_masked(lambda tx: overview(tx, config, running))
+    shown = cli.read_masked(lambda tx: overview(tx, config, cli.state_dir))
     if cli.json:
         cli.emit(vars(shown) | {"config_problems": problems})
     else:

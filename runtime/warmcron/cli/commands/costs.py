@@ -1,0 +1,86 @@
+"""`warmcron costs`."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import typer
+
+from warmcron.cli.arguments import AnySchedule, Since, Statuses, Until, selection_of
+from warmcron.cli.invocation import Invocation
+from warmcron.cli.screen import Screen
+from warmcron.cli.text import counted, local, price
+from warmcron.money import dollars
+from warmcron.store.records import ZERO
+from warmcron.views.costs import ScheduleCosts, costs, pruned_usd
+
+_USUAL_PERIOD = timedelta(days=30)
+
+
+def costs_command(
+    ctx: typer.Context,
+    schedule: AnySchedule = None,
+    statuses: Statuses = None,
+    since: Since = None,
+    until: Until = None,
+) -> None:
+    """Without --since, it covers 30 days."""
+    cli = Invocation(ctx)
+    selection = selection_of(cli, schedule, statuses, since, until)
+    end = selection.until or datetime.now(UTC)
+    start = selection.since or end - _USUAL_PERIOD
+    selection = replace(selection, since=start)
+    report, left_out = cli.store.query(lambda tx: (costs(tx, selection), pruned_usd(tx, selection)))
+    if left_out:
+        cli.err.say(f"This leaves out {dollars(left_out)} for occurrences that retention has pruned.")
+    if cli.json:
+        cli.emit(*report)
+        return
+    total = sum((each.cost_usd for each in report), ZERO)
+    cli.out.say((dollars(total), "bold"), f" from {local(start)} to {local(end)}")
+    for each in report:
+        cli.out.say()
+        _print(cli.out, each)
+    if report:
+        cli.out.say()
+        cli.out.say(("The other policies' prices are estimates, from replaying the same calls.", "dim"))
+
+
+def _print(out: Screen, shown: ScheduleCosts) -> None:
+    ran = ""
+    if shown.occurrences:
+        ran = f", {counted(shown.occurrences, 'occurrence')} of {shown.calls_per_occurrence:.1f} calls"
+        ran += f", {_percent(shown.success_rate)} successful"
+    out.say((shown.schedule_id, "bold"), f": {dollars(shown.cost_usd)}{ran}")
+    rows = [
+        (
+            f"  {each.cache_source}",
+            f"{each.attempts:,}",
+            _percent(each.read_share),
+            f"{each.output_tokens:,}",
+            price(each.miss_usd),
+            price(each.cost_usd),
+        )
+        for each in shown.sources
+    ]
+    out.table(("  source".ljust(18), "requests", "read", "output", "misses", "cost"), rows, right=range(1, 6))
+    if gaps := [f"{count:,} {name.replace('_', ' ')}" for name, count in shown.gaps.items() if count]:
+        out.field("  gaps", ", ".join(gaps))
+    if shown.ping_usd:
+        out.field("  pings", dollars(shown.ping_usd))
+    compared = shown.comparison
+    if compared.actual_usd:
+        others = (
+            f"{policy.replace('_', '-')} {dollars(usd)} ({_change(compared.actual_usd, usd)})"
+            for policy, usd in compared.baseline_usd.items()
+        )
+        part = f"; for the {compared.attempts:,} replayed requests, which cost {dollars(compared.actual_usd)}"
+        out.field("  instead", ", ".join(others), part * (compared.actual_usd != shown.cost_usd))
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
+
+
+def _change(actual: Decimal, other: Decimal) -> str:
+    return f"{round((other / actual - 1) * 100):+}%"

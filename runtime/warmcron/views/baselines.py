@@ -1,0 +1,131 @@
+"""Replays recorded attempts under each fixed cache policy."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import sqlalchemy as sa
+
+from warmcron.budget.usage import Tokens
+from warmcron.cache.counterfactual import Baseline, Sent, reprice
+from warmcron.context.plan import Plan, place_breakpoints
+from warmcron.runs import shelf
+from warmcron.runs.sizing import usual_tokens
+from warmcron.store.records import ZERO, Attempt, Prefix, PrefixUser
+from warmcron.store.schema import attempts, blobs
+from warmcron.store.states import AttemptState, Source, Ttl
+from warmcron.store.transaction import Tx
+from warmcron.views.occurrences import Selection
+
+PINGS = (Source.RUN_KEEPALIVE, Source.PREFIX_KEEPALIVE)
+MOST_REPLAYED = 10_000  # for each group of schedules that share a prefix; keeps a report to about a second
+
+
+@dataclass(frozen=True)
+class Replayed:
+    attempt: Attempt
+    usd: dict[Baseline, Decimal]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    attempts: int  # that were replayed
+    actual_usd: Decimal  # of just those, pings included
+    baseline_usd: dict[Baseline, Decimal]
+
+
+def compare(replayed: Sequence[Replayed]) -> Comparison:
+    return Comparison(
+        attempts=len(replayed),
+        actual_usd=sum((each.attempt.cost_usd for each in replayed), ZERO),
+        baseline_usd={policy: sum((each.usd[policy] for each in replayed), ZERO) for policy in Baseline},
+    )
+
+
+def replay(tx: Tx, names: Iterable[str], selection: Selection) -> Iterator[Replayed]:
+    """The newest attempts of these schedules, with those of all that warm the cache for them."""
+    head = {user.schedule_id: user.chain[0] for user in tx.where(PrefixUser)}
+    groups = defaultdict(list)
+    for name, prefix in head.items():
+        groups[prefix].append(name)
+    for group in {tuple(groups[head[name]]) if name in head else (name,) for name in names}:
+        found = tx.where(
+            Attempt,
+            attempts.c.schedule_id.in_(group),
+            attempts.c.state != AttemptState.OPEN,
+            *selection.within(attempts.c.started_at),
+            order=[attempts.c.started_at.desc(), attempts.c.id.desc()],
+            limit=MOST_REPLAYED,
+        )
+        yield from _replay(tx, _whole_sessions(tx, found[::-1]))
+
+
+def _whole_sessions(tx: Tx, found: Sequence[Attempt]) -> list[Attempt]:
+    """A session without its start would seem to begin cold, and so flatter what was really done."""
+    begun = {each.session_id for each in found if each.gap_seconds is None and each.source not in PINGS}
+    keys = {key for each in found for key in (each.plan, each.registry)}
+    kept = set(tx.connection.scalars(sa.select(blobs.c.id).where(blobs.c.id.in_(keys))))
+    return [
+        each
+        for each in found
+        if {each.plan, each.registry} <= kept
+        and (each.session_id in begun or each.source in (Source.PREFIX_KEEPALIVE, Source.FOLLOW_UP))
+    ]
+
+
+def _replay(tx: Tx, found: Sequence[Attempt]) -> Iterator[Replayed]:
+    calls = [each for each in found if each.source not in PINGS and not each.estimated and each.prompt_tokens]
+    own = {each.occurrence_id: each.session_id for each in calls if each.source is Source.SCHEDULED}
+    prefixes = _prefixes(tx, calls)
+    sent = [
+        Sent(
+            at=each.started_at,
+            model=shelf.registry(tx, each.registry).models[each.model],
+            tokens=Tokens(
+                input=each.input_tokens,
+                cache_read=each.cache_read_tokens,
+                cache_write_5m=each.cache_write_5m_tokens,
+                cache_write_1h=each.cache_write_1h_tokens,
+            ),
+            cost=each.cost_usd,
+            prefix=prefixes[each.plan],
+            history=(each.session_id, each.epoch),
+            scheduled=each.session_id == own.get(each.occurrence_id),
+            forked_from=(own.get(each.occurrence_id), each.epoch)
+            if each.source is Source.FOLLOW_UP
+            else None,
+        )
+        for each in calls
+    ]
+    ids = [each.id for each in calls]
+    prices = {policy: dict(zip(ids, reprice(sent, policy), strict=True)) for policy in Baseline}
+    for each in found:
+        unchanged = ZERO if each.source in PINGS else each.cost_usd
+        yield Replayed(each, {policy: prices[policy].get(each.id, unchanged) for policy in Baseline})
+
+
+def _prefixes(tx: Tx, calls: Sequence[Attempt]) -> dict[str, list[tuple[str, int]]]:
+    """For each plan, its breakpoints with their tokens."""
+    plans = {key: _marked(shelf.plan(tx, key)) for key in {each.plan for each in calls}}
+    counted: dict[str, int] = {}
+    for call in calls:
+        # A first call reads, or writes for an hour, exactly as far as its last one-hour marker.
+        hour = [each for each in plans[call.plan].breakpoints if each.ttl is Ttl.ONE_HOUR]
+        if hour and call.gap_seconds is None and call.cache_write_1h_tokens:
+            counted.setdefault(hour[-1].hash, call.cache_read_tokens + call.cache_write_1h_tokens)
+
+    def tokens(key: str, size: int) -> int:
+        if key not in counted:
+            row = tx.find(Prefix, key)
+            counted[key] = row.tokens if row else usual_tokens(size)
+        return counted[key]
+
+    return {
+        key: [(each.hash, tokens(each.hash, each.size)) for each in plan.breakpoints]
+        for key, plan in plans.items()
+    }
+
+
+def _marked(plan: Plan) -> Plan:
+    return plan if plan.breakpoints else place_breakpoints(plan, Ttl.FIVE_MINUTES, text_is_shared=False)

@@ -1,0 +1,150 @@
+"""Where the money went, by schedule and by `cache_source`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sa
+
+from warmcron.store.records import ZERO
+from warmcron.store.schema import attempts, occurrences, schedules
+from warmcron.store.states import Source, Status
+from warmcron.store.transaction import Tx
+from warmcron.views import baselines
+from warmcron.views.baselines import PINGS, Comparison, Replayed
+from warmcron.views.occurrences import Selection
+
+# Each with its upper end in seconds. The last two ends are the lifetimes of a cache entry.
+_GAPS = {"under_1m": 60, "1m_to_5m": 300, "5m_to_1h": 3600, "over_1h": float("inf")}
+_SUMS = {
+    "cost_usd": attempts.c.cost_usd,
+    "miss_usd": attempts.c.miss_usd,
+    "input_tokens": attempts.c.input_tokens,
+    "output_tokens": attempts.c.output_tokens,
+    "cache_read_input_tokens": attempts.c.cache_read_tokens,
+    "cache_write_input_tokens": attempts.c.cache_write_5m_tokens + attempts.c.cache_write_1h_tokens,
+}
+_WENT_WELL = (Status.SUCCEEDED, Status.QUIET)
+_RAN = (*_WENT_WELL, Status.PARTIAL, Status.FAILED)
+
+
+@dataclass(frozen=True)
+class Traffic:
+    cost_usd: Decimal
+    miss_usd: Decimal  # the part of it that cache misses added
+    attempts: int
+    input_tokens: int
+    output_tokens: int
+    cache_read_input_tokens: int
+    cache_write_input_tokens: int
+    read_share: float | None  # of the prompt tokens; a schedule's leaves out its pings
+    gaps: dict[str, int]  # between the starts of a session's calls
+    comparison: Comparison
+
+
+@dataclass(frozen=True)
+class SourceCosts(Traffic):
+    cache_source: Source
+
+
+@dataclass(frozen=True)
+class ScheduleCosts(Traffic):
+    schedule_id: str
+    ping_usd: Decimal
+    occurrences: int  # that ran to an end
+    success_rate: float | None
+    calls_per_occurrence: float | None  # its children's included
+    sources: list[SourceCosts]
+
+
+def costs(tx: Tx, selection: Selection) -> list[ScheduleCosts]:
+    """Dearest first. Money counts by when its request was sent."""
+    sums = _sums(tx, selection)
+    of_status = _with_status(selection)
+    wanted = set(tx.connection.scalars(of_status)) if selection.statuses else None
+    replayed = defaultdict(list)
+    for each in baselines.replay(tx, sums, selection):
+        if wanted is None or each.attempt.occurrence_id in wanted:
+            replayed[each.attempt.schedule_id].append(each)
+    report = [_schedule(tx, selection, name, by_source, replayed[name]) for name, by_source in sums.items()]
+    return sorted(report, key=lambda each: (-each.cost_usd, each.schedule_id))
+
+
+def pruned_usd(tx: Tx, selection: Selection) -> Decimal:
+    """What `costs` leaves out, because retention has taken the attempts."""
+    total = sa.select(sa.func.sum(occurrences.c.cost_usd)).where(occurrences.c.pruned, *selection.tests())
+    return tx.scalar(total) or ZERO
+
+
+def _with_status(selection: Selection) -> Any:
+    tests = [occurrences.c.schedule_id == selection.schedule_id] if selection.schedule_id else []
+    return sa.select(occurrences.c.id).where(occurrences.c.status.in_(selection.statuses), *tests)
+
+
+def _sums(tx: Tx, selection: Selection) -> dict[str, dict[Source, dict[str, Any]]]:
+    gap, start, counts = attempts.c.gap_seconds, float("-inf"), []
+    for name, end in _GAPS.items():
+        counts.append(sa.func.count().filter(gap >= start, gap < end).label(name))
+        start = end
+    # Naming the schedules lets the index on schedule and time skip all that is older.
+    names: Any = [selection.schedule_id] if selection.schedule_id else sa.select(schedules.c.id)
+    statement = (
+        sa.select(attempts.c.schedule_id, attempts.c.source, sa.func.count().label("attempts"), *counts)
+        .add_columns(*(sa.func.sum(column).label(name) for name, column in _SUMS.items()))
+        .where(attempts.c.schedule_id.in_(names), *selection.within(attempts.c.started_at))
+        .where(*([attempts.c.occurrence_id.in_(_with_status(selection))] if selection.statuses else []))
+        .group_by(attempts.c.schedule_id, attempts.c.source)
+    )
+    sums: dict[str, dict[Source, dict[str, Any]]] = defaultdict(dict)
+    for row in tx.connection.execute(statement).mappings():
+        sums[row["schedule_id"]][row["source"]] = dict(row)
+    return sums
+
+
+def _schedule(
+    tx: Tx, selection: Selection, name: str, sums: dict[Source, dict[str, Any]], replayed: Sequence[Replayed]
+) -> ScheduleCosts:
+    sources = [
+        SourceCosts(
+            cache_source=source,
+            **_traffic([sums[source]], [each for each in replayed if each.attempt.source is source]),
+        )
+        for source in Source
+        if source in sums
+    ]
+    tally = sa.select(occurrences.c.status, sa.func.count()).group_by(occurrences.c.status)
+    tally = tally.where(occurrences.c.schedule_id == name, ~occurrences.c.pruned, *selection.tests())
+    ended = Counter(dict(tx.connection.execute(tally).all()))
+    ran = sum(ended[status] for status in _RAN)
+    calls = sum(each.attempts for each in sources if each.cache_source in (Source.SCHEDULED, Source.CHILD))
+    working = [row for source, row in sums.items() if source not in PINGS]
+    traffic = _traffic(list(sums.values()), replayed)
+    traffic["read_share"] = _read_share(working)
+    return ScheduleCosts(
+        **traffic,
+        schedule_id=name,
+        ping_usd=sum((each.cost_usd for each in sources if each.cache_source in PINGS), ZERO),
+        occurrences=ran,
+        success_rate=round(sum(ended[status] for status in _WENT_WELL) / ran, 4) if ran else None,
+        calls_per_occurrence=round(calls / ran, 2) if ran else None,
+        sources=sources,
+    )
+
+
+def _traffic(rows: Sequence[dict[str, Any]], replayed: Sequence[Replayed]) -> dict[str, Any]:
+    totals = {name: sum(row[name] for row in rows) for name in ("attempts", *_SUMS)}
+    return {
+        # PostgreSQL sums whole numbers as decimals.
+        **{name: total if name.endswith("_usd") else int(total) for name, total in totals.items()},
+        "read_share": _read_share(rows),
+        "gaps": {name: sum(row[name] for row in rows) for name in _GAPS},
+        "comparison": baselines.compare(replayed),
+    }
+
+
+def _read_share(rows: Sequence[dict[str, Any]]) -> float | None:
+    read = sum(row["cache_read_input_tokens"] for row in rows)
+    prompt = read + sum(row["input_tokens"] + row["cache_write_input_tokens"] for row in rows)
+    return round(float(read / prompt), 4) if prompt else None

@@ -1,0 +1,189 @@
+"""What lies ahead for each schedule: its next times, its cache plan and its likely cost."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, time, timedelta
+from decimal import Decimal
+from functools import cache
+from heapq import merge
+from itertools import islice, pairwise
+from zoneinfo import ZoneInfo
+
+from warmcron.cache import forecast
+from warmcron.cache.forecast import Keeping
+from warmcron.cache.ttl_choice import HORIZON, bursts
+from warmcron.config.schedule import CachePolicy, Schedule
+from warmcron.config.timetable import Cron, Timetable, timetable_of
+from warmcron.context.plan import Breakpoint, Place, Plan
+from warmcron.runs import opening
+from warmcron.runs.definition import Catalog
+from warmcron.runs.sizing import usual_tokens
+from warmcron.runs.warmth.prefixes import is_cacheable
+from warmcron.store.records import ZERO, Occurrence
+from warmcron.store.schema import occurrences
+from warmcron.store.states import Reason, Ttl
+from warmcron.store.transaction import Tx
+from warmcron.tools.tool import Tool
+
+DAYS = 30
+_NEXT_TIMES = 3
+_SHARERS = 20  # named, and replayed together; bounds the work for a prefix that thousands share
+_RECORDED = 100
+_ENOUGH_RECORDED = 3
+_FAR = timedelta(days=366 * HORIZON)
+_TTL_WORDS = {Ttl.FIVE_MINUTES: "five minutes", Ttl.ONE_HOUR: "an hour"}
+
+
+@dataclass(frozen=True)
+class Forecast:
+    due_times: int  # in the coming DAYS
+    usd: Decimal
+    at_most_usd: Decimal  # by the schedule's own caps
+    assumes: str
+
+
+@dataclass(frozen=True)
+class Outlook:
+    schedule_id: str
+    enabled: bool
+    model: str
+    timetable: str
+    next_times: list[datetime]  # in the schedule's zone
+    notes: list[str]
+    cache_plan: str | None = None  # this and the rest are for enabled schedules
+    shares_prefix_with: Sequence[str] = ()
+    forecast: Forecast | None = None
+
+
+def outlooks(
+    tx: Tx | None, catalog: Catalog, tools: Mapping[str, Sequence[Tool]], now: datetime
+) -> list[Outlook]:
+    """`tools` has each enabled schedule's, without those of MCP servers. A journal refines the forecasts."""
+    planner = _Planner(catalog, tools, now)
+    return [planner.outlook(tx, schedule) for schedule in catalog.config.schedules.values()]
+
+
+class _Planner:
+    def __init__(self, catalog: Catalog, tools: Mapping[str, Sequence[Tool]], now: datetime) -> None:
+        self._catalog, self._now = catalog, now
+        self._coming = cache(lambda timetable: list(islice(timetable.times(now, now + _FAR), HORIZON)))
+        self._count = cache(lambda timetable: _due_times(timetable, now))
+        self._plans: dict[str, Plan] = {}
+        self._users: defaultdict[object, list[Schedule]] = defaultdict(list)
+        for name, described in tools.items():
+            definition = catalog.define(schedule := catalog.config.schedules[name])
+            every_tool = opening.all_tools(definition, described)
+            self._plans[name] = opening.plan_for(definition, every_tool, catalog.registry)
+            for key in {_key(schedule, each) for each in self._cacheable(schedule)}:
+                self._users[key].append(schedule)
+
+    def outlook(self, tx: Tx | None, schedule: Schedule) -> Outlook:
+        timetable = timetable_of(schedule)
+        times = [due.astimezone(ZoneInfo(schedule.timezone)) for due in self._coming(timetable)[:_NEXT_TIMES]]
+        notes = timetable.notes() + ([] if times else ["It has no due time left."])
+        head = (schedule.id, schedule.enabled, schedule.model, timetable.describe(), times, notes)
+        if not schedule.enabled:
+            return Outlook(*head)
+        marks, stretches = self._cacheable(schedule), self._stretches(schedule)
+        sharers = self._users[_key(schedule, marks[0])][: _SHARERS + 1] if marks else []
+        others = [each.id for each in sharers if each.id != schedule.id][:_SHARERS]
+        return Outlook(
+            *head, self._sentence(schedule, stretches), others, self._forecast(tx, schedule, stretches)
+        )
+
+    def _cacheable(self, schedule: Schedule) -> list[Breakpoint]:
+        model = self._catalog.registry.models[schedule.model]
+        return [each for each in self._plans[schedule.id].breakpoints if is_cacheable(each, model)]
+
+    def _stretches(self, schedule: Schedule) -> list[tuple[int, Keeping]]:
+        model, longest = self._catalog.registry.models[schedule.model], Ttl.ONE_HOUR
+        marks, stretches = self._cacheable(schedule), []
+        for mark, (start, end) in zip(
+            marks, pairwise([0, *(usual_tokens(m.size) for m in marks)]), strict=True
+        ):
+            users = self._users[_key(schedule, mark)][:_SHARERS]
+            due = merge(*(self._coming(timetable_of(each)) for each in (schedule, *users)))
+            auto = schedule.cache.policy is CachePolicy.AUTO
+            kept = forecast.keeping(
+                list(islice(bursts(due), HORIZON)), model, end, auto=auto, longest=longest
+            )
+            stretches.append((end - start, kept))
+            longest = kept.ttl
+        return stretches
+
+    def _sentence(self, schedule: Schedule, stretches: Sequence[tuple[int, Keeping]]) -> str:
+        if schedule.cache.policy is CachePolicy.OFF:
+            return "Caching is off."
+        model = self._catalog.registry.models[schedule.model]
+        if not model.markers:
+            return "The provider decides by itself what to cache."
+        if not stretches:
+            least = model.min_cacheable_tokens
+            return f"Its prefix is under the model's minimum of {least:,} tokens, so only history is cached."
+        kept = stretches[-1][1]
+        subject = f"Its prefix of about {sum(tokens for tokens, _ in stretches):,} tokens"
+        subject += f" is cached for {_TTL_WORDS[kept.ttl]}"
+        if kept.warm_share < 0.5:
+            return f"{subject} and written again for each run, as the runs are far apart."
+        pings = round(kept.pings / kept.warm_share)
+        how = f"is kept warm by {pings} ping{'s' * (pings != 1)}" if pings else "stays warm"
+        return f"{subject} and {how} between runs{', unless the gate skips many' * bool(schedule.gate)}."
+
+    def _forecast(self, tx: Tx | None, schedule: Schedule, stretches: list[tuple[int, Keeping]]) -> Forecast:
+        first_call, pings = forecast.prefix_usd(stretches)
+        recorded = _recorded(tx, schedule) if tx else []
+        ran = sum(each.model_calls > 0 for each in recorded)
+        if len(recorded) >= _ENOUGH_RECORDED and ran:
+            usd = (float(sum(each.cost_usd for each in recorded)) + pings * ran) / len(recorded)
+            assumes = f"the mean of its last {len(recorded)} occurrences, {ran} of which called the model"
+        else:
+            usd, assumes = self._assumed_run(schedule, sum(tokens for tokens, _ in stretches))
+            usd += first_call + pings
+        due, limits = self._count(timetable_of(schedule)), schedule.limits
+        caps = (due * limits.cost_usd, DAYS * limits.daily_usd, limits.monthly_usd)
+        at_most = min(cap for cap in caps if cap is not None)
+        return Forecast(due, min(round(Decimal(usd * due), 4), at_most), at_most, assumes)
+
+    def _assumed_run(self, schedule: Schedule, prefix_tokens: int) -> tuple[float, str]:
+        plan, kit = self._plans[schedule.id], self._catalog.define(schedule).kit
+        works = set(schedule.tools) - {"remember"}
+        calls = min(forecast.ASSUMED_CALLS if works else 1, schedule.limits.model_calls)
+        model, opening_tokens = self._catalog.registry.models[schedule.model], plan.stops[Place.PROMPT].size
+        usd = forecast.run_usd(
+            model, calls, usual_tokens(opening_tokens), prefix_tokens, cached=bool(plan.breakpoints)
+        )
+        assumes = [
+            f"{calls} call{'s' * (calls != 1)} a run, of {forecast.ASSUMED_OUTPUT_TOKENS} output tokens"
+        ]
+        assumes += [f"{forecast.ASSUMED_RESULT_TOKENS:,} tokens of results a turn"] * (calls > 1)
+        assumes += ["a gate that never skips"] * bool(schedule.gate)
+        assumes += ["no children"] * ("delegate" in works)
+        assumes += ["no tokens for the MCP tools' definitions"] * bool(kit.servers)
+        return usd, "; ".join(assumes)
+
+
+def _key(schedule: Schedule, mark: Breakpoint) -> object:
+    """The plans lack the tools of MCP servers, so the names that were asked for stand in."""
+    return mark.hash, frozenset(schedule.tools)
+
+
+def _recorded(tx: Tx, schedule: Schedule) -> list[Occurrence]:
+    newest = tx.where(
+        Occurrence,
+        occurrences.c.schedule_id == schedule.id,
+        order=[occurrences.c.scheduled_for.desc()],
+        limit=_RECORDED,
+    )
+    gated = (Reason.GATE, Reason.UNCHANGED)
+    return [each for each in newest if each.cost_usd > ZERO or each.reason in gated]
+
+
+def _due_times(timetable: Timetable, now: datetime) -> int:
+    if not isinstance(timetable, Cron):
+        return timetable.count(now, now + timedelta(days=DAYS))
+    # Walking every minute of a month is slow. A cron expression has the same times on each of its days.
+    tonight = datetime.combine(now.astimezone(timetable.zone).date(), time.max, timetable.zone)
+    days = pairwise(tonight + timedelta(days=count) for count in range(DAYS + 1))
+    due_days = [(start, end) for start, end in days if next(timetable.times(start, end), None)]
+    return len(due_days) * timetable.count(*due_days[0]) if due_days else 0
