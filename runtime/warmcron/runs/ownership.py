@@ -52,8 +52,10 @@ def interrupt(tx: Tx, run_id: str, owner: str, crash: str | None = None) -> None
     for attempt in ending.open_attempts(tx, session):
         if attempt.source is not Source.RUN_KEEPALIVE:
             attempts.abandon(tx, attempt)
-            # Whether it reached the cache is not known, and a ping is never sent cold.
-            session = tx.update(session, ping_at=None)
+            # Whether it reached the cache is not known, so the run goes on from its last answer, unpinged.
+            session = tx.update(
+                session, ping_at=None, warm_until=None, last_attempt=_last_answered(tx, session)
+            )
     session = tx.update(session, fence=session.fence + 1, crashes=session.crashes + bool(crash))
     if crash:
         tx.log("run.interrupted", session, "warning", detail=crash, crashes=session.crashes)
@@ -61,6 +63,12 @@ def interrupt(tx: Tx, run_id: str, owner: str, crash: str | None = None) -> None
         detail = f"It was interrupted {session.crashes} times without progress. {crash}"
         session = ending.decide(tx, session, Outcome(Status.FAILED, Reason.CRASH_LOOP, detail))
     release(tx, session)
+
+
+def _last_answered(tx: Tx, session: Session) -> int | None:
+    made = tx.having(Attempt, "session_id", session.id)
+    calls = (each for each in made if each.source is not Source.RUN_KEEPALIVE)
+    return max((each.id for each in calls if each.id and each.state is AttemptState.ANSWERED), default=None)
 
 
 def owners_at_work(tx: Tx) -> set[str]:
