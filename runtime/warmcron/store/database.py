@@ -13,6 +13,10 @@ class StoreUnavailable(WarmcronError):
     """The database is locked, full, damaged or out of reach."""
 
 
+class StoreDamaged(StoreUnavailable):
+    """This is not waited out: it cannot pass, and the file must be closed before it is restored."""
+
+
 class Database(ABC):
     engine: sa.Engine
     place: str  # names it in a message, without any password

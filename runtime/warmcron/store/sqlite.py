@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from warmcron.errors import WarmcronError
-from warmcron.store.database import Database
+from warmcron.store.database import Database, StoreDamaged, StoreUnavailable
 from warmcron.store.schema import REVISION
 
 DATABASE_FILE = "journal.db"
@@ -36,6 +36,11 @@ class Sqlite(Database):
     def begin_read(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN")
 
+    def unavailable(self, error: BaseException) -> StoreUnavailable:
+        code = getattr(getattr(error, "orig", None), "sqlite_errorname", "")
+        trouble = super().unavailable(error)
+        return StoreDamaged(trouble) if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) else trouble
+
     def bring_up_to_date(self) -> None:
         if not self._path.exists():
             self._path.touch(mode=0o600)  # SQLite gives its side files the same mode
@@ -49,6 +54,7 @@ class Sqlite(Database):
             )
         if revision != REVISION:
             self._migrate()
+        if not existed:
             born.touch(mode=0o600)
 
     def _migrate(self) -> None:

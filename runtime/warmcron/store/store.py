@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from warmcron.clock import Clock
 from warmcron.errors import UsageError, WarmcronError
-from warmcron.store.database import Database, StoreUnavailable
+from warmcron.store.database import Database, StoreDamaged, StoreUnavailable
 from warmcron.store.records import Event
 from warmcron.store.sqlite import Sqlite
 from warmcron.store.transaction import Mask, Topic, Tx
@@ -83,6 +83,8 @@ class Store:
         while True:
             try:
                 return await attempt()
+            except StoreDamaged:
+                raise
             except StoreUnavailable as error:
                 if self.trouble is None:
                     self._report("error", "store.unavailable", error=str(error))
