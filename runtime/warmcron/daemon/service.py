@@ -11,6 +11,7 @@ from warmcron import presence
 from warmcron.daemon.endpoints import check_endpoints
 from warmcron.daemon.wiring import Surroundings, open_store, services_on
 from warmcron.delivery.courier import Courier
+from warmcron.errors import WarmcronError
 from warmcron.runs.definition import Catalog
 from warmcron.runs.journal import Services
 from warmcron.scheduling.timers import Timers
@@ -44,10 +45,22 @@ async def serve(
         async with services_on(store, catalog, surroundings) as services:
             enabled = sum(schedule.enabled for schedule in catalog.config.schedules.values())
             facts = {"schedules": enabled, "registry_version": catalog.registry.version}
-            await store.write(lambda tx: tx.log("daemon.started", **facts))
-            daemon = Daemon(services, Timers(store, lambda: services.catalog))
-            await _work(daemon, stop, sidecars, surroundings.alone)
-            await store.write(lambda tx: tx.log("daemon.stopped"))
+            async with anyio.create_task_group() as watch:
+                watch.start_soon(_leave_without_the_store, services, stop)
+                await store.write(lambda tx: tx.log("daemon.started", **facts))
+                daemon = Daemon(services, Timers(store, lambda: services.catalog))
+                await _work(daemon, stop, sidecars, surroundings.alone)
+                await store.write(lambda tx: tx.log("daemon.stopped"))
+                watch.cancel_scope.cancel()
+
+
+async def _leave_without_the_store(services: Services, stop: anyio.Event) -> None:
+    """Writes are tried again for ever, so a full disk would otherwise keep a stopped daemon alive."""
+    await stop.wait()
+    await anyio.sleep(services.catalog.config.settings.runtime.shutdown_grace.total_seconds())
+    while not (trouble := services.store.trouble):  # noqa: ASYNC110
+        await anyio.sleep(services.store.clock.glance_seconds)
+    raise WarmcronError(trouble)
 
 
 async def _work(daemon: Daemon, stop: anyio.Event, sidecars: Sequence[Sidecar], alone: bool) -> None:
