@@ -1,0 +1,171 @@
+"""Holds the journal against the simulator's bill, the webhook's inbox and the tool's own record."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from itertools import pairwise
+
+import sqlalchemy as sa
+
+from benchmarks.crashes.outside import PERIODS, Outside
+from warmcron.config.timetable import EPOCH
+from warmcron.context.transcript import text_of
+from warmcron.runs import shelf
+from warmcron.simulator.server import Exchange, Prices
+from warmcron.store.records import Account, Attempt, Delivery, Event, Occurrence, Session, Wait
+from warmcron.store.states import LIVE, AttemptState, Status, WaitState
+from warmcron.store.transaction import Tx
+
+PRICES = Prices(*map(Decimal, ("2", "10", "0.1", "2.5", "4")))  # of the default model
+_MARKER = re.compile(rb',"cache_control":\{[^}]*\}')
+
+
+@dataclass(frozen=True)
+class Audit:
+    breaches: dict[str, list[str]]  # by promise
+    figures: dict[str, object]
+
+
+def audit(tx: Tx, outside: Outside, since: datetime, until: datetime) -> Audit:
+    checks = {
+        "Every due time has one occurrence or is counted as missed": _due_times(tx, since, until),
+        "Every run reaches an end": _endings(tx),
+        "No stored answer is paid for twice": _payments(tx, outside),
+        "No tool that is not idempotent runs twice, or unapproved": _effects(tx, outside),
+        "Each request extends the one before it": _prefixes(outside),
+        "The ledger equals the bill, but for estimates above it": _ledger(tx, outside),
+        "Each result is delivered, under one key and as one file": _deliveries(tx, outside),
+        "The database is sound": (
+            row for row in tx.connection.scalars(sa.text("PRAGMA integrity_check")) if row != "ok"
+        ),
+    }
+    return Audit({promise: list(found) for promise, found in checks.items()}, _figures(tx, outside))
+
+
+def _due_times(tx: Tx, since: datetime, until: datetime) -> Iterator[str]:
+    counted = tx.having(Event, "event", "schedule.missed")
+    for name, period in PERIODS.items():
+        slots = range((since - EPOCH) // period + 1, (until - EPOCH) // period + 1)
+        stored = Counter(each.scheduled_for for each in tx.having(Occurrence, "schedule_id", name))
+        yield from (f"{name} at {due}" for due in stored if stored[due] > 1 or (due - EPOCH) % period)
+        lacking = {EPOCH + slot * period for slot in slots} - set(stored)
+        if len(lacking) != sum(each.fields["count"] for each in counted if each.schedule_id == name):
+            yield f"{name} lacks {sorted(map(str, lacking))}"
+
+
+def _endings(tx: Tx) -> Iterator[str]:
+    yield from (repr(each) for each in (*tx.where(Occurrence), *tx.where(Session)) if each.status in LIVE)
+    yield from map(repr, tx.having(Attempt, "state", AttemptState.OPEN))
+    yield from (repr(each) for each in tx.where(Account) if each.reserved or each.held)
+    details = (each.fields["detail"] for each in tx.having(Event, "event", "run.interrupted"))
+    yield from (detail for detail in details if "fault in warmcron" in detail)
+
+
+def _payments(tx: Tx, outside: Outside) -> Iterator[str]:
+    """A turn is sent again only after an attempt whose answer was never stored."""
+    tasks = {
+        session.id: [text_of([block]) for block in shelf.transcript(tx, session.id, 0)[0].parsed()]
+        for session in tx.where(Session)
+        if session.plan
+    }
+    turns: defaultdict[tuple[str, int], list[Attempt]] = defaultdict(list)
+    for attempt in tx.where(Attempt, order=["id"]):
+        if attempt.session_id and attempt.max_tokens:
+            turns["\n".join(tasks[attempt.session_id]), attempt.messages].append(attempt)
+    calls = (each.asked for each in outside.sim.exchanges if not each.is_ping)
+    for turn, sent in Counter((each.first_text, len(each.body["messages"])) for each in calls).items():
+        if sent > len(turns[turn]) or any(each.state is AttemptState.ANSWERED for each in turns[turn][:-1]):
+            yield f"{turn} was sent {sent} times: {[each.state for each in turns[turn]]}"
+
+
+def _effects(tx: Tx, outside: Outside) -> Iterator[str]:
+    executed = Counter(outside.executed)
+    started = {
+        each.fields["input"].get("token")
+        for each in tx.having(Event, "event", "tool.call.started")
+        if each.fields["tool"] in ("record", "deploy")
+    }
+    approved = {each.input["token"] for each in tx.having(Wait, "state", WaitState.APPROVED)}
+    for token, times in executed.items():
+        if times > 1 or token not in started or (token.startswith("deploy") and token not in approved):
+            yield f"{token} ran {times} times"
+    unknown = len(tx.having(Event, "event", "tool.call.unknown"))
+    failed = sum(each.fields["is_error"] for each in tx.having(Event, "event", "tool.call.completed"))
+    stopped = sum(each.outcome.status is not Status.SUCCEEDED for each in tx.where(Session) if each.outcome)
+    if (lost := len(started - set(executed))) > unknown + failed + 2 * stopped:
+        yield f"{lost} calls never ran, more than were reported as unknown or failed"
+
+
+def _prefixes(outside: Outside) -> Iterator[str]:
+    """A keep-alive repeats a request, so it can arrive just behind the next one."""
+    conversations: defaultdict[str, list[Exchange]] = defaultdict(list)
+    for exchange in outside.sim.exchanges:
+        conversations[exchange.asked.first_text].append(exchange)
+        if exchange.status != 200:
+            yield f"{exchange.status}: {exchange.error}"
+    for task, exchanges in conversations.items():
+        calls = [_cache_key(each) for each in exchanges if not each.is_ping]
+        if not all(after.startswith(before) for before, after in pairwise(calls)):
+            yield task
+        if calls and not {_cache_key(each) for each in exchanges if each.is_ping} <= set(calls):
+            yield f"a keep-alive of {task}"
+
+
+def _cache_key(exchange: Exchange) -> bytes:
+    raw = _MARKER.sub(b"", exchange.asked.raw)
+    return raw[: raw.rindex(b'],"max_tokens"')]
+
+
+def _ledger(tx: Tx, outside: Outside) -> Iterator[str]:
+    """Each exact charge is the bill of one request, and each other bill has an estimate that covers it."""
+    attempts = tx.where(Attempt)
+    billed = Counter(cost for each in outside.sim.exchanges if (cost := each.billed.cost(PRICES)))
+    exact = Counter(each.cost_usd for each in attempts if each.cost_usd and not each.estimated)
+    yield from (f"{cost} was charged and not billed" for cost in exact - billed)
+    estimates = sorted((each.cost_usd for each in attempts if each.estimated), reverse=True)
+    for rank, cost in enumerate(sorted((billed - exact).elements(), reverse=True)):
+        if rank >= len(estimates) or estimates[rank] < cost:
+            yield f"{cost} was billed and not charged"
+    if tx.get(Account, "all/2027-01").spent != sum(each.cost_usd for each in attempts):
+        yield "the month's total is not the sum of the attempts"
+    for occurrence in tx.where(Occurrence):
+        if occurrence.cost_usd != sum(
+            each.cost_usd for each in attempts if each.occurrence_id == occurrence.id
+        ):
+            yield f"the cost of {occurrence.id} is not the sum of its attempts"
+
+
+def _deliveries(tx: Tx, outside: Outside) -> Iterator[str]:
+    results = Counter(each.id for each in tx.having(Occurrence, "status", Status.SUCCEEDED))
+    keys = Counter(occurrence_id for occurrence_id, _ in set(outside.posted))
+    yield from (
+        f"{each} came under {keys[each]} keys" for each in results | keys if results[each] != keys[each]
+    )
+    if (files := len(list((outside.root / "reports").glob("*.md")))) != len(results):
+        yield f"{files} files for {len(results)} results"
+
+
+def _figures(tx: Tx, outside: Outside) -> dict[str, object]:
+    attempts, exchanges = tx.where(Attempt), outside.sim.exchanges
+    estimates = [each for each in attempts if each.estimated]
+    ends = Counter(
+        f"{each.status} ({each.reason})" if each.reason else str(each.status) for each in tx.where(Occurrence)
+    )
+    return {
+        "occurrences": ", ".join(f"{count} {end}" for end, count in ends.most_common()),
+        "children": sum(bool(each.parent_id) for each in tx.where(Session)),
+        "approvals": len(tx.having(Wait, "state", WaitState.APPROVED)),
+        "model calls": sum(not each.is_ping for each in exchanges),
+        "keep-alives": sum(each.is_ping for each in exchanges),
+        "tool executions": len(outside.executed),
+        "model calls cut short": sum(bool(each.max_tokens) for each in estimates),
+        "keep-alives cut short": sum(not each.max_tokens for each in estimates),
+        "tool calls cut short": len(tx.having(Event, "event", "tool.call.unknown")),
+        "deliveries tried again": sum(each.tries > 1 for each in tx.where(Delivery)),
+        "simulated bill": f"${outside.sim.bill(PRICES):.4f}",
+        "ledger": f"${sum(each.cost_usd for each in attempts):.4f}",
+        "of which estimates": f"${sum(each.cost_usd for each in estimates):.4f}",
+    }
