@@ -24,8 +24,8 @@ class Clock:
         return (moment - self.now()).total_seconds()
 
     async def sleep_until(self, moment: datetime) -> None:
-        while (left := self.seconds_until(moment)) > 0:
-            await anyio.sleep(min(left, self.glance_seconds))
+        with self.move_on_at(moment):
+            await anyio.sleep_forever()
 
     @contextmanager
     def move_on_at(self, moment: datetime) -> Iterator[anyio.CancelScope]:

@@ -10,13 +10,13 @@ import sqlalchemy as sa
 
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Budget
+from warmcron.store.prepared import Prepared
 from warmcron.store.records import ZERO, Account, Session, session_account
 from warmcron.store.schema import accounts
 from warmcron.store.states import Reason
 from warmcron.store.transaction import Tx
 
-_NAMED = accounts.select().where(accounts.c.id.in_(sa.bindparam("keys", expanding=True)))
-_MOVE = (
+_MOVE = Prepared(
     accounts.update()
     .where(accounts.c.id == sa.bindparam("key"))
     .values({name: accounts.c[name] + sa.bindparam(f"add_{name}") for name in ("spent", "reserved", "held")})
@@ -76,7 +76,7 @@ def caps_of(tx: Tx, session: Session, schedule: Schedule, budget: Budget) -> lis
 
 
 def balances(tx: Tx, keys: Iterable[str]) -> dict[str, Account]:
-    return {account.id: account for account in tx.select(Account, _NAMED, keys=list(keys))}
+    return {account.id: account for account in tx.among(Account, list(keys))}
 
 
 def spent_by(tx: Tx, session_id: str) -> Decimal:
@@ -111,4 +111,4 @@ def _move(
     tx: Tx, keys: Sequence[str], spent: Decimal = ZERO, reserved: Decimal = ZERO, held: Decimal = ZERO
 ) -> None:
     change = {"add_spent": spent, "add_reserved": reserved, "add_held": held}
-    tx.connection.execute(_MOVE, [{"key": key, **change} for key in keys])
+    _MOVE.run_many(tx.connection, [{"key": key, **change} for key in keys])

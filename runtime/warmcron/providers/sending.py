@@ -13,7 +13,12 @@ from warmcron.providers.provider import Failure, Fault, Progress, Reply
 _DRAIN_SECONDS = 1  # a stream that is read to its end leaves its connection open for the next call
 _BROKEN = (httpx2.RequestError, aiohttp.ClientError, OSError)
 # The SDKs call a connection that drops after the request a ConnectError too, so only aiohttp's word counts.
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
+_NEVER_SENT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.InvalidURL,
+    aiohttp.ClientConnectionResetError,  # a kept connection had closed, so the body was not written
+)
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 

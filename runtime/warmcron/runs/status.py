@@ -5,13 +5,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from warmcron.store.prepared import Prepared
 from warmcron.store.records import Occurrence, Session
 from warmcron.store.schema import sessions
 from warmcron.store.states import LIVE, Pause, Source, Status
 from warmcron.store.transaction import Topic, Tx
 
 # Each one that gets through frees money in its turn, so waking two at a time empties the line without a rush.
-_WAITING_FOR_MONEY = (
+_WAITING_FOR_MONEY = Prepared(
     sessions.select()
     .where(sessions.c.pause == Pause.BUDGET, sessions.c.wake_at > sa.bindparam("now"))
     .order_by(sessions.c.wake_at)

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import sqlalchemy as sa
 
+from warmcron.store.prepared import Prepared
 from warmcron.store.records import Attempt, Blob, Event, Occurrence, Session
 from warmcron.store.schema import TABLES, blobs
 
@@ -54,58 +55,59 @@ class Tx:
     def having(self, kind: type[R], column: str, value: object) -> list[R]:
         return self.select(kind, _by_key(kind, column), key=value)
 
+    def among(self, kind: type[R], keys: Sequence[object]) -> list[R]:
+        """Those of these that exist."""
+        return self.select(
+            kind, _by_keys(kind, len(keys)), **{f"key{at}": key for at, key in enumerate(keys)}
+        )
+
     def where(
         self, kind: type[R], *tests: Any, order: Sequence[Any] = (), limit: int | None = None
     ) -> list[R]:
-        return self.select(kind, TABLES[kind].select().where(*tests).order_by(*order).limit(limit))
-
-    def select(self, kind: type[R], statement: sa.Executable, **parameters: object) -> list[R]:
-        rows = self.connection.execute(statement, parameters)
+        rows = self.connection.execute(TABLES[kind].select().where(*tests).order_by(*order).limit(limit))
         names = _names(kind)
         return [_record(kind, dict(zip(names, row, strict=True))) for row in rows]
+
+    def select(self, kind: type[R], statement: Prepared, **parameters: object) -> list[R]:
+        return [_record(kind, row) for row in statement.run(self.connection, parameters)]
 
     def scalar(self, statement: sa.Executable, **parameters: object) -> Any:
         return self.connection.execute(statement, parameters).scalar()
 
     def add(self, record: R) -> R:
         """Insert a record, and return it with its key."""
-        result = self.connection.execute(_insert(type(record)), _values(record))
         if isinstance(record, Session):
             self.woken[record.id] = record
-        if vars(record)["id"] is not None:
-            return record
-        return _record(type(record), vars(record) | {"id": cast(Any, result.inserted_primary_key)[0]})
+        (key,) = _insert(type(record), returning=True).run(self.connection, _values(record))
+        return _record(type(record), vars(record) | key)
 
     def add_all(self, records: Sequence[object]) -> None:
         if records:
-            self.connection.execute(_insert(type(records[0])), [_values(each) for each in records])
+            _insert(type(records[0])).run_many(self.connection, [_values(each) for each in records])
 
     def put(self, record: R) -> R:
         """Insert a record, or overwrite the one with its key."""
-        values = dict(vars(record))
-        values["key"] = values.pop("id")
-        if not self.connection.execute(_update(type(record)), values).rowcount:
-            self.add(record)
-        return record
+        self.delete(type(record), "id", vars(record)["id"])
+        return self.add(record)
 
     def update(self, record: R, **changes: Any) -> R:
-        self.connection.execute(_update(type(record)), {"key": vars(record)["id"], **changes})
+        _update(type(record)).run(self.connection, {"key": vars(record)["id"], **changes})
         record = _record(type(record), vars(record) | changes)
         if isinstance(record, Session) and "wake_at" in changes:
             self.woken[record.id] = record
         return record
 
     def update_all(self, kind: type, changes: Sequence[dict[str, Any]]) -> None:
-        """Apply many changes, each naming its row under `key`."""
-        self.connection.execute(_update(kind), changes)
+        """Apply many changes to the same columns, each naming its row under `key`."""
+        _update(kind).run_many(self.connection, changes)
 
     def delete(self, kind: type, column: str, value: object) -> None:
-        self.connection.execute(_delete(kind, column), {"key": value})
+        _delete(kind, column).run(self.connection, {"key": value})
 
     def keep(self, body: bytes) -> str:
         """Store bytes once, however often they are kept, and return their digest."""
         key = digest(body)
-        if self.scalar(_HAS_BLOB, key=key) is None:
+        if not _HAS_BLOB.run(self.connection, {"key": key}):
             self.add(Blob(id=key, body=body))
         return key
 
@@ -171,8 +173,7 @@ def _values(record: object) -> dict[str, Any]:
     return {name: value for name, value in vars(record).items() if name != "id" or value is not None}
 
 
-# Building a statement costs more than running it, so the common ones are built once.
-_HAS_BLOB = sa.select(blobs.c.id).where(blobs.c.id == sa.bindparam("key"))
+_HAS_BLOB = Prepared(sa.select(blobs.c.id).where(blobs.c.id == sa.bindparam("key")))
 
 
 @_once
@@ -181,21 +182,29 @@ def _names(kind: type) -> tuple[str, ...]:
 
 
 @_once
-def _by_key(kind: type, column: str = "id") -> sa.Executable:
+def _by_key(kind: type, column: str = "id") -> Prepared:
     table = TABLES[kind]
-    return table.select().where(table.c[column] == sa.bindparam("key"))
+    return Prepared(table.select().where(table.c[column] == sa.bindparam("key")))
 
 
 @_once
-def _insert(kind: type) -> sa.Executable:
-    return TABLES[kind].insert()
+def _by_keys(kind: type, count: int) -> Prepared:
+    table = TABLES[kind]
+    keys = [sa.bindparam(f"key{at}", type_=table.c.id.type) for at in range(count)]
+    return Prepared(table.select().where(table.c.id.in_(keys)))
 
 
 @_once
-def _update(kind: type) -> sa.Executable:
-    return TABLES[kind].update().where(TABLES[kind].c.id == sa.bindparam("key"))
+def _insert(kind: type, returning: bool = False) -> Prepared:
+    table = TABLES[kind]
+    return Prepared(table.insert().returning(table.c.id) if returning else table.insert().inline())
 
 
 @_once
-def _delete(kind: type, column: str) -> sa.Executable:
-    return TABLES[kind].delete().where(TABLES[kind].c[column] == sa.bindparam("key"))
+def _update(kind: type) -> Prepared:
+    return Prepared(TABLES[kind].update().where(TABLES[kind].c.id == sa.bindparam("key")))
+
+
+@_once
+def _delete(kind: type, column: str) -> Prepared:
+    return Prepared(TABLES[kind].delete().where(TABLES[kind].c[column] == sa.bindparam("key")))

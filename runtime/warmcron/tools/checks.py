@@ -1,10 +1,12 @@
 """What the run loop asks about a call before it is made."""
 
 from collections.abc import Iterator
+from functools import cache, lru_cache
 from itertools import islice
 from textwrap import shorten
 from typing import Any
 
+import msgspec
 import regex
 from jsonschema import Draft202012Validator, ValidationError, validators
 from referencing import Registry
@@ -24,10 +26,7 @@ def input_problem(tool: Tool, input: object) -> str | None:  # noqa: A002
         return f"The input of {tool.name} must be a JSON object."
     schema = tool.definition.get("input_schema", {})
     try:
-        dialect = validators.validator_for(schema, default=Draft202012Validator)
-        bounded = validators.extend(dialect, {"pattern": _pattern})  # type: ignore[no-untyped-call]
-        # An empty registry, because the default one downloads what a $ref names.
-        validator = bounded(schema, registry=Registry())
+        validator = _validator(msgspec.json.encode(schema))
         mistakes = sorted(map(_worded, islice(validator.iter_errors(input), _MAX_MISTAKES)))
     except Exception as error:  # a server's schema can be broken in any way
         return f"The input of {tool.name} cannot be checked against its schema: {_brief(str(error))}"
@@ -40,6 +39,20 @@ def needs_approval(kit: Kit, tool: Tool, input: object) -> bool:  # noqa: A002
     if tool.name == "shell" and isinstance(input, dict) and isinstance(input.get("command"), str):
         return allowed_argv(input["command"], kit.options.shell_allow) is None
     return tool.approval
+
+
+@lru_cache(maxsize=1024)
+def _validator(encoded_schema: bytes) -> Any:
+    schema = msgspec.json.decode(encoded_schema)
+    # An empty registry, because the default one downloads what a $ref names.
+    return _bounded(validators.validator_for(schema, default=Draft202012Validator))(
+        schema, registry=Registry()
+    )
+
+
+@cache
+def _bounded(dialect: Any) -> Any:
+    return validators.extend(dialect, {"pattern": _pattern})  # type: ignore[no-untyped-call]
 
 
 def _pattern(validator: Any, pattern: str, value: object, schema: object) -> Iterator[ValidationError]:

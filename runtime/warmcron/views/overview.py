@@ -14,6 +14,7 @@ from warmcron.config.loader import Config
 from warmcron.config.schedule import Schedule
 from warmcron.config.timetable import Timetable, timetable_of
 from warmcron.store.nodes import daemon_is_up
+from warmcron.store.prepared import Prepared
 from warmcron.store.records import ZERO, Occurrence, ScheduleState
 from warmcron.store.schema import deliveries, occurrences
 from warmcron.store.states import DeliveryState
@@ -22,7 +23,7 @@ from warmcron.views.approvals import Approval, open_approvals
 from warmcron.views.lookup import IS_LIVE
 from warmcron.views.occurrences import Summary, summaries
 
-_LAST_ENDED = (
+_LAST_ENDED = Prepared(
     occurrences.select()
     .where(occurrences.c.schedule_id == sa.bindparam("name"), occurrences.c.ended_at.is_not(None))
     .order_by(occurrences.c.scheduled_for.desc())
