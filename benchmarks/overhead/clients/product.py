@@ -1,0 +1,83 @@
+"""The warmcron daemon, with its journal on disk and its JSON log on."""
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from benchmarks.overhead import scenario
+from warmcron.cli.event_log import event_log
+from warmcron.daemon import service
+from warmcron.daemon.wiring import Surroundings
+from warmcron.runs.validation import load_catalog
+from warmcron.scheduling import intake
+from warmcron.store.records import Event
+from warmcron.store.sqlite import DATABASE_FILE
+from warmcron.tools.kit import Kit
+from warmcron.tools.tool import Output, Tool
+from warmcron.tools.toolbox import Toolbox
+
+_LOOKUP = "def lookup(number: int) -> str:\n    return {text!r}.replace('00000', f'{{number:05}}')\n"
+
+
+class _InProcess(Toolbox):
+    """Answers as the peers' tools do, with a function call."""
+
+    async def call(self, kit: Kit, tool: Tool, arguments: dict[str, Any]) -> Output:
+        return Output(scenario.record(**arguments))
+
+
+def _write_config(folder: Path, task: scenario.Task, in_worker: bool) -> None:
+    (folder / "system.txt").write_text(scenario.SYSTEM)
+    (folder / "records.py").write_text(_LOOKUP.format(text=scenario.record(0)))
+    how = 'python = "records:lookup"' if in_worker else 'command = ["true"]'
+    lines = [
+        f"[runtime]\nmax_concurrent_runs = {task.runs}",
+        '[context]\nsystem_file = "system.txt"',
+        "[budget]\ndaily_usd = 1000000\nmonthly_usd = 1000000",
+        f'[defaults]\nat = 2100-01-01T00:00:00Z\nprompt = "{scenario.PROMPT}"\ntools = {scenario.TOOL_NAMES}',
+        "[defaults.limits]\ncost_usd = 1000",
+        *(
+            f'[tools.{name}]\ndescription = "{scenario.TOOL_DESCRIPTION}"\n{how}\n'
+            'parameters = { number = { type = "integer" } }'
+            for name in scenario.TOOL_NAMES
+        ),
+        *(f"[schedules.job{number}]" for number in range(task.runs)),
+    ]
+    (folder / "config.toml").write_text("\n".join(lines))
+
+
+async def main(task: scenario.Task, folder: Path, in_worker: bool) -> None:
+    _write_config(folder, task, in_worker)
+    catalog = load_catalog(folder, {"ANTHROPIC_API_KEY": scenario.KEY, "ANTHROPIC_BASE_URL": task.url})
+    stop, endings = anyio.Event(), anyio.Semaphore(0)
+
+    async def drive(daemon: service.Daemon) -> None:
+        schedules = list(catalog.config.schedules.values())
+        for batch in [schedules] if task.together else [[each] for each in schedules]:
+            await daemon.services.store.write(
+                lambda tx, batch=batch: [intake.start_by_hand(tx, catalog, each) for each in batch]
+            )
+            for _ in batch:
+                await endings.acquire()
+        stop.set()
+
+    with event_log(as_json=True) as log:
+
+        def announce(event: Event) -> None:
+            log(event)
+            if event.event == "model.response.completed":
+                task.mark()
+            elif event.event == "occurrence.finished":
+                endings.release()
+
+        surroundings = Surroundings(announce=announce, toolbox=Toolbox if in_worker else _InProcess)
+        await service.serve(catalog, surroundings, stop, [drive])
+    task.report(stored_bytes=(catalog.config.settings.runtime.state_dir / DATABASE_FILE).stat().st_size)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        anyio.run(main, scenario.Task.given(), Path(scratch), "--worker" in sys.argv)
