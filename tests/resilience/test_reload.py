@@ -154,11 +154,11 @@ async def test_a_bad_edit_is_reported_once_and_the_last_good_config_stays_live(w
 
 
 async def test_an_edit_is_applied_once_the_file_that_it_lacked_appears(world):
-    async with daemon(world):
+    async with world.daemon(reloading(world.environ)):
         write(world, "schedules/job.toml", 'every = "1d"\nprompt_file = "task.md"')
-        await world.sleep("5s")
+        await world.sleep("30m")
         write(world, "task.md", "Found.")
-        await world.sleep("1m")
+        await world.sleep("1h")
         assert live(world).schedule("job").prompt == "Found."
     assert ["sound again" in each for each in alerts(world)] == [False, True]
 

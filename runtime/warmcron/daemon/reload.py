@@ -29,6 +29,7 @@ T = TypeVar("T")
 _GLANCES = 4  # between two looks; a file that is the same at both has settled
 _RESTLESS_LOOKS = 60  # after so many, the operator hears why edits are not applied
 _CPU_SHARE = 0.007  # of one core: with very many files the looks are spaced out to stay under it
+_RETRY_CPU_SHARE = 0.002  # likewise, for loading a refused edit again
 _STAMP_LAG_SECONDS = 0.02  # the kernel stamps files from a coarser clock
 _SHOWN_LINES = 20  # keeps one mistake in thousands of files from flooding a chat
 
@@ -98,7 +99,7 @@ class _Reloader:
 
     async def _reload(self, settled: _Stamps) -> None:
         outcome, cost = await _timed(self._load)
-        self._retry_at = anyio.current_time() + cost / _CPU_SHARE
+        self._retry_at = anyio.current_time() + cost / _RETRY_CPU_SHARE
         self._seen, _ = await _timed(self._look)
         if self._seen.items() - settled.items():
             self._seen = {}  # it has read a file that had not settled, so it starts over
