@@ -16,5 +16,6 @@ def test_days_of_faults_leave_no_process_file_or_journal_growing(tmp_path):
     assert soaked.faults
     assert soaked.ledger >= soaked.bill
     assert last.processes <= settled.processes
-    assert last.open_files <= settled.open_files + 6  # pools keep a connection or two more after a busy day
+    # Pools keep a connection or two more after a busy day.
+    assert last.open_files <= max(each.open_files for each in soaked.samples[:3]) + 6
     assert last.journal_mb <= settled.journal_mb * 1.2
