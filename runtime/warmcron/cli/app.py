@@ -20,6 +20,7 @@ _COMMANDS = {
         "init": ("init", "Write a starter config and schedule."),
         "check": ("check", "Validate everything; show next times, cache plans and a forecast."),
         "next": ("due_times", "List a schedule's coming due times."),
+        "move": ("move", "Copy the journal from SQLite into PostgreSQL, for many machines."),
     },
     "Run": {
         "daemon": ("daemon", "Run all schedules, in the foreground, until signalled."),
@@ -32,6 +33,7 @@ _COMMANDS = {
         "show": ("show", "Tell one occurrence as a timeline."),
         "logs": ("logs", "Print the events of one occurrence, or the newest of all."),
         "costs": ("costs", "Show where the money went, and what the cache saved."),
+        "web": ("web", "Print the link to the daemon's web page."),
     },
     "Control": {
         "approvals": ("approvals", "List the requests that wait for an answer."),

@@ -14,8 +14,9 @@ from warmcron.daemon.reload import reloading
 from warmcron.daemon.wiring import Surroundings
 from warmcron.runs.definition import Catalog
 from warmcron.runs.validation import load_catalog
+from warmcron.web.sidecar import web
 
-SIDECARS: list[service.Sidecar] = [reloading(os.environ), housekeeping]
+SIDECARS: list[service.Sidecar] = [reloading(os.environ), housekeeping, web]
 
 
 def daemon_command(ctx: typer.Context) -> None:

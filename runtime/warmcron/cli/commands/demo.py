@@ -3,12 +3,14 @@
 import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Annotated
 
 import anyio
 import typer
 
 from warmcron.cli import telling
 from warmcron.cli.demo.story import Scene, perform
+from warmcron.cli.demo.week import serve_week
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen, styled
 from warmcron.cli.signals import until_signalled
@@ -17,10 +19,16 @@ from warmcron.store.states import Status
 from warmcron.views.details import Details
 
 
-def demo_command(ctx: typer.Context) -> None:
+def demo_command(
+    ctx: typer.Context,
+    serve: Annotated[bool, typer.Option("--serve", help="Simulate a week, and serve its web page.")] = False,
+) -> None:
     """It works in a temporary folder, and uses neither your config, your key nor the network."""
     cli = Invocation(ctx)
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1"  # the simulator is not behind any proxy
+    if serve:
+        serve_week(cli)
+        return
     played: list[Details] = []
 
     def show(scene: Scene, shown: Details) -> None:
@@ -47,7 +55,7 @@ def _print_scene(out: Screen, scene: Scene, shown: Details) -> None:
     if shown.attempts:
         telling.timeline_head(out)
         # The children's tool calls would crowd out the figures.
-        steps = [each for each in shown.timeline if each.attempt or not each.actor]
+        steps = [each for each in shown.timeline if not (each.actor and each.event.startswith("tool."))]
         telling.tell(out, steps, shown.scheduled_for)
     else:
         out.say("  ", telling.outcome(shown), f": {shown.detail}", hang=2)

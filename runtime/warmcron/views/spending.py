@@ -1,0 +1,91 @@
+"""Spend day by day against the caps, and what the cache plan saved over those days."""
+
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import accumulate
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from warmcron.budget import tracker
+from warmcron.cache.counterfactual import Baseline
+from warmcron.config.schedule import Schedule
+from warmcron.config.settings import Budget
+from warmcron.store.records import ZERO
+from warmcron.store.schema import attempts, occurrences
+from warmcron.store.transaction import Tx
+from warmcron.views.baselines import Comparison
+from warmcron.views.costs import ScheduleCosts, costs
+from warmcron.views.occurrences import Selection
+
+# The daemon works a saving out beside its runs, so it looks no further back than so many of each.
+MOST_REQUESTS = 5_000
+MOST_OCCURRENCES = 50_000
+
+
+@dataclass(frozen=True)
+class Series:
+    days: list[tuple[date, Decimal]]
+    cap_usd: Decimal | None  # as configured now
+
+
+@dataclass(frozen=True)
+class Spending:
+    since: datetime
+    daily: Series
+    month: Series  # this month's running total
+
+
+@dataclass(frozen=True)
+class Savings:
+    cut_at: datetime | None  # where it starts, if the period holds too much
+    schedules: list[ScheduleCosts]
+    comparison: Comparison
+
+
+def spending(tx: Tx, budget: Budget, schedule: Schedule | None, days: int) -> Spending:
+    """Of one schedule, or of all. It reads the caps' own accounts, which retention leaves alone."""
+    zone = ZoneInfo(schedule.timezone if schedule else budget.timezone)
+    today = tx.now.astimezone(zone).date()
+
+    def caps(day: date) -> tuple[tracker.Cap, tracker.Cap]:
+        noon = datetime.combine(day, time(12), zone)
+        return tracker.schedule_caps(schedule, noon) if schedule else tracker.daemon_caps(budget, noon)
+
+    dates = [today - timedelta(days=back) for back in reversed(range(max(days, today.day)))]
+    keys = [caps(day)[0].account for day in dates]
+    known = tracker.balances(tx, keys)
+    spent = [known[key].spent if key in known else ZERO for key in keys]
+    daily_cap, monthly_cap = caps(today)
+    running = zip(dates[-today.day :], accumulate(spent[-today.day :]), strict=True)
+    return Spending(
+        since=datetime.combine(dates[-days], time(), zone),
+        daily=Series(list(zip(dates, spent, strict=True))[-days:], daily_cap.limit),
+        month=Series(list(running), monthly_cap.limit),
+    )
+
+
+def savings(tx: Tx, schedule_id: str | None, since: datetime) -> Savings:
+    start = max([since, *_horizons(tx, schedule_id)])
+    report = costs(tx, Selection(schedule_id, since=start))
+    parts = [each.comparison for each in report]
+    together = Comparison(
+        attempts=sum(each.attempts for each in parts),
+        actual_usd=sum((each.actual_usd for each in parts), ZERO),
+        baseline_usd={
+            policy: sum((each.baseline_usd[policy] for each in parts), ZERO) for policy in Baseline
+        },
+    )
+    return Savings(start if start > since else None, report, together)
+
+
+def _horizons(tx: Tx, schedule_id: str | None) -> list[datetime]:
+    sent, due = attempts.c.started_at, occurrences.c.scheduled_for
+    if schedule_id:
+        requests = sa.select(sent).where(attempts.c.schedule_id == schedule_id).order_by(sent.desc())
+    else:
+        requests = sa.select(sent).order_by(attempts.c.id.desc())  # no index has the time alone
+    times = sa.select(due).where(*Selection(schedule_id).tests()).order_by(due.desc())
+    beyond = (requests.offset(MOST_REQUESTS), times.offset(MOST_OCCURRENCES))
+    return [moment for each in beyond if (moment := tx.scalar(each.limit(1)))]

@@ -1,0 +1,1 @@
+"""The web page, the JSON API, the health check and the metrics."""

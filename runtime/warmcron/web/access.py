@@ -1,0 +1,66 @@
+"""The two private files in the state folder that say where the page is and what opens it."""
+
+import re
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from warmcron.errors import WarmcronError
+
+TOKEN_FILE = "web.token"
+ADDRESS_FILE = "web.address"  # there only while a daemon holds that port
+_SHORTEST_TOKEN = 32  # too long to guess, so wrong tries need no counting
+_TOKEN = re.compile(rf"[A-Za-z0-9_-]{{{_SHORTEST_TOKEN},256}}".encode())
+
+
+@dataclass(frozen=True)
+class Access:
+    address: str
+    token: str
+
+    @property
+    def link(self) -> str:
+        return f"{self.address}/?token={self.token}"
+
+
+def publish(state_dir: Path, address: str) -> Access:
+    """The token is made once, and outlasts restarts."""
+    if not (state_dir / TOKEN_FILE).exists():
+        _write(state_dir / TOKEN_FILE, secrets.token_hex(_SHORTEST_TOKEN // 2))
+    access = Access(address, _token(state_dir))
+    _write(state_dir / ADDRESS_FILE, address)
+    return access
+
+
+def withdraw(state_dir: Path) -> None:
+    (state_dir / ADDRESS_FILE).unlink(missing_ok=True)
+
+
+def published(state_dir: Path) -> Access | None:
+    try:
+        return Access((state_dir / ADDRESS_FILE).read_text().strip(), _token(state_dir))
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise WarmcronError(f"{error.filename} cannot be read: {error.strerror}.") from error
+
+
+def _token(state_dir: Path) -> str:
+    path = state_dir / TOKEN_FILE
+    token = path.read_bytes().strip()
+    if not _TOKEN.fullmatch(token):
+        raise WarmcronError(
+            f"{path} must hold {_SHORTEST_TOKEN} to 256 letters, digits, - and _. Delete it for a new one."
+        )
+    return token.decode()
+
+
+def _write(path: Path, line: str) -> None:
+    """Private from its first byte, and never seen half written."""
+    with NamedTemporaryFile("w", dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
+        try:
+            print(line, file=file, flush=True)
+            Path(file.name).replace(path)
+        finally:
+            Path(file.name).unlink(missing_ok=True)

@@ -1,0 +1,74 @@
+"""Values as the templates word them."""
+
+import json
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from jinja2 import pass_context
+from jinja2.runtime import Context
+
+from warmcron.money import dollars
+from warmcron.views.attempts import AttemptView
+from warmcron.views.timeline import span
+
+_GIST_CHARS = 200  # more than a row of a table shows
+
+
+@pass_context
+def local(context: Context, moment: datetime, pattern: str = "%a %d %b, %H:%M") -> str:
+    return moment.astimezone(context["zone"]).strftime(pattern)
+
+
+@pass_context
+def relative(context: Context, moment: datetime) -> str:
+    seconds = (moment - context["now"]).total_seconds()
+    if abs(seconds) < 60:
+        return "in under a minute" if seconds > 0 else "just now"
+    length = f"{abs(seconds) // 60:.0f}m" if abs(seconds) < 3600 else span(abs(seconds))
+    return f"in {length}" if seconds > 0 else f"{length} ago"
+
+
+def since(moment: datetime, start: datetime) -> str:
+    return span(max((moment - start).total_seconds(), 0))
+
+
+def share(part: Decimal | float, whole: Decimal | float) -> str:
+    """A length in a chart."""
+    return f"{min(float(part) / float(whole), 1) * 100:.2f}%" if whole else "0%"
+
+
+def tokens(attempts: Sequence[AttemptView]) -> dict[str, int]:
+    """The parts of a stacked bar, in order."""
+    hour = sum(each.cache_write_1h_input_tokens for each in attempts)
+    return {
+        "read": sum(each.cache_read_input_tokens for each in attempts),
+        "hour": hour,
+        "minutes": sum(each.cache_write_input_tokens for each in attempts) - hour,
+        "fresh": sum(each.input_tokens for each in attempts),
+        "output": sum(each.output_tokens for each in attempts),
+    }
+
+
+@pass_context
+def gist(context: Context, text: str) -> str:
+    """Masked first, since half of a secret would no longer be recognised."""
+    return str(context["mask"](text)[:_GIST_CHARS])
+
+
+def spelled_out(value: object) -> str:
+    """JSON in which no character is invisible, since it is what a person consents to."""
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+
+
+ALL: dict[str, Callable[..., Any]] = {
+    "dollars": dollars,
+    "price": lambda amount: f"${amount:,.4f}",
+    "cap": lambda amount: dollars(amount).removesuffix(".00"),
+    "number": lambda count: f"{count:,}",
+    "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+    "percent": lambda fraction: f"{fraction:.0%}",
+    **{each.__name__: each for each in (local, relative, since, share, tokens, gist, spelled_out)},
+}

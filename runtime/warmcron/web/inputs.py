@@ -1,0 +1,96 @@
+"""What a request may say, and the refusal of anything else."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import anyio
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictStr, ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+
+from warmcron.config.loader import Config
+from warmcron.config.problems import quoted, suggest
+from warmcron.config.schedule import Schedule, ScheduleId
+from warmcron.store.states import Status
+from warmcron.views.lookup import NotFound
+from warmcron.views.occurrences import Selection
+
+MOST_BODY_BYTES = 1_000_000  # far above any answer that a model is shown whole
+_BODY_SECONDS = 10  # a sender that stalls must not keep a connection
+
+
+class _Input(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+Input = TypeVar("Input", bound=_Input)
+
+
+class Denial(_Input):
+    text: StrictStr = ""
+
+
+class Reply(_Input):
+    text: StrictStr
+
+
+class Listing(_Input):
+    schedule: ScheduleId | None = None
+    status: Status | None = None
+    before: AwareDatetime | None = None
+    limit: Annotated[int, Field(ge=1, le=500)] = 50
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.schedule, [self.status] if self.status else [], until=self.before)
+
+
+class Leaf(_Input):
+    page: Annotated[int, Field(ge=1, le=10_000)] = 1
+    token: str = ""  # from an old link, in a browser that is already let in
+
+
+class Period(_Input):
+    schedule: ScheduleId | None = None
+    days: Annotated[int, Field(ge=1, le=92)] = 14
+
+
+def query(request: Request, kind: type[Input]) -> Input:
+    """A form sends a field that was left blank, which counts as absent."""
+    return _valid(kind.model_validate, {key: value for key, value in request.query_params.items() if value})
+
+
+async def body(request: Request, kind: type[Input]) -> Input:
+    received = bytearray()
+    try:
+        with anyio.fail_after(_BODY_SECONDS):
+            async for chunk in request.stream():
+                received += chunk
+                if len(received) > MOST_BODY_BYTES:
+                    raise HTTPException(413, f"The body is over the limit of {MOST_BODY_BYTES:,} bytes.")
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, f"The body did not arrive within {_BODY_SECONDS} seconds.") from None
+    return _valid(kind.model_validate_json, received or "{}")
+
+
+def name(request: Request) -> str:
+    """The id or the schedule in the path."""
+    given: str = request.path_params["name"]
+    if not (given.isascii() and given.isprintable()):
+        raise NotFound(f"Nothing is named {quoted(given)}.")
+    return given
+
+
+def schedule(config: Config, wanted: str) -> Schedule:
+    if wanted not in config.schedules:
+        raise NotFound(f"There is no schedule named {quoted(wanted)}.{suggest(wanted, config.schedules)}")
+    return config.schedules[wanted]
+
+
+def _valid(validate: Callable[[Any], Input], given: object) -> Input:
+    try:
+        return validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = quoted(str(first["loc"][0])) if first["loc"] else "The body"
+        raise HTTPException(400, f"{place}: {first['msg'].rstrip('.')}.") from None

@@ -1,0 +1,92 @@
+"""The pages: what each one reads, in one transaction, for its template."""
+
+from dataclasses import replace
+from math import ceil
+from typing import Any
+from urllib.parse import urlencode
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from warmcron.store.states import Status
+from warmcron.store.transaction import Tx
+from warmcron.views import lookup
+from warmcron.views.agenda import agenda, hours_ahead
+from warmcron.views.approvals import open_approvals
+from warmcron.views.details import details
+from warmcron.views.occurrences import Selection, history
+from warmcron.views.overview import overview
+from warmcron.views.paging import history_page
+from warmcron.views.spending import savings, spending
+from warmcron.web import inputs
+from warmcron.web.responses import Responses
+from warmcron.web.site import Site
+
+SCHEDULES_A_PAGE = 50  # keeps the overview quick with thousands of them
+_RECENT = 24
+
+
+class Pages:
+    def __init__(self, site: Site, responses: Responses) -> None:
+        self._site, self._page = site, responses.page
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/", self._overview),
+            Route("/history", self._history),
+            Route("/occurrences/{name}", self._occurrence),
+            Route("/spend", self._spend),
+        ]
+
+    async def _overview(self, request: Request) -> Response:
+        wanted, config = inputs.query(request, inputs.Leaf), self._site.config
+        if wanted.token:
+            return RedirectResponse("/", 303)
+        leaves = ceil(len(config.schedules) / SCHEDULES_A_PAGE) or 1
+        leaf = min(wanted.page, leaves)
+        names = sorted(config.schedules)[(leaf - 1) * SCHEDULES_A_PAGE : leaf * SCHEDULES_A_PAGE]
+        part = replace(config, schedules={name: config.schedules[name] for name in names})
+
+        def read(tx: Tx) -> dict[str, Any]:
+            return {
+                "shown": overview(tx, part, self._site.store.state_dir),
+                "recent": {name: history(tx, Selection(name), _RECENT)[::-1] for name in names},
+                "agendas": {name: agenda(each, tx.now) for name, each in part.schedules.items()},
+                "hours": hours_ahead(tx.now, config.settings.budget.timezone),
+            }
+
+        return await self._page("overview", leaf=leaf, leaves=leaves, **await self._site.read(read))
+
+    async def _history(self, request: Request) -> Response:
+        wanted = inputs.query(request, inputs.Listing)
+        found, older = await self._site.read(lambda tx: history_page(tx, wanted.selection, wanted.limit))
+        onward = older and urlencode({**request.query_params, "before": older.isoformat()})
+        names = sorted({*self._site.config.schedules, *filter(None, [wanted.schedule])})
+        return await self._page(
+            "history", found=found, wanted=wanted, onward=onward, names=names, statuses=list(Status)
+        )
+
+    async def _occurrence(self, request: Request) -> Response:
+        name = inputs.name(request)
+
+        def read(tx: Tx) -> dict[str, Any]:
+            key = lookup.occurrence(tx, name).id
+            waiting = [each for each in open_approvals(tx) if each.occurrence_id == key]
+            return {"shown": details(tx, key), "approvals": waiting}
+
+        facts = await self._site.read(read)
+        if (key := facts["shown"].occurrence_id) != name:
+            return RedirectResponse(f"/occurrences/{key}", 303)  # so that the page stays on one occurrence
+        return await self._page("occurrence", **facts)
+
+    async def _spend(self, request: Request) -> Response:
+        wanted, config = inputs.query(request, inputs.Period), self._site.config
+        schedule = inputs.schedule(config, wanted.schedule) if wanted.schedule else None
+
+        def read(tx: Tx) -> dict[str, Any]:
+            spent = spending(tx, config.settings.budget, schedule, wanted.days)
+            return {"spent": spent, "saved": savings(tx, wanted.schedule, spent.since)}
+
+        facts = await self._site.read(read)
+        return await self._page("spend", wanted=wanted, names=sorted(config.schedules), **facts)

@@ -1,0 +1,65 @@
+"""Runs the application on uvicorn, inside the daemon's own loop."""
+
+import socket
+from collections.abc import Generator
+from contextlib import contextmanager
+
+import anyio
+import uvicorn
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
+
+from warmcron.web.api import Api
+from warmcron.web.guard import Guard
+from warmcron.web.monitoring import Monitoring
+from warmcron.web.pages import Pages
+from warmcron.web.responses import Responses
+from warmcron.web.site import Site
+
+_MOST_CONNECTIONS = 200  # past this many, a request is answered with 503 at once
+_GOODBYE_SECONDS = 1  # how long open requests can delay the daemon's exit
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        yield  # they are the daemon's
+
+    async def main_loop(self) -> None:
+        await anyio.sleep_forever()  # uvicorn's own wakes ten times a second to look for a signal
+
+
+async def serve(site: Site, listener: socket.socket) -> None:
+    """Until it is cancelled."""
+    responses = Responses(site)
+    app = Starlette(
+        routes=[
+            *Pages(site, responses).routes(),
+            *Api(site, responses).routes(),
+            *Monitoring(site).routes(),
+            Mount("/static", StaticFiles(packages=[("warmcron.web", "static")])),
+        ],
+        middleware=[Middleware(Guard, site, responses)],
+        exception_handlers=responses.handlers(),
+    )
+    config = uvicorn.Config(
+        app,
+        http="h11",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="critical",
+        access_log=False,  # it would print the token in a link
+        proxy_headers=False,
+        limit_concurrency=_MOST_CONNECTIONS,
+        timeout_graceful_shutdown=_GOODBYE_SECONDS,
+    )
+    server = _Server(config)
+    try:
+        await server.serve([listener])
+    finally:
+        if server.started:
+            with anyio.CancelScope(shield=True):
+                await server.shutdown()

@@ -1,0 +1,101 @@
+"""What every request works with: the daemon, and its journal with a limit on each wait."""
+
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+from warmcron.config.loader import Config
+from warmcron.daemon.service import Daemon
+from warmcron.errors import WarmcronError
+from warmcron.store.records import Event
+from warmcron.store.store import Store, Work
+from warmcron.store.transaction import Tx
+from warmcron.web.access import Access
+from warmcron.web.tally import Tally
+
+T = TypeVar("T")
+
+# The store itself tries for ever. A visitor is told instead.
+READ_SECONDS = 10
+WRITE_SECONDS = 4
+_READERS = 2  # leaves the rest of the store's connections to the runs
+
+
+class Unavailable(WarmcronError):
+    """The journal did not answer in time."""
+
+
+@dataclass(frozen=True)
+class Site:
+    daemon: Daemon
+    access: Access
+    tally: Tally
+    tasks: TaskGroup
+    simulated: bool
+    _readers: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(_READERS))
+
+    @property
+    def store(self) -> Store:
+        return self.daemon.services.store
+
+    @property
+    def config(self) -> Config:
+        return self.daemon.services.catalog.config
+
+    async def read(self, work: Work[T]) -> T:
+        async def in_turn() -> T:
+            async with self._readers:
+                return await self.store.read(work)
+
+        try:
+            return await self._within(READ_SECONDS, in_turn)
+        except TimeoutError:
+            raise Unavailable("The journal does not answer. The daemon's log says why.") from None
+
+    async def write(self, work: Work[T]) -> T:
+        """Work that has not begun when its time is up never does."""
+        begun = given_up = False
+
+        def unless_given_up(tx: Tx) -> T:
+            nonlocal begun
+            begun = True
+            if given_up:
+                raise TimeoutError
+            return work(tx)
+
+        try:
+            return await self._within(WRITE_SECONDS, lambda: self.store.write(unless_given_up))
+        except TimeoutError:
+            given_up = True
+            outcome = (
+                "Check whether it took effect before you try again." if begun else "Nothing was changed."
+            )
+            raise Unavailable(f"The journal cannot be written now. {outcome}") from None
+
+    async def _within(self, seconds: float, attempt: Callable[[], Awaitable[T]]) -> T:
+        """A transaction cannot be interrupted, so it runs in a task that the visitor need not wait for."""
+        outcome: Future[T] = Future()
+        done = anyio.Event()
+
+        async def run() -> None:
+            with anyio.move_on_after(seconds):
+                try:
+                    outcome.set_result(await attempt())
+                except Exception as error:
+                    outcome.set_exception(error)
+                done.set()
+
+        self.tasks.start_soon(run)
+        with anyio.move_on_after(seconds):
+            await done.wait()
+        return outcome.result(timeout=0)
+
+
+def report(store: Store, level: str, event: str, **fields: str) -> None:
+    """To the daemon's log alone, since the journal may be what is wrong."""
+    masked = {name: store.mask(text) for name, text in fields.items()}
+    store.announce(Event(timestamp=store.clock.now(), level=level, event=event, fields=masked))
