@@ -8,11 +8,11 @@ from math import ceil
 from warmcron.budget.registry import Tier
 from warmcron.store.states import Ttl
 
+AFTER_PREFIX_TOKENS = 330  # the provider's own words on tool use, which no marker on the prefix reaches
 _MARGIN = timedelta(seconds=30)  # before expiry: time for a ping to arrive, and for one more if it fails
 _TRANSIT = timedelta(seconds=5)  # an entry with less to live is treated as gone
 _WORTHWHILE = 0.8  # between occurrences, pings must save a fifth, since plans change and daemons stop
 _DOUBT = 1 / 3  # each recorded wait that speaks against pinging leaves this share of the allowance
-_PREFIX_PING_INPUT = 330  # tokens after the last marker, most of them the provider's own words on tool use
 
 
 def ping_time(warm_until: datetime) -> datetime:
@@ -44,7 +44,7 @@ class Stakes:
     def of_prefix(cls, tier: Tier, tokens: int, at_risk: int) -> "Stakes":
         """A ping on a prefix alone needs a message after it, which is paid for in full."""
         stakes = cls.of(tier, tokens, at_risk)
-        return replace(stakes, ping=stakes.ping + _PREFIX_PING_INPUT * float(tier.input))
+        return replace(stakes, ping=stakes.ping + AFTER_PREFIX_TOKENS * float(tier.input))
 
     @property
     def loss(self) -> float:

@@ -10,7 +10,6 @@ from warmcron.budget.usage import Tokens
 from warmcron.store.states import Ttl
 
 _FRAMING_TOKENS = 32  # counts of the same bytes differ by a few tokens from one request to the next
-_ROUGH = 0.6  # a prefix's tokens are partly inferred from its bytes, so only a large shortfall counts
 
 
 class Cause(StrEnum):
@@ -26,9 +25,9 @@ class Expectation:
     """What a cache that never expired would read, and what is known to stand in the way."""
 
     tokens: int = 0
-    rough: bool = False
     cause: Cause = Cause.UNEXPLAINED
     detail: str = "The request extends one that should still be cached."
+    slack: int = _FRAMING_TOKENS  # a smaller shortfall is an error of the prediction
 
 
 @dataclass(frozen=True)
@@ -45,9 +44,8 @@ def found_its_entry(ping: Tokens) -> bool:
 
 
 def explain(expected: Expectation, seen: Tokens, model: Model, diagnosis: str | None) -> Miss | None:
-    enough = expected.tokens * _ROUGH if expected.rough else expected.tokens - _FRAMING_TOKENS
-    tokens = min(expected.tokens, seen.prompt) - seen.cache_read
-    if seen.cache_read >= enough or tokens <= 0:
+    tokens = min(expected.tokens, seen.cache_read + seen.cache_write or seen.prompt) - seen.cache_read
+    if seen.cache_read >= expected.tokens - expected.slack or tokens <= 0:
         return None
     cause, detail = expected.cause, expected.detail
     if expected.tokens < model.min_cacheable_tokens:

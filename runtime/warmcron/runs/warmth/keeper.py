@@ -83,9 +83,7 @@ def _record(ping: Ping, outcome: Reply | Failure, progress: Progress, tx: Tx) ->
         if found_its_entry(outcome.first_pass):
             timer.renewed(tx, ping)
         else:
-            tx.log(
-                "cache.keepalive.stopped", ping.attempt, "warning", detail="The ping found its entry gone."
-            )
+            tx.log("cache.keepalive.stopped", ping.attempt, "warning", detail="The entry was gone.")
     if ping.attempt.session_id:
         ending.close_if_idle(tx, ping.attempt.session_id)
     tx.ring(Topic.PINGS)

@@ -6,7 +6,7 @@ from functools import partial
 
 from warmcron.budget.registry import Model
 from warmcron.budget.usage import Tokens
-from warmcron.cache.keepalive import is_warm, ping_time
+from warmcron.cache.keepalive import AFTER_PREFIX_TOKENS, is_warm, ping_time
 from warmcron.cache.ttl_choice import HORIZON, bursts
 from warmcron.config.schedule import Schedule
 from warmcron.context.plan import Breakpoint, Plan
@@ -73,10 +73,9 @@ def note_first_reply(tx: Tx, run: Run, sent_at: datetime, seen: Tokens) -> None:
     """Whether a read also refreshes the entries before the one it hit is not documented, so assume not."""
     rows, marks = records_of(tx, run), tracked(run.plan, run.model)
     hit = _hit(rows, run, sent_at, seen)
-    changed = (
-        _note_user(tx, run, tuple(row.id for row in rows)) if run.session.source is Source.SCHEDULED else ()
-    )
-    tokens_per_byte = seen.prompt / (run.plan.prefix_size + run.messages[0].size)
+    changed = _note_user(tx, run, tuple(row.id for row in rows))
+    size = run.plan.prefix_size + run.messages[0].size
+    tokens_per_byte = max(seen.prompt - AFTER_PREFIX_TOKENS, 0) / size
     for at, (row, mark) in enumerate(zip(rows, marks, strict=True)):
         # Gaps from another timetable are no evidence for this one.
         earlier = () if row.id in changed else row.uses
@@ -120,7 +119,8 @@ def _after_write(mark: Breakpoint, sent_at: datetime, seen: Tokens) -> tuple[Ttl
 def _note_user(tx: Tx, run: Run, chain: tuple[str, ...]) -> set[str]:
     """Returns the prefixes to which this schedule, or its timetable, is new."""
     session = run.session
-    assert session.plan
+    if session.source is not Source.SCHEDULED:
+        return set()
     facts = {"plan": session.plan, "definition": session.definition, "registry": session.registry}
     before = next(iter(tx.having(PrefixUser, "schedule_id", session.schedule_id)), None)
     if before and facts.items() <= vars(before).items():

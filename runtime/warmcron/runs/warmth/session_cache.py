@@ -34,22 +34,31 @@ def expect(tx: Tx, run: Run, previous: Attempt | None) -> Expectation:
 
 
 def _expect_prefix(tx: Tx, run: Run) -> Expectation:
-    marks = prefixes.tracked(run.plan, run.model)
+    """A prefix's tokens are inferred from its bytes, so the slack is half of what can be missed."""
+    rows = [row for row in prefixes.known(tx, run) if row.warm_until]
+    cold = prefixes.cold_tail(rows, tx.now)
+    warm = max((row.tokens for row in rows if row not in cold), default=0)
+    if change := _change(tx, run):
+        old, block = change
+        detail = f"Since the last occurrence, {block} has changed."
+        return Expectation(old.tokens, Cause.CHANGED, detail, slack=abs(old.tokens - warm) // 2)
+    if cold and (last := cold[-1]).uses:
+        detail = _after_gap("prefix", last.uses[-1], tx.now)
+        return Expectation(last.tokens, Cause.EXPIRED, detail, slack=(last.tokens - warm) // 2)
+    return Expectation(warm, slack=warm // 2)
+
+
+def _change(tx: Tx, run: Run) -> tuple[Prefix, str] | None:
+    """The last occurrence's prefix and the first block that differs from it, if that costs a write."""
+    if run.session.source is not Source.SCHEDULED:
+        return None
+    new = tx.find(Prefix, run.plan.breakpoints[-1].hash)
     users = tx.having(PrefixUser, "schedule_id", run.session.schedule_id)
-    if run.session.source is Source.SCHEDULED and users and users[0].chain[-1] != marks[-1].hash:
-        old = tx.find(Prefix, users[0].chain[-1])
-        block = first_difference(shelf.plan(tx, users[0].plan), run.plan)
-        if old and block:
-            return Expectation(
-                old.tokens, True, Cause.CHANGED, f"Since the last occurrence, {block} has changed."
-            )
-    for mark in reversed(marks):
-        row = tx.find(Prefix, mark.hash)
-        if row and row.uses and not is_warm(row.warm_until, tx.now):
-            return Expectation(row.tokens, True, Cause.EXPIRED, _after_gap("prefix", row.uses[-1], tx.now))
-        if row and row.warm_until:
-            return Expectation(row.tokens, True)
-    return Expectation()
+    if not users or (new and (new.id == users[0].chain[-1] or is_warm(new.warm_until, tx.now))):
+        return None
+    old = tx.find(Prefix, users[0].chain[-1])
+    block = first_difference(shelf.plan(tx, users[0].plan), run.plan)
+    return (old, block) if old and block else None
 
 
 def _after_gap(what: str, used_at: datetime, now: datetime) -> str:
