@@ -121,6 +121,7 @@ def _note_user(tx: Tx, run: Run, chain: tuple[str, ...]) -> set[str]:
     session = run.session
     if session.source is not Source.SCHEDULED:
         return set()
+    assert session.plan
     facts = {"plan": session.plan, "definition": session.definition, "registry": session.registry}
     before = next(iter(tx.having(PrefixUser, "schedule_id", session.schedule_id)), None)
     if before and facts.items() <= vars(before).items():
