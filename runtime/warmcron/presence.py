@@ -39,6 +39,10 @@ def worker_is_up(state_dir: Path, owner: str) -> bool:
     return _is_held(state_dir / _WORKERS / owner)
 
 
+def any_worker_is_up(state_dir: Path) -> bool:
+    return any(map(_is_held, (state_dir / _WORKERS).glob("*")))
+
+
 def dead_workers(state_dir: Path) -> set[str]:
     return {path.name for path in (state_dir / _WORKERS).glob("[!.]*") if not _is_held(path)}
 

@@ -1,26 +1,84 @@
-"""Copies a whole journal from SQLite into PostgreSQL."""
+"""Copies a whole journal from SQLite into PostgreSQL, and sees that only one of the two is used."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import sqlalchemy as sa
 
-from warmcron.errors import WarmcronError
-from warmcron.store.schema import accounts, metadata, occurrences
+from warmcron.errors import UsageError, WarmcronError
+from warmcron.store.nodes import live_nodes
+from warmcron.store.records import Session
+from warmcron.store.schema import REVISION, accounts, metadata, occurrences, sessions
+from warmcron.store.sqlite import DATABASE_FILE
 from warmcron.store.transaction import Tx
 
-_ROWS_AT_ONCE = 200  # of up to a megabyte
+MOVED_MARK = "journal.moved"
+_ROWS_AT_ONCE = 50  # of up to a megabyte
 
 
-def copy_journal(source: Tx, target: Tx) -> dict[str, int]:
-    """Returns the rows of each table. The nodes' sweep finds the runs that need a job."""
-    if any(target.scalar(sa.select(table.c.id).limit(1)) for table in (occurrences, accounts)):
-        raise WarmcronError("The PostgreSQL database already holds occurrences or spend. Nothing was copied.")
-    target.connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
-    counts = {}
-    for table in metadata.sorted_tables:
-        target.connection.execute(table.delete())
-        for rows in source.connection.execute(table.select()).mappings().partitions(_ROWS_AT_ONCE):
-            target.connection.execute(table.insert(), [dict(row) for row in rows])
-        if table.autoincrement_column is not None:
-            sequence = sa.func.pg_get_serial_sequence(table.name, "id")
-            target.scalar(sa.select(sa.func.setval(sequence, sa.func.max(table.c.id))))
-        counts[table.name] = target.scalar(sa.select(sa.func.count()).select_from(table))
+def check_whereabouts(state_dir: Path, on_postgres: bool) -> None:
+    """The wrong journal knows neither what was spent nor what has run."""
+    file, mark = state_dir / DATABASE_FILE, state_dir / MOVED_MARK
+    if mark.exists() and not on_postgres:
+        raise UsageError(
+            f"The journal in {state_dir} was moved to PostgreSQL, but runtime.database_url is not set. "
+            f"Set it, or delete {mark} to go back to the journal as it was before the move."
+        )
+    if on_postgres and file.exists() and not mark.exists():
+        with _reading(file) as source:
+            if sa.inspect(source).has_table(occurrences.name) and _has_history(source):
+                raise UsageError(
+                    f"runtime.database_url is set, but the history and the spend so far are in {file}. "
+                    "Copy them over with `warmcron move`, or leave them behind by renaming that folder."
+                )
+
+
+def copy_journal(file: Path, target: Tx) -> dict[str, int]:
+    """Returns the rows of each table."""
+    if live_nodes(target) or _has_history(target.connection):
+        raise WarmcronError(
+            "The PostgreSQL database is in use: it has a live node, occurrences or spend. "
+            "Nothing was copied. Name an empty database in runtime.database_url."
+        )
+    with _reading(file) as source:
+        if source.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() != REVISION:
+            raise WarmcronError(
+                f"{file} is from another version of warmcron. "
+                "Bring it up to date first: run `warmcron status` without runtime.database_url."
+            )
+        counts = {table.name: _copy(table, source, target) for table in metadata.sorted_tables}
+    target.woken.update({each.id: each for each in target.where(Session, sessions.c.wake_at.is_not(None))})
     return counts
+
+
+def _copy(table: sa.Table, source: sa.Connection, target: Tx) -> int:
+    target.connection.execute(table.delete())
+    for rows in source.execute(table.select()).mappings().partitions(_ROWS_AT_ONCE):
+        target.connection.execute(table.insert(), [dict(row) for row in rows])
+    if table.autoincrement_column is not None:
+        sequence = sa.func.pg_get_serial_sequence(table.name, "id")
+        target.scalar(sa.select(sa.func.setval(sequence, sa.func.max(table.c.id))))
+    return int(target.scalar(sa.select(sa.func.count()).select_from(table)))
+
+
+def _has_history(journal: sa.Connection) -> bool:
+    return any(journal.scalar(sa.select(table.c.id).limit(1)) for table in (occurrences, accounts))
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[sa.Connection]:
+    """One snapshot, read-only: closing an ordinary connection would fold the log into the file."""
+    address = f"{file.absolute().as_uri()}?mode=ro"
+    engine = sa.create_engine(
+        "sqlite://", creator=lambda: sqlite3.connect(address, uri=True), poolclass=sa.NullPool
+    )
+    try:
+        with engine.connect() as connection:
+            connection.exec_driver_sql("BEGIN")
+            yield connection
+    except sa.exc.DBAPIError as error:
+        if isinstance(error.orig, sqlite3.Error):
+            raise WarmcronError(f"The journal at {file} cannot be read: {error.orig}.") from error
+        raise

@@ -1,9 +1,10 @@
 """The journal in PostgreSQL, with each wake-up committed as a Procrastinate job beside its cause."""
 
-import re
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
 import psycopg
 import sqlalchemy as sa
@@ -12,70 +13,105 @@ from procrastinate.exceptions import ConnectorException
 from procrastinate.jobs import Job
 from procrastinate.manager import JobManager
 from procrastinate.schema import SchemaManager
+from psycopg.conninfo import conninfo_to_dict
 
+from warmcron.errors import UsageError
 from warmcron.store.database import Database
-from warmcron.store.records import Session
+from warmcron.store.records import Session, new_id
 from warmcron.store.schema import REVISION
 from warmcron.store.states import Source
 from warmcron.store.transaction import Tx
 
 ADVANCE = "warmcron.advance"
 _WRITE_LOCK = 0x7761726D  # "warm"
-# A node that freezes inside a transaction would otherwise hold the write lock for as long as it is frozen.
-_TIMEOUTS = "SET idle_in_transaction_session_timeout = '8s'; SET lock_timeout = '15s'"
+_LOCK_TRIES = 5
+_ASK_AGAIN_SECONDS = 0.5
+_JOBS = JobManager(SyncPsycopgConnector())
+
 # A server that vanishes without closing its sockets is otherwise waited for without end.
-CONNECTION = {
+_PATIENCE = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
     "tcp_user_timeout": 30_000,
 }
-_ASK_AGAIN_SECONDS = 0.5
-_JOBS = JobManager(SyncPsycopgConnector())
+# At a stricter isolation level, a writer would read the journal as it was before it got the lock.
+_SETTINGS = "SET lock_timeout = '3s'; SET default_transaction_isolation = 'read committed'"
+# A node that freezes inside a transaction would hold the write lock for as long as it is frozen.
+# The server's own idle timeout misses one that stops in the middle of a batch or a result.
+_EVICT = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND objid = {_WRITE_LOCK} AND granted AND datname = current_database()
+    AND wait_event_type = 'Client' AND state_change < now() - interval '5s'
+"""
+
+# Each connection notes its newest write, which tells afterwards whether that was committed.
+# pg_xact_status cannot: after a crash, the server gives a lost transaction's id to another.
+_RECEIPTS = "CREATE TABLE receipts (writer text PRIMARY KEY, serial bigint NOT NULL, at timestamptz NOT NULL)"
+_LOCK_AND_SIGN = f"""
+    INSERT INTO receipts SELECT %s, 1, now() FROM pg_advisory_xact_lock({_WRITE_LOCK})
+    ON CONFLICT (writer) DO UPDATE SET serial = receipts.serial + 1, at = now() RETURNING writer, serial
+"""
+_FORGET_RECEIPTS = "DELETE FROM receipts WHERE at < now() - interval '30 days'"
+
+
+def connection_options(url: str) -> dict[str, Any]:
+    """libpq's own complaints are not passed on, since they quote a password that it has misread."""
+    with suppress(psycopg.ProgrammingError, UnicodeError):
+        given = {key: str(value) for key, value in conninfo_to_dict(url).items()}
+        ports_are_numbers = not given.get("port", "").strip("0123456789,")
+        if ports_are_numbers and "@" not in given.get("host", "") + given.get("dbname", ""):
+            return {**_PATIENCE, **given, "client_encoding": "UTF8"}
+    raise UsageError(
+        'runtime.database_url is malformed. Write it as "postgresql://user:password@host:5432/warmcron", '
+        "with any @, / or % in the password as %40, %2F or %25."
+    )
 
 
 class Postgres(Database):
     advice = "Check runtime.database_url, and that the server is up."
 
     def __init__(self, url: str) -> None:
-        self._url = url
-        self.place = re.sub(r"//.*@", "//", url).partition("?")[0]
+        self._options = connection_options(url)
+        host, port, name = (self._options.get(key, "") for key in ("host", "port", "dbname"))
+        self.place = f"postgresql://{host}{port and ':'}{port}/{name}"
         self.engine = sa.create_engine("postgresql+psycopg://", creator=self._connect, hide_parameters=True)
 
     def _connect(self) -> psycopg.Connection:
-        connection = psycopg.connect(self._url, **CONNECTION)  # type: ignore[arg-type]
-        connection.execute(_TIMEOUTS)
+        connection = psycopg.connect(**self._options)
+        if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+            connection.close()
+            raise UsageError(f"{self.place} is in {encoding}. Create the database with ENCODING 'UTF8'.")
+        connection.execute(_SETTINGS)
         connection.commit()
         return connection
 
     def begin_write(self, connection: sa.Connection) -> None:
-        statement = f"SELECT pg_current_xact_id()::text, pg_advisory_xact_lock({_WRITE_LOCK})"
-        connection.info["transaction"] = connection.exec_driver_sql(statement).scalar()
+        is_first = "receipt" not in connection.info
+        writer = new_id() if is_first else connection.info["receipt"][0]
+        connection.info["receipt"] = tuple(_locking(connection, _LOCK_AND_SIGN, writer))
+        if is_first:
+            connection.exec_driver_sql(_FORGET_RECEIPTS)
 
     def begin_read(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
 
     def commit(self, tx: Tx) -> None:
         defer_wake_ups(tx, tx.woken.values())
-        transaction = tx.connection.info["transaction"]
+        receipt = tx.connection.info["receipt"]
         try:
             tx.connection.commit()
         except sa.exc.OperationalError:
             # The connection broke, perhaps after the commit. Doing it again would charge an attempt twice.
-            if not self._was_committed(transaction):
+            if not self._was_committed(receipt):
                 raise
 
-    def _was_committed(self, transaction: str) -> bool:
+    def _was_committed(self, receipt: tuple[str, int]) -> bool:
+        signed = "SELECT count(*) FROM receipts WHERE writer = %s AND serial = %s"
         while True:
-            try:
-                with self._connect() as connection:
-                    (status,) = next(connection.execute("SELECT pg_xact_status(%s::xid8)", [transaction]))
-                if status != "in progress":
-                    return bool(status == "committed")
-            except psycopg.errors.InvalidParameterValue:  # a crash lost even its id
-                return False
-            except psycopg.OperationalError:
-                pass
+            with suppress(sa.exc.OperationalError), self.engine.connect() as connection:
+                _lock(connection)  # so that the transaction in doubt has ended, one way or the other
+                return bool(connection.exec_driver_sql(signed, receipt).scalar())
             time.sleep(_ASK_AGAIN_SECONDS)
 
     def bring_up_to_date(self) -> None:
@@ -83,12 +119,30 @@ class Postgres(Database):
             return
         from warmcron.store.migrations import upgrade
 
-        with self.engine.begin() as connection:
-            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
-            self.begin_write(connection)
+        with self.engine.connect() as connection:
+            _lock(connection)
             upgrade(connection)
-            if not sa.inspect(connection).has_table("procrastinate_jobs"):
-                _driver(connection).execute(SchemaManager.get_schema())
+            if not sa.inspect(connection).has_table("receipts"):
+                connection.exec_driver_sql(_RECEIPTS)
+                connection.exec_driver_sql(SchemaManager.get_schema().replace("%", "%%"))
+            connection.commit()
+
+
+def _lock(connection: sa.Connection) -> None:
+    _locking(connection, "SELECT pg_advisory_xact_lock(%s)", _WRITE_LOCK)
+
+
+def _locking(connection: sa.Connection, statement: str, *parameters: object) -> sa.Row[Any]:
+    """Begin with a statement that waits for the write lock, and take that from a holder gone silent."""
+    for _ in range(_LOCK_TRIES - 1):
+        try:
+            return connection.exec_driver_sql(statement, parameters).one()
+        except sa.exc.OperationalError as error:
+            if not isinstance(error.orig, psycopg.errors.LockNotAvailable):
+                raise
+        connection.rollback()
+        connection.exec_driver_sql(_EVICT)
+    return connection.exec_driver_sql(statement, parameters).one()
 
 
 def defer_wake_ups(tx: Tx, sessions: Iterable[Session]) -> None:
@@ -109,8 +163,9 @@ def _job(session: Session, now: datetime) -> Job:
         task_kwargs={"run_id": session.id},
         queue="runs",
         scheduled_at=session.wake_at if later else None,
-        # Jobs with one lock run in the order they were made, so a timer with it would hold up an answer.
-        lock=None if later else session.id,
+        # The claim in the journal keeps a run to one node. A lock on top would strand the run
+        # whenever its last job could not be closed.
+        lock=None,
         queueing_lock=None,
         priority=int(session.started_at is not None or session.parent_id is not None),
     )

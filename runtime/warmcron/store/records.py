@@ -321,6 +321,7 @@ class Node:
     name: str
     is_daemon: bool
     config: str  # a digest
+    configured_at: datetime  # since when it has had that config
     started_at: datetime
 
 

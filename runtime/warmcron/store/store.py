@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from warmcron.clock import Clock
 from warmcron.errors import UsageError, WarmcronError
 from warmcron.store.database import Database, StoreDamaged, StoreUnavailable
+from warmcron.store.move import check_whereabouts
 from warmcron.store.records import Event
 from warmcron.store.sqlite import Sqlite
 from warmcron.store.transaction import Mask, Topic, Tx
@@ -35,14 +36,16 @@ class _Job:
 class Store:
     """A unit of work may run more than once, so it must change nothing but the database."""
 
-    def __init__(self, state_dir: Path, clock: Clock | None = None, url: str | None = None) -> None:
+    def __init__(
+        self, state_dir: Path, clock: Clock | None = None, url: str | None = None, *, moving: bool = False
+    ) -> None:
         self.state_dir = state_dir
         self.url = url  # of PostgreSQL; without one the journal is a file in the state folder
         self.clock = clock or Clock()
         self.mask: Mask = str
         self.announce: Callable[[Event], None] = lambda event: None
         self.trouble: str | None = None  # why the last write failed, until one succeeds
-        self._database = _open(state_dir, url)
+        self._database = _open(state_dir, url, moving)
         self._queue: list[_Job] = []
         self._flush: anyio.Event | None = None
         self._bells: defaultdict[Topic, anyio.Event] = defaultdict(anyio.Event)
@@ -155,10 +158,12 @@ class Store:
             raise database.unavailable(error) from error
 
 
-def _open(state_dir: Path, url: str | None) -> Database:
+def _open(state_dir: Path, url: str | None, moving: bool) -> Database:
     database = _postgres(url) if url else Sqlite(state_dir)
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not moving:
+            check_whereabouts(state_dir, on_postgres=bool(url))
         database.bring_up_to_date()
     except OSError as error:
         raise WarmcronError(f"The state folder {state_dir} cannot be used: {error.strerror}.") from error

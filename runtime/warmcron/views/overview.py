@@ -13,7 +13,7 @@ from warmcron.budget import tracker
 from warmcron.config.loader import Config
 from warmcron.config.schedule import Schedule
 from warmcron.config.timetable import Timetable, timetable_of
-from warmcron.store.nodes import daemon_is_up
+from warmcron.store.nodes import daemon_is_up, live_nodes, out_of_step
 from warmcron.store.prepared import Prepared
 from warmcron.store.records import ZERO, Occurrence, ScheduleState
 from warmcron.store.schema import deliveries, occurrences
@@ -56,6 +56,14 @@ class ScheduleView:
 
 
 @dataclass(frozen=True)
+class NodeView:
+    name: str
+    is_daemon: bool  # or else someone's `run` or `ask`
+    started_at: datetime
+    config_differs: bool  # from that of the oldest daemon
+
+
+@dataclass(frozen=True)
 class Overview:
     daemon_running: bool
     today: Spend | None
@@ -63,6 +71,7 @@ class Overview:
     schedules: list[ScheduleView]
     approvals: list[Approval]
     pending_deliveries: int
+    nodes: list[NodeView]  # empty on SQLite
 
 
 def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
@@ -82,7 +91,7 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
 
     def view(name: str, schedule: Schedule | None) -> ScheduleView:
         paused = states[name].paused if name in states else None
-        enabled = schedule.enabled if schedule else bool(states[name].timetable)
+        enabled = schedule is None or schedule.enabled
         state = Standing.DISABLED if not enabled else Standing.PAUSED if paused else Standing.ACTIVE
         due = next_due(timetable_of(schedule)) if schedule and state is Standing.ACTIVE else None
         today, month = _spend(tx, tracker.schedule_caps(schedule, tx.now)) if schedule else (None, None)
@@ -91,7 +100,14 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
     today, month = _spend(tx, tracker.daemon_caps(config.settings.budget, tx.now)) if config else (None, None)
     pending = sa.select(sa.func.count()).where(deliveries.c.state == DeliveryState.PENDING)
     views = [view(name, schedules.get(name)) for name in names]
-    return Overview(daemon_is_up(tx, state_dir), today, month, views, open_approvals(tx), tx.scalar(pending))
+    running = daemon_is_up(tx, state_dir)
+    return Overview(running, today, month, views, open_approvals(tx), tx.scalar(pending), _nodes(tx))
+
+
+def _nodes(tx: Tx) -> list[NodeView]:
+    alive = live_nodes(tx)
+    odd = out_of_step(alive)
+    return [NodeView(each.name, each.is_daemon, each.started_at, each in odd) for each in alive]
 
 
 def _spend(tx: Tx, caps: tuple[tracker.Cap, tracker.Cap]) -> tuple[Spend, Spend]:

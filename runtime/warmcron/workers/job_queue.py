@@ -1,47 +1,100 @@
 """Takes due runs from Procrastinate, which orders them, times them and gives each to one node."""
 
-from contextlib import suppress
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from functools import partial
 
 import anyio
-from procrastinate import App
+import sqlalchemy as sa
+from procrastinate import App, PsycopgConnector
 from procrastinate.exceptions import ConnectorException
+from procrastinate.jobs import Job
+from procrastinate.jobs import Status as JobStatus
+from procrastinate.manager import JobManager
 from procrastinate.worker import Worker
+from psycopg import AsyncConnection
+from psycopg_pool import AsyncConnectionPool
 
 from warmcron.store.nodes import HEARTBEAT
-from warmcron.store.postgres import ADVANCE
-from warmcron.store.transaction import Topic
+from warmcron.store.postgres import ADVANCE, connection_options, defer_wake_ups
+from warmcron.store.records import Session
+from warmcron.store.schema import sessions
+from warmcron.store.states import Source
+from warmcron.store.store import Store
+from warmcron.store.transaction import Topic, Tx
 from warmcron.workers.shift import Shift
 
 _POLL_SECONDS = 0.5  # a timer's job is announced when it is made, not when it falls due
 _RECONNECT_SECONDS = 1
+_FORGET_AFTER = timedelta(days=1)  # a silent worker's row; longer than an outage that it could outlive
+_OVERDUE = timedelta(seconds=2)
+_jobs = sa.table("procrastinate_jobs", sa.column("args"), sa.column("status"), sa.column("scheduled_at"))
+
+
+@asynccontextmanager
+async def open_queue(store: Store) -> AsyncIterator["JobQueue"]:
+    assert store.url
+    for name in ("procrastinate", "psycopg"):  # the store reports an outage once, and in its own format
+        logging.getLogger(name).addHandler(logging.NullHandler())
+    # Procrastinate's own pool backs off for minutes, which would silence the heartbeat after an outage.
+    pool = AsyncConnectionPool(
+        kwargs=connection_options(store.url),
+        configure=_commit_at_once,
+        min_size=2,
+        max_size=4,
+        timeout=HEARTBEAT.total_seconds(),
+        reconnect_timeout=_RECONNECT_SECONDS,
+        open=False,
+    )
+    async with pool, App(connector=PsycopgConnector()).open_async(pool) as app:
+        yield JobQueue(app)
+
+
+async def _commit_at_once(connection: AsyncConnection) -> None:
+    """So that a frozen node holds no lock on a job."""
+    await connection.set_autocommit(True)
+
+
+class _Jobs(JobManager):
+    async def finish_job(self, job: Job, status: JobStatus, delete_job: bool) -> None:
+        # Another node has cleared it away, or will. Nothing waits for a job to be closed.
+        with suppress(ConnectorException):
+            await super().finish_job(job, status, delete_job)
 
 
 class JobQueue:
     def __init__(self, app: App) -> None:
+        self.jobs = app.job_manager = _Jobs(app.connector)
         self._app = app
         self._worker: Worker | None = None
 
     async def dispatch(self, shift: Shift) -> None:
         """Returns once the shift is over."""
-        store = shift.services.store
+        services, glance = shift.services, shift.services.store.clock.glance_seconds
 
         # A job only waits for its run, so that losing the queue's connection drops no reply in flight.
         @self._app.task(name=ADVANCE)
         async def advance(run_id: str) -> None:
-            while run_id in shift.active or not (shift.has_room or shift.services.draining):
-                await shift.active.get(run_id, next(iter(shift.active.values())))[1].wait()
+            if run_id in shift.active:  # this job is for what comes after it is given back
+                await shift.take(run_id).wait()
+            while not (shift.has_room or services.draining):  # runs outlive a worker that was restarted
+                await services.store.wait_for(Topic.RUNS, None)
             if shift.has_room:
                 await shift.take(run_id).wait()
 
-        async with anyio.create_task_group() as group:
-            group.start_soon(self._fetch, shift)
-            while True:
-                shift.stop(await store.read(shift.cancelled))
-                if shift.services.draining and self._worker:
-                    self._worker.stop()
-                if shift.is_over and not self._worker:
-                    break
-                await store.wait_for(Topic.RUNS, None)
+        async with anyio.create_task_group() as mending:
+            mending.start_soon(self._mend, services.store)
+            async with anyio.create_task_group() as fetching:
+                fetching.start_soon(self._fetch, shift)
+                while self._worker or not shift.is_over:
+                    if shift.active:
+                        shift.stop(await services.store.read(partial(_to_stop, shift, list(shift.active))))
+                    if self._worker and (services.draining or self._worker.concurrency != shift.slots):
+                        self._worker.stop()
+                    await anyio.sleep(glance)
+            mending.cancel_scope.cancel()
 
     async def _fetch(self, shift: Shift) -> None:
         """Procrastinate's worker ends when its connection breaks, so it is started again."""
@@ -50,7 +103,7 @@ class JobQueue:
                 self._app,
                 concurrency=shift.slots,
                 fetch_job_polling_interval=_POLL_SECONDS,
-                update_heartbeat_interval=HEARTBEAT.total_seconds(),
+                stalled_worker_timeout=_FORGET_AFTER.total_seconds(),
                 shutdown_graceful_timeout=0,
                 delete_jobs="always",
                 install_signal_handlers=False,
@@ -60,3 +113,31 @@ class JobQueue:
             self._worker = None
             if not shift.services.draining:
                 await anyio.sleep(_RECONNECT_SECONDS)
+
+    async def _mend(self, store: Store) -> None:
+        while True:
+            if await store.read(_due_without_a_job):
+                await store.write(lambda tx: defer_wake_ups(tx, _due_without_a_job(tx)))
+            # Deleted, not retried: a thawed node would close a retried job under its new owner.
+            with suppress(ConnectorException):
+                for job in await self.jobs.get_stalled_jobs():
+                    await self.jobs.finish_job(job, JobStatus.FAILED, delete_job=True)
+            await anyio.sleep(_OVERDUE.total_seconds())
+
+
+def _to_stop(shift: Shift, in_hand: list[str], tx: Tx) -> list[str]:
+    """Those that were cancelled, and those that another node took over while this one was away."""
+    taken = sa.select(sessions.c.id).where(
+        sessions.c.id.in_(in_hand), sessions.c.owner != shift.services.owner, sessions.c.wake_at.is_(None)
+    )
+    return [*shift.cancelled(tx), *tx.connection.scalars(taken)]
+
+
+def _due_without_a_job(tx: Tx) -> list[Session]:
+    """Its job went to a node that was full, stopping or dying, or came early by that node's clock."""
+    queued = sa.select(_jobs.c.args.op("->>")(sa.literal_column("'run_id'"))).where(
+        _jobs.c.status == sa.literal_column("'todo'"),
+        _jobs.c.scheduled_at.is_(None) | (_jobs.c.scheduled_at <= sa.func.now()),
+    )
+    overdue = sessions.c.wake_at <= tx.now - _OVERDUE
+    return tx.where(Session, overdue, sessions.c.source != Source.FOLLOW_UP, sessions.c.id.not_in(queued))

@@ -36,6 +36,9 @@ def status_command(ctx: typer.Context) -> None:
 def _print(out: Screen, shown: Overview, problems: list[str], now: datetime) -> None:
     down = ("not running. Start it with: warmcron daemon", "yellow")
     out.field("daemon", ("running", "green") if shown.daemon_running else down, width=8)
+    for node in shown.nodes:
+        age = span(max((now - node.started_at).total_seconds(), 0))
+        out.field("node", f"{node.name}, {'a daemon' if node.is_daemon else 'a command'}, up {age}", width=8)
     if shown.today and shown.month:
         out.field("spent", _spend(shown.today), " today, ", _spend(shown.month), " this month", width=8)
     if shown.schedules:
@@ -47,7 +50,7 @@ def _print(out: Screen, shown: Overview, problems: list[str], now: datetime) -> 
     for note in notes:
         out.say("- ", note, hang=2)
     if not notes:
-        out.say("Nothing else needs attention." if not shown.daemon_running else "Nothing needs attention.")
+        out.say("Nothing needs attention." if shown.daemon_running else "Nothing else needs attention.")
 
 
 def _row(schedule: ScheduleView, now: datetime) -> list[Span]:
@@ -75,6 +78,9 @@ def _nearly_spent(spend: Spend | None) -> bool:
 
 
 def _notes(shown: Overview, now: datetime) -> Iterator[Span]:
+    for node in shown.nodes:
+        if node.config_differs:
+            yield f"The config on {node.name} differs from that on the oldest daemon.", "yellow"
     for each in shown.approvals:
         left = span((each.expires_at - now).total_seconds())
         what = "approval" if each.kind is Pause.APPROVAL else "a reply"

@@ -148,7 +148,11 @@ def upgrade() -> None:
     _table(
         "nodes",
         sa.Text,
-        required={NUMBER: "worker_id started_at", sa.Text: "name config", sa.Boolean: "is_daemon"},
+        required={
+            NUMBER: "worker_id configured_at started_at",
+            sa.Text: "name config",
+            sa.Boolean: "is_daemon",
+        },
         optional={},
     )
     _table("alerts", sa.Text, required={sa.Text: "state"}, optional={})
