@@ -84,6 +84,8 @@ def _text(event: Event) -> str:
     match event.event.split("."):
         case _ if event.event in _UNTOLD:
             return ""
+        case ["tool", "call", "started"] if facts["tool"] == "delegate":
+            return "delegate"  # each child's task is a step of its own
         case _ if event.event in _WORDING:
             shown = {key: _as_text(value) for key, value in facts.items()}
             return _WORDING[event.event].format_map(shown)

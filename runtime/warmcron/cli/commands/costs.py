@@ -70,12 +70,13 @@ def _print(out: Screen, shown: ScheduleCosts) -> None:
         out.field("  pings", dollars(shown.ping_usd))
     compared = shown.comparison
     if compared.actual_usd:
-        others = (
-            f"{policy.replace('_', '-')} {dollars(usd)} ({_change(compared.actual_usd, usd)})"
-            for policy, usd in compared.baseline_usd.items()
-        )
-        part = f"; for the {compared.attempts:,} replayed requests, which cost {dollars(compared.actual_usd)}"
-        out.field("  instead", ", ".join(others), part * (compared.actual_usd != shown.cost_usd))
+        others = compared.baseline_usd
+        heads = ("  policy ", "as run", *(policy.replace("_", "-") for policy in others))
+        prices = ("", *map(price, (compared.actual_usd, *others.values())))
+        changes = ("", "", *(_change(compared.actual_usd, usd) for usd in others.values()))
+        out.table(heads, [prices, changes], right=range(1, len(heads)))
+        if compared.actual_usd != shown.cost_usd:
+            out.field("", f"These compare only the newest {counted(compared.attempts, 'request')}.")
 
 
 def _percent(share: float | None) -> str:

@@ -37,7 +37,7 @@ def show_command(
         raise UsageError("Give either --transcript or --request.")
     key = cli.store.query(lambda tx: lookup.occurrence(tx, name)).id
     if transcript or request is not None:
-        from warmcron.cli.commands import conversation  # it brings the context builder and the config
+        from warmcron.cli.commands import conversation  # slow to import: it builds requests
 
         if request is None:
             conversation.print_transcript(cli, key)

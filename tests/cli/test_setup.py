@@ -1,0 +1,75 @@
+import re
+from pathlib import Path
+
+from warmcron.simulator.tokens import text_of
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_init_writes_a_config_that_checks_and_runs(warmcron):
+    warmcron("init", "mine")
+    assert (
+        "ANTHROPIC_API_KEY" in warmcron("check", "--config", "mine/config.toml", ANTHROPIC_API_KEY=None).err
+    )
+    assert not (warmcron.root / "mine/.warmcron").exists()
+    assert warmcron("--config", "mine/config.toml", "run", "hello").out == "Done.\n"
+    assert [each.read_text() for each in (warmcron.root / "mine/reports").iterdir()] == ["Done."]
+    assert ".env" in (warmcron.root / "mine/.gitignore").read_text().split()
+
+
+def test_init_never_overwrites(warmcron):
+    warmcron.write(".gitignore", "mine")
+    assert ".env" in warmcron("init").err
+    warmcron.configure("# mine")
+    assert "already exists" in warmcron("init", status=2).err
+    assert [(warmcron.root / name).read_text() for name in (".gitignore", "config.toml")] == [
+        "mine",
+        "# mine",
+    ]
+
+
+def test_next_gives_times_in_the_schedule_s_zone(warmcron):
+    warmcron.schedule('timezone = "Europe/Berlin"', when='cron = "0 7 * * *"')
+    for after in ("2027-03-27T05:59:00Z", "2027-03-27T06:59"):
+        times = [
+            each["scheduled_for"] for each in warmcron.json("next", "job", "--after", after, "--count", "2")
+        ]
+        assert times == ["2027-03-27T07:00:00+01:00", "2027-03-28T07:00:00+02:00"]
+
+
+def test_check_explains_each_cache_plan_and_who_shares_it(warmcron):
+    warmcron.configure(f'[context]\nsystem = "{text_of(8000)}"\n[mcp.s]\ncommand = ["touch", "started"]')
+    warmcron.schedule(name="often", when='every = "15m"')
+    warmcron.schedule(name="twin", when='every = "1d"')
+    warmcron.schedule('tools = ["read_file"]', name="daily", when='cron = "0 7 * * *"')
+    warmcron.schedule('tools = ["s"]', name="slow", when='every = "2h"')
+    found = {each["schedule_id"]: each for each in warmcron.json("check")}
+
+    assert "an hour and stays warm" in found["often"]["cache_plan"]
+    assert "five minutes and written again" in found["daily"]["cache_plan"]
+    assert "kept warm by 2 pings" in found["slow"]["cache_plan"]
+    assert [found[name]["shares_prefix_with"] for name in ("often", "daily", "slow")] == [["twin"], [], []]
+    assert "Unix epoch" in found["twin"]["notes"][0]
+    assert [found[name]["forecast"]["due_times"] for name in ("often", "daily")] == [2880, 30]
+    assert "MCP" in found["slow"]["forecast"]["assumes"]
+    assert not (warmcron.root / "started").exists()
+
+
+def test_check_finds_a_python_tool_that_does_not_import(warmcron):
+    warmcron.configure('[tools.lookup]\npython = "mine:lookup"')
+    warmcron.write("mine.py", "import not_installed")
+    warmcron.schedule('tools = ["lookup"]')
+    error = warmcron("check", status=2).err
+    assert "config.toml: tools.lookup.python" in error
+    assert "not_installed" in error
+
+
+def test_version_names_the_release(warmcron):
+    assert re.fullmatch(r"warmcron \d+\.\d+\S*\n", warmcron("--version").out)
+
+
+def test_the_manual_has_every_command(warmcron):
+    commands = re.findall(r"^  ([a-z]+) {2,}\S", warmcron("--help").out, re.MULTILINE)
+    manual = (DOCS / "commands.md").read_text()
+    assert len(commands) >= 19
+    assert [name for name in commands if not re.search(f"`{name}[ `]", manual)] == []

@@ -1,0 +1,142 @@
+import os
+import subprocess
+import sys
+
+from tests.support.command import until
+from tests.support.sinks import SmtpSink, WebhookSink
+from warmcron.cli.demo import model
+from warmcron.simulator.script import Say, finish, tool_use
+
+GITHUB_STAND_IN = f"""\
+#!{sys.executable}
+import os
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("github")
+
+@server.tool()
+def list_issues(repo: str) -> str:
+    "List issues."
+    return f"3 open in {{repo}}" if os.environ["GITHUB_PERSONAL_ACCESS_TOKEN"] else ""
+
+server.run()
+"""
+
+
+def edit(warmcron, name, old, new):
+    path = warmcron.root / "schedules" / f"{name}.toml"
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def enable(warmcron, name):
+    edit(warmcron, name, "\nenabled = false", "\nenabled = true")
+
+
+def install(warmcron, name, text):
+    warmcron.write(f"bin/{name}", text)
+    (warmcron.root / "bin" / name).chmod(0o755)
+    warmcron.environ["PATH"] = os.pathsep.join([str(warmcron.root / "bin"), warmcron.environ["PATH"]])
+
+
+def outcome(warmcron, name, status=0):
+    (record,) = warmcron.json("run", name, status=status)
+    return record["status"], record["reason"]
+
+
+def test_the_examples_check_as_shipped_and_only_those_that_need_nothing_are_enabled(warmcron):
+    found = warmcron.json("check", ANTHROPIC_API_KEY=None)
+    assert [each["schedule_id"] for each in found if each["enabled"]] == ["disk-watch", "weekly-notes"]
+    assert outcome(warmcron, "weekly-notes") == ("skipped", "gate")
+
+
+def test_the_briefing_reads_a_page_arrives_by_mail_and_remembers(warmcron):
+    with SmtpSink() as mail, WebhookSink() as site:
+        enable(warmcron, "briefing")
+        edit(warmcron, "briefing", "fetch_hosts = [", f'fetch_hosts = ["{site.address}", ')
+        warmcron.write(".env", f"BRIEFING_URL={mail.url}")
+        news = Say(tool_use("remember", text="Told of the release."), finish("A release is out."))
+        warmcron.script(Say(tool_use("fetch", url=f"{site.url}/release")), news)
+        assert outcome(warmcron, "briefing") == ("succeeded", None)
+        assert [each.path for each in site.received] == ["/release"]
+        assert "A release is out." in mail.wait_for()[0].get_content()
+
+        warmcron.script(Say(finish("", "quiet")))
+        assert outcome(warmcron, "briefing") == ("quiet", None)
+        assert "Told of the release." in warmcron.sim.exchanges[-1].asked.first_text
+        assert len(mail.received) == 1
+
+
+def test_the_log_monitor_is_free_until_a_new_error_and_fails_when_it_cannot_see(warmcron):
+    enable(warmcron, "log-watch")
+    warmcron.sim.model = model.answer
+    assert outcome(warmcron, "log-watch", status=1) == ("failed", "gate_failed")
+    warmcron.write("workspaces/logs/app.log", "INFO db: fine\n")
+    assert outcome(warmcron, "log-watch") == ("skipped", "gate")
+    assert not warmcron.sim.exchanges
+    warmcron.write("workspaces/logs/app.log", "ERROR db: /checkout answered 503\n")
+    assert outcome(warmcron, "log-watch") == ("succeeded", None)
+    assert outcome(warmcron, "log-watch") == ("skipped", "unchanged")
+
+
+def test_the_disk_monitor_speaks_of_a_full_disk_only(warmcron):
+    def disks(percent):
+        rows = ["Filesystem", "/dev/loop0 9 9 0 100% /snap", f"/dev/sda1 9 9 0 {percent}% /mnt/my disk"]
+        install(warmcron, "df", "#!/bin/sh\ncat <<END\n" + "\n".join(rows) + "\nEND\n")
+
+    warmcron.sim.model = model.answer
+    disks(89)
+    assert outcome(warmcron, "disk-watch") == ("skipped", "gate")
+    disks(95)
+    assert warmcron("run", "disk-watch").out == "/mnt/my disk is at least 94% full\n"
+    assert "schedules" in warmcron.sim.exchanges[-1].asked.results[0].text
+
+
+def test_the_review_delegates_edits_and_pushes_only_after_approval(warmcron):
+    def git(*arguments):
+        done = subprocess.run(
+            ["git", *arguments], cwd=warmcron.root, env=warmcron.environ, capture_output=True, check=True
+        )
+        return done.stdout.decode()
+
+    warmcron.write(".gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
+    warmcron.write("origin/notes.txt", "teh end\n")
+    for command in (["init"], ["add", "."], ["commit", "-m", "Add notes"]):
+        git("-C", "origin", *command)
+    git("clone", "origin", "workspaces/repo")
+    enable(warmcron, "repo-review")
+    parent = [
+        tool_use("delegate", tasks=[{"objective": "Read HEAD.", "tools": ["shell"]}]),
+        tool_use("edit_file", path="notes.txt", old_text="teh", new_text="the"),
+        tool_use("shell", command='git commit -a -m "Fix a typo"'),
+        tool_use("shell", command="git push origin HEAD:refs/heads/review/today"),
+        finish("Fixed a typo."),
+    ]
+
+    def answer(asked):
+        if "child agent" not in asked.first_text:
+            return Say(parent[asked.turn])
+        show = tool_use("shell", command="git show --end-of-options HEAD")
+        return Say(finish(asked.results[0].text) if asked.turn else show)
+
+    warmcron.sim.model = answer
+    run = warmcron.start("run", "repo-review")
+    until(lambda: "needs approval" in run.err or run.process.poll() is not None)
+    (request,) = warmcron.json("approvals")
+    assert request["input"]["command"].startswith("git push")
+    assert "review/today" not in git("-C", "origin", "branch")
+    warmcron("approve", request["approval_id"])
+    assert run.wait().out == "Fixed a typo.\n"
+    assert git("-C", "origin", "show", "review/today:notes.txt") == "the end\n"
+    assert "Add notes" in warmcron.sim.exchanges[0].asked.first_text
+    assert "+teh end" in warmcron.sim.exchanges[3].asked.results[0].text
+
+
+def test_the_issue_report_comes_from_an_mcp_server(warmcron):
+    enable(warmcron, "issue-report")
+    install(warmcron, "github-mcp-server", GITHUB_STAND_IN)
+    warmcron.write(".env", "GITHUB_PERSONAL_ACCESS_TOKEN=dummy-token")
+    listing = tool_use("github__list_issues", repo="a/b")
+    warmcron.sim.model = lambda asked: Say(finish(asked.results[0].text) if asked.turn else listing)
+    warmcron("run", "issue-report")
+    assert [each.read_text() for each in (warmcron.root / "reports").iterdir()] == ["3 open in a/b"]
