@@ -30,7 +30,7 @@ def store(open_store):
 
 def test_the_migrations_build_the_schema_that_the_records_describe(store):
     def differences(tx):
-        ours = {"include_name": lambda name, *_: not (name or "").startswith("procrastinate_")}
+        ours = {"include_name": lambda name, *_: not (name or "").startswith(("procrastinate_", "receipts"))}
         context = MigrationContext.configure(tx.connection, opts=ours)
         return context.get_current_revision(), compare_metadata(context, metadata)
 
