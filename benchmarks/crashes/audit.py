@@ -30,17 +30,23 @@ class Audit:
 
 
 def audit(tx: Tx, outside: Outside, since: datetime, until: datetime) -> Audit:
-    checks = {
+    damage = (row for row in tx.connection.scalars(sa.text("PRAGMA integrity_check")) if row != "ok")
+    own = {
         "Every due time has one occurrence or is counted as missed": _due_times(tx, since, until),
+        "The database is sound": damage,
+    }
+    return audit_with(own, tx, outside)
+
+
+def audit_with(own: dict[str, Iterator[str]], tx: Tx, outside: Outside) -> Audit:
+    """Adds the checks that hold for any timetable and any database."""
+    checks = own | {
         "Every run reaches an end": _endings(tx),
         "No stored answer is paid for twice": _payments(tx, outside),
         "No tool that is not idempotent runs twice, or unapproved": _effects(tx, outside),
         "Each request extends the one before it": _prefixes(outside),
         "The ledger equals the bill, but for estimates above it": _ledger(tx, outside),
         "Each result is delivered, under one key and as one file": _deliveries(tx, outside),
-        "The database is sound": (
-            row for row in tx.connection.scalars(sa.text("PRAGMA integrity_check")) if row != "ok"
-        ),
     }
     return Audit({promise: list(found) for promise, found in checks.items()}, _figures(tx, outside))
 
@@ -129,8 +135,9 @@ def _ledger(tx: Tx, outside: Outside) -> Iterator[str]:
     for rank, cost in enumerate(sorted((billed - exact).elements(), reverse=True)):
         if rank >= len(estimates) or estimates[rank] < cost:
             yield f"{cost} was billed and not charged"
-    if tx.get(Account, "all/2027-01").spent != sum(each.cost_usd for each in attempts):
-        yield "the month's total is not the sum of the attempts"
+    months = (each for each in tx.where(Account) if re.fullmatch(r"all/\d+-\d+", each.id))
+    if sum(each.spent for each in months) != sum(each.cost_usd for each in attempts):
+        yield "the months' total is not the sum of the attempts"
     for occurrence in tx.where(Occurrence):
         if occurrence.cost_usd != sum(
             each.cost_usd for each in attempts if each.occurrence_id == occurrence.id
