@@ -13,8 +13,8 @@ PROGRAMS = os.environ.get("WARMCRON_TEST_POSTGRES")
 
 
 class Server:
-    def __init__(self, durable=False):
-        self._options = "" if durable else "-c fsync=off"
+    def __init__(self, durable=False, options=""):
+        self._options = options if durable else f"{options} -c fsync=off"
         self._names = (f"journal{number}" for number in itertools.count())
         self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
 
@@ -30,7 +30,8 @@ class Server:
         return self
 
     def __exit__(self, *_):
-        self.stop()
+        if (self._folder / "data" / "postmaster.pid").exists():
+            self.stop()
         shutil.rmtree(self._folder)
 
     def start(self):
@@ -42,9 +43,9 @@ class Server:
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 
     @contextmanager
-    def database(self):
+    def database(self, options=""):
         name = next(self._names)
-        self.execute(f"CREATE DATABASE {name}")
+        self.execute(f"CREATE DATABASE {name} {options}")
         yield self._url(name)
         self.execute(f"DROP DATABASE {name} WITH (FORCE)")
 

@@ -81,7 +81,7 @@ class _Member:
     async def keep_watch(self) -> None:
         while True:
             alive, silent = await self._store.read(_roll_call)
-            if self._node.id not in {node.id for node in alive}:  # it was frozen or cut off, and may have been struck off
+            if self._node.id not in {node.id for node in alive}:  # it was frozen or cut off
                 self._silences.clear()
                 await self.enrol()
             elif await self._note_config():

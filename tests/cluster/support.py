@@ -1,0 +1,69 @@
+"""Real daemons on one config and one database, each with a state folder of its own."""
+
+from contextlib import closing, contextmanager
+
+from benchmarks.crashes.audit import PRICES
+from tests.support.command import command_in, until
+from warmcron.store.nodes import live_nodes
+from warmcron.store.records import Attempt, Event, Occurrence
+from warmcron.store.states import LIVE
+from warmcron.store.store import Store
+
+
+class Cluster:
+    def __init__(self, warmcron, url):
+        self.warmcron, self.url = warmcron, url
+        self.daemons = []
+
+    def start(self, count=1, **environ):
+        """All at once. Returns when they have joined."""
+        started = [
+            self.warmcron.start("daemon", WARMCRON_RUNTIME__STATE_DIR=f"node-{number}", **environ)
+            for number in range(len(self.daemons), len(self.daemons) + count)
+        ]
+        self.daemons += started
+        for daemon in started:
+            until(lambda daemon=daemon: daemon.out or daemon.err)
+            assert daemon.err == ""
+            until(lambda daemon=daemon: self.has_joined(daemon))
+        return started
+
+    def has_joined(self, daemon):
+        return any(f"process {daemon.process.pid})" in node.name for node in self.query(live_nodes))
+
+    def query(self, work):
+        with closing(self.store()) as store:
+            return store.query(work)
+
+    def store(self):
+        return Store(self.warmcron.root / "observer", url=self.url)
+
+    def all(self, kind):
+        return self.query(lambda tx: tx.where(kind, order=["id"]))
+
+    def events(self, name):
+        return [each for each in self.all(Event) if each.event == name]
+
+    def ended(self, count=1):
+        def enough():
+            found = [each for each in self.all(Occurrence) if each.status not in LIVE]
+            return len(found) >= count and sorted(found, key=lambda each: each.scheduled_for)
+
+        return until(enough)
+
+    @property
+    def ledger(self):
+        return sum(each.cost_usd for each in self.all(Attempt))
+
+    @property
+    def bill(self):
+        return self.warmcron.sim.bill(PRICES)
+
+
+@contextmanager
+def cluster_on(url, root):
+    with command_in(root) as warmcron:
+        warmcron.environ |= {"WARMCRON_RUNTIME__DATABASE_URL": url, "WARMCRON_WEB__ENABLED": "false"}
+        cluster = Cluster(warmcron, url)
+        yield cluster
+        assert [daemon.err for daemon in cluster.daemons if daemon.err] == []
