@@ -1,9 +1,10 @@
 """Spend day by day against the caps, and what the cache plan saved over those days."""
 
+from calendar import monthrange
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from itertools import accumulate
+from itertools import accumulate, chain, repeat
 from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
@@ -27,6 +28,7 @@ MOST_OCCURRENCES = 50_000
 @dataclass(frozen=True)
 class Series:
     days: list[tuple[date, Decimal]]
+    latest_usd: Decimal
     cap_usd: Decimal | None  # as configured now
 
 
@@ -34,7 +36,7 @@ class Series:
 class Spending:
     since: datetime
     daily: Series
-    month: Series  # this month's running total
+    month: Series  # this month's running total, and zero for its days to come
 
 
 @dataclass(frozen=True)
@@ -58,16 +60,19 @@ def spending(tx: Tx, budget: Budget, schedule: Schedule | None, days: int) -> Sp
     known = tracker.balances(tx, keys)
     spent = [known[key].spent if key in known else ZERO for key in keys]
     daily_cap, monthly_cap = caps(today)
-    running = zip(dates[-today.day :], accumulate(spent[-today.day :]), strict=True)
+    running = list(accumulate(spent[-today.day :]))
+    month = (today.replace(day=day + 1) for day in range(monthrange(today.year, today.month)[1]))
     return Spending(
         since=datetime.combine(dates[-days], time(), zone),
-        daily=Series(list(zip(dates, spent, strict=True))[-days:], daily_cap.limit),
-        month=Series(list(running), monthly_cap.limit),
+        daily=Series(list(zip(dates, spent, strict=True))[-days:], spent[-1], daily_cap.limit),
+        month=Series(
+            list(zip(month, chain(running, repeat(ZERO)), strict=False)), running[-1], monthly_cap.limit
+        ),
     )
 
 
 def savings(tx: Tx, schedule_id: str | None, since: datetime) -> Savings:
-    start = max([since, *_horizons(tx, schedule_id)])
+    start = max([since, *_horizons(tx, schedule_id, since)])
     report = costs(tx, Selection(schedule_id, since=start))
     parts = [each.comparison for each in report]
     together = Comparison(
@@ -80,12 +85,12 @@ def savings(tx: Tx, schedule_id: str | None, since: datetime) -> Savings:
     return Savings(start if start > since else None, report, together)
 
 
-def _horizons(tx: Tx, schedule_id: str | None) -> list[datetime]:
+def _horizons(tx: Tx, schedule_id: str | None, since: datetime) -> list[datetime]:
     sent, due = attempts.c.started_at, occurrences.c.scheduled_for
     if schedule_id:
         requests = sa.select(sent).where(attempts.c.schedule_id == schedule_id).order_by(sent.desc())
     else:
         requests = sa.select(sent).order_by(attempts.c.id.desc())  # no index has the time alone
-    times = sa.select(due).where(*Selection(schedule_id).tests()).order_by(due.desc())
+    times = sa.select(due).where(*Selection(schedule_id, since=since).tests()).order_by(due.desc())
     beyond = (requests.offset(MOST_REQUESTS), times.offset(MOST_OCCURRENCES))
     return [moment for each in beyond if (moment := tx.scalar(each.limit(1)))]

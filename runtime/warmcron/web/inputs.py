@@ -52,7 +52,7 @@ class Leaf(_Input):
 
 class Period(_Input):
     schedule: ScheduleId | None = None
-    days: Annotated[int, Field(ge=1, le=92)] = 14
+    days: Annotated[int, Field(ge=1, le=92)] = 7
 
 
 def query(request: Request, kind: type[Input]) -> Input:
