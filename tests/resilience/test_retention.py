@@ -12,6 +12,7 @@ from warmcron.simulator.tokens import text_of
 from warmcron.store import records, retention
 from warmcron.store.records import Account, Delivery, Event, KeptOutput, ScheduleState, Session, Wait
 
+on_both_databases = pytest.mark.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
 ONLY_BY_HAND = "enabled = false"
 OF_RUNS = ("Session", "StoredMessage", "Attempt", "Call", "KeptOutput", "Wait", "Delivery", "Blob")
 
@@ -38,6 +39,7 @@ def megabytes(world, name="journal.db"):
     return (world.root / ".warmcron" / name).stat().st_size / 1e6
 
 
+@on_both_databases
 async def test_an_old_run_leaves_only_its_identity_its_spend_and_the_memory(world):
     configure(world, schedule='deliver = ["file://reports"]')
     calls = tool_use("work", n=20_000), tool_use("deploy"), tool_use("remember", text="Keep this.")
@@ -61,6 +63,7 @@ async def test_an_old_run_leaves_only_its_identity_its_spend_and_the_memory(worl
         await world.ask(before, "What happened?")
 
 
+@on_both_databases
 async def test_a_removed_schedule_leaves_no_prefix_and_no_blob(world):
     configure(world)
     await world.run()
@@ -82,6 +85,7 @@ async def test_a_run_in_flight_outlasts_the_retention(world):
     assert [each.result for each in world.occurrences()] == ["Deployed."]
 
 
+@on_both_databases
 async def test_an_undelivered_result_is_kept_until_it_has_arrived(world):
     configure(world, schedule='deliver = ["file://reports"]')
     (world.root / "reports").touch()  # a file where the folder should be
