@@ -166,6 +166,9 @@ async def test_a_schedule_that_fires_every_second_cannot_fill_the_disk(world):
         await world.sleep("200s")
         async with world.daemon(housekeeping):
             await world.sleep("1s")
+    configure(world, runtime="max_journal_mb = 1", schedule=ONLY_BY_HAND)
+    async with world.daemon(housekeeping):
+        await world.sleep("3m")  # what ended in the last minute is never pruned
     assert world.store.query(retention.used_bytes) <= 1_000_000
     assert 2000 <= len(world.occurrences()) < 2500  # of more than 2800
     assert totals(world)["all/2027-01-04"] > sum(each.cost_usd for each in world.occurrences())
