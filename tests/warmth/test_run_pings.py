@@ -142,6 +142,19 @@ async def test_waits_that_have_always_been_too_long_are_soon_not_pinged(world):
     assert sent[-1] == 0
 
 
+async def test_an_approval_that_came_too_late_counts_against_pinging_the_next(world):
+    world.script(*wait_on(tool_use("push")))
+    sent = []
+    async with world.daemon():
+        for _ in range(2):
+            await world.start()
+            await world.sleep("8h")
+            await world.answer()
+            await world.sleep("1s")
+            sent.append(len(world.pings) - sum(sent))
+    assert sent[0] > 2 * sent[1]
+
+
 async def test_pings_stop_when_one_finds_its_entry_gone(world):
     world.script(*wait_on(tool_use("work", seconds=1500)))
     async with world.daemon():

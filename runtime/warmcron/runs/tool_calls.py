@@ -41,7 +41,9 @@ def start(tx: Tx, run: Run, calls: list[Call]) -> Step | None:
             tx.log("tool.call.started", run.session, tool=call.name, input=_shown(call))
         longest = max(run.tools[call.name].timeout for call in ready)
         alone = all(call.state is not CallState.WAITING for call in calls)
-        run.update(tx, pause=Pause.TOOLS, pause_ends_by=tx.now + longest if alone else None)
+        # An approved call stays on record as a wait for approval, since the cache planner learns by kind.
+        pause = Pause.APPROVAL if run.session.pause is Pause.APPROVAL else Pause.TOOLS
+        run.update(tx, pause=pause, pause_ends_by=tx.now + longest if alone else None)
         return partial(_execute, ready)
     if waiting := [call for call in calls if call.state is CallState.WAITING]:
         _park(tx, run, waiting)
