@@ -10,6 +10,7 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from warmcron.web.api import Api
 from warmcron.web.guard import Guard
@@ -19,6 +20,7 @@ from warmcron.web.responses import Responses
 from warmcron.web.site import Site
 
 _MOST_CONNECTIONS = 200  # past this many, a request is answered with 503 at once
+_STALLED_SECONDS = 30  # longer than any request may take
 _GOODBYE_SECONDS = 1  # how long open requests can delay the daemon's exit
 
 
@@ -28,7 +30,16 @@ class _Server(uvicorn.Server):
         yield  # they are the daemon's
 
     async def main_loop(self) -> None:
-        await anyio.sleep_forever()  # uvicorn's own wakes ten times a second to look for a signal
+        """Drops connections that stall. uvicorn would keep a silent one for ever, until there is no room."""
+        before: set[tuple[H11Protocol, object]] = set()
+        while True:
+            await anyio.sleep(_STALLED_SECONDS)
+            now = {
+                (each, each.cycle) for each in self.server_state.connections if isinstance(each, H11Protocol)
+            }
+            for connection, _request in now & before:
+                connection.transport.abort()
+            before = set(now)
 
 
 async def serve(site: Site, listener: socket.socket) -> None:
@@ -46,7 +57,7 @@ async def serve(site: Site, listener: socket.socket) -> None:
     )
     config = uvicorn.Config(
         app,
-        http="h11",
+        http=H11Protocol,
         ws="none",
         lifespan="off",
         log_config=None,
