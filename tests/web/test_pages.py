@@ -1,0 +1,111 @@
+"""What the pages say, on both databases and on virtual time."""
+
+import html
+import re
+from datetime import timedelta
+
+import pytest
+import sqlalchemy as sa
+
+from tests.support.world import START
+from tests.web.support import FREE_PORT, on_both_databases, visiting
+from warmcron.money import dollars
+from warmcron.store.records import Attempt, Occurrence
+from warmcron.store.states import Status
+from warmcron.views.costs import costs
+from warmcron.views.occurrences import Selection
+from warmcron.web.pages import SCHEDULES_A_PAGE
+
+
+async def page(client, path):
+    response = await client.get(path, follow_redirects=True)
+    assert response.status_code == 200, response.text
+    return response.text
+
+
+def skipped(number, schedule_id, due):
+    return Occurrence(
+        id=f"{number:016x}", schedule_id=schedule_id, scheduled_for=due, status=Status.SKIPPED, ended_at=START
+    )
+
+
+@on_both_databases
+async def test_spend_is_shown_by_local_day_with_the_terminals_comparison(world):
+    world.configure(f'{FREE_PORT}[budget]\ntimezone = "Asia/Tokyo"\ndaily_usd = 0.5', system_tokens=9000)
+    world.schedule(when='every = "8h"')
+    async with visiting(world) as client:
+        await world.sleep("2d")
+        shown = await page(client, "/spend")
+        for path in ("/", "/history", "/spend?schedule=job&days=90", "/metrics"):
+            await page(client, path)
+        assert shown.count("saved") + shown.count("lost") + shown.count(">the same<") == 4
+        assert "One-hour write" in await page(client, "/occurrences/job")
+    fifth = [each for each in world.all(Attempt) if (each.started_at + timedelta(hours=9)).day == 5]
+    assert f"Tue 05 Jan: {dollars(sum(each.cost_usd for each in fifth))}" in shown
+    (report,) = world.store.query(lambda tx: costs(tx, Selection()))
+    for policy, usd in report.comparison.baseline_usd.items():
+        assert dollars(usd) in shown.partition(f'id="policy-{policy}"')[2].partition("</div>")[0]
+
+
+async def test_a_daemon_with_no_schedule_and_no_budget_has_all_its_pages(world):
+    world.configure(f"{FREE_PORT}[budget]\ndaily_usd = 0")
+    async with visiting(world) as client:
+        assert "no schedule yet" in await page(client, "/")
+        assert "No occurrence matches" in await page(client, "/history")
+        assert "no request to compare" in await page(client, "/spend")
+
+
+@on_both_databases
+async def test_paging_through_history_shows_each_occurrence_once_though_times_tie(world):
+    world.configure(FREE_PORT)
+    rows = [
+        skipped(hour * 10 + each, f"job{each}", START - timedelta(hours=hour))
+        for hour, tied in enumerate((2, 2, 7, 1, 3))
+        for each in range(tied)
+    ]
+    world.store.transact(lambda tx: tx.add_all(rows))
+    seen, onward = [], ["/history?limit=3"]
+    async with visiting(world) as client:
+        while onward:
+            shown = await page(client, html.unescape(onward[0]))
+            seen += re.findall(r'id="occurrence-(\w+)"', shown)
+            onward = re.findall(r'href="([^"]+)">Older', shown)
+    assert sorted(seen) == sorted(each.id for each in rows)
+
+
+async def test_many_schedules_are_spread_over_pages_and_a_busy_one_is_thinned(world):
+    world.configure(FREE_PORT)
+    for number in range(SCHEDULES_A_PAGE):
+        world.schedule(name=f"job{number}")
+    world.schedule(name="often", when='every = "1s"')
+    async with visiting(world) as client:
+        first, second = await page(client, "/"), await page(client, "/?page=2")
+    assert (first.count('id="schedule-'), second.count('id="schedule-')) == (SCHEDULES_A_PAGE, 1)
+    assert second.count('class="due"') == 24 * 6
+
+
+@pytest.fixture
+def steps():
+    """Gains an entry for each thousand steps of SQLite's engine."""
+    counted = []
+
+    def count(connection, _record):
+        connection.set_progress_handler(lambda: counted.append(1), 1000)
+
+    sa.event.listen(sa.pool.Pool, "connect", count)
+    yield counted
+    sa.event.remove(sa.pool.Pool, "connect", count)
+
+
+async def test_no_page_walks_through_a_long_history(world, steps):
+    world.configure(FREE_PORT)
+    world.schedule()
+    old = [skipped(each, "job", START - timedelta(days=10, minutes=each)) for each in range(30_000)]
+    world.store.transact(lambda tx: tx.add_all(old))
+    await world.run()
+    filtered = ("/history?schedule=job&status=failed", "/history?status=skipped", "/spend?schedule=job")
+    async with visiting(world) as client:
+        for path in ("/", "/history", "/spend", "/occurrences/job", "/metrics", *filtered):
+            steps.clear()
+            await page(client, path)
+            assert len(steps) * 1000 < len(old), path
