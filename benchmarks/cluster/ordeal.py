@@ -91,16 +91,24 @@ class Ordeal:
 
     def _audit(self, tx: Tx) -> Audit:
         found = audit_with({"Every due time ran once, and succeeded": self._once(tx)}, tx, self._outside)
-        delays = sorted(self._delays(tx))
+        resumed = list(self._resumed(tx))
+        delays = [(at - fell).total_seconds() for _, fell, at in resumed]
+        # A run whose new node falls as well has its 30 seconds from that blow.
+        last = {(run, at): at - fell for run, fell, at in sorted(resumed)}
         figures = {
             "blows": ", ".join(f"{count} {name}" for name, count in self._blows.items()),
             "nodes taken for dead": len(tx.having(Event, "event", "node.lost")),
             "runs taken over": len(delays),
+            "struck again at once": len(resumed) - len(last),
         }
-        for name, seconds in (("blow to takeover", list(self._takeovers(tx))), ("blow to next call", delays)):
+        for name, seconds in (
+            ("blow to takeover", list(self._takeovers(tx))),
+            ("blow to next call", delays),
+            ("last blow to next call", [each.total_seconds() for each in last.values()]),
+        ):
             if seconds:
                 figures[name] = f"median {statistics.median(seconds):.1f} s, most {max(seconds):.1f} s"
-        late = [f"{each:.1f} s" for each in delays if each > 30]
+        late = [str(each) for each in last.values() if each > timedelta(seconds=30)]
         return Audit(
             found.breaches | {"A lost node's runs resume within 30 s": late}, figures | found.figures
         )
@@ -118,11 +126,12 @@ class Ordeal:
             ]:
                 yield (min(times) - fell).total_seconds()
 
-    def _delays(self, tx: Tx) -> Iterator[float]:
+    def _resumed(self, tx: Tx) -> Iterator[tuple[str, datetime, datetime]]:
+        """Each run, when its node fell, and when another made its next model call."""
         for fell, owner, run in self._orphans:
             later = (each for each in tx.having(Attempt, "session_id", run) if each.owner != owner)
             if starts := [each.started_at for each in later if each.started_at > fell]:
-                yield (min(starts) - fell).total_seconds()
+                yield run, fell, min(starts)
 
 
 def _held_by(tx: Tx, owner: str) -> list[Session]:

@@ -28,6 +28,7 @@ from warmcron.workers.shift import Shift
 
 _POLL_SECONDS = 0.5  # a timer's job is announced when it is made, not when it falls due
 _RECONNECT_SECONDS = 1
+_FROZEN_SECONDS = 10  # the soonest that another node takes over
 _FORGET_AFTER = timedelta(days=1)  # a silent worker's row; longer than an outage that it could outlive
 _OVERDUE = timedelta(seconds=2)
 _jobs = sa.table("procrastinate_jobs", sa.column("args"), sa.column("status"), sa.column("scheduled_at"))
@@ -86,6 +87,7 @@ class JobQueue:
 
         async with anyio.create_task_group() as mending:
             mending.start_soon(self._mend, services.store)
+            mending.start_soon(_drop_all_after_a_freeze, shift)
             async with anyio.create_task_group() as fetching:
                 fetching.start_soon(self._fetch, shift)
                 while self._worker or not shift.is_over:
@@ -123,6 +125,15 @@ class JobQueue:
                 for job in await self.jobs.get_stalled_jobs():
                     await self.jobs.finish_job(job, JobStatus.FAILED, delete_job=True)
             await anyio.sleep(_OVERDUE.total_seconds())
+
+
+async def _drop_all_after_a_freeze(shift: Shift) -> None:
+    """Without asking the database, since a request that was about to leave would not wait for the answer."""
+    while True:
+        before = anyio.current_time()
+        await anyio.sleep(_POLL_SECONDS)
+        if anyio.current_time() - before > _FROZEN_SECONDS:
+            shift.stop(list(shift.active))
 
 
 def _to_stop(shift: Shift, in_hand: list[str], tx: Tx) -> list[str]:
