@@ -57,6 +57,13 @@ async def test_files_are_written_edited_listed_searched_and_read_in_a_new_worksp
     assert (await bench.call(kit, "read_file", path="notes/día.md")).text == "one\r\ntrês\r\n"
 
 
+async def test_the_workspace_is_created_by_a_call_and_not_by_listing_the_tools(bench):
+    kit = bench.kit(TOOLS)
+    await bench.tools(kit)
+    assert not (bench.root / "workspaces").exists()
+    assert (await bench.call(kit, "list_files")).text == "No files."
+
+
 async def test_nothing_outside_the_workspace_or_secret_can_be_read_or_written(bench, kit):
     outside = ["../outside.txt", "out/outside.txt", "loop/../out/outside.txt", "dangling"]
     secret = [".env", ".ENV", "app/.env.local", "keys", ".warmcron/journal", "state/journal"]

@@ -104,6 +104,8 @@ def test_a_sound_schedule_has_no_problems(folder):
         ('options.shell_allow = ["*"]', "", ["options.shell_allow", "wildcard"]),
         ('options.fetch_hosts = ["https://example.com/"]', "", ["options.fetch_hosts"]),
         ('tools = ["read_file"]\nworkspace = ".warmcron/w"', "", ["workspace", "state folder"]),
+        ('tools = ["shell"]\nworkspace = "config.toml/w"', "", ["workspace", "config.toml is a file"]),
+        pytest.param(f'tools = ["shell"]\nworkspace = "{"w" * 300}"', "", ["cannot be reached"], id="long"),
         ('skills = ["schedules"]', "", ["skills", "SKILL.md"]),
     ],
 )

@@ -1,7 +1,6 @@
 """Lists a schedule's tools for a command that only looks."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from warmcron.clock import Clock
 from warmcron.errors import UsageError, WarmcronError
@@ -16,9 +15,7 @@ def open_toolbox(catalog: Catalog) -> Toolbox:
 
 
 async def describe(toolbox: Toolbox, catalog: Catalog, kit: Kit) -> Sequence[Tool]:
-    # Describing creates the workspace, so it is given a folder that is already there.
-    looking = kit.model_copy(update={"workspace": replace(kit.workspace, folder=kit.root)})
     try:
-        return await toolbox.describe(looking)
+        return await toolbox.describe(kit)
     except WarmcronError as error:
         raise UsageError(catalog.mask(str(error))) from None

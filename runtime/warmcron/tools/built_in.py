@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from warmcron.errors import WarmcronError
 from warmcron.tools import files
+from warmcron.tools.definitions import WORKSPACE_NAMES
 from warmcron.tools.kit import Kit
 from warmcron.tools.processes import Launcher
 from warmcron.tools.python import Function, PythonWorkers
@@ -35,6 +36,8 @@ class Builtins:
         self._writing = anyio.CapacityLimiter(1)
 
     async def call(self, kit: Kit, name: str, arguments: dict[str, Any]) -> Output:
+        if name in WORKSPACE_NAMES:
+            await anyio.to_thread.run_sync(kit.workspace.create, abandon_on_cancel=True)
         if name in _READERS:
             read = partial(_READERS[name], kit.workspace, **arguments)
             return Output(await anyio.to_thread.run_sync(read, abandon_on_cancel=True))

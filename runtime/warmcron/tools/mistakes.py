@@ -3,10 +3,12 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from warmcron.config.loader import Config
 from warmcron.config.problems import quoted, suggest
 from warmcron.config.schedule import Schedule
+from warmcron.config.secrets import ANTHROPIC_KEYS
 from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.errors import WarmcronError
 from warmcron.tools import hosts, shell
@@ -18,7 +20,6 @@ from warmcron.tools.definitions import (
     WORKSPACE_NAMES,
 )
 from warmcron.tools.names import SEPARATOR, covers, server_of
-from warmcron.tools.processes import PROVIDER_KEYS
 from warmcron.tools.skills import read_skill
 
 Mistakes = Iterator[tuple[str, str]]
@@ -100,7 +101,7 @@ def _program_mistakes(key: str, argv: Sequence[str], config: Config) -> Mistakes
 
 
 def _secret_mistakes(key: str, names: Iterable[str]) -> Mistakes:
-    for name in sorted(PROVIDER_KEYS.intersection(names)):
+    for name in sorted(set(names).intersection(ANTHROPIC_KEYS)):
         yield key, f"{name} is never given to a tool. If it needs a key, give it one under another name."
 
 
@@ -109,8 +110,21 @@ def _workspace_mistakes(config: Config, schedule: Schedule) -> Mistakes:
         return
     if schedule.workspace.is_relative_to(config.settings.runtime.state_dir):
         yield "workspace", "it is inside the state folder, which tools may not touch."
-    elif schedule.workspace.is_file():
-        yield "workspace", f"{schedule.workspace} is a file, not a folder."
+    elif cause := _folder_problem(schedule.workspace):
+        yield "workspace", cause
+
+
+def _folder_problem(folder: Path) -> str | None:
+    """Why it is no folder and cannot become one. Unsaid, this would cost a run to find out."""
+    try:
+        nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    except OSError as error:
+        return f"{folder} cannot be reached: {error.strerror}."
+    if not nearest.is_dir():
+        return f"{nearest} is a file, not a folder."
+    if nearest != folder and not os.access(nearest, os.W_OK):
+        return f"{folder} does not exist, and {nearest} is not writable. Create it, or name another folder."
+    return None
 
 
 def _skill_mistakes(schedule: Schedule) -> Mistakes:

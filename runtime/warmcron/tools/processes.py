@@ -12,14 +12,12 @@ from subprocess import DEVNULL, PIPE
 import anyio
 from anyio.abc import ByteReceiveStream, Process
 
-from warmcron.config.secrets import not_set
+from warmcron.config.secrets import ANTHROPIC_KEYS, not_set
 from warmcron.errors import WarmcronError
 from warmcron.tools import watchdog
 from warmcron.tools.output import GATHER_BYTES
 from warmcron.tools.tool import Output
 
-# No tool receives these, even if it asks.
-PROVIDER_KEYS = frozenset({"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"})
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER")
 # Lets a program remove its lock files after SIGTERM, yet keeps a timeout close to its stated length.
 _GRACE_SECONDS = 0.5
@@ -54,7 +52,7 @@ class Launcher:
         """The whole environment of a tool that is given these secrets."""
         environment = self._environment()
         variables = {name: environment[name] for name in _INHERITED if name in environment}
-        for name in sorted(set(secrets) - PROVIDER_KEYS):
+        for name in sorted(set(secrets).difference(ANTHROPIC_KEYS)):  # even if it asks for them
             if not environment.get(name):
                 raise WarmcronError(f"A secret is missing: {not_set(name)}")
             variables[name] = environment[name]

@@ -10,16 +10,12 @@ from typing import Any, Self, TypeVar
 import anyio
 
 from warmcron.clock import Clock
+from warmcron.config.secrets import Masker, variables_of
+from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.errors import WarmcronError
 from warmcron.tools.built_in import Builtins
 from warmcron.tools.command import argv_of, with_defaults
-from warmcron.tools.definitions import (
-    TOOL_SEARCH,
-    WORKSPACE_NAMES,
-    builtin_tools,
-    declared_tool,
-    object_schema,
-)
+from warmcron.tools.definitions import TOOL_SEARCH, builtin_tools, declared_tool, object_schema
 from warmcron.tools.kit import Kit
 from warmcron.tools.mcp_servers import McpServers
 from warmcron.tools.names import covers, server_of
@@ -64,11 +60,6 @@ class Toolbox:
         await self._stack.aclose()
 
     async def describe(self, kit: Kit) -> tuple[Tool, ...]:
-        if not WORKSPACE_NAMES.isdisjoint(kit.tools):
-            try:
-                kit.workspace.folder.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise WarmcronError(f"Cannot create the workspace: {error}.") from error
         tools = [tool for name, tool in builtin_tools(kit.options).items() if name in kit.tools]
         for name in kit.declared:
             tools.append(await self._described(f"tool {name}", partial(self._declared, kit, name)))
@@ -84,7 +75,7 @@ class Toolbox:
             output = await self._within(tool.timeout, partial(self._run, kit, tool, input))
         except Exception as error:
             output = Output(_explained(error), is_error=True)
-        text = self._capped(output.text)
+        text = self._masker(kit)(self._capped(output.text))
         return Output(text if text.strip() else "(no output)", output.is_error)
 
     async def run_gate(self, kit: Kit) -> GateResult:
@@ -94,9 +85,10 @@ class Toolbox:
             )
         except Exception as error:
             return GateResult(None, "", _explained(error))
+        mask = self._masker(kit)
         if done.status < 0:
-            return GateResult(None, "", self._capped(f"It {ending(done.status)}.\n{done.stderr}"))
-        return GateResult(done.status, self._capped(done.stdout), self._capped(done.stderr))
+            return GateResult(None, "", mask(self._capped(f"It {ending(done.status)}.\n{done.stderr}")))
+        return GateResult(done.status, mask(self._capped(done.stdout)), mask(self._capped(done.stderr)))
 
     async def release(self, kit: Kit) -> None:
         """Stop a schedule's MCP servers now that its occurrence has ended, unless a call is using them."""
@@ -134,6 +126,12 @@ class Toolbox:
         with self._clock.move_on_at(self._clock.now() + time):
             return await work()
         raise WarmcronError(f"It timed out after {time.total_seconds():g} s and was stopped.")
+
+    def _masker(self, kit: Kit) -> Masker:
+        """A run can outlive the config that named its secrets, and then nobody else knows them."""
+        tables: list[DeclaredTool | McpServer] = [*kit.declared.values(), *kit.servers.values()]
+        names = {*kit.gate_secrets, *(name for table in tables for _, name in variables_of(table))}
+        return Masker(self._environment().get(name, "") for name in names)
 
     def _capped(self, text: str) -> str:
         return capped(text, self._environment().values())

@@ -19,6 +19,14 @@ class Workspace:
     locked: tuple[Path, ...] = ()  # not changed
     import_folders: tuple[Path, ...] = ()  # where tools import Python modules from
 
+    def create(self) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise WarmcronError(
+                f"The workspace {self.folder} cannot be created: {error.strerror}."
+            ) from error
+
     def readable(self, path: str) -> Path:
         real = real_path(self.folder / path)
         if not real.is_relative_to(self.folder):
