@@ -51,6 +51,15 @@ async def test_only_plain_commands_on_the_allow_list_go_without_approval(bench):
     assert needs_approval(kit, shell, {"command": ["git", "status"]})
 
 
+@pytest.mark.parametrize(
+    ("entry", "other"),
+    [("find . -name '*'", "find . -name x -delete"), ("jq '.[0]' data", "jq .0 data")],
+)
+def test_an_entry_with_a_quoted_star_or_a_bracket_allows_what_it_says(entry, other):
+    assert allowed_argv(entry, [entry])
+    assert allowed_argv(other, [entry]) is None
+
+
 async def test_an_allowed_command_runs_in_the_workspace_without_a_shell(bench):
     kit = bench.kit(SCHEDULE + '\nworkspace = "here"')
     assert (await bench.call(kit, "shell", command="pwd")).text == f"{bench.root}/here\n"

@@ -25,7 +25,7 @@ def allowed_argv(command: str, allow_list: Iterable[str]) -> list[str] | None:
     if len(command) > _MAX_ALLOWED_LENGTH or not _PLAIN.fullmatch(command):
         return None
     argv = shlex.split(command)
-    return argv if argv and any(_matches(argv, shlex.split(entry)) for entry in allow_list) else None
+    return argv if argv and any(_matches(argv, entry) for entry in allow_list) else None
 
 
 def entry_problem(entry: str) -> str | None:
@@ -37,10 +37,14 @@ def entry_problem(entry: str) -> str | None:
     return None
 
 
-def _matches(argv: list[str], pattern: list[str]) -> bool:
+def _matches(argv: list[str], entry: str) -> bool:
+    pattern = shlex.split(entry)
     if argv[:1] != pattern[:1]:
         return False
-    if pattern[-1] == "*":
+    # In quotes, as in `find . -name '*'`, it stands for one argument, and so lets no -delete follow.
+    if pattern[-1] == "*" and entry.split()[-1] == "*":
         pattern = pattern[:-1]
         argv = argv[: len(pattern)]
-    return len(argv) == len(pattern) and all(map(fnmatchcase, argv, pattern))
+    # A bracket stands for itself, as in `jq '.[0]'`, and not for a set of characters.
+    wildcards = (word.replace("[", "[[]") for word in pattern)
+    return len(argv) == len(pattern) and all(map(fnmatchcase, argv, wildcards))
