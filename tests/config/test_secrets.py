@@ -137,3 +137,8 @@ def test_the_parts_of_a_secret_url_are_masked_on_their_own():
 
 def test_short_values_are_left_alone():
     assert Masker(["", "1", "true"])("1 is true") == "1 is true"
+
+
+@pytest.mark.parametrize("value", [f"Bearer {TOKEN}", f"-----BEGIN KEY-----\n{TOKEN}\n-----END KEY-----"])
+def test_a_long_word_or_line_of_a_secret_is_masked_on_its_own(value):
+    assert Masker([value])(f"key.pem:2: {TOKEN} for the Bearer") == "key.pem:2: [secret] for the Bearer"

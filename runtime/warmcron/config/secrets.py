@@ -79,7 +79,9 @@ class Masker:
 
     def __init__(self, values: Iterable[str]) -> None:
         whole = {value.strip() for value in values}
-        secrets = whole.union(*(_url_secrets(value, _LONG_PART) for value in whole))
+        # A token is shown without its "Bearer", and a private key indented or one line at a time.
+        words = {word for value in whole for word in value.split() if _LONG_PART.fullmatch(word)}
+        secrets = whole.union(words, *(_url_secrets(value, _LONG_PART) for value in whole))
         spellings = {
             spelling
             for secret in secrets
