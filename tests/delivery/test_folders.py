@@ -38,3 +38,8 @@ async def test_a_folder_that_cannot_be_written_is_tried_again(office):
     (office.root / "out").unlink()
     await office.flush(minutes=1)
     assert list(files(office.root / "out").values()) == ["report"]
+
+
+async def test_a_tilde_that_names_no_user_is_part_of_the_folder_s_name(office):
+    await office.send("report", "file://~no-such-user")
+    assert list(files(office.root / "~no-such-user").values()) == ["report"]

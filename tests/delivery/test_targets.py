@@ -44,6 +44,7 @@ def test_good_targets_have_no_problems(office):
     [
         ("hush", "not a URL"),
         ("file://", "no folder"),
+        ("file://a%00b", "control character"),
         ("https:///hush", "host or port"),
         ("https://example.com:hush/", "host or port"),
         ("nonsense://hush", "Apprise does not accept"),

@@ -3,15 +3,17 @@
 import os
 from datetime import UTC, datetime
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
+from warmcron.config.files import absolute
 from warmcron.delivery.failures import Failure, Fate, describe
+from warmcron.delivery.targets import folder_of
 from warmcron.store.records import Delivery, new_id
 from warmcron.store.states import Mail
 
 
 def write(delivery: Delivery, url: str, root: Path) -> Failure | None:
-    folder = root / Path(unquote(url.partition("://")[2])).expanduser()
+    folder = absolute(folder_of(url), root)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         _replace(folder / _name(delivery), delivery.body.encode())

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from warmcron.config.secrets import REFERENCE, expand
 from warmcron.errors import UsageError
@@ -57,6 +58,8 @@ def address_of(target: str, environment: Mapping[str, str]) -> Address:
     match scheme[1].lower():
         case "file" if url == scheme[0]:
             raise UsageError("no folder is named; write, for example, file://reports")
+        case "file" if not str(folder_of(url)).isprintable():
+            raise UsageError("the folder's name holds a control character")
         case "file":
             return Address(Channel.FOLDER, url)
         case "http" | "https" if not _has_host(url):
@@ -64,6 +67,10 @@ def address_of(target: str, environment: Mapping[str, str]) -> Address:
         case "http" | "https":
             return Address(Channel.WEB, url)
     return Address(Channel.APPRISE, url)
+
+
+def folder_of(url: str) -> Path:
+    return Path(unquote(url.partition("://")[2]))
 
 
 def problems_of(config: "Config", schedule: "Schedule | None") -> "list[Problem]":
