@@ -137,3 +137,9 @@ def test_ask_streams_its_answer_and_is_charged_apart(warmcron):
     (answer,) = warmcron.json("ask", ran["occurrence_id"], "Why?")
     assert answer["status"] == "succeeded"
     assert warmcron.json("history")[0]["cost_usd"] == ran["cost_usd"]
+
+
+def test_a_pipe_gets_a_report_s_tabs_and_final_spaces_but_no_escape_sequence(warmcron):
+    warmcron.schedule()
+    warmcron.script(Say("name\tsize\t\nbreak  \n\x1b[2J"))
+    assert warmcron("run", "job").out == "name\tsize\t\nbreak  \n\\x1b[2J\n"

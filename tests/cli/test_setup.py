@@ -66,6 +66,7 @@ def test_check_finds_a_python_tool_that_does_not_import(warmcron):
 
 def test_version_names_the_release(warmcron):
     assert re.fullmatch(r"warmcron \d+\.\d+\S*\n", warmcron("--version").out)
+    assert warmcron("--version", "--json").records[0].keys() == {"version"}
 
 
 def test_the_manual_has_every_command(warmcron):

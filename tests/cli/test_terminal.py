@@ -140,3 +140,7 @@ def test_the_shell_completes_commands_and_schedule_names(warmcron):
 
     assert complete("warmcron app") == ["approvals", "approve"]
     assert complete("warmcron run as") == ["asks"]
+
+
+def test_a_status_may_be_typed_in_any_letter_case(warmcron):
+    assert [each["status"] for each in warmcron.json("history", "--status", "Failed")] == ["failed"]

@@ -83,11 +83,12 @@ def _remember(ctx: typer.Context, param: typer.CallbackParam, value: Any) -> Non
         ctx.meta[f"warmcron.{param.name}"] = value
 
 
-def _print_version(wanted: bool) -> None:
+def _print_version(ctx: typer.Context, wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
-        typer.echo(f"warmcron {version('warmcron')}")
+        number = version("warmcron")
+        typer.echo(f'{{"version": "{number}"}}' if ctx.meta.get("warmcron.json") else f"warmcron {number}")
         raise typer.Exit
 
 
@@ -114,10 +115,16 @@ def _options(
     ] = None,
     json: Annotated[
         bool,
-        typer.Option("--json", help="Print one JSON object a line.", callback=_remember, expose_value=False),
+        typer.Option(
+            "--json",
+            help="Print one JSON object a line.",
+            callback=_remember,
+            expose_value=False,
+            is_eager=True,
+        ),
     ] = False,
     version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
     ] = False,
 ) -> None:
     """Runs Claude agents on a schedule, with a warm prompt cache and caps that hold."""

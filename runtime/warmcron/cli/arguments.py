@@ -45,7 +45,12 @@ OccurrenceName = Annotated[str, _named("ID", _AN_OCCURRENCE)]
 AnyOccurrence = Annotated[str | None, _named("ID", _AN_OCCURRENCE)]
 Statuses = Annotated[
     list[Status] | None,
-    typer.Option("--status", metavar="STATUS", help="Only this status, such as failed. Repeatable."),
+    typer.Option(
+        "--status",
+        metavar="STATUS",
+        case_sensitive=False,
+        help="Only this status, such as failed. Repeatable.",
+    ),
 ]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="From a date, a time, or an age such as 7d.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to a time, or to the end of a date.")]

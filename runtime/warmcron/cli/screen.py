@@ -5,9 +5,10 @@ from collections.abc import Container, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.segment import Segment, Segments
 from rich.text import Text
 
-from warmcron.cli.text import harmless, harmless_lines
+from warmcron.cli.text import harmless, harmless_layout, harmless_lines
 
 Span = str | tuple[str, str]  # text, or text and its style
 
@@ -61,13 +62,16 @@ class Screen:
         self.say((name.ljust(width), "dim"), *spans, hang=width)
 
     def block(self, text: str, indent: int = 0) -> None:
-        """Text of any number of lines."""
+        """Text of any number of lines. A pipe gets its tabs and final spaces, which may be data."""
+        if self._width is None and not indent:
+            self._verbatim(f"{text}\n")
+            return
         for line in harmless_lines(text).split("\n"):
             self.say(" " * indent, line, hang=indent + len(line) - len(line.lstrip(" ")))
 
     def piece(self, text: str) -> None:
         """A part of a stream."""
-        self._console.print(Text(harmless_lines(text)), end="")
+        self._verbatim(text if self._width is None else text.expandtabs(4))
 
     def rendered(self, *spans: Span) -> str:
         with self._console.capture() as capture:
@@ -86,6 +90,9 @@ class Screen:
                 cell.truncate(width, overflow="ellipsis")
                 cell.align("right" if column in right else "left", width)
         self._print([Text(_GAP).join(row) for row in cells])
+
+    def _verbatim(self, text: str) -> None:
+        self._console.print(Segments([Segment(harmless_layout(text))]), end="")
 
     def _print(self, lines: Sequence[Text]) -> None:
         for line in lines:

@@ -15,7 +15,12 @@ def harmless(text: str) -> str:
 
 
 def harmless_lines(text: str) -> str:
-    return "\n".join(map(harmless, text.replace("\r\n", "\n").expandtabs(4).split("\n")))
+    return harmless_layout(text.expandtabs(4))
+
+
+def harmless_layout(text: str) -> str:
+    """Line ends and tabs stay."""
+    return re.sub(r"[^\t\n]+", lambda found: harmless(found[0]), text.replace("\r\n", "\n"))
 
 
 def short(key: str) -> str:
