@@ -1,6 +1,7 @@
 import fcntl
 import os
 import signal
+from datetime import UTC, datetime
 
 from tests.support.command import PATIENCE, until
 from warmcron.simulator.script import Broken, Say, finish, tool_use
@@ -10,13 +11,16 @@ NO_WEB = "[web]\nenabled = false\n"
 
 def test_logs_shows_the_records_that_the_daemon_printed(warmcron):
     warmcron.configure(NO_WEB)
-    warmcron.schedule('tools = ["delegate"]', when='every = "1s"')
+    # One time that is owed. A short period's can all be missed on a busy machine.
+    warmcron.schedule('tools = ["delegate"]', when=f"at = {datetime.now(UTC).isoformat(timespec='seconds')}")
     delegating = Say(tool_use("delegate", tasks=[{"objective": "Help."}]))
     warmcron.sim.model = lambda asked: (
         delegating if asked.turn == 0 and "child agent" not in asked.first_text else Say(finish("Done."))
     )
     daemon = warmcron.daemon()
-    key = until(lambda: daemon.events("occurrence.finished"))[0]["occurrence_id"]
+    (finished,) = until(lambda: daemon.events("occurrence.finished"))
+    assert finished["status"] == "succeeded", daemon.events("run.interrupted")
+    key = finished["occurrence_id"]
     assert warmcron.json("status")[0]["daemon_running"]
     assert "already running" in warmcron("daemon", status=1).err
     assert daemon.stop().status == 0
