@@ -1,0 +1,107 @@
+"""The README and the manual: every TOML example loads, and every relative link leads somewhere."""
+
+import os
+import re
+import textwrap
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from warmcron.config.secrets import REFERENCE
+from warmcron.config.settings import Settings
+from warmcron.runs.validation import load_catalog
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
+LINK = re.compile(r"\]\(([^)\s]+)|\b(?:src|href)=\"([^\"]+)\"")
+SECTIONS = {*Settings.model_fields, "defaults", "schedules"}
+
+# What a page's examples of a schedule use without declaring it.
+DECLARED = """
+tools.disk_usage.command = ["du"]
+mcp.github.command = ["true"]
+"""
+URLS = {"DATABASE_URL": "postgresql://db.example.com/warmcron"}
+
+
+def examples():
+    for page in PAGES:
+        blocks = [text for language, text in FENCE.findall(page.read_text()) if language == "toml"]
+        for number, text in enumerate(blocks, 1):
+            yield pytest.param(textwrap.dedent(text), id=f"{page.name}-{number}")
+
+
+def values_of(table, *keys):
+    """The values of these keys, at any depth."""
+    for key, value in table.items():
+        if key in keys:
+            yield value
+        elif isinstance(value, dict):
+            yield from values_of(value, *keys)
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def provide(folder, text):
+    """Makes the files and programs that an example names, and returns its variables."""
+    table = tomllib.loads(text)
+    for name in values_of(table, "prompt_file", "system_file"):
+        write(folder / name, "Text.")
+    for names in values_of(table, "skills"):
+        for name in names:
+            write(folder / name / "SKILL.md", "---\ndescription: A skill.\n---\n")
+    for program, *_ in values_of(table, "command", "gate"):
+        if not Path(program).is_absolute():
+            path = folder / (program if "/" in program else f"bin/{program}")
+            write(path, "#!/bin/sh\n")
+            path.chmod(0o755)
+    secrets = [name for names in values_of(table, "secrets", "gate_secrets") for name in names]
+    return {name: URLS.get(name, "https://example.com/") for name in (*REFERENCE.findall(text), *secrets)}
+
+
+def completed(text):
+    """A part of a schedule, with a time and a prompt."""
+    keys = tomllib.loads(text).keys()
+    time = "" if keys & {"cron", "every", "at"} else 'every = "1h"\n'
+    prompt = "" if keys & {"prompt", "prompt_file"} else 'prompt = "Work."\n'
+    return time + prompt + text
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def resolves(page, link):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    return target.exists() and (not anchor or target.suffix != ".md" or anchor in anchors(target))
+
+
+@pytest.mark.parametrize("text", list(examples()))
+def test_every_toml_example_loads(tmp_path, text):
+    table = tomllib.loads(text)
+    if any(isinstance(table.get(key), dict) for key in SECTIONS):
+        # A schedule that lists its tools, since only those in use are checked in full.
+        settings, schedule = text, f"tools = {[*table.get('tools', ()), *table.get('mcp', ())]}"
+    else:
+        settings, schedule = DECLARED, text
+    write(tmp_path / "config.toml", settings)
+    write(tmp_path / "schedules/example.toml", completed(schedule))
+    environment = {"TZ": "UTC", "PATH": f"{tmp_path}/bin{os.pathsep}{os.defpath}", **provide(tmp_path, text)}
+    assert "example" in load_catalog(tmp_path / "config.toml", environment).config.schedules
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_relative_link_resolves(page):
+    links = ["".join(found) for found in LINK.findall(re.sub(r"`[^`\n]*`", "", prose(page)))]
+    assert [link for link in links if not re.match(r"[a-z]+:", link) and not resolves(page, link)] == []
