@@ -1,6 +1,5 @@
 """Runs one workload through the real daemon and the simulator, from an empty store, and checks the run."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -8,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import anyio
 from anyio.abc import TaskGroup
@@ -58,11 +56,7 @@ def play(
     with TemporaryDirectory() as folder:
 
         async def main(virtual: VirtualTime) -> Played:
-            # On real time, aiohttp would look at its idle connections all through each simulated night.
-            with patch("aiohttp.connector.monotonic", asyncio.get_running_loop().time):
-                return await _Stage(workload, setting, policy, listener, Path(folder), virtual).perform(
-                    first_due
-                )
+            return await _Stage(workload, setting, policy, listener, Path(folder), virtual).perform(first_due)
 
         return run_in_virtual_time(main, start=first_due - _LEAD / 2)
 

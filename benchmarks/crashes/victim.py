@@ -16,7 +16,7 @@ from warmcron.daemon.housekeeping import housekeeping
 from warmcron.daemon.reload import reloading
 from warmcron.daemon.wiring import Surroundings
 from warmcron.runs.validation import load_catalog
-from warmcron.simulator.virtual_time import _apscheduler_following
+from warmcron.simulator.virtual_time import libraries_following
 
 SPEED = 60  # a minute in a second
 _START = datetime(2027, 1, 4, tzinfo=UTC).timestamp()
@@ -44,5 +44,5 @@ def live(root: Path, environ: Mapping[str, str], fast: FastTime) -> None:
 
     os.environ.clear()
     os.environ.update(environ)
-    with _apscheduler_following(fast.clock):
+    with libraries_following(fast.clock):
         anyio.run(serve)

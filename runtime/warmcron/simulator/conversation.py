@@ -70,9 +70,11 @@ def _read_turns(request: Request) -> list[_Turn]:
         for number, message in messages:
             if not message.content and not (role == "system" and message.output_config):
                 raise invalid(f"messages.{number}: all messages must have non-empty content")
-            for index, block in enumerate(blocks_of(message.content)):
+            blocks = blocks_of(message.content)
+            bound = max((at for at, each in enumerate(blocks) if each.get("type") == "thinking"), default=0)
+            for index, block in enumerate(blocks):
                 place = f"messages.{number}.content.{index}"
-                _check_block(block, place, role)
+                _check_block(block, place, role, may_be_blank=index < bound)
                 if message.clear_at and block.get("cache_control"):
                     raise invalid(f"{place}: cache_control cannot be set in a message with clear_at")
                 turn.blocks.append(block)
@@ -80,7 +82,7 @@ def _read_turns(request: Request) -> list[_Turn]:
     return turns
 
 
-def _check_block(block: Json, place: str, role: str) -> None:
+def _check_block(block: Json, place: str, role: str, may_be_blank: bool = False) -> None:
     kind = block.get("type")
     if not isinstance(kind, str):
         raise invalid(f"{place}.type: Field required")
@@ -91,7 +93,7 @@ def _check_block(block: Json, place: str, role: str) -> None:
         raise invalid(f"{place}: `{kind}` blocks can only be in `{_ONLY_FROM[kind]}` messages")
     if kind == "text" and not block["text"]:
         raise invalid(f"{place}: text content blocks must be non-empty")
-    if kind == "text" and block["text"].isspace():
+    if kind == "text" and block["text"].isspace() and not may_be_blank:
         raise invalid(f"{place}: text content blocks must contain non-whitespace text")
     if kind == "tool_result":
         _check_result_content(block, place)
@@ -112,6 +114,9 @@ def _check_result_content(result: Json, place: str) -> None:
 
 
 def _check_order(before: _Turn, turn: _Turn) -> None:
+    pending = set(before.ids("server_tool_use", "id")) - {block.get("tool_use_id") for block in before.blocks}
+    if pending and turn.role == "user" and any(block["type"] != "tool_result" for block in turn.blocks):
+        raise invalid(f"{turn.place}: only `tool_result` blocks may follow an unfinished `server_tool_use`")
     if turn.role == "system" and before.role != "user" and not before.is_paused:
         raise invalid(f"{turn.place}: a system message must follow a user turn")
     if before.role == "system" and turn.role == "user":

@@ -5,7 +5,7 @@ import itertools
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
 
@@ -38,6 +38,7 @@ _BACKLOG = 4096
 # Answers still under way at the end are abandoned. To aiohttp, zero would mean waiting for ever.
 _SHUTDOWN_SECONDS = 0.001
 
+_TOKENS_BEFORE_AN_ERROR = 5
 _NOT_KEPT = Asked({}, b"", {})
 _PONG = Say(stop_reason="max_tokens")
 
@@ -194,7 +195,10 @@ class Simulator:
         is_free = answer.is_free or (
             fault is Fault.ERROR_EVENT and not self._rules.mid_stream_error_is_billed
         )
-        self._charge(exchange, Billed() if is_free else Billed.from_usage(answer.message["usage"]))
+        billed = Billed() if is_free else Billed.from_usage(answer.message["usage"])
+        if fault is Fault.ERROR_EVENT:  # the server stops, so it generates no more than it has sent
+            billed = replace(billed, output=min(billed.output, _TOKENS_BEFORE_AN_ERROR))
+        self._charge(exchange, billed)
         renewed, written = ({}, {}) if is_free else (visit.renewed, visit.written)
         self._cache.keep(renewed | written if self._rules.readable_at_message_start else renewed)
 

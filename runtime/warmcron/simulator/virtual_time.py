@@ -142,12 +142,17 @@ def run_in_virtual_time(main: Callable[[VirtualTime], Awaitable[T]], *, start: d
         with loop.holding():
             return await in_thread(*args, **kwargs)
 
-    with _apscheduler_following(virtual.clock), patch("anyio.to_thread.run_sync", in_thread_holding):
+    with (
+        libraries_following(virtual.clock),
+        patch("anyio.to_thread.run_sync", in_thread_holding),
+        # On real time, aiohttp would look at its idle connections all through each simulated night.
+        patch("aiohttp.connector.monotonic", loop.time),
+    ):
         return anyio.run(main, virtual, backend_options={"loop_factory": lambda: loop})
 
 
 @contextmanager
-def _apscheduler_following(clock: Clock) -> Iterator[None]:
+def libraries_following(clock: Clock) -> Iterator[None]:
     """APScheduler takes no clock, and asks `datetime` itself."""
 
     class VirtualDatetime(datetime):
