@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from warmcron.simulator.script import Broken, Fail, Say, finish, in_order, tool_use
+from warmcron.simulator.script import Broken, Fail, Say, finish, in_order, tool_use, turns
 from warmcron.simulator.tokens import text_of
 from warmcron.store.records import Account, Attempt, Session
 from warmcron.store.states import LIVE
@@ -150,3 +150,27 @@ async def test_no_mix_of_children_retries_pings_and_restarts_bills_past_a_cap(wo
     caps |= {f"schedule/{name}/2027-01-04": day_cap for name in "abc"} | {"all/2027-01-04": all_cap}
     assert not {account: cap for account, cap in caps.items() if spent[account] > cap}
     assert world.sim.bill(world.prices) > run_cap / 4
+
+
+async def test_a_wrap_up_that_is_out_of_time_waits_for_nobodys_money(world):
+    world.configure("[budget]\ndaily_usd = 0.77")
+    world.tool()
+    world.schedule('tools = ["work"]\n[limits]\nrun_time = "100s"')
+    world.schedule("max_tokens = 30000", name="slow")
+    work = turns(Say(tool_use("work", seconds=200)), Say("So far."))
+    world.sim.model = lambda asked: Say("Slow.", seconds=1200) if "slow" in asked.first_text else work(asked)
+    async with world.daemon():
+        await world.start()
+        await world.sleep("5s")
+        await world.start("slow")
+        await world.sleep("95s")
+        assert world.occurrences("job")[0].result == "So far."
+
+
+@pytest.mark.parametrize("cap", ["0.25", "0.5"])
+async def test_a_long_prefix_works_under_a_cap_of_a_few_times_its_real_price(world, cap):
+    world.configure(system_tokens=14_000)
+    world.tool()
+    world.schedule(f'tools = ["work"]\n[limits]\ncost_usd = {cap}')
+    world.script(Say(tool_use("work")), Say("Done."))
+    assert (await world.run()).status == "succeeded"

@@ -156,7 +156,7 @@ async def test_a_child_without_a_server_tool_is_not_sent_it(world):
     family(world, [{"objective": "Look.", "tools": ["work"]}], turns(Say("Done.")))
     await world.run()
     assert "web_search" not in world.calls[1].asked.tool_names
-    assert world.events("context.rewritten")[0].fields["action"] == "withdraw_server_tools"
+    assert world.events("context.rewritten")[0].fields["action"] == "limit_server_tools"
 
 
 async def test_cancelling_cascades_and_nothing_is_sent_afterwards(world):
@@ -174,3 +174,19 @@ async def test_cancelling_cascades_and_nothing_is_sent_afterwards(world):
     assert [each.status for each in children(world)] == ["cancelled"] * 2
     assert len(world.calls) == sent
     assert cancelled.cost_usd == sum(each.cost_usd for each in world.all(Attempt) if each.occurrence_id)
+
+
+@pytest.mark.parametrize("count", [2, 8])
+async def test_children_can_search_within_the_default_cap(world, count):
+    world.schedule('tools = ["delegate", "web_search", "web_fetch"]')
+    family(world, tasks(count), turns(Say("Found.", seconds=20)))
+    await world.run()
+    assert [each.status for each in children(world)] == ["succeeded"] * count
+
+
+async def test_children_that_queue_past_their_parents_time_do_not_make_it_late(world):
+    setting(world, "[runtime]\nmax_concurrent_runs = 2", '[limits]\nrun_time = "100s"')
+    family(world, tasks(8), turns(Say("Slow.", seconds=999)))
+    occurrence = await world.run()
+    assert occurrence.result == "All in."
+    assert (occurrence.ended_at - occurrence.started_at).total_seconds() <= 100

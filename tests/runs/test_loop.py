@@ -170,3 +170,21 @@ async def test_a_secret_reaches_neither_the_model_nor_the_result(world):
     world.script(Say(tool_use("work")), Say(f"I guess {key}."))
     assert (await world.run()).result == "I guess [secret]."
     assert world.calls[1].asked.results[0].text == "The key is [secret]."
+
+
+async def test_a_tools_secret_stays_masked_after_the_config_has_forgotten_it(world):
+    world.environ["DEPLOY_PHRASE"] = "open-sesame-please"
+    tool = '[tools.show]\ndescription = "Shows."\ncommand = ["printenv", "DEPLOY_PHRASE"]'
+    world.configure(f'{tool}\nsecrets = ["DEPLOY_PHRASE"]\napproval = true')
+    world.schedule('tools = ["show"]')
+    world.script(Say(tool_use("show")), Say("Done."))
+    async with world.daemon():
+        await world.start()
+        await world.sleep("1s")
+
+    world.configure()
+    world.schedule()
+    await world.answer()
+    async with world.daemon():
+        await world.sleep("3s")
+    assert world.calls[1].asked.results[0].text.strip() == "[secret]"

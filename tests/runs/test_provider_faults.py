@@ -143,3 +143,18 @@ async def test_a_prompt_that_outgrows_the_window_keeps_its_work(world):
         "context_window",
         "Found A.",
     )
+
+
+async def test_an_hour_of_errors_in_mid_stream_does_not_eat_the_cap(world):
+    back = START + timedelta(hours=1)
+    world.sim.model = lambda asked: FINE if world.clock.now() >= back else Broken(FINE, "error_event")
+    occurrence = await world.run()
+    assert occurrence.status == "succeeded"
+    assert occurrence.cost_usd < 0.25
+
+
+async def test_the_wrap_up_is_retried_while_its_time_lasts(world):
+    world.tool(timeout='"2h"')
+    world.schedule('tools = ["work"]\n[limits]\nrun_time = "1h"')
+    world.sim.model = in_order(Say(tool_use("work", seconds=7000)), Fail(529), Say("So far."))
+    assert (await world.run()).result == "So far."

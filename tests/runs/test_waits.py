@@ -125,3 +125,20 @@ async def test_cancelling_withdraws_the_request(world, pushes):
     await world.do(lambda tx: control.cancel(tx, world.occurrences()[0]))
     assert world.occurrences()[0].status == "cancelled"
     assert world.all(Wait)[0].state == "withdrawn"
+
+
+async def test_an_approval_that_expires_at_the_next_due_time_does_not_cost_that_time(world, pushes):
+    world.schedule('tools = ["push"]', when='every = "6h"')
+    async with world.daemon():
+        await world.sleep("19h")
+    assert [each.status for each in world.occurrences()] == ["succeeded", "succeeded", "waiting"]
+
+
+async def test_a_run_whose_time_passed_in_an_outage_does_not_cost_todays(world, pushes):
+    world.schedule('tools = ["push"]\n[limits]\napproval_wait = "2h"', when='cron = "0 7 * * *"')
+    async with world.daemon():
+        await world.sleep("8h")
+    await world.sleep("24h")
+    async with world.daemon():
+        await world.sleep("1m")
+    assert [each.status for each in world.occurrences()] == ["partial", "waiting"]

@@ -1,6 +1,6 @@
 """The exact price of usage, and the most that a request can cost."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from warmcron.budget.registry import Model, Registry
@@ -48,17 +48,19 @@ class Exposure:
     prompt_tokens: int
     one_hour_tokens: int = 0  # the part of the prompt that can be written for an hour
     server_tool_uses: int = 0
-    server_tool_tokens: int = 0  # what one use can add to the context
+    server_tool_tokens: int = 0  # what they can add to the context, all together
     web_searches: int = 0
 
-    def plus(self, tokens: int) -> "Exposure":
-        return Exposure(**vars(self) | {"prompt_tokens": self.prompt_tokens + tokens})
+    def of_the_prompt(self) -> "Exposure":
+        return Exposure(self.prompt_tokens, self.one_hour_tokens)
+
+    def resized(self, prompt_tokens: int) -> "Exposure":
+        return replace(self, prompt_tokens=prompt_tokens)
 
 
 def worst_case(registry: Registry, model: Model, exposure: Exposure, max_tokens: int) -> Decimal:
     """Nothing is read from the cache, all output is used, and the workspace runs in the US."""
-    added = exposure.server_tool_uses * exposure.server_tool_tokens
-    context = exposure.prompt_tokens + added
+    context = exposure.prompt_tokens + exposure.server_tool_tokens
     tier = model.tier(context)
     fresh = max(tier.input, tier.write_5m, tier.read)
     one_hour = min(exposure.one_hour_tokens, exposure.prompt_tokens)

@@ -31,25 +31,17 @@ class Cap:
 
 
 @dataclass(frozen=True)
-class Room:
-    """What is left under one cap."""
+class Purse:
+    """What a session can reserve under all of its caps, from the surest figure to the most hopeful."""
 
-    cap: Cap
-    account: Account
-    own_hold: Decimal
-
-    @property
-    def unspent(self) -> Decimal:
-        return Decimal("Infinity") if self.cap.limit is None else self.cap.limit - self.account.spent
+    free_now: Decimal
+    free: Decimal  # if the attempts in flight settle at no cost
+    free_at_best: Decimal  # if other runs also end without using their wrap-ups' reserves
+    tightest: Cap
 
     @property
-    def free(self) -> Decimal:
-        """Once the attempts in flight have settled at no cost. Other runs keep their wrap-up reserves."""
-        return self.unspent - self.account.held + self.own_hold
-
-    @property
-    def free_now(self) -> Decimal:
-        return self.free - self.account.reserved
+    def has_attempts_in_flight(self) -> bool:
+        return self.free_now < self.free
 
 
 def schedule_caps(schedule: Schedule, now: datetime) -> tuple[Cap, Cap]:
@@ -84,14 +76,24 @@ def spent_by(tx: Tx, session_id: str) -> Decimal:
     return account.spent if account else ZERO
 
 
-def rooms(tx: Tx, caps: Sequence[Cap], holder: Session | None = None) -> list[Room]:
+def purse(tx: Tx, caps: Sequence[Cap], holder: Session | None = None) -> Purse:
     """Open any account that is new. What `holder` keeps for its wrap-up counts as free."""
     known = balances(tx, (cap.account for cap in caps))
-    new = {cap.account: Account(id=cap.account) for cap in caps if cap.account not in known}
-    tx.add_all(list(new.values()))
-    known |= new
-    holds = dict.fromkeys(holder.held_on, holder.held_usd) if holder else {}
-    return [Room(cap, known[cap.account], holds.get(cap.account, ZERO)) for cap in caps]
+    tx.add_all([Account(id=cap.account) for cap in caps if cap.account not in known])
+    ancestors = [tx.get(Session, each) for each in holder.lineage] if holder else []
+    figures = {}
+    for cap in caps:
+        if cap.limit is not None:
+            account = known.get(cap.account) or Account(id=cap.account)
+            unspent = cap.limit - account.spent
+            free = unspent - account.held + _held([holder] if holder else [], cap)
+            figures[cap] = (free - account.reserved, free, unspent - _held(ancestors, cap))
+    free_now, free, free_at_best = map(min, zip(*figures.values(), strict=True))
+    return Purse(free_now, free, free_at_best, min(figures, key=lambda cap: figures[cap][1]))
+
+
+def _held(sessions: Iterable[Session], cap: Cap) -> Decimal:
+    return sum((each.held_usd for each in sessions if cap.account in each.held_on), ZERO)
 
 
 def reserve(tx: Tx, keys: Sequence[str], amount: Decimal, hold: Decimal = ZERO) -> None:

@@ -37,7 +37,7 @@ def keeping(uses: Sequence[datetime], model: Model, tokens: int, *, auto: bool, 
     stretch = ttl_choice.Stretch("", 1, Ttl.ONE_HOUR, uses, uses, pinned=not auto, ping=ping_rate)
     ttl = next(ttl_choice.choose(stretch, tier, longest)).ttl
     gaps = [later - earlier for earlier, later in pairwise(uses)]
-    bridged = [pings for gap in gaps if (pings := _pings(gap, ttl, stakes, auto and model.pings)) is not None]
+    bridged = [need for gap in gaps if (need := _pings(gap, ttl, stakes, auto and model.pings)) is not None]
     warm, pings = (len(bridged) / len(gaps), sum(bridged) / len(gaps)) if gaps else (0.0, 0.0)
     use_rate = warm * float(tier.read) + (1 - warm) * float(tier.write(ttl))
     return Keeping(ttl, warm, pings, use_rate, pings * ping_rate)

@@ -59,7 +59,15 @@ class _Router:
     adapters: dict[_Endpoint, _Adapter] = field(default_factory=dict)
 
     async def send(self, request: Request, model: Model, progress: Progress) -> Reply | Failure:
-        catalog, name = self.catalog(), request.plan.model
+        adapter = self._adapter(request.plan.model, model)
+        return adapter if isinstance(adapter, Failure) else await adapter.send(request, model, progress)
+
+    async def count(self, request: Request, model: Model) -> int | None:
+        adapter = self._adapter(request.plan.model, model)
+        return None if isinstance(adapter, Failure) else await adapter.count(request, model)
+
+    def _adapter(self, name: str, model: Model) -> _Adapter | Failure:
+        catalog = self.catalog()
         try:
             endpoint = _endpoint(catalog.config, name, _as_it_is_now(catalog, name, model))
         except UsageError as error:  # of a disabled schedule, or of a run that has outlived its table
@@ -67,7 +75,7 @@ class _Router:
         if endpoint not in self.adapters:
             self.adapters[endpoint] = adapter = _opener(endpoint)()
             self.stack.push_async_callback(adapter.aclose)
-        return await self.adapters[endpoint].send(request, model, progress)
+        return self.adapters[endpoint]
 
 
 def _models_of(schedule: Schedule) -> Iterator[str]:

@@ -58,8 +58,12 @@ class Progress:
     on_text: Callable[[str], None] | None = None
     may_be_billed: bool = False
     prompt: Usage | None = None
+    output_at_most: int | None = None  # known only where the server itself broke off
 
 
 class Provider(Protocol):
     async def send(self, request: Request, model: Model, progress: Progress) -> Reply | Failure:
         """Make one attempt, with no retry."""
+
+    async def count(self, request: Request, model: Model) -> int | None:
+        """The tokens in its prompt, where the provider will say so for free."""

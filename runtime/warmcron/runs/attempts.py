@@ -51,7 +51,8 @@ def failed(tx: Tx, attempt: Attempt, registry: Registry, failure: Failure, progr
     """The provider bills a dropped request and never says how much, so charge the most it can be."""
     cost, tokens = (None if progress.may_be_billed else ZERO), Tokens()
     if progress.may_be_billed and progress.prompt and progress.prompt.total.prompt:
-        tokens = replace(progress.prompt.total, output=attempt.max_tokens)
+        output = min(progress.output_at_most or attempt.max_tokens, attempt.max_tokens)
+        tokens = replace(progress.prompt.total, output=output)
         try:
             cost = price(registry, attempt.model, replace(progress.prompt, passes=(tokens,)))
         except Unpriced:

@@ -14,7 +14,11 @@ _LEAST_CALLS_LEFT = 3  # a run that is about to end cannot earn the summary's pr
 
 
 def is_due(run: Run, calls: Sequence[Call]) -> bool:
-    if not calls or run.model_call_limit - run.session.model_calls < _LEAST_CALLS_LEFT:
+    if (
+        not calls
+        or run.awaits_server_tool
+        or run.model_call_limit - run.session.model_calls < _LEAST_CALLS_LEFT
+    ):
         return False
     window = run.model.context_window
     window -= min(drafts.most_tokens(run), window // 4)

@@ -2,23 +2,19 @@
 
 from dataclasses import replace
 from datetime import datetime, timedelta
-from decimal import ROUND_DOWN, Decimal
 
-from warmcron.budget import tracker
-from warmcron.context.plan import Plan
 from warmcron.context.transcript import Message, text_block
 from warmcron.money import exact
-from warmcron.runs import opening, outputs, permission, sizing, wording
+from warmcron.runs import child_terms, outputs, permission, sizing, wording
 from warmcron.runs.own_tools import ALWAYS_ALLOWED, DELEGATE, MAX_CHILDREN, REMEMBER
 from warmcron.runs.run import Run
 from warmcron.runs.setup import log_frozen
 from warmcron.runs.status import live_children
 from warmcron.store.records import Call, Session, new_id
-from warmcron.store.states import LIVE, Source, Ttl
+from warmcron.store.states import LIVE, Source
 from warmcron.store.transaction import Topic, Tx
-from warmcron.tools.tool import Kind
 
-_SMALLEST_SHARE = Decimal("0.000001")
+_LOGGED_CHARS = 200
 
 
 def spawn(tx: Tx, parent: Run, call: Call) -> str | None:
@@ -32,10 +28,9 @@ def spawn(tx: Tx, parent: Run, call: Call) -> str | None:
     if beyond := sorted(wanted - {*inherited, *ALWAYS_ALLOWED}):
         return f"A child may not use {', '.join(beyond)}. It can have: {', '.join(inherited) or 'no tools'}."
 
-    share = _share(tx, parent)
     for index, task in enumerate(tasks):
         allowed = tuple(name for name in inherited if name in task.get("tools", inherited))
-        _start(tx, parent, call, index, task["objective"], allowed, share)
+        _start(tx, parent, call, index, task["objective"], allowed)
     tx.ring(Topic.RUNS)
     return None
 
@@ -71,20 +66,9 @@ def _inheritable(parent: Run) -> list[str]:
     return [name for name in permission.callable_tools(parent) if name not in barred]
 
 
-def _share(tx: Tx, parent: Run) -> Decimal:
-    """An equal part of what the parent has left beyond its wrap-up, with one part kept for its own work."""
-    turn = tx.having(Call, "session_id", parent.session.id)
-    asked = [call.input.get("tasks") for call in turn if call.name == DELEGATE.name]
-    children = min(sum(len(tasks) for tasks in asked if isinstance(tasks, list)), MAX_CHILDREN)
-    left = parent.session.cap_usd - tracker.spent_by(tx, parent.session.id) - parent.session.held_usd
-    return max(left / (children + 1), Decimal(0)).quantize(_SMALLEST_SHARE, ROUND_DOWN)
-
-
-def _start(
-    tx: Tx, parent: Run, call: Call, index: int, objective: str, allowed: tuple[str, ...], share: Decimal
-) -> None:
+def _start(tx: Tx, parent: Run, call: Call, index: int, objective: str, allowed: tuple[str, ...]) -> None:
     above = parent.session
-    plan, withdrawn = _plan(parent, allowed)
+    same_model = parent.schedule.child_model in (None, parent.plan.model)
     session = Session(
         id=new_id(),
         schedule_id=above.schedule_id,
@@ -97,39 +81,26 @@ def _start(
         definition=above.definition,
         registry=above.registry,
         tools=above.tools,
-        plan=tx.keep(plan.encoded),
         allowed=allowed,
-        cap_usd=share,
+        cap_usd=above.cap_usd / MAX_CHILDREN,  # until its terms are settled
         wake_at=tx.now,
-        counted_tokens=sizing.prefix_tokens(tx, parent) if plan.model == parent.plan.model else 0,
+        counted_tokens=sizing.prefix_tokens(tx, parent) if same_model else 0,
     )
-    child = Run(tx.add(session), parent.definition, parent.registry, plan, parent.tools)
-    brief = wording.child_brief(objective, allowed, child.model_call_limit)
-    child.append(tx, Message.of("user", [text_block(brief)]))
+    child = Run(session, parent.definition, parent.registry, tools=parent.tools)
+    brief = Message.of("user", [text_block(wording.child_brief(objective, allowed, child.model_call_limit))])
+    child.plan, share = child_terms.settle(tx, parent, replace(child, messages=(brief,)))
+    child.session = tx.add(replace(session, plan=tx.keep(child.plan.encoded), cap_usd=share))
+    child.append(tx, brief)
+
     facts = {"parent_session_id": above.id, "tools": allowed, "cap_usd": exact(share)}
-    tx.log("child.spawned", session, "info", objective=objective[:200], **facts)
+    tx.log("child.spawned", session, "info", objective=tx.mask(objective)[:_LOGGED_CHARS], **facts)
     log_frozen(tx, child)
-    if withdrawn:
-        detail = f"{', '.join(withdrawn)} cannot be refused at call time, so the child has other tools."
+    if child.plan.tools != parent.plan.tools:
         tx.log(
             "context.rewritten",
             session,
-            action="withdraw_server_tools",
+            action="limit_server_tools",
             position=0,
-            detail=detail,
             old_hash=parent.plan.prefix_hash,
-            new_hash=plan.prefix_hash,
+            new_hash=child.plan.prefix_hash,
         )
-
-
-def _plan(parent: Run, allowed: tuple[str, ...]) -> tuple[Plan, list[str]]:
-    on_server = [tool for tool in parent.tools.values() if tool.kind is Kind.SERVER]
-    withdrawn = [
-        tool.name for tool in on_server if "max_uses" in tool.definition and tool.name not in allowed
-    ]
-    tools = tuple(tool for tool in parent.plan.tools if tool["name"] not in withdrawn)
-    plan = replace(parent.plan, tools=tools).for_child(parent.schedule.child_model)
-    model = parent.registry.models[plan.model]
-    if model.markers != parent.model.markers:
-        plan = opening.with_markers(plan, parent.definition, model, Ttl.FIVE_MINUTES)
-    return plan, withdrawn

@@ -21,8 +21,8 @@ def finish(tx: Tx, run: Run, call: Call, turn: Sequence[Call]) -> str | None:
         return "Read the other results of this turn first, then call finish again."
     status, text = call.input["status"], call.input.get("text", "").strip()
     if status == "report" and not text:
-        run.update(tx, stumbles=run.session.stumbles + 1)
-        if run.session.stumbles < 2:
+        run.update(tx, empty_replies=run.session.empty_replies + 1)
+        if run.session.empty_replies < 2:
             return "A report needs text. If there is nothing to tell, use the status quiet."
         fail_as_empty(tx, run)
     elif status == "failed":

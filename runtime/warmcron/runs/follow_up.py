@@ -21,6 +21,8 @@ def ask(tx: Tx, catalog: Catalog, occurrence: Occurrence, question: str, owner: 
     if source is None or not source.model_calls:
         raise WarmcronError(f"Occurrence {occurrence.id} has no stored conversation to ask about.")
     ended = Run.load(tx, source)
+    if ended.awaits_server_tool:
+        raise WarmcronError(f"Occurrence {occurrence.id} ended inside a web search, so nothing can follow.")
     plan = ended.plan.on_default_ttl()
     priced_now = plan.model in catalog.registry.models
     session = Session(

@@ -11,7 +11,7 @@ from warmcron.budget import tracker
 from warmcron.cache.misses import Expectation
 from warmcron.context.request import Request
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
-from warmcron.runs import attempts, ownership, replies, retries
+from warmcron.runs import attempts, replies, retries
 from warmcron.runs.drafts import Draft
 from warmcron.runs.journal import Journal, Record, Step
 from warmcron.runs.run import Run
@@ -68,11 +68,8 @@ def open_call(tx: Tx, run: Run, draft: Draft, accounts: Sequence[str], owner: st
         tx, held_usd=draft.hold, held_on=attempt.accounts, **session_cache.on_sending(tx, run, attempt)
     )
 
-    stop_at = run.deadline
-    if before.wrap_up:
-        stop_at = max(stop_at, tx.now) + ownership.wrap_up_time(ownership.time_limit(tx, before))
     request = Request(run.plan, run.messages, draft.max_tokens, follows)
-    stop_at = min(stop_at, tx.now + _LONGEST_ATTEMPT)
+    stop_at = min(run.ends_at if before.wrap_up else run.deadline, tx.now + _LONGEST_ATTEMPT)
     return partial(
         _send, _Call(attempt, request, before, expected, stop_at, draft.exposure.server_tool_uses > 0)
     )
@@ -112,7 +109,8 @@ def _record(
     call: _Call, outcome: Reply | Failure, progress: Progress, goes_on: bool, tx: Tx, run: Run
 ) -> None:
     if isinstance(outcome, Failure):
-        if call.uses_server_tools:  # their passes are not in the stream's opening count
+        # A server-side tool's passes are not in the stream's opening count.
+        if call.uses_server_tools and progress.output_at_most is None:
             progress = replace(progress, prompt=None)
         attempts.failed(tx, call.attempt, run.registry, outcome, progress)
         session_cache.on_failure(tx, run, call.before)

@@ -1,39 +1,35 @@
 """Taking a run, giving it back, and taking it from a worker that has died."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from warmcron.runs import attempts, ending, shelf
+from warmcron.runs import attempts, deadlines, ending, shelf
 from warmcron.runs.run import Run
-from warmcron.runs.status import set_status
+from warmcron.runs.status import set_status, wake
 from warmcron.store.records import Attempt, Outcome, Session
 from warmcron.store.schema import sessions
 from warmcron.store.states import LIVE, AttemptState, Reason, Source, Status
 from warmcron.store.transaction import Tx
 
 _CRASHES_BEFORE_FAILING = 5  # with no reply between them; ends a loop in which the run itself is the cause
-_WRAP_UP_SHARE = 0.15
-_LONGEST_WRAP_UP = timedelta(minutes=10)
+_SET_ASIDE = timedelta(minutes=10)
 
 
 def claim(tx: Tx, run_id: str, owner: str) -> Run | None:
     session = tx.find(Session, run_id)
     if session is None or session.wake_at is None or session.wake_at > tx.now:
         return None
-    first = session.started_at is None
-    session = set_status(
-        tx,
-        session,
-        Status.RUNNING,
-        owner=owner,
-        fence=session.fence + 1,
-        wake_at=None,
-        started_at=session.started_at or tx.now,
-        deadline=_deadline(tx, session) if first else session.deadline,
-    )
-    if first:
-        event = "occurrence.started" if session.source is Source.SCHEDULED else "session.started"
-        tx.log(event, session, cache_source=session.source, registry_version=session.registry)
+    if session.started_at is None:
+        session = _start(tx, session)
+    session = set_status(tx, session, Status.RUNNING, owner=owner, fence=session.fence + 1, wake_at=None)
     return Run.load(tx, session)
+
+
+def _start(tx: Tx, session: Session) -> Session:
+    parent = tx.find(Session, session.parent_id)
+    deadline, ends_at = deadlines.from_start(shelf.definition(tx, session.definition), parent, tx.now)
+    event = "occurrence.started" if session.source is Source.SCHEDULED else "session.started"
+    tx.log(event, session, cache_source=session.source, registry_version=session.registry)
+    return tx.update(session, started_at=tx.now, deadline=deadline, ends_at=ends_at)
 
 
 def release(tx: Tx, session: Session) -> None:
@@ -47,6 +43,10 @@ def release(tx: Tx, session: Session) -> None:
 def interrupt(tx: Tx, run_id: str, owner: str, crash: str | None = None) -> None:
     """Take a run from a worker that stopped in mid-step. What it had in flight stays charged."""
     session = tx.get(Session, run_id)
+    if crash and session.wake_at and session.wake_at <= tx.now:
+        # It could not even be loaded, and would be handed out again at once.
+        tx.log("run.interrupted", session, "error", detail=crash, crashes=session.crashes)
+        wake(tx, session, tx.now + _SET_ASIDE)
     if session.status is not Status.RUNNING or session.owner != owner:
         return
     for attempt in ending.open_attempts(tx, session):
@@ -81,29 +81,10 @@ def recover_from(tx: Tx, dead_owner: str) -> None:
     for session in tx.where(Session, sessions.c.status.in_(LIVE), sessions.c.owner == dead_owner):
         if session.source is Source.FOLLOW_UP:
             ending.decide(tx, session, Outcome(Status.CANCELLED, Reason.REQUESTED, "The asker has left."))
-        interrupt(tx, session.id, dead_owner, "The process that ran it ended.")
+        if session.status is Status.RUNNING:
+            interrupt(tx, session.id, dead_owner, "The process that ran it ended.")
     for ping in tx.having(Attempt, "state", AttemptState.OPEN):
         if ping.owner == dead_owner:
             attempts.abandon(tx, ping)
             if ping.session_id:
                 ending.close_if_idle(tx, ping.session_id)
-
-
-def time_limit(tx: Tx, session: Session) -> timedelta:
-    definition = shelf.definition(tx, session.definition)
-    run_time = definition.schedule.limits.run_time
-    if session.source is Source.CHILD:
-        return min(run_time, timedelta(seconds=definition.delegation.child_wall_seconds))
-    return run_time
-
-
-def wrap_up_time(limit: timedelta) -> timedelta:
-    return min(limit * _WRAP_UP_SHARE, _LONGEST_WRAP_UP)
-
-
-def _deadline(tx: Tx, session: Session) -> datetime:
-    limit = time_limit(tx, session)
-    end = tx.now + limit
-    if session.parent_id and (parents := tx.get(Session, session.parent_id).deadline):
-        end = min(end, parents)
-    return end - wrap_up_time(min(limit, max(end - tx.now, timedelta(0))))

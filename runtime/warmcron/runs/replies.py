@@ -14,6 +14,7 @@ from warmcron.tools.checks import input_problem
 
 Blocks = list[dict[str, Any]]
 
+_THINKING = ("thinking", "redacted_thinking")
 _COMPLETE = (Stop.END_TURN, Stop.STOP_SEQUENCE, Stop.TOOL_USE)
 _CUT_OFF = (Stop.MAX_TOKENS, Stop.SERVER_TIMEOUT)
 _DISCARDED = (Stop.REFUSAL, Stop.SCHEMA_FAILED)
@@ -32,28 +33,36 @@ def take(tx: Tx, run: Run, reply: Reply, unpriced: str | None) -> None:
         run.end(tx, Status.FAILED, Reason.REFUSAL, f"The model refused: {reply.refusal or 'no reason given'}")
     elif session.wrap_up:
         _take_wrap_up(tx, run, session.wrap_up, blocks)
+    elif stop in (Stop.PAUSE_TURN, Stop.SCHEMA_FAILED):
+        pass  # the next request lets the server go on, or try again
     elif stop == Stop.CONTEXT_WINDOW:
-        run.end(tx, Status.PARTIAL, Reason.CONTEXT_WINDOW, "The context window is full.", run.notes())
-    elif session.compacting and stop != Stop.PAUSE_TURN:
-        _take_summary(tx, run, blocks)
-    elif stop in _COMPLETE:
-        _take_turn(tx, run, reply, blocks)
-    elif stop in _CUT_OFF:
-        _take_cut_off(tx, run, blocks)
-    elif stop not in (Stop.PAUSE_TURN, Stop.SCHEMA_FAILED):  # for these two, the next request is the answer
+        run.cut_short(tx, Reason.CONTEXT_WINDOW, "The context window is full.")
+    elif stop not in (*_COMPLETE, *_CUT_OFF):
         detail = f"The model stopped for a reason that this version does not know: {stop}."
         run.end(tx, Status.FAILED, Reason.UNEXPECTED_STOP, detail, run.notes())
+    elif session.compacting:
+        _take_summary(tx, run, reply, blocks)
+    elif stop in _CUT_OFF:
+        _take_cut_off(tx, run, blocks)
+    else:
+        _take_turn(tx, run, reply, blocks)
 
 
 def _sendable(reply: Reply) -> Blocks:
     """The content unchanged, but for blocks that the API would not take back."""
-    blocks = [block for block in reply.content if block["type"] != "text" or block["text"].strip()]
+    # Blank text is refused, but a thinking block is bound to everything before it.
+    bound = max((at for at, block in enumerate(reply.content) if block["type"] in _THINKING), default=0)
+    blocks = [
+        block
+        for at, block in enumerate(reply.content)
+        if block["type"] != "text" or (block["text"] if at < bound else block["text"].strip())
+    ]
     if reply.stop_reason in _CUT_OFF:
         # A turn cannot end in the middle of thinking, or on a server-side call without its result.
-        while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking", "server_tool_use"):
+        while blocks and blocks[-1]["type"] in (*_THINKING, "server_tool_use"):
             blocks.pop()
-    only_thought = all(block["type"].endswith("thinking") for block in blocks)
-    return [] if only_thought else blocks
+    says_nothing = all(block["type"] in _THINKING or block.get("text", "").isspace() for block in blocks)
+    return [] if says_nothing else blocks
 
 
 def _enter(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
@@ -64,7 +73,8 @@ def _enter(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
     if prompt := reply.first_pass.prompt or (reply.usage.total.prompt if reply.usage else 0):
         tokens = prompt + (sizing.reply_tokens(reply, message) if blocks else 0)
         counted = {"counted_tokens": tokens, "counted_messages": len(run.messages)}
-    calls = run.session.model_calls + (not run.session.compacting)
+    is_summary = run.session.compacting and reply.stop_reason in _COMPLETE
+    calls = run.session.model_calls + (not is_summary)
     run.update(tx, model_calls=calls, retries=0, failing_since=None, crashes=0, **counted)
 
 
@@ -73,25 +83,25 @@ def _take_turn(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
         garbled = dict.fromkeys(reply.garbled, "The input of this call is not a JSON object.")
         _open_calls(tx, run, uses, garbled)
         if any(use["name"] != FINISH.name for use in uses):
-            run.update(tx, stumbles=0)
+            run.update(tx, empty_replies=0, cut_off_replies=0)
     elif text := _final_text(reply.content):
         run.end(tx, Status.SUCCEEDED, result=text)
-    elif run.session.stumbles:
+    elif run.session.empty_replies:
         finishing.fail_as_empty(tx, run)
     else:
-        run.update(tx, stumbles=1)
-        run.append(tx, Message.of("user", [text_block(wording.EMPTY_REPLY)]))
+        run.update(tx, empty_replies=1)
+        _turn_down(tx, run, blocks, wording.EMPTY_REPLY)
 
 
 def _take_cut_off(tx: Tx, run: Run, blocks: Blocks) -> None:
     _turn_down(tx, run, blocks, wording.CUT_OFF)
-    run.update(tx, stumbles=run.session.stumbles + 1)
-    if run.session.stumbles >= _CUT_OFFS_BEFORE_WRAP_UP:
+    run.update(tx, cut_off_replies=run.session.cut_off_replies + 1)
+    if run.session.cut_off_replies >= _CUT_OFFS_BEFORE_WRAP_UP:
         run.update(tx, stuck=Limit(Reason.MAX_TOKENS, "Replies keep running into the output limit."))
 
 
-def _take_summary(tx: Tx, run: Run, blocks: Blocks) -> None:
-    if not _tool_uses(blocks) and (summary := text_of(blocks)):
+def _take_summary(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
+    if reply.stop_reason in _COMPLETE and not _tool_uses(blocks) and (summary := text_of(blocks)):
         compaction.start_epoch(tx, run, summary)
     else:
         _turn_down(tx, run, blocks, "A summary was due.")
@@ -117,7 +127,7 @@ def _take_wrap_up(tx: Tx, run: Run, limit: Limit, blocks: Blocks) -> None:
 def _turn_down(tx: Tx, run: Run, blocks: Blocks, why: str) -> None:
     if uses := _tool_uses(blocks):
         _open_calls(tx, run, uses, {use["id"]: why for use in uses})
-    else:
+    elif not run.awaits_server_tool:
         run.append(tx, Message.of("user", [text_block(why)]))
 
 

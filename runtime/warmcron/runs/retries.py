@@ -14,11 +14,10 @@ _MOST_RETRIES = 40  # bounds a provider that keeps asking for an immediate retry
 
 
 def after_failure(tx: Tx, run: Run, failure: Failure) -> None:
-    session = run.session
     if failure.fault is Fault.TRANSIENT:
         _retry(tx, run, failure)
-    elif failure.fault is Fault.TOO_LONG and session.model_calls:
-        run.end(tx, Status.PARTIAL, Reason.CONTEXT_WINDOW, failure.message, run.notes())
+    elif failure.fault is Fault.TOO_LONG and run.session.model_calls:
+        run.cut_short(tx, Reason.CONTEXT_WINDOW, failure.message)
     else:
         reason = Reason.SPEND_LIMIT if failure.fault is Fault.SPEND_LIMIT else Reason.PROVIDER_ERROR
         run.end(tx, Status.FAILED, reason, failure.message, run.notes())
@@ -27,19 +26,19 @@ def after_failure(tx: Tx, run: Run, failure: Failure) -> None:
 def _retry(tx: Tx, run: Run, failure: Failure) -> None:
     session = run.session
     since = session.failing_since or tx.now
-    retry_at = tx.now + max(delay_after(session.retries), failure.retry_after or timedelta(0))
     patience = _LONGEST_FOR_A_PERSON if session.source is Source.FOLLOW_UP else _LONGEST_OUTAGE
-    out_of_time = session.wrap_up and session.wrap_up.reason is Reason.RUN_TIME
-    if tx.now >= run.deadline and not session.wrap_up:
-        return  # the wrap-up is next
-    if out_of_time or (failure.retry_after and retry_at > run.deadline):
-        status = Status.PARTIAL if session.model_calls else Status.FAILED
-        run.end(tx, status, Reason.RUN_TIME, f"No time is left to try again. {failure.message}", run.notes())
-    elif tx.now - since >= patience or session.retries >= _MOST_RETRIES or tx.now >= run.deadline:
+    # Our own delay gives way to the wrap-up. The provider's does not.
+    retry_at = tx.now + delay_after(session.retries)
+    if not session.wrap_up:
+        retry_at = min(retry_at, run.deadline)
+    retry_at = max(retry_at, tx.now + (failure.retry_after or timedelta(0)))
+
+    if retry_at >= run.ends_at and (session.wrap_up or failure.retry_after):
+        run.cut_short(tx, Reason.RUN_TIME, f"No time is left to try again. {failure.message}")
+    elif tx.now - since >= patience or session.retries >= _MOST_RETRIES:
         detail = f"It gave up after {session.retries + 1} attempts. {failure.message}"
         run.end(tx, Status.FAILED, Reason.PROVIDER_OUTAGE, detail, run.notes())
     else:
-        retry_at = min(retry_at, run.deadline)
         run.update(tx, retries=session.retries + 1, failing_since=since)
         run.park(tx, Pause.RETRY, retry_at, retry_at)
         tx.log("run.parked", session, on=Pause.RETRY, until=retry_at.isoformat())

@@ -51,6 +51,20 @@ class Run:
         return self.session.deadline
 
     @property
+    def ends_at(self) -> datetime:
+        return self.session.ends_at or self.deadline
+
+    @property
+    def awaits_server_tool(self) -> bool:
+        """The server has yet to run a call of the last reply. Until then, the API takes no text from us."""
+        reply = next((each for each in reversed(self.messages) if each.role == "assistant"), None)
+        if reply is None or "server_tool_use" not in reply.types:
+            return False
+        blocks = reply.parsed()
+        answered = {block.get("tool_use_id") for block in blocks}
+        return any(block["type"] == "server_tool_use" and block["id"] not in answered for block in blocks)
+
+    @property
     def plans_cache(self) -> bool:
         return self.schedule.cache.policy is CachePolicy.AUTO and self.model.markers
 
@@ -89,6 +103,12 @@ class Run:
         """Give up the worker until the time comes or something wakes the session."""
         self.session = set_status(
             tx, self.session, Status.WAITING, wake_at=wake_at, pause=pause, pause_ends_by=ends_by
+        )
+
+    def cut_short(self, tx: Tx, reason: Reason, detail: str) -> None:
+        """End without a wrap-up, and keep whatever work there is."""
+        self.end(
+            tx, Status.PARTIAL if self.session.model_calls else Status.FAILED, reason, detail, self.notes()
         )
 
     def end(

@@ -18,6 +18,7 @@ _TOOL_PREAMBLE = 1000
 _SERVER_TOOL_PREAMBLE = 3000
 _REPLY_FRAMING = 64
 _SEARCH_RESULT = 30_000  # the API has no setting that bounds one; recorded ones reach about 17,000
+_DENSEST_BYTES_PER_TOKEN = 2
 _DENSE_BYTES_PER_TOKEN = 3
 _USUAL_BYTES_PER_TOKEN = 4
 
@@ -36,8 +37,8 @@ def exposure(run: Run, messages: Sequence[Message]) -> Exposure:
         prompt_tokens=prompt,
         one_hour_tokens=one_hour_at_most(plan),
         server_tool_uses=sum(tool["max_uses"] for tool in on_server),
-        server_tool_tokens=max(
-            (tool.get("max_content_tokens", _SEARCH_RESULT) for tool in on_server), default=0
+        server_tool_tokens=sum(
+            tool["max_uses"] * tool.get("max_content_tokens", _SEARCH_RESULT) for tool in on_server
         ),
         web_searches=sum(tool["max_uses"] for tool in on_server if tool["name"] == "web_search"),
     )
@@ -52,6 +53,12 @@ def likely_tokens(run: Run, messages: Sequence[Message]) -> int:
     session = run.session
     counted = session.counted_tokens or run.plan.prefix_size // _DENSE_BYTES_PER_TOKEN
     return counted + sum(each.size for each in messages[session.counted_messages :]) // _DENSE_BYTES_PER_TOKEN
+
+
+def dense_tokens(run: Run, messages: Sequence[Message]) -> int:
+    """More than any but contrived text comes to."""
+    uncounted = exposure(run, messages).prompt_tokens - run.session.counted_tokens
+    return run.session.counted_tokens + uncounted // _DENSEST_BYTES_PER_TOKEN
 
 
 def usual_tokens(size: int) -> int:

@@ -6,8 +6,8 @@ from warmcron.config.schedule import Overlap, Schedule
 from warmcron.runs import ending
 from warmcron.runs.definition import Catalog
 from warmcron.runs.status import live_runs
-from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, new_id
-from warmcron.store.states import Reason, Source, Status
+from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, Wait, new_id
+from warmcron.store.states import Reason, Source, Status, WaitState
 from warmcron.store.transaction import Topic, Tx
 
 LONGEST_QUEUE = 100  # a schedule that never catches up must not pile up paid work without end
@@ -27,7 +27,7 @@ def start_by_hand(tx: Tx, catalog: Catalog, schedule: Schedule) -> Occurrence:
 
 def start(tx: Tx, catalog: Catalog, schedule: Schedule, due: datetime, manual: bool = False) -> Occurrence:
     earlier = live_runs(tx, schedule.id)
-    if earlier and schedule.overlap is Overlap.SKIP:
+    if schedule.overlap is Overlap.SKIP and earlier and not _is_ending(tx, earlier[-1], due):
         why = f"Occurrence {earlier[0].occurrence_id} is still {earlier[0].status}."
         return pass_over(tx, schedule, due, Outcome(Status.SKIPPED, Reason.OVERLAP, why), manual)
     if len(earlier) > LONGEST_QUEUE:
@@ -64,6 +64,14 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, due: datetime, manual: b
             replaced = Outcome(Status.CANCELLED, Reason.REPLACED, f"Occurrence {occurrence.id} replaced it.")
             ending.decide(tx, tx.get(Session, session.id), replaced)
     return occurrence
+
+
+def _is_ending(tx: Tx, session: Session, due: datetime) -> bool:
+    """Its time is over, or an approval held it until just now. The new time then queues and is not lost."""
+    if session.outcome or (session.ends_at and session.ends_at <= tx.now):
+        return True
+    waits = tx.having(Wait, "session_id", session.id)
+    return any(each.expires_at == due and each.state in (WaitState.OPEN, WaitState.EXPIRED) for each in waits)
 
 
 def pass_over(

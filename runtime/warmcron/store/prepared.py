@@ -12,7 +12,7 @@ from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.sql.compiler import SQLCompiler
 
 Values = Mapping[str, Any]
-_Converters = list[tuple[str, Callable[[Any], Any]]]
+_Converters = Sequence[tuple[str, Callable[[Any], Any]]]
 
 
 class Prepared:

@@ -105,7 +105,8 @@ class Session:
     fence: int = 0
     crashes: int = 0
     started_at: datetime | None = None
-    deadline: datetime | None = None  # for work; the wrap-up comes after it
+    deadline: datetime | None = None  # for work,
+    ends_at: datetime | None = None  # and for the wrap-up after it
     ended_at: datetime | None = None
 
     # How far it has come.
@@ -114,7 +115,9 @@ class Session:
     tool_calls: int = 0
     counted_messages: int = 0  # the provider has counted this many messages, with the prefix,
     counted_tokens: int = 0  # as at most this many tokens
-    stumbles: int = 0  # unusable replies in a row
+    asked_for_count: bool = False
+    empty_replies: int = 0  # since it last called a tool,
+    cut_off_replies: int = 0  # likewise
     last_turn: str | None = None  # a digest of its newest tool calls and their results,
     repeats: int = 0  # and how often in a row it has come
     retries: int = 0

@@ -1,5 +1,6 @@
 """Sends prebuilt bytes through the Anthropic SDK, once."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from warmcron.providers.sending import attempt, reading_of, shielded
 
 DEFAULT_BASE_URL = "https://api.anthropic.com"
 _PATH = "/v1/messages"
+_COUNTED = ("model", "thinking", "tools", "system", "messages")
 _MESSAGE_EVENTS = ("content_block_delta", "content_block_start", "message_start", "message_delta")
 
 
@@ -54,6 +56,16 @@ class AnthropicProvider:
                 return replace(failure, fault=Fault.TRANSIENT)
             return failure
 
+    async def count(self, request: Request, model: Model) -> int | None:
+        body = msgspec.json.decode(encode(request, model))
+        prompt = msgspec.json.encode({key: body[key] for key in _COUNTED if key in body})
+        with suppress(anthropic.APIError, ValueError, TypeError, KeyError):  # not every gateway has it
+            answer: Any = await self._client.post(
+                f"{_PATH}/count_tokens", cast_to=object, content=prompt, options=self._options
+            )
+            return int(answer["input_tokens"])
+        return None
+
     async def _post(self, body: bytes) -> Reply:
         message: Any = await self._client.post(_PATH, cast_to=object, content=body, options=self._options)
         return reply_of(message)
@@ -76,6 +88,7 @@ class AnthropicProvider:
                     reading.outcome = assembler.reply()
                     reading.expect_no_more()
                 elif sse.event == "error":
+                    progress.output_at_most = assembler.output_at_most()
                     reading.outcome = failure_of(200, msgspec.json.decode(sse.data), {}, model)
                     reading.expect_no_more()
         return reading.result()

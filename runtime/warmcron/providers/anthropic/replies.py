@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from warmcron.budget.usage import Tokens, Usage
 from warmcron.providers.provider import Progress, Reply, Stop
 from warmcron.providers.tool_input import tool_input
@@ -103,6 +105,12 @@ class Assembler:
         elif delta["type"] == "citations_delta":
             block = self._blocks[index]
             block["citations"] = [*(block.get("citations") or []), delta["citation"]]
+
+    def output_at_most(self) -> int | None:
+        """Tokens generated so far, unless some went into thinking or server-side work, which is not shown."""
+        if any(block["type"] not in ("text", "tool_use") for block in self._blocks.values()):
+            return None
+        return len(msgspec.json.encode([list(self._blocks.values()), list(self._pieces.values())]))
 
     def reply(self) -> Reply:
         garbled = set()

@@ -44,6 +44,9 @@ class OpenAIProvider:
     async def aclose(self) -> None:
         await shielded(self._client.close)
 
+    async def count(self, request: Request, model: Model) -> int | None:
+        return None
+
     async def send(self, request: Request, model: Model, progress: Progress) -> Reply | Failure:
         limit_key = self._limit_keys.get(request.plan.model, LIMIT_KEY)
         exchange = self._stream(encode(request, limit_key), Assembler(progress, len(request.messages)))

@@ -30,7 +30,7 @@ def reserve(
     worst = worst_case(registry, registry.models[draft.model], exposure, max_tokens=1)
     # Between runs there must be money for the run too: a call and a wrap-up, each as dear as this at worst.
     needed = worst if draft.session_id else 2 * worst
-    if any(room.free_now < needed for room in tracker.rooms(tx, caps)):
+    if needed > tracker.purse(tx, caps).free_now:
         return None
     attempt = replace(draft, accounts=tuple(cap.account for cap in caps), reserved_usd=worst)
     return Ping(attempts.begin(tx, attempt), request, registry, keeps)

@@ -1,6 +1,5 @@
 """Keeps a waiting run's history warm, for as long as that is likely to pay."""
 
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
@@ -48,7 +47,7 @@ def plan(tx: Tx, session: Session, budget: Budget, owner: str) -> Ping | None:
         return _stop(tx, session, "Further pings would cost more than they are likely to save.")
 
     request = Request(run.plan, run.messages[: last.messages], last.max_tokens, last.follows).as_ping()
-    exposure = replace(sizing.exposure(run, request.messages), server_tool_uses=0, web_searches=0)
+    exposure = sizing.exposure(run, request.messages).of_the_prompt()
     draft = Attempt(
         **{name: vars(last)[name] for name in _SAME_AS_THE_CALL},
         owner=owner,

@@ -52,14 +52,15 @@ def upgrade() -> None:
         required={
             sa.Text: "schedule_id occurrence_id source lineage definition registry status held_on",
             NUMBER: "created_at cap_usd fence crashes epoch model_calls tool_calls counted_messages "
-            "counted_tokens stumbles repeats retries held_usd cached_tokens",
-            sa.Boolean: "compacting",
+            "counted_tokens empty_replies cut_off_replies repeats retries held_usd "
+            "cached_tokens",
+            sa.Boolean: "asked_for_count compacting",
         },
         optional={
             sa.Text: "parent_id call_id tools plan allowed skill owner last_turn stuck wrap_up outcome"
             " memory gate_digest pause",
-            NUMBER: "wake_at started_at deadline ended_at failing_since last_attempt warm_until "
-            "pause_ends_by ping_at",
+            NUMBER: "wake_at started_at deadline ends_at ended_at failing_since last_attempt "
+            "warm_until pause_ends_by ping_at",
         },
     )
     _index("sessions", "ended_at")
