@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from typing import Any
 
 from warmcron.config.problems import suggest
@@ -18,18 +19,24 @@ def property_table(schema: object) -> object:
 
 
 def valid_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    try:
+        text = json.dumps(schema, allow_nan=False)
+    except (TypeError, ValueError):
+        raise ValueError("holds a date, inf or nan, which JSON cannot. Put it in quotes.") from None
+    _check(text)
+    return schema
+
+
+@lru_cache(maxsize=4096)
+def _check(schema: str) -> None:
+    """Cached, since every run that is loaded from the journal has its tools validated again."""
     from jsonschema import Draft202012Validator, SchemaError
 
     try:
-        json.dumps(schema, allow_nan=False)
-    except (TypeError, ValueError):
-        raise ValueError("holds a date, inf or nan, which JSON cannot. Put it in quotes.") from None
-    try:
-        Draft202012Validator.check_schema(schema)
+        Draft202012Validator.check_schema(json.loads(schema))
     except SchemaError as error:
         place = ".".join(map(str, error.absolute_path))
         raise ValueError(f"is not valid JSON Schema at {place}: {error.message}.") from None
-    return schema
 
 
 def check_placeholders(command: Iterable[str], parameters: Collection[str]) -> None:

@@ -18,6 +18,7 @@ from warmcron.tools.checks import needs_approval
 from warmcron.tools.tool import Kind, Output
 
 _LOGGED_CHARS = 500
+_STOPPED = Output("The run's time ran out, so this call was stopped. It may have had effects.", is_error=True)
 
 
 def settle(tx: Tx, run: Run) -> list[Call]:
@@ -38,7 +39,7 @@ def start(tx: Tx, run: Run, calls: list[Call]) -> Step | None:
     if ready := [call for call in calls if call.state is CallState.READY]:
         tx.update_all(Call, [{"key": call.id, "state": CallState.STARTED} for call in ready])
         for call in ready:
-            tx.log("tool.call.started", run.session, tool=call.name, input=_shown(call))
+            tx.log("tool.call.started", run.session, tool=call.name, input=_shown(tx, call))
         longest = max(run.tools[call.name].timeout for call in ready)
         alone = all(call.state is not CallState.WAITING for call in calls)
         # An approved call stays on record as a wait for approval, since the cache planner learns by kind.
@@ -86,7 +87,7 @@ def _begin(tx: Tx, run: Run, call: Call) -> Call:
         return _wait(tx, run, call, Pause.DEVICE, min(tx.now + tool.timeout, run.deadline))
     if tool.kind is Kind.LOCAL:
         return replace(call, state=CallState.READY)
-    tx.log("tool.call.started", run.session, tool=call.name, input=_shown(call))
+    tx.log("tool.call.started", run.session, tool=call.name, input=_shown(tx, call))
     if call.name != DELEGATE.name:
         return _complete(tx, run, call, _answer(tx, run, call))
     if objection := delegation.spawn(tx, run, call):
@@ -142,36 +143,30 @@ async def _execute(calls: list[Call], journal: Journal) -> Record:
     """Run them side by side. Each result is stored as it comes, the last one with the next intent."""
     run, services = journal.run, journal.services
     clock, began = services.store.clock, services.store.clock.now()
-    unfinished = {call.id: call for call in calls}
-    last: list[Record] = []
+    unstored = {call.id: (call, _STOPPED) for call in calls}
+    running = set(unstored)
 
     async def execute(call: Call) -> None:
         output = await services.toolbox.call(run.definition.kit, run.tools[call.name], call.input)
-        del unfinished[call.id]
-        record = partial(_record, call, output, -clock.seconds_until(began))
-        if unfinished:
-            await journal.commit(record)
-        else:
-            last.append(record)
+        running.remove(call.id)
+        unstored[call.id] = call, output
+        if running:
+            await journal.commit(partial(_store_results, [unstored[call.id]], began))
+            del unstored[call.id]
 
     with clock.move_on_at(run.deadline):
         async with anyio.create_task_group() as group:
             for call in calls:
                 group.start_soon(execute, call)
-
-    def record(tx: Tx, run: Run) -> None:
-        for each in last:
-            each(tx, run)
-        stopped = Output("The run's time ran out, so this call was stopped. It may have had effects.", True)
-        for call in unfinished.values():
-            _record(call, stopped, -clock.seconds_until(began), tx, run)
-
-    return record
+    return partial(_store_results, list(unstored.values()), began)
 
 
-def _record(call: Call, output: Output, seconds: float, tx: Tx, run: Run) -> None:
-    bounded = Output(outputs.bounded(tx, run, output.text), output.is_error)
-    _complete(tx, run, call, bounded, seconds=round(seconds, 3))
+def _store_results(results: list[tuple[Call, Output]], began: datetime, tx: Tx, run: Run) -> None:
+    seconds = round((tx.now - began).total_seconds(), 3)
+    for call, output in results:
+        _complete(
+            tx, run, call, Output(outputs.bounded(tx, run, output.text), output.is_error), seconds=seconds
+        )
 
 
 def _refuse(tx: Tx, run: Run, call: Call, why: str) -> Call:
@@ -190,6 +185,6 @@ def _complete(
     return tx.update(call, state=CallState.DONE, result=output.text, is_error=output.is_error)
 
 
-def _shown(call: Call) -> object:
+def _shown(tx: Tx, call: Call) -> object:
     text = msgspec.json.encode(call.input).decode()
-    return call.input if len(text) <= _LOGGED_CHARS else f"{text[:_LOGGED_CHARS]}..."
+    return call.input if len(text) <= _LOGGED_CHARS else f"{tx.mask(text)[:_LOGGED_CHARS]}..."

@@ -12,6 +12,7 @@ from warmcron.context.transcript import text_block
 from warmcron.store.states import Ttl
 
 _json = msgspec.json.encode
+_OPENINGS = {"user": b'{"role":"user","content":[', "assistant": b'{"role":"assistant","content":['}
 _MARKERS = {
     Ttl.FIVE_MINUTES: b',"cache_control":{"type":"ephemeral"}}',
     Ttl.ONE_HOUR: b',"cache_control":{"type":"ephemeral","ttl":"1h"}}',
@@ -29,18 +30,19 @@ def encode(request: Request, model: Model) -> bytes:
     for (index, block), ttl in marks.items():
         blocks = content[index]
         content[index] = (*blocks[:block], _marked(blocks[block], ttl), *blocks[block + 1 :])
-    messages = b",".join(
-        b'{"role":"%b","content":[%b]}' % (message.role.encode(), b",".join(blocks))
-        for message, blocks in zip(request.messages, content, strict=True)
-    )
 
     options: dict[str, object] = {"max_tokens": request.max_tokens}
     if not request.is_ping:
         options["stream"] = True
     if frozen and model.diagnostics:
         options["diagnostics"] = {"previous_message_id": request.follows}
-    head = _head(request.plan.encoded, tuple(ttls.items()))
-    return b'%b,"messages":[%b],%b' % (head, messages, _json(options)[1:])
+
+    # Joined once, since a transcript can be megabytes.
+    pieces = [_head(request.plan.encoded, tuple(ttls.items())), b',"messages":[']
+    for message, blocks in zip(request.messages, content, strict=True):
+        pieces += _OPENINGS[message.role], b",".join(blocks), b"]},"
+    pieces[-1] = b"]}],"
+    return b"".join([*pieces, _json(options)[1:]])
 
 
 def valid_ttls(breakpoints: Sequence[Breakpoint], model: Model) -> dict[Place, Ttl]:
