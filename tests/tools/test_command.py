@@ -169,7 +169,7 @@ async def test_a_gate_reports_its_status_and_keeps_its_streams_apart(bench):
     bench.environment["TOKEN"] = "gate-token"
     bench.script("gate.sh", 'echo "$TOKEN$ANTHROPIC_API_KEY"; echo note >&2; exit 1')
     result = await bench.toolbox.run_gate(bench.kit('gate = ["./gate.sh"]\ngate_secrets = ["TOKEN"]'))
-    assert (result.exit_status, result.output, result.error) == (1, "gate-token\n", "note\n")
+    assert (result.exit_status, result.output, result.error) == (1, "[secret]\n", "note\n")
 
 
 @pytest.mark.parametrize(("program", "cause"), [("./gone.sh", "Cannot start"), ("./gate.sh", "signal 9")])

@@ -101,7 +101,7 @@ async def test_a_deferred_server_brings_tool_search(bench):
 async def test_a_server_gets_its_secrets_and_not_the_api_key(bench):
     bench.environment["TOKEN"] = "server-token"
     seen = json.loads((await bench.call(stdio(bench, more='secrets = ["TOKEN"]'), "s__env")).text)
-    assert seen["TOKEN"] == "server-token"
+    assert seen["TOKEN"] == "[secret]"
     assert "ANTHROPIC_API_KEY" not in seen
 
 
@@ -180,11 +180,11 @@ async def test_an_http_server_gets_its_headers_and_is_reached_again_after_a_cras
         kit = bench.kit('tools = ["r"]', table)
         whoami = (await bench.tools(kit))["r__whoami"]
         assert "http-token" not in kit.model_dump_json()
-        assert (await bench.call(kit, "r__whoami")).text == "Bearer http-token"
+        assert (await bench.call(kit, "r__whoami")).text == "Bearer [secret]"
         assert (await bench.call(kit, "r__crash")).is_error
     assert (await bench.toolbox.call(kit, whoami, {})).is_error
     with http_server(bench, port):
-        assert (await bench.toolbox.call(kit, whoami, {})).text == "Bearer http-token"
+        assert (await bench.toolbox.call(kit, whoami, {})).text == "Bearer [secret]"
 
 
 async def test_a_call_that_a_restarted_http_server_turns_away_is_made_once_on_a_new_session(bench):

@@ -120,9 +120,9 @@ async def test_one_tools_secrets_never_reach_another(bench):
     bench.write("mine.py", "import os\nSEEN = dict(os.environ)\ndef it(): return SEEN")
     settings = '[tools.a]\npython = "mine:it"\nsecrets = ["TOKEN"]\n[tools.b]\npython = "mine:it"'
     kit = bench.kit('tools = ["a", "b"]', settings)
-    assert "only-for-a" in (await bench.call(kit, "a")).text
+    assert '"TOKEN":"[secret]"' in (await bench.call(kit, "a")).text
     seen = (await bench.call(kit, "b")).text
-    assert "only-for-a" not in seen
+    assert "TOKEN" not in seen
     assert "ANTHROPIC" not in seen
 
 
