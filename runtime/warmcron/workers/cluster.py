@@ -110,6 +110,7 @@ class _Member:
         state, text = FINE, "All nodes have the same config again."
         if others:
             if self._store.clock.now() < max(node.configured_at for node in daemons) + _ROLLOUT:
+                self._differed = None  # another node may raise the alert, and leave before it is over
                 return
             state, names = "config differs", ", ".join(node.name for node in others)
             text = f"The config on {names} differs from that on {daemons[0].name}. Make them the same."
