@@ -1,6 +1,6 @@
 """Loads config.toml, the schedule files, .env and the overrides into one checked Config."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
@@ -49,7 +49,11 @@ class Config:
         return stack.problem(key, cause)
 
 
-def load(path: Path | None, environ: Mapping[str, str]) -> Config:
+Lookups = Callable[[Config], Iterable[Problem]]
+"""Finds the mistakes that only a higher layer can see, in the part of a config that is sound."""
+
+
+def load(path: Path | None, environ: Mapping[str, str], lookups: Lookups = lambda config: ()) -> Config:
     """Raises a ConfigError that lists every mistake in every file."""
     reading = Reading(config_path(path, environ))
     dotenv: dict[str, str] = {}
@@ -57,14 +61,14 @@ def load(path: Path | None, environ: Mapping[str, str]) -> Config:
         dotenv = read_dotenv(reading.root / DOTENV_NAME)
     reading.environment = MappingProxyType({**dotenv, **environ})
     try:
-        return _assemble(reading, dotenv)
+        return _assemble(reading, dotenv, lookups)
     except ConfigError as error:
         mask = Masker(credentials(reading.environment, dotenv))
         masked = [replace(each, key=mask(each.key), cause=mask(each.cause)) for each in error.problems]
     raise ConfigError(masked)
 
 
-def _assemble(reading: Reading, dotenv: Mapping[str, str]) -> Config:
+def _assemble(reading: Reading, dotenv: Mapping[str, str], lookups: Lookups) -> Config:
     table: Table | None = None
     with reading.collecting():
         table = read_config(reading.path)
@@ -92,11 +96,11 @@ def _assemble(reading: Reading, dotenv: Mapping[str, str]) -> Config:
             reading.problems += missing
         elif missing:
             lacking[name] = missing
-    if reading.problems or not settings:
+    if not settings:
         raise ConfigError(reading.problems)
 
     watched = (reading.path, reading.root / DOTENV_NAME, settings.runtime.schedules_dir)
-    return Config(
+    config = Config(
         path=reading.path,
         root=reading.root,
         settings=settings,
@@ -108,6 +112,9 @@ def _assemble(reading: Reading, dotenv: Mapping[str, str]) -> Config:
         _stacks=stacks,
         _lacking=lacking,
     )
+    if problems := [*reading.problems, *lookups(config)]:
+        raise ConfigError(problems)
+    return config
 
 
 def _override_layers(environment: Mapping[str, str]) -> Iterator[Layer]:

@@ -19,15 +19,13 @@ _EFFORTS_THAT_MUST_THINK = ("xhigh", "max")
 def load_catalog(path: Path | None, environ: Mapping[str, str]) -> Catalog:
     """Raises a ConfigError that lists every mistake."""
     began = time.time()
-    catalog = catalog_of(load(path, environ))
+    catalog = catalog_of(load(path, environ, _problems))
     catalog.read_at = began
     return catalog
 
 
 def catalog_of(config: Config) -> Catalog:
     catalog = Catalog(config)
-    if problems := list(_problems(catalog)):
-        raise ConfigError(problems)
     for schedule in catalog.config.schedules.values():
         if schedule.enabled and schedule.skills:
             catalog.define(schedule)  # reads the skills now, while they are known to be sound
@@ -47,8 +45,8 @@ def _needs(config: Config, schedule: Schedule) -> Iterator[Problem]:
     yield from targets.problems_of(config, schedule)
 
 
-def _problems(catalog: Catalog) -> Iterator[Problem]:
-    config = catalog.config
+def _problems(config: Config) -> Iterator[Problem]:
+    catalog = Catalog(config)
     for name, overlay in config.settings.models.items():
         if missing := missing_prices(name, overlay):
             cause = f"A model that is not built in needs a price for {', '.join(missing)}."
