@@ -44,3 +44,12 @@ async def test_unchanged_output_is_skipped_only_after_a_success(world):
         world.script(Say(finish("Text.", reply)))
         seen.append((await world.run()).status)
     assert seen == ["failed", "quiet", "skipped", "succeeded", "succeeded"]
+
+
+async def test_trouble_that_clears_and_comes_back_is_a_change(world):
+    gate(world, "grep ERROR state", "only_on_change = true")
+    seen = []
+    for state in ("ERROR a", "ERROR a", "fine", "ERROR a"):
+        (world.root / "state").write_text(state)
+        seen.append((await world.run()).reason)
+    assert seen == [None, "unchanged", "gate", None]

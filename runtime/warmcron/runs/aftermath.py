@@ -35,6 +35,8 @@ def follow_up_on(tx: Tx, occurrence: Occurrence, session: Session, definition: D
         state = tx.update(state, memory=session.memory)
     if occurrence.status in _DONE:
         tx.update(state, failures=0, gate_digest=session.gate_digest)
+    elif occurrence.reason is Reason.GATE and state.gate_digest:
+        tx.update(state, gate_digest=None)  # trouble that clears and comes back is news again
     elif occurrence.status is Status.FAILED and occurrence.reason in _PERMANENT:
         _count_failure(tx, state, occurrence, definition)
     _alert(tx, occurrence, definition, delivered)
