@@ -38,7 +38,7 @@ class World:
         self.rules = Rules()
         self.tools = {}  # name -> function; these answer in virtual time, where a process could not
         self.prices = SONNET  # None where the test mixes models
-        self.expects_rejections = False
+        self.expects_rejections = self.expects_faults = False
         self.sim = Simulator(turns(Say(finish("Done."))))  # holds the script until `play` brings a clock
         self.running = None  # the Daemon, inside `daemon()`
 
@@ -55,9 +55,8 @@ class World:
             self._check_invariants()
 
     def _check_invariants(self):
-        assert not [
-            event.fields for event in self.events("run.interrupted") if "fault" in event.fields["detail"]
-        ]
+        crashes = [event.fields["detail"] for event in self.events("run.interrupted")]
+        assert self.expects_faults or not [each for each in crashes if "fault" in each]
         if not self.expects_rejections:
             assert not [each.error for each in self.sim.exchanges if each.status == 400]
         attempts = self.all(Attempt)
