@@ -105,3 +105,11 @@ def test_every_toml_example_loads(tmp_path, text):
 def test_every_relative_link_resolves(page):
     links = ["".join(found) for found in LINK.findall(re.sub(r"`[^`\n]*`", "", prose(page)))]
     assert [link for link in links if not re.match(r"[a-z]+:", link) and not resolves(page, link)] == []
+
+
+def test_every_test_that_a_guarantee_names_exists():
+    rows = [line for line in (ROOT / "docs/guarantees.md").read_text().splitlines() if line.endswith("` |")]
+    named = {name for row in rows for name in re.findall(r"`(\w+)`", row.split("|")[2])}
+    source = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    assert named
+    assert not {name for name in named if f"def test_{name}(" not in source}
