@@ -1,9 +1,11 @@
 """What a run keeps from the config, so that later edits do not reach it."""
 
+import sys
 from collections import Counter
 from functools import cached_property
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from warmcron.budget.registry import Registry, registry_with
 from warmcron.config.loader import Config
@@ -20,7 +22,7 @@ class Definition(BaseModel):
 
     schedule: Schedule
     kit: Kit
-    shared_text: str
+    shared_text: Annotated[str, AfterValidator(sys.intern)]  # one copy, however many runs are loaded
     text_is_shared: bool  # another schedule sends the same bytes up to the end of that text
     delegation: Delegation
     notify: tuple[str, ...]
