@@ -48,6 +48,7 @@ def test_a_daemon_does_the_work_of_run_and_logs_follows_it_to_the_end(warmcron):
     assert run.wait().out == "Done.\n"
     assert "bell: replied" in run.err
     assert logs.wait().records == warmcron.json("logs", "job")
+    assert len(until(lambda: daemon.events("device.replied"))) == 1
 
 
 def test_a_second_signal_leaves_at_once(warmcron):

@@ -41,6 +41,7 @@ async def serve(
 ) -> None:
     check_endpoints(catalog)
     store = open_store(catalog, surroundings)
+    store.in_daemon = True
     with closing(store), presence.as_daemon(store.state_dir, exclusive=not store.url):
         async with services_on(store, catalog, surroundings) as services:
             enabled = sum(schedule.enabled for schedule in catalog.config.schedules.values())

@@ -338,3 +338,4 @@ class Event:
     occurrence_id: str | None = None
     session_id: str | None = None
     fields: dict[str, Any]
+    from_daemon: bool = False  # and so already in a daemon's log

@@ -38,6 +38,7 @@ occurrences = _table(
     records.Occurrence,
     "scheduled_for",
     "status scheduled_for",
+    "schedule_id status scheduled_for",
     "pruned ended_at",
     unique="schedule_id scheduled_for",
 )
@@ -56,7 +57,7 @@ blobs = _table("blobs", records.Blob)
 messages = _table("messages", records.StoredMessage, unique="session_id epoch position")
 attempts = _table("attempts", records.Attempt, "session_id", "state", "schedule_id started_at")
 prefixes = _table("prefixes", records.Prefix, "ping_at")
-prefix_users = _table("prefix_users", records.PrefixUser, "schedule_id", "prefix_id")
+prefix_users = _table("prefix_users", records.PrefixUser, "schedule_id", "prefix_id id")
 calls = _table("calls", records.Call, "session_id")
 outputs = _table("outputs", records.KeptOutput, "session_id")
 waits = _table("waits", records.Wait, "state", "session_id")
@@ -65,4 +66,4 @@ deliveries = _table("deliveries", records.Delivery, "due_at", "occurrence_id", "
 nodes = _table("nodes", records.Node)
 alerts = _table("alerts", records.Alert)
 marks = _table("marks", records.Mark)
-events = _table("events", records.Event, "occurrence_id id", "timestamp")
+events = _table("events", records.Event, "occurrence_id id", "level id", "timestamp")

@@ -44,6 +44,7 @@ class Store:
         self.clock = clock or Clock()
         self.mask: Mask = str
         self.announce: Callable[[Event], None] = lambda event: None
+        self.in_daemon = False
         self.trouble: str | None = None  # why the last write failed, until one succeeds
         self._database = _open(state_dir, url, moving)
         self._queue: list[_Job] = []
@@ -145,7 +146,7 @@ class Store:
         try:
             with database.engine.connect() as connection:
                 (database.begin_write if writes else database.begin_read)(connection)
-                tx = Tx(connection, self.clock.now(), self.mask)
+                tx = Tx(connection, self.clock.now(), self.mask, self.in_daemon)
                 yield tx
                 if writes:
                     tx.add_all(tx.events)

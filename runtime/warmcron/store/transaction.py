@@ -31,7 +31,8 @@ class Topic(Enum):
 class Tx:
     """Write transactions run one after another, so what one reads holds until it commits."""
 
-    def __init__(self, connection: sa.Connection, now: datetime, mask: Mask) -> None:
+    def __init__(self, connection: sa.Connection, now: datetime, mask: Mask, in_daemon: bool = False) -> None:
+        self._in_daemon = in_daemon
         self.connection = connection
         self.now = now
         self.mask = mask
@@ -123,6 +124,7 @@ class Tx:
                 occurrence_id=occurrence_id,
                 session_id=session_id,
                 fields=_masked(fields, self.mask),
+                from_daemon=self._in_daemon,
             )
         )
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,12 +13,18 @@ from warmcron.store.schema import events
 from warmcron.store.transaction import Tx
 from warmcron.views.encoding import plain
 
+_NOT_SHOWN = ("id", "fields", "from_daemon")
+
 
 class Level(StrEnum):
     DEBUG = "debug"
     INFO = "info"
     WARNING = "warning"
     ERROR = "error"
+
+    @property
+    def and_above(self) -> list["Level"]:
+        return list(Level)[list(Level).index(self) :]
 
 
 @dataclass(frozen=True)
@@ -28,8 +35,9 @@ class EventFilter:
 
     def tests(self) -> list[sa.ColumnElement[bool]]:
         tests = [events.c.occurrence_id == self.occurrence_id] if self.occurrence_id else []
-        if self.level is not Level.DEBUG:
-            tests.append(events.c.level.in_(list(Level)[list(Level).index(self.level) :]))
+        # Naming the levels to leave out keeps the database from sorting all events of the common ones.
+        if below := [each for each in Level if each not in self.level.and_above]:
+            tests.append(events.c.level.not_in(below))
         if self.names:
             families = (events.c.event.startswith(f"{name}.", autoescape=True) for name in self.names)
             tests.append(sa.or_(events.c.event.in_(self.names), *families))
@@ -38,14 +46,22 @@ class EventFilter:
 
 def record(event: Event) -> dict[str, Any]:
     """One flat JSON object. Ids that do not apply are left out."""
-    head = {name: value for name, value in vars(event).items() if name not in ("id", "fields") and value}
+    head = {name: value for name, value in vars(event).items() if name not in _NOT_SHOWN and value}
     flat: dict[str, Any] = plain(head | event.fields)
     return flat
 
 
 def newest(tx: Tx, wanted: EventFilter, limit: int | None) -> list[Event]:
     """The last so many, oldest first."""
-    return tx.where(Event, *wanted.tests(), order=[events.c.id.desc()], limit=limit)[::-1]
+    # Rare levels are asked for one at a time, so that their index is already in order.
+    rare = wanted.level in (Level.WARNING, Level.ERROR) and not wanted.occurrence_id
+    parts = [[events.c.level == each] for each in wanted.level.and_above] if rare else [[]]
+    found = [
+        event
+        for part in parts
+        for event in tx.where(Event, *wanted.tests(), *part, order=[events.c.id.desc()], limit=limit)
+    ]
+    return sorted(found, key=attrgetter("id"))[-(limit or 0) :]
 
 
 def after(tx: Tx, wanted: EventFilter, cursor: int) -> list[Event]:

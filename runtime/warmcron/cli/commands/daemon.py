@@ -10,13 +10,14 @@ from warmcron.cli.invocation import Invocation
 from warmcron.cli.signals import stop_on_signal
 from warmcron.daemon import service
 from warmcron.daemon.housekeeping import housekeeping
+from warmcron.daemon.relay import relay
 from warmcron.daemon.reload import reloading
 from warmcron.daemon.wiring import Surroundings
 from warmcron.runs.definition import Catalog
 from warmcron.runs.validation import load_catalog
 from warmcron.web.sidecar import web
 
-SIDECARS: list[service.Sidecar] = [reloading(os.environ), housekeeping, web]
+SIDECARS: list[service.Sidecar] = [reloading(os.environ), relay, housekeeping, web]
 
 
 def daemon_command(ctx: typer.Context) -> None:

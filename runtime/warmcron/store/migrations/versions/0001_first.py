@@ -44,6 +44,7 @@ def upgrade() -> None:
     )
     _index("occurrences", "pruned ended_at")
     _index("occurrences", "schedule_id scheduled_for", unique=True)
+    _index("occurrences", "schedule_id status scheduled_for")
     _index("occurrences", "scheduled_for")
     _index("occurrences", "status scheduled_for")
     _table(
@@ -110,7 +111,7 @@ def upgrade() -> None:
         required={sa.Text: "schedule_id prefix_id chain plan definition registry"},
         optional={},
     )
-    _index("prefix_users", "prefix_id")
+    _index("prefix_users", "prefix_id id")
     _index("prefix_users", "schedule_id")
     _table(
         "calls",
@@ -161,8 +162,9 @@ def upgrade() -> None:
     _table(
         "events",
         NUMBER,
-        required={NUMBER: "timestamp", sa.Text: "level event fields"},
+        required={NUMBER: "timestamp", sa.Text: "level event fields", sa.Boolean: "from_daemon"},
         optional={sa.Text: "schedule_id occurrence_id session_id"},
     )
+    _index("events", "level id")
     _index("events", "occurrence_id id")
     _index("events", "timestamp")
