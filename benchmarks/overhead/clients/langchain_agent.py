@@ -30,9 +30,10 @@ async def main(task: scenario.Task, folder: Path) -> None:
             settings = {"configurable": {"thread_id": str(run)}, "recursion_limit": 1000}
             await agent.ainvoke({"messages": [("user", scenario.PROMPT)]}, settings)
             task.mark()
-    task.report(stored_bytes=sum(path.stat().st_size for path in folder.iterdir()))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(main(scenario.Task.given(), Path(scratch)))
+        given = scenario.Task.given()
+        asyncio.run(main(given, Path(scratch)))
+        given.report(stored_bytes=sum(path.stat().st_size for path in Path(scratch).iterdir()))
