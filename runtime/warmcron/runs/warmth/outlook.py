@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
+from weakref import WeakKeyDictionary
 
 from warmcron.cache.keepalive import is_warm
 from warmcron.config.schedule import CachePolicy, Schedule
@@ -13,8 +14,7 @@ from warmcron.runs.definition import Catalog
 from warmcron.runs.own_tools import DELEGATE
 from warmcron.runs.status import live_runs
 from warmcron.runs.warmth import prefixes
-from warmcron.store.records import Occurrence, Prefix, PrefixUser, ScheduleState, Session
-from warmcron.store.schema import occurrences
+from warmcron.store.records import Prefix, PrefixUser, ScheduleState, Session
 from warmcron.store.states import Reason, Status
 from warmcron.store.transaction import Tx, digest
 
@@ -25,6 +25,9 @@ _CHILD_SLACK = 1.25  # a run may delegate this much later than the ones before i
 _START_UP = timedelta(seconds=10)  # from a due time to its first request
 _QUEUE = timedelta(minutes=1)  # a guess at the wait for a worker, which is made again at each ping
 _NO_MONEY = (Reason.DAILY_USD, Reason.MONTHLY_USD, Reason.BUDGET_DAILY_USD, Reason.BUDGET_MONTHLY_USD)
+
+# A definition holds all of its text, which is too much to encode and hash for each decision.
+_digests: WeakKeyDictionary[Catalog, dict[str, str]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Outlook:
         self.users_of = cache(lambda prefix_id: prefixes.users_of(tx, prefix_id, _MOST_USERS))
         self.next_start = cache(self._next_start)
         self._planned = cache(self._planned_schedule)
+        self._live_runs = cache(partial(live_runs, tx))
+        self._next_due = cache(lambda timetable: timetable.next_after(tx.now))
 
     def next_use(self, user: PrefixUser, row: Prefix) -> Use | None:
         """The next occurrence, unless a live run will need the prefix before it."""
@@ -51,7 +56,7 @@ class Outlook:
         mark = next(each for each in shelf.plan(tx, user.plan).breakpoints if each.hash == row.id)
         uses = [
             Use(at, session)
-            for session in live_runs(tx, schedule.id)
+            for session in self._live_runs(schedule.id)
             if session.plan == user.plan and session.last_attempt and not session.outcome
             for at in (_resumption(session, row), _next_child(tx, schedule, session, mark))
             if at
@@ -67,23 +72,18 @@ class Outlook:
             return None
         if not self.catalog.registry.models[schedule.model].pings:  # it has moved to another provider since
             return None
-        edited = digest(self.catalog.define(schedule).encoded()) != user.definition
+        edited = _definition_digest(self.catalog, schedule) != user.definition
         return None if edited or self._tx.get(ScheduleState, schedule.id).paused else schedule
 
     def _next_start(self, user: PrefixUser) -> datetime | None:
         tx, schedule = self._tx, self._planned(user)
         if schedule is None:
             return None
-        if not schedule.gate and any(not each.last_attempt for each in live_runs(tx, schedule.id)[:1]):
+        if not schedule.gate and any(not each.last_attempt for each in self._live_runs(schedule.id)[:1]):
             return tx.now + _QUEUE
-        recent = tx.where(
-            Occurrence,
-            occurrences.c.schedule_id == schedule.id,
-            order=[occurrences.c.scheduled_for.desc()],
-            limit=_GATE_HISTORY if schedule.gate else 1,
-        )
+        recent = prefixes.newest_occurrences(tx, schedule.id, _GATE_HISTORY if schedule.gate else 1)
         timetable = timetable_of(schedule)
-        due = timetable.next_after(tx.now)
+        due: datetime | None = self._next_due(timetable)
         if due is None or any(
             each.status is Status.SKIPPED and each.reason in _NO_MONEY for each in recent[:1]
         ):
@@ -94,6 +94,13 @@ class Outlook:
         # The occurrence that wrote the entry is no evidence of another.
         passes = sum(each.model_calls > 0 for each in recent) - 1
         return due + _START_UP + (timetable.period(due) or _START_UP) * skips / passes if passes > 0 else None
+
+
+def _definition_digest(catalog: Catalog, schedule: Schedule) -> str:
+    known = _digests.setdefault(catalog, {})
+    if schedule.id not in known:
+        known[schedule.id] = digest(catalog.define(schedule).encoded())
+    return known[schedule.id]
 
 
 def _resumption(session: Session, row: Prefix) -> datetime | None:

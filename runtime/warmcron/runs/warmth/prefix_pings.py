@@ -83,8 +83,10 @@ def _at_risk(tx: Tx, chain: Sequence[Prefix], use: Use, outlook: Outlook) -> int
         starts = (
             outlook.next_start(each) for each in outlook.users_of(shared.id) if row.id not in each.chain
         )
-        if others := sum(start <= use.at + row.entry_ttl.lifetime for start in starts if start):
-            share = 0 if is_warm(shared.warm_until, tx.now) else shared.tokens // (others + 1)
+        soon = (start for start in starts if start and start <= use.at + row.entry_ttl.lifetime)
+        if next(soon, None):
+            # Only a write is divided, so while it is warm the rest need not be looked up.
+            share = 0 if is_warm(shared.warm_until, tx.now) else shared.tokens // (2 + sum(1 for _ in soon))
             return row.tokens - shared.tokens + share
     return row.tokens
 

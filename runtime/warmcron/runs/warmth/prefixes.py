@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 
+import sqlalchemy as sa
+
 from warmcron.budget.registry import Model
 from warmcron.budget.usage import Tokens
 from warmcron.cache.keepalive import AFTER_PREFIX_TOKENS, is_warm, ping_time
@@ -12,12 +14,31 @@ from warmcron.config.schedule import Schedule
 from warmcron.context.plan import Breakpoint, Plan
 from warmcron.runs import shelf, sizing
 from warmcron.runs.run import Run
+from warmcron.store.prepared import Prepared
 from warmcron.store.records import Occurrence, Prefix, PrefixUser, Session, new_id
 from warmcron.store.schema import occurrences, prefix_users
 from warmcron.store.states import Source, Status, Ttl
 from warmcron.store.transaction import Topic, Tx
 
 _RESTLESS_AFTER = 3  # occurrences in a row on bytes of their own; two could be one edit
+
+_MOST = sa.bindparam("most", type_=sa.Integer)
+_USERS = Prepared(
+    prefix_users.select()
+    .where(prefix_users.c.prefix_id == sa.bindparam("key"))
+    .order_by(prefix_users.c.id)
+    .limit(_MOST)
+)
+_NEWEST = (
+    occurrences.select()
+    .where(occurrences.c.schedule_id == sa.bindparam("key"))
+    .order_by(occurrences.c.scheduled_for.desc())
+    .limit(_MOST)
+)
+_NEWEST_DUE = Prepared(_NEWEST)
+_NEWEST_RUN = Prepared(
+    _NEWEST.where(occurrences.c.status != Status.SKIPPED, occurrences.c.status != Status.MISSED)
+)
 
 
 def is_cacheable(breakpoint_: Breakpoint, model: Model) -> bool:
@@ -50,16 +71,16 @@ def cold_tail(rows: Sequence[Prefix], moment: datetime) -> Sequence[Prefix]:
 
 
 def users_of(tx: Tx, prefix_id: str, limit: int) -> list[PrefixUser]:
-    return tx.where(PrefixUser, prefix_users.c.prefix_id == prefix_id, order=[prefix_users.c.id], limit=limit)
+    return tx.select(PrefixUser, _USERS, key=prefix_id, most=limit)
+
+
+def newest_occurrences(tx: Tx, schedule_id: str, count: int) -> list[Occurrence]:
+    return tx.select(Occurrence, _NEWEST_DUE, key=schedule_id, most=count)
 
 
 def newest_runs(tx: Tx, schedule_id: str, count: int) -> list[Session]:
     """The sessions of a schedule's newest occurrences that were not skipped."""
-    ran = (
-        occurrences.c.schedule_id == schedule_id,
-        occurrences.c.status.not_in((Status.SKIPPED, Status.MISSED)),
-    )
-    newest = tx.where(Occurrence, *ran, order=[occurrences.c.scheduled_for.desc()], limit=count)
+    newest = tx.select(Occurrence, _NEWEST_RUN, key=schedule_id, most=count)
     return [session for each in newest if (session := tx.find(Session, each.session_id))]
 
 
