@@ -115,3 +115,19 @@ async def test_no_everyday_query_walks_a_table_that_grows(world):
         ("SCAN schedules", False),
         ("SCAN occurrences USING INDEX occurrences_scheduled_for", True),
     }
+
+
+async def test_the_newest_events_from_a_level_up_come_in_the_order_they_were_logged(world):
+    world.configure()
+    world.schedule()
+    levels = ("error", "warning", "debug", "error", "info", "warning", "debug")
+    async with world.daemon():
+        await world.do(lambda tx: [tx.log("note", None, level, n=n) for n, level in enumerate(levels)])
+
+        async def newest(level, limit):
+            wanted = events.EventFilter(level=events.Level(level), names=["note"])
+            return [each.fields["n"] for each in await world.do(lambda tx: events.newest(tx, wanted, limit))]
+
+        assert await newest("warning", 3) == [1, 3, 5]
+        assert await newest("error", None) == [0, 3]
+        assert await newest("info", 2) == [4, 5]

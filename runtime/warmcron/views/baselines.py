@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -52,13 +53,22 @@ def replay(tx: Tx, names: Iterable[str], selection: Selection) -> Iterator[Repla
     for group in {tuple(groups[head[name]]) if name in head else (name,) for name in names}:
         found = tx.where(
             Attempt,
-            attempts.c.schedule_id.in_(group),
-            attempts.c.state != AttemptState.OPEN,
-            *selection.within(attempts.c.started_at),
-            order=[attempts.c.started_at.desc(), attempts.c.id.desc()],
-            limit=MOST_REPLAYED,
+            attempts.c.id.in_(_newest(group, selection)),
+            order=[attempts.c.started_at, attempts.c.id],
         )
-        yield from _replay(tx, _whole_sessions(tx, found[::-1]))
+        yield from _replay(tx, _whole_sessions(tx, found))
+
+
+def _newest(group: Sequence[str], selection: Selection) -> sa.Select[Any]:
+    """The ids of ended attempts. Indexes alone give these, so a month of whole rows is not sorted."""
+    other = attempts.alias()
+    return (
+        sa.select(attempts.c.id)
+        .where(attempts.c.schedule_id.in_(group), *selection.within(attempts.c.started_at))
+        .where(attempts.c.id.not_in(sa.select(other.c.id).where(other.c.state == AttemptState.OPEN)))
+        .order_by(attempts.c.started_at.desc(), attempts.c.id.desc())
+        .limit(MOST_REPLAYED)
+    )
 
 
 def _whole_sessions(tx: Tx, found: Sequence[Attempt]) -> list[Attempt]:

@@ -68,13 +68,16 @@ def costs(tx: Tx, selection: Selection) -> list[ScheduleCosts]:
     for each in baselines.replay(tx, sums, selection):
         if wanted is None or each.attempt.occurrence_id in wanted:
             replayed[each.attempt.schedule_id].append(each)
-    report = [_schedule(tx, selection, name, by_source, replayed[name]) for name, by_source in sums.items()]
+    ended = _endings(tx, selection)
+    report = [_schedule(name, by_source, ended[name], replayed[name]) for name, by_source in sums.items()]
     return sorted(report, key=lambda each: (-each.cost_usd, each.schedule_id))
 
 
 def pruned_usd(tx: Tx, selection: Selection) -> Decimal:
     """What `costs` leaves out, because retention has taken the attempts."""
-    total = sa.select(sa.func.sum(occurrences.c.cost_usd)).where(occurrences.c.pruned, *selection.tests())
+    # In the WHERE clause, `pruned` would draw SQLite to an index that holds nearly every occurrence.
+    total = sa.select(sa.func.sum(occurrences.c.cost_usd).filter(occurrences.c.pruned))
+    total = total.where(*selection.tests())
     return tx.scalar(total) or ZERO
 
 
@@ -83,17 +86,31 @@ def _with_status(selection: Selection) -> Any:
     return sa.select(occurrences.c.id).where(occurrences.c.status.in_(selection.statuses), *tests)
 
 
+def _names(selection: Selection) -> Any:
+    """Naming the schedules lets an index on schedule and time skip all that is older."""
+    return [selection.schedule_id] if selection.schedule_id else sa.select(schedules.c.id)
+
+
+def _endings(tx: Tx, selection: Selection) -> dict[str, Counter[Status]]:
+    kinds = (occurrences.c.schedule_id, occurrences.c.status)
+    tally = sa.select(*kinds, sa.func.count().filter(~occurrences.c.pruned)).group_by(*kinds)
+    # Naming the statuses does the same, and the index then gives the groups in order.
+    named = (kinds[0].in_(_names(selection)), kinds[1].in_(_RAN))
+    ended: dict[str, Counter[Status]] = defaultdict(Counter)
+    for name, status, count in tx.connection.execute(tally.where(*named, *selection.tests())):
+        ended[name][status] = count
+    return ended
+
+
 def _sums(tx: Tx, selection: Selection) -> dict[str, dict[Source, dict[str, Any]]]:
     gap, start, counts = attempts.c.gap_seconds, float("-inf"), []
     for name, end in _GAPS.items():
         counts.append(sa.func.count().filter(gap >= start, gap < end).label(name))
         start = end
-    # Naming the schedules lets the index on schedule and time skip all that is older.
-    names: Any = [selection.schedule_id] if selection.schedule_id else sa.select(schedules.c.id)
     statement = (
         sa.select(attempts.c.schedule_id, attempts.c.source, sa.func.count().label("attempts"), *counts)
         .add_columns(*(sa.func.sum(column).label(name) for name, column in _SUMS.items()))
-        .where(attempts.c.schedule_id.in_(names), *selection.within(attempts.c.started_at))
+        .where(attempts.c.schedule_id.in_(_names(selection)), *selection.within(attempts.c.started_at))
         .where(*([attempts.c.occurrence_id.in_(_with_status(selection))] if selection.statuses else []))
         .group_by(attempts.c.schedule_id, attempts.c.source)
     )
@@ -104,7 +121,7 @@ def _sums(tx: Tx, selection: Selection) -> dict[str, dict[Source, dict[str, Any]
 
 
 def _schedule(
-    tx: Tx, selection: Selection, name: str, sums: dict[Source, dict[str, Any]], replayed: Sequence[Replayed]
+    name: str, sums: dict[Source, dict[str, Any]], ended: Counter[Status], replayed: Sequence[Replayed]
 ) -> ScheduleCosts:
     sources = [
         SourceCosts(
@@ -114,10 +131,7 @@ def _schedule(
         for source in Source
         if source in sums
     ]
-    tally = sa.select(occurrences.c.status, sa.func.count()).group_by(occurrences.c.status)
-    tally = tally.where(occurrences.c.schedule_id == name, ~occurrences.c.pruned, *selection.tests())
-    ended = Counter(dict(tx.connection.execute(tally).all()))
-    ran = sum(ended[status] for status in _RAN)
+    ran = ended.total()
     calls = sum(each.attempts for each in sources if each.cache_source in (Source.SCHEDULED, Source.CHILD))
     working = [row for source, row in sums.items() if source not in PINGS]
     traffic = _traffic(list(sums.values()), replayed)
