@@ -239,3 +239,19 @@ async def test_a_new_key_is_used_by_the_next_call(world):
         await world.start()
         await world.sleep("1s")
     assert [each.status for each in world.occurrences()] == ["succeeded"]
+
+
+async def test_a_schedule_that_leaves_or_joins_a_shared_timetable_does_not_disturb_the_others(world):
+    for name in ("stays", "leaves"):
+        world.schedule(name=name, when='every = "20s"')
+    async with daemon(world):
+        await world.sleep("30s")
+        (world.root / "schedules/leaves.toml").unlink()
+        world.schedule(name="joins", when='every = "20s"')
+        await world.sleep("40s")
+    stays, leaves, joins = (
+        [each.scheduled_for for each in world.occurrences(name)] for name in ("stays", "leaves", "joins")
+    )
+    assert leaves
+    assert joins
+    assert stays == leaves + joins

@@ -1,7 +1,9 @@
 """Accounts for every due time: it runs, or it is recorded as skipped or missed."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cache
 from itertools import islice
 
 import sqlalchemy as sa
@@ -12,6 +14,7 @@ from warmcron.config.timetable import EPOCH, Timetable, timetable_of
 from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.runs.definition import Catalog
 from warmcron.scheduling import intake
+from warmcron.store.prepared import Prepared
 from warmcron.store.records import Outcome, ScheduleState
 from warmcron.store.schema import occurrences
 from warmcron.store.states import Reason, Status
@@ -20,10 +23,21 @@ from warmcron.store.transaction import Tx
 STORED_MISSES = 200  # of one outage; older ones are only counted, so that a long one cannot flood the store
 _LONGEST_CATCH_UP = timedelta(hours=12)
 _TIMER_SLACK = timedelta(seconds=30)  # a running daemon that fires this late is still on time
-_EXISTS = sa.select(occurrences.c.id).where(
-    occurrences.c.schedule_id == sa.bindparam("schedule_id"),
-    occurrences.c.scheduled_for == sa.bindparam("due"),
+_EXISTS = Prepared(
+    sa.select(occurrences.c.id).where(
+        occurrences.c.schedule_id == sa.bindparam("schedule_id"),
+        occurrences.c.scheduled_for == sa.bindparam("due"),
+    )
 )
+
+
+@dataclass(frozen=True)
+class Roster:
+    """The enabled schedules, as they stood at one moment."""
+
+    at: datetime
+    names: dict[Timetable, list[str]]
+    owed: list[str]  # those with a due time that was not yet accounted for
 
 
 def register(tx: Tx, catalog: Catalog) -> None:
@@ -44,6 +58,20 @@ def register(tx: Tx, catalog: Catalog) -> None:
             tx.update(gone, timetable="")
 
 
+def roster(tx: Tx, catalog: Catalog) -> Roster:
+    """Of a catalog that has been registered."""
+    accounted = {state.id: state.accounted_until for state in tx.where(ScheduleState)}
+    newest = cache(lambda timetable: timetable.last_until(tx.now))
+    found = Roster(tx.now, {}, [])
+    for schedule in catalog.config.schedules.values():
+        if schedule.enabled:
+            timetable = timetable_of(schedule)
+            found.names.setdefault(timetable, []).append(schedule.id)
+            if (due := newest(timetable)) and due > accounted[schedule.id]:
+                found.owed.append(schedule.id)
+    return found
+
+
 def account_for(tx: Tx, catalog: Catalog, schedule: Schedule, awake_since: datetime) -> None:
     """Catch up to now. Only the newest time can still run."""
     state, timetable = tx.get(ScheduleState, schedule.id), timetable_of(schedule)
@@ -56,7 +84,7 @@ def account_for(tx: Tx, catalog: Catalog, schedule: Schedule, awake_since: datet
         tx.log("schedule.missed", schedule.id, "warning", count=missed, before=owed[-1].isoformat())
 
     for due in reversed(owed):
-        if tx.scalar(_EXISTS, schedule_id=schedule.id, due=due):
+        if _EXISTS.run(tx.connection, {"schedule_id": schedule.id, "due": due}):
             continue
         if outcome := _why_not(schedule, state, due, owed[0], tx.now, awake_since):
             intake.pass_over(tx, schedule, due, outcome)

@@ -1,6 +1,7 @@
 """APScheduler says which schedules are due. What is owed is always read from the store."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice
@@ -8,11 +9,12 @@ from typing import Any
 
 import anyio
 from apscheduler.executors.base import BaseExecutor
+from apscheduler.job import Job
+from apscheduler.jobstores.base import JobLookupError
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
 
-from warmcron.config.schedule import Schedule
-from warmcron.config.timetable import timetable_of
+from warmcron.config.timetable import Timetable
 from warmcron.delivery.outbox import Audience
 from warmcron.runs.definition import Catalog
 from warmcron.scheduling import due_times
@@ -26,17 +28,17 @@ _STEP_BACK = timedelta(seconds=5)
 
 
 class _Trigger(BaseTrigger):  # type: ignore[misc]
-    def __init__(self, schedule: Schedule) -> None:
-        self._timetable = timetable_of(schedule)
+    def __init__(self, timetable: Timetable) -> None:
+        self.timetable = timetable
 
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime | None:
-        return self._timetable.next_after(max(now, previous_fire_time or now))
+        return self.timetable.next_after(max(now, previous_fire_time or now))
 
 
 class _Executor(BaseExecutor):  # type: ignore[misc]
     """Replaces APScheduler's own, which drops a fire that is late."""
 
-    def __init__(self, on_due: Callable[[str], None]) -> None:
+    def __init__(self, on_due: Callable[[Timetable], None]) -> None:
         super().__init__()
         self._on_due = on_due
 
@@ -44,13 +46,17 @@ class _Executor(BaseExecutor):  # type: ignore[misc]
         self._do_submit_job(job, run_times)
 
     def _do_submit_job(self, job: Any, run_times: list[datetime]) -> None:
-        self._on_due(job.id)
+        self._on_due(job.trigger.timetable)
 
 
 class Timers:
+    """One timer for each timetable, however many schedules share it."""
+
     def __init__(self, store: Store, catalog: Callable[[], Catalog]) -> None:
         self._store = store
         self._catalog = catalog
+        self._jobs: dict[Timetable, Job] = {}
+        self._fired: set[Timetable] = set()
         self._due: dict[str, None] = {}
         self._bell = anyio.Event()
         self.ticked_at = self._awake_since = store.clock.now()
@@ -60,32 +66,42 @@ class Timers:
         self._bell.set()
 
     async def serve(self) -> None:
-        while True:
-            catalog = self._catalog()
-            await self._store.write(partial(_take_up, catalog))
-            scheduler = self._start(
-                schedule for schedule in catalog.config.schedules.values() if schedule.enabled
-            )
-            try:
-                await self._follow(scheduler, catalog)
-            finally:
-                scheduler.shutdown(wait=False)
-
-    def _start(self, schedules: Iterable[Schedule]) -> AsyncIOScheduler:
-        scheduler = AsyncIOScheduler(timezone=UTC, executors={"default": _Executor(self._note_due)})
-        for schedule in schedules:
-            scheduler.add_job(_nothing, _Trigger(schedule), id=schedule.id, name=schedule.id)
-            self._note_due(schedule.id)  # it may be owed a time from before now
+        scheduler = AsyncIOScheduler(timezone=UTC, executors={"default": _Executor(self._note_fired)})
         scheduler.start()
-        return scheduler
+        try:
+            while True:
+                catalog = self._catalog()
+                await self._store.write(partial(_take_up, catalog))
+                roster = await self._store.read(partial(due_times.roster, catalog=catalog))
+                self._due |= dict.fromkeys(roster.owed)
+                self._set(scheduler, roster.names, roster.at)
+                await self._follow(scheduler, catalog, roster)
+        finally:
+            scheduler.shutdown(wait=False)
 
-    async def _follow(self, scheduler: AsyncIOScheduler, catalog: Catalog) -> None:
-        """Until the timers must be set afresh: the config is replaced, or the clock steps back."""
+    def _set(self, scheduler: AsyncIOScheduler, timetables: Collection[Timetable], since: datetime) -> None:
+        """Timers that are still wanted run on, since setting thousands afresh would hold up the runs."""
+        scheduler.pause()
+        for timetable, job in list(self._jobs.items()):
+            if timetable not in timetables:
+                del self._jobs[timetable]
+                with suppress(JobLookupError):  # it has had its last time
+                    job.remove()
+        for timetable in timetables:
+            if timetable not in self._jobs and (first := timetable.next_after(since)):
+                self._jobs[timetable] = scheduler.add_job(_nothing, _Trigger(timetable), next_run_time=first)
+        scheduler.resume()
+
+    async def _follow(self, scheduler: AsyncIOScheduler, catalog: Catalog, roster: due_times.Roster) -> None:
+        """Until the timers must be set again: the config is replaced, or the clock steps back."""
         clock = self._store.clock
         while self._catalog() is catalog:
             before, self.ticked_at = self.ticked_at, clock.now()
             if self.ticked_at < before - _STEP_BACK:
+                self._set(scheduler, (), self.ticked_at)
                 return
+            fired, self._fired = self._fired, set()
+            self._due |= dict.fromkeys(sorted(name for each in fired for name in roster.names.get(each, ())))
             if batch := list(islice(self._due, _BATCH)):
                 for name in batch:
                     del self._due[name]
@@ -97,8 +113,8 @@ class Timers:
             if quiet.cancelled_caught:
                 scheduler.wakeup()  # its own timer is monotonic, and sleeps through a suspend
 
-    def _note_due(self, name: str) -> None:
-        self._due[name] = None
+    def _note_fired(self, timetable: Timetable) -> None:
+        self._fired.add(timetable)
         self._bell.set()
 
     def _account_for(self, catalog: Catalog, names: list[str], tx: Tx) -> None:
