@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from heapq import nlargest
 from typing import TypeVar
 
 import anyio
@@ -28,7 +29,9 @@ T = TypeVar("T")
 
 _GLANCES = 4  # between two looks; a file that is the same at both has settled
 _RESTLESS_LOOKS = 60  # after so many, the operator hears why edits are not applied
-_CPU_SHARE = 0.007  # of one core: with very many files the looks are spaced out to stay under it
+_CPU_SHARE = 0.003  # of one core: with very many files the looks are spaced out to stay under it
+_PROMPTED_CPU_SHARE = 0.05  # likewise, for looks that are brought forward by a sign of an edit
+_LIKELY_FILES = 8  # the last to have changed, and so the likeliest to change again
 _RETRY_CPU_SHARE = 0.002  # likewise, for loading a refused edit again
 _STAMP_LAG_SECONDS = 0.02  # the kernel stamps files from a coarser clock
 _SHOWN_LINES = 20  # keeps one mistake in thousands of files from flooding a chat
@@ -65,11 +68,24 @@ class _Reloader:
         await self._daemon.services.store.write(self._forget_old_alerts)
         self._seen, _ = await _timed(self._first_look)
         while True:
-            stamps, cost = await _timed(self._look)
+            (signs, stamps), cost = await _timed(lambda: (self._signs(), self._look()))
             # A refused edit can be put right by a file or a program that no loaded config names.
             if stamps != self._seen or (self._refusal and anyio.current_time() >= self._retry_at):
                 await self._reload(await self._settled(stamps))
-            await anyio.sleep(max(self._pause, cost / _CPU_SHARE))
+            await self._rest(signs, cost)
+
+    async def _rest(self, signs: _Stamps, cost: float) -> None:
+        """Until the next look at all files, which a change in one of a few brings forward."""
+        look_at = anyio.current_time() + cost / _CPU_SHARE
+        await anyio.sleep(max(self._pause, cost / _PROMPTED_CPU_SHARE))
+        while anyio.current_time() < look_at and signs == await anyio.to_thread.run_sync(_stamps, signs):  # noqa: ASYNC110
+            await anyio.sleep(self._pause * 2)
+
+    def _signs(self) -> _Stamps:
+        """The folder's stamp changes when a file is added, removed, or saved by renaming."""
+        config = self._live.config
+        newest = nlargest(_LIKELY_FILES, self._seen, key=lambda path: self._seen[path] or ())
+        return _stamps([str(config.path), str(config.settings.runtime.schedules_dir), *newest])
 
     def _first_look(self) -> _Stamps:
         """Empty if something was edited while the daemon was starting."""
@@ -84,7 +100,7 @@ class _Reloader:
         listed: list[str] = []
         with suppress(OSError), os.scandir(folder) as entries:
             listed = [entry.path for entry in entries if entry.name.lower().endswith(".toml")]
-        return {path: _stamp(path) for path in self._watched.union(listed)}
+        return _stamps(self._watched.union(listed))
 
     async def _settled(self, stamps: _Stamps) -> _Stamps:
         looks = 0
@@ -182,6 +198,10 @@ async def _timed(work: Callable[[], T]) -> tuple[T, float]:
         return work(), time.thread_time() - began
 
     return await anyio.to_thread.run_sync(timed, abandon_on_cancel=True)
+
+
+def _stamps(paths: Iterable[str]) -> _Stamps:
+    return {path: _stamp(path) for path in paths}
 
 
 def _stamp(path: str) -> _Stamp:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+import anyio
 import sqlalchemy as sa
 
 from warmcron import presence
+from warmcron.store.prepared import Prepared
 from warmcron.store.schema import sessions
 from warmcron.store.transaction import Topic, Tx
 from warmcron.workers.recovery import sweep
@@ -13,24 +15,39 @@ from warmcron.workers.shift import Shift
 
 Scope = Sequence[sa.ColumnElement[bool]]
 
+_GLANCES = 8  # between two searches for dead workers, which cost as much as a look at the journal
+
 
 async def dispatch(shift: Shift, scope: Scope) -> None:
     """Returns once the shift is over."""
     store, now = shift.services.store, sa.bindparam("now", type_=sessions.c.wake_at.type)
     # Work under way goes before work not yet begun: it has money reserved and a cache that is cooling.
     begun = sessions.c.started_at.is_not(None) | sessions.c.parent_id.is_not(None)
-    due = sa.select(sessions.c.id).where(sessions.c.wake_at <= now, *scope)
-    due = due.order_by(begun.desc(), sessions.c.wake_at).limit(sa.bindparam("limit"))
-    soonest = sa.select(sa.func.min(sessions.c.wake_at)).where(sessions.c.wake_at > now, *scope)
+    due = Prepared(
+        sa.select(sessions.c.id)
+        .where(sessions.c.wake_at <= now, *scope)
+        .order_by(begun.desc(), sessions.c.wake_at)
+        .limit(sa.bindparam("limit"))
+    )
+    soonest = Prepared(
+        sa.select(sessions.c.wake_at)
+        .where(sessions.c.wake_at > now, *scope)
+        .order_by(sessions.c.wake_at)
+        .limit(1)
+    )
 
     def look(tx: Tx) -> tuple[list[str], list[str], datetime | None]:
         # A run that was handed out a moment ago still looks due, so ask for more than there is room for.
-        ready = tx.connection.scalars(due, {"now": tx.now, "limit": shift.slots}) if shift.has_room else ()
-        return list(ready), shift.cancelled(tx), tx.scalar(soonest, now=tx.now)
+        ready = due.run(tx.connection, {"now": tx.now, "limit": shift.slots}) if shift.has_room else []
+        coming = soonest.run(tx.connection, {"now": tx.now})
+        return [row["id"] for row in ready], shift.cancelled(tx), coming[0]["wake_at"] if coming else None
 
+    search_at = anyio.current_time()
     while not shift.is_over:
-        if presence.dead_workers(store.state_dir):
-            await sweep(store)
+        if anyio.current_time() >= search_at:
+            search_at = anyio.current_time() + store.clock.glance_seconds * _GLANCES
+            if presence.dead_workers(store.state_dir):
+                await sweep(store)
         ready, cancelled, next_due = await store.read(look)
         shift.stop(cancelled)
         for run_id in ready:

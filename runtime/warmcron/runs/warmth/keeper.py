@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cached_property, partial
 
 import anyio
 import sqlalchemy as sa
@@ -15,6 +15,7 @@ from warmcron.runs.journal import Services
 from warmcron.runs.warmth import prefix_pings, run_pings
 from warmcron.runs.warmth.outlook import Outlook
 from warmcron.runs.warmth.ping import Ping
+from warmcron.store.prepared import Prepared
 from warmcron.store.records import Attempt, Prefix, Session
 from warmcron.store.schema import prefixes, sessions
 from warmcron.store.states import AttemptState
@@ -44,10 +45,16 @@ class Keeper:
                     await store.wait_for(Topic.PINGS, due, _GLANCES)
 
     def _next_due(self, tx: Tx) -> datetime | None:
-        times = [tx.scalar(sa.select(sa.func.min(sessions.c.ping_at)).where(*self.scope))]
-        if self.between_runs:
-            times.append(tx.scalar(sa.select(sa.func.min(prefixes.c.ping_at))))
-        return min(filter(None, times), default=None)
+        rows = (row for each in self._soonest for row in each.run(tx.connection, {}))
+        return min((row["ping_at"] for row in rows), default=None)
+
+    @cached_property
+    def _soonest(self) -> list[Prepared]:
+        timers = [(sessions.c.ping_at, self.scope), *[(prefixes.c.ping_at, ())] * self.between_runs]
+        return [
+            Prepared(sa.select(at).where(at.is_not(None), *scope).order_by(at).limit(1))
+            for at, scope in timers
+        ]
 
     def _plan(self, tx: Tx) -> list[Ping]:
         catalog, owner = self.services.catalog, self.services.owner
