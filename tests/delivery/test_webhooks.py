@@ -24,6 +24,11 @@ async def test_a_webhook_gets_the_text_the_facts_and_a_key(office, hook):
     assert (row.state, row.due_at) == ("delivered", None)
 
 
+async def test_an_acknowledgement_with_a_long_header_counts(office, hook):
+    hook.answer(Answer(200, {"Content-Security-Policy": "a" * 20_000}))
+    assert (await office.send("report", hook.url)).state == "delivered"
+
+
 async def test_saved_text_is_resent_across_restarts_and_shown_as_undelivered_until_then(office, hook):
     hook.answer(502, 502)
     occurrence = await office.post("report", hook.url)

@@ -23,6 +23,7 @@ DOCUMENTS = {
     "/feed": ("application/rss+xml", FEED.encode()),
     "/xml": ("application/xml", b"<level>3</level>"),
     "/json": ("application/json", '{"café": 1}'.encode()),
+    "/mislabelled": ("text/plain; charset=utf8mb4", "café".encode()),
     "/image": ("image/png", b"\x89PNG"),
 }
 
@@ -37,6 +38,8 @@ async def site(bench):
             return web.Response(status=302, headers={"Location": request.query.get("to", "/go")})
         if request.path == "/swollen":
             return web.Response(body=gzip.compress(b"0" * 20_000_000), headers=SWOLLEN)
+        if request.path == "/strict":
+            return web.Response(text="Open.", headers={"Content-Security-Policy": "a" * 20_000})
         if request.path == "/slow":
             bench.write("pids", "\n")
             await anyio.sleep_forever()
@@ -79,6 +82,11 @@ async def test_what_cannot_be_read_is_an_error_with_its_cause(bench, site, path,
     output = await bench.call(fetcher(bench), "fetch", url=site.url + path)
     assert output.is_error
     assert cause in output.text
+
+
+@pytest.mark.parametrize(("path", "text"), [("/mislabelled", "café"), ("/strict", "Open.")])
+async def test_an_unknown_charset_or_a_long_header_does_not_hide_a_page(bench, site, path, text):
+    assert (await bench.call(fetcher(bench), "fetch", url=site.url + path)).text == text
 
 
 async def test_a_server_that_never_answers_times_out(bench, site):

@@ -11,13 +11,16 @@ from warmcron.delivery.failures import Failure, Fate, describe, of_http_status
 from warmcron.store.records import Delivery
 from warmcron.store.states import Mail
 
+# Past aiohttp's own 8 KB, an acknowledgement would count as none, and the message be sent again.
+_MAX_HEADER_BYTES = 65_536
+
 
 async def call(delivery: Delivery, url: str, clock: Clock) -> Failure | None:
     method, payload = ("GET", None) if delivery.kind is Mail.DEADMAN else ("POST", _payload(delivery))
     headers = {"Idempotency-Key": delivery.id, "User-Agent": "warmcron"}
     try:
         async with (
-            aiohttp.ClientSession(trust_env=True) as client,
+            aiohttp.ClientSession(trust_env=True, max_field_size=_MAX_HEADER_BYTES) as client,
             client.request(method, url, json=payload, headers=headers, allow_redirects=False) as answer,
         ):
             if 200 <= answer.status < 300:

@@ -1,5 +1,6 @@
 """Downloading one URL, within limits and only from where the schedule allows."""
 
+import codecs
 import errno
 import socket
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from warmcron.tools.hosts import Reach, is_public, reach_of
 
 # Protects memory. It counts bytes after decompression.
 _MAX_BYTES = 10_000_000
+# aiohttp's own 8 KB is less than the security policies and cookies of some large sites.
+_MAX_HEADER_BYTES = 65_536
 _MAX_REDIRECTS = 10
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _TEXT_TYPES = ("json", "xml", "yaml", "javascript")
@@ -51,7 +54,7 @@ async def _get(url: URL, host_list: Sequence[str]) -> Page | URL:
     async with (
         # A proxy would make the connection in our place, and to any address.
         aiohttp.ClientSession(connector=connector, headers=_HEADERS, trust_env=False) as session,
-        session.get(url, allow_redirects=False) as response,
+        session.get(url, allow_redirects=False, max_field_size=_MAX_HEADER_BYTES) as response,
     ):
         if response.status in _REDIRECTS and "Location" in response.headers:
             return url.join(URL(response.headers["Location"]))
@@ -65,7 +68,15 @@ async def _get(url: URL, host_list: Sequence[str]) -> Page | URL:
             body += chunk
             if len(body) > _MAX_BYTES:
                 raise WarmcronError(f"{url} is over {_MAX_BYTES:,} bytes, which is too large to fetch.")
-        return Page(str(url), media_type, response.charset and response.get_encoding(), bytes(body))
+        return Page(str(url), media_type, _codec(response.charset), bytes(body))
+
+
+def _codec(charset: str | None) -> str | None:
+    """A label that names no encoding counts as absent. aiohttp's `get_encoding` raises on a streamed body."""
+    try:
+        return codecs.lookup(charset).name if charset else None
+    except LookupError:
+        return None
 
 
 def _public_socket(info: aiohttp.AddrInfoType) -> socket.socket:
