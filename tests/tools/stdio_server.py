@@ -17,6 +17,8 @@ def listing(cursor):
     name = NAMES[::step][index]
     schema = {"type": "object", "properties": {key: {"type": "string"} for key in "ab"[::step]}}
     tool = {"name": name, "inputSchema": schema, "annotations": HINTS.get(name, {})}
+    if "mistyped" in sys.argv:
+        tool["outputSchema"] = {"type": "object", "required": ["count"]}
     return {"tools": [tool]} | ({"nextCursor": str(index + 1)} if index + 1 < len(NAMES) else {})
 
 

@@ -71,6 +71,11 @@ async def test_tools_are_the_same_bytes_in_whatever_order_the_server_gives_them(
     assert msgspec.json.encode(forwards) == msgspec.json.encode(backwards)
 
 
+async def test_a_call_that_ran_is_no_error_though_its_result_breaks_the_servers_own_schema(bench):
+    output = await bench.call(stdio(bench, order="mistyped"), "s__env")
+    assert not output.is_error, output.text
+
+
 async def test_hints_are_respected_and_an_odd_name_still_reaches_its_tool(bench):
     kit = stdio(bench, more="approval = true")
     tools = await bench.tools(kit)

@@ -27,7 +27,7 @@ from warmcron.tools.processes import Launcher, gather, outlast
 from warmcron.tools.residents import Stale
 from warmcron.tools.tool import Output, Tool
 
-# Protects memory from a server that never ends a message.
+# Protects memory from a server that never ends a line or an event.
 _MAX_MESSAGE_BYTES = 20_000_000
 # Protects against a list of tools whose pages never end.
 _MAX_PAGES = 200
@@ -58,7 +58,9 @@ class Link:
         url = self._server.url
         transport = self._http(url, environment) if url else self._stdio(launcher, folder)
         try:
-            async with Client(transport, cache=None) as self._client:
+            # Checking a result would run the server's patterns on the event loop, with no time limit,
+            # and report a call that took effect as failed.
+            async with Client(transport, cache=None, validate_tool_results=False) as self._client:
                 await self._list_tools()
                 yield self
         except Exception as error:
