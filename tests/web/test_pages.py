@@ -2,6 +2,7 @@
 
 import html
 import re
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -11,7 +12,7 @@ from tests.support.world import START
 from tests.web.support import FREE_PORT, on_both_databases, visiting
 from warmcron.money import dollars
 from warmcron.store.records import Attempt, Occurrence
-from warmcron.store.states import Status
+from warmcron.store.states import Reason, Status
 from warmcron.views.costs import costs
 from warmcron.views.occurrences import Selection
 from warmcron.web.pages import SCHEDULES_A_PAGE
@@ -45,6 +46,18 @@ async def test_spend_is_shown_by_local_day_with_the_terminals_comparison(world):
     (report,) = world.store.query(lambda tx: costs(tx, Selection()))
     for policy, usd in report.comparison.baseline_usd.items():
         assert dollars(usd) in shown.partition(f'id="policy-{policy}"')[2].partition("</div>")[0]
+
+
+@pytest.mark.parametrize(
+    ("reason", "headline"),
+    [(Reason.DAILY_USD, "1 thing needs your attention"), (Reason.GATE, "Nothing needs your attention")],
+)
+async def test_a_skip_needs_attention_unless_it_was_asked_for(world, reason, headline):
+    world.configure(FREE_PORT)
+    world.schedule()
+    async with visiting(world) as client:
+        await world.store.write(lambda tx: tx.add(replace(skipped(1, "job", START), reason=reason)))
+        assert headline in await page(client, "/")
 
 
 async def test_a_daemon_with_no_schedule_and_no_budget_has_all_its_pages(world):

@@ -14,6 +14,7 @@ from warmcron.config.files import read_dotenv
 from warmcron.config.problems import ConfigError
 from warmcron.store.records import ScheduleState
 from warmcron.store.sqlite import DATABASE_FILE
+from warmcron.store.states import Status
 from warmcron.store.store import Store
 from warmcron.store.transaction import Mask, Tx
 from warmcron.views.encoding import json_line
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from warmcron.config.loader import Config
 
 T = TypeVar("T")
+
+ANSWERED = (Status.SUCCEEDED, Status.QUIET, Status.PARTIAL)  # `run` and `ask` exit with 0 on these
 
 
 class Invocation:

@@ -2,7 +2,6 @@
 
 import re
 from datetime import datetime
-from decimal import Decimal
 
 # Control characters, line separators, lone surrogates, and the marks that reverse the order of text.
 _STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -29,12 +28,3 @@ def short(key: str) -> str:
 
 def local(moment: datetime, pattern: str = "%Y-%m-%d %H:%M") -> str:
     return moment.astimezone().strftime(pattern)
-
-
-def price(amount: Decimal) -> str:
-    """Always four places, so that a column lines up."""
-    return f"${amount:,.4f}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

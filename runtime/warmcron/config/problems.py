@@ -18,7 +18,7 @@ class Problem:
     cause: str
 
     def __str__(self) -> str:
-        return _printable(": ".join(part for part in (str(self.file), self.key, self.cause) if part))
+        return printable(": ".join(part for part in (str(self.file), self.key, self.cause) if part))
 
 
 class ConfigError(UsageError):
@@ -39,8 +39,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def quoted(word: str) -> str:
     """An overlong word may be a pasted key, which could not be masked once cut, so little of it shows."""
-    return f'"{_printable(word)}"' if len(word) <= LONGEST_WORD else f'"{_printable(word[:10])}..."'
+    return f'"{printable(word)}"' if len(word) <= LONGEST_WORD else f'"{printable(word[:10])}..."'
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
+    """Each invisible character is written as its escape."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,6 +1,5 @@
-"""Values as the templates word them."""
+"""The filters and tests that the templates use."""
 
-import json
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from decimal import Decimal
@@ -11,7 +10,10 @@ from jinja2.runtime import Context
 
 from warmcron.money import dollars
 from warmcron.views.attempts import AttemptView
+from warmcron.views.attention import nearly_spent, undelivered, went_wrong
+from warmcron.views.shares import cost_shares, questions_usd
 from warmcron.views.timeline import span
+from warmcron.views.wording import cap, counted, price, since, spelled_out
 
 _GIST_CHARS = 200  # more than a row of a table shows
 
@@ -28,10 +30,6 @@ def relative(context: Context, moment: datetime) -> str:
         return "in under a minute" if seconds > 0 else "just now"
     length = f"{abs(seconds) // 60:.0f}m" if abs(seconds) < 3600 else span(abs(seconds))
     return f"in {length}" if seconds > 0 else f"{length} ago"
-
-
-def since(moment: datetime, start: datetime) -> str:
-    return span(max((moment - start).total_seconds(), 0))
 
 
 def share(part: Decimal | float, whole: Decimal | float) -> str:
@@ -57,18 +55,15 @@ def gist(context: Context, text: str) -> str:
     return str(context["mask"](text)[:_GIST_CHARS])
 
 
-def spelled_out(value: object) -> str:
-    """JSON in which no character is invisible, since it is what a person consents to."""
-    text = json.dumps(value, indent=2, ensure_ascii=False)
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
-
-
-ALL: dict[str, Callable[..., Any]] = {
-    "dollars": dollars,
-    "price": lambda amount: f"${amount:,.4f}",
-    "cap": lambda amount: dollars(amount).removesuffix(".00"),
+FILTERS: dict[str, Callable[..., Any]] = {
     "number": lambda count: f"{count:,}",
-    "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
     "percent": lambda fraction: f"{fraction:.0%}",
-    **{each.__name__: each for each in (local, relative, since, share, tokens, gist, spelled_out)},
+    **{each.__name__: each for each in (local, relative, share, tokens, gist)},
+    **{each.__name__: each for each in (dollars, price, cap, counted, since, spelled_out)},
+    **{each.__name__: each for each in (cost_shares, questions_usd)},
+}
+TESTS: dict[str, Callable[..., bool]] = {
+    "went_wrong": went_wrong,
+    "undelivered": undelivered,
+    "nearly_spent": nearly_spent,
 }

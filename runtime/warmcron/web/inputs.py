@@ -45,7 +45,7 @@ class Listing(_Input):
         return Selection(self.schedule, [self.status] if self.status else [], until=self.before)
 
 
-class Leaf(_Input):
+class Paging(_Input):
     page: Annotated[int, Field(ge=1, le=10_000)] = 1
     token: str = ""  # from an old link, in a browser that is already let in
 

@@ -40,12 +40,13 @@ class Pages:
         ]
 
     async def _overview(self, request: Request) -> Response:
-        wanted, config = inputs.query(request, inputs.Leaf), self._site.config
+        wanted, config = inputs.query(request, inputs.Paging), self._site.config
         if wanted.token:
             return RedirectResponse("/", 303)
-        leaves = ceil(len(config.schedules) / SCHEDULES_A_PAGE) or 1
-        leaf = min(wanted.page, leaves)
-        names = sorted(config.schedules)[(leaf - 1) * SCHEDULES_A_PAGE : leaf * SCHEDULES_A_PAGE]
+        page_count = ceil(len(config.schedules) / SCHEDULES_A_PAGE) or 1
+        page_number = min(wanted.page, page_count)
+        end = page_number * SCHEDULES_A_PAGE
+        names = sorted(config.schedules)[end - SCHEDULES_A_PAGE : end]
         part = replace(config, schedules={name: config.schedules[name] for name in names})
 
         def read(tx: Tx) -> dict[str, Any]:
@@ -56,7 +57,8 @@ class Pages:
                 "hours": hours_ahead(tx.now, config.settings.budget.timezone),
             }
 
-        return await self._page("overview", leaf=leaf, leaves=leaves, **await self._site.read(read))
+        facts = await self._site.read(read)
+        return await self._page("overview", page_number=page_number, page_count=page_count, **facts)
 
     async def _history(self, request: Request) -> Response:
         wanted = inputs.query(request, inputs.Listing)

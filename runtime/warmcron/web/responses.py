@@ -32,7 +32,8 @@ class Responses:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self._templates.filters.update(filters.ALL)
+        self._templates.filters.update(filters.FILTERS)
+        self._templates.tests.update(filters.TESTS)
 
     async def page(self, name: str, status: int = 200, /, **facts: Any) -> Response:
         site = self._site

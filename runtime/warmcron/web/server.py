@@ -14,7 +14,8 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from warmcron.web.api import Api
 from warmcron.web.guard import Guard
-from warmcron.web.monitoring import Monitoring
+from warmcron.web.health import Health
+from warmcron.web.metrics import Metrics
 from warmcron.web.pages import Pages
 from warmcron.web.responses import Responses
 from warmcron.web.site import Site
@@ -49,7 +50,8 @@ async def serve(site: Site, listener: socket.socket) -> None:
         routes=[
             *Pages(site, responses).routes(),
             *Api(site, responses).routes(),
-            *Monitoring(site).routes(),
+            *Health(site).routes(),
+            *Metrics(site).routes(),
             Mount("/static", StaticFiles(packages=[("warmcron.web", "static")])),
         ],
         middleware=[Middleware(Guard, site, responses)],

@@ -1,6 +1,5 @@
 """`warmcron approvals`, `approve`, `deny` and `reply`."""
 
-import json
 from typing import Annotated
 
 import typer
@@ -13,6 +12,7 @@ from warmcron.runs import waits
 from warmcron.store.states import Pause, WaitState
 from warmcron.views import lookup
 from warmcron.views.approvals import Approval, approval, open_approvals
+from warmcron.views.wording import spelled_out
 
 RequestName = Annotated[
     str, typer.Argument(metavar="ID", help="A request's id, or the start of it.", callback=valid_text)
@@ -68,9 +68,7 @@ def _print(out: Screen, request: Approval) -> None:
     key = short(request.approval_id)
     who = f"  {request.schedule_id} (occurrence {short(request.occurrence_id)}) calls "
     out.say((request.approval_id, "bold"), who, (request.tool, "bold"))
-    # The whole input, with every invisible character spelled out: it is what the person consents to.
-    shown = json.dumps(request.input, indent=2, ensure_ascii=False)
-    out.block("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in shown), indent=2)
+    out.block(spelled_out(request.input), indent=2)
     answer = f"approve {key}" if request.kind is Pause.APPROVAL else f"reply {key} TEXT"
     out.say(
         f"  By {local(request.expires_at, '%a %H:%M')}: warmcron {answer}, or warmcron deny {key}", hang=2

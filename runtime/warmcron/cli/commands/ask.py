@@ -10,18 +10,17 @@ import typer
 
 from warmcron.budget.tracker import spent_by
 from warmcron.cli.arguments import OccurrenceName, valid_text
-from warmcron.cli.invocation import Invocation
+from warmcron.cli.invocation import ANSWERED, Invocation
 from warmcron.cli.screen import Screen, styled
 from warmcron.cli.signals import until_signalled
-from warmcron.cli.text import counted
 from warmcron.daemon import foreground
 from warmcron.daemon.wiring import Surroundings, open_store
 from warmcron.errors import UsageError
 from warmcron.money import dollars
 from warmcron.runs.validation import load_catalog
-from warmcron.store.states import Status
 from warmcron.store.transaction import Mask
 from warmcron.views import lookup
+from warmcron.views.wording import counted
 
 
 def ask_command(
@@ -58,7 +57,7 @@ def ask_command(
         }
         counts = {"model_calls": session.model_calls, "tool_calls": session.tool_calls, "cost_usd": cost}
         cli.emit(ids | vars(outcome) | counts)
-    if outcome.status not in (Status.SUCCEEDED, Status.QUIET, Status.PARTIAL):
+    if outcome.status not in ANSWERED:
         raise typer.Exit(1)
 
 

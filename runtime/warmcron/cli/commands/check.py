@@ -9,7 +9,6 @@ import typer
 
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen
-from warmcron.cli.text import counted
 from warmcron.cli.toolbox import describe, open_toolbox
 from warmcron.config.problems import ConfigError, Problem
 from warmcron.errors import UsageError
@@ -20,6 +19,7 @@ from warmcron.store.database import StoreUnavailable
 from warmcron.store.records import ZERO
 from warmcron.tools.tool import Tool
 from warmcron.views.outlook import DAYS, Outlook, outlooks
+from warmcron.views.wording import counted
 
 
 def check_command(ctx: typer.Context) -> None:

@@ -9,10 +9,11 @@ import typer
 from warmcron.cli.arguments import AnySchedule, Since, Statuses, Until, selection_of
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen
-from warmcron.cli.text import counted, local, price
+from warmcron.cli.text import local
 from warmcron.money import dollars
 from warmcron.store.records import ZERO
 from warmcron.views.costs import ScheduleCosts, costs, pruned_usd
+from warmcron.views.wording import counted, price
 
 _USUAL_PERIOD = timedelta(days=30)
 

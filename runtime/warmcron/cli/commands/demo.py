@@ -8,15 +8,15 @@ from typing import Annotated
 import anyio
 import typer
 
-from warmcron.cli import telling
+from warmcron.cli import timeline_lines
 from warmcron.cli.demo.story import Scene, perform
 from warmcron.cli.demo.week import serve_week
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen, styled
 from warmcron.cli.signals import until_signalled
-from warmcron.cli.text import price
 from warmcron.store.states import Status
 from warmcron.views.details import Details
+from warmcron.views.wording import price
 
 
 def demo_command(
@@ -53,14 +53,14 @@ def _print_scene(out: Screen, scene: Scene, shown: Details) -> None:
     out.say()
     out.say((scene.schedule_id, "bold"), f": {scene.caption}")
     if shown.attempts:
-        telling.timeline_head(out)
+        timeline_lines.print_head(out)
         # The children's tool calls would crowd out the figures.
         steps = [each for each in shown.timeline if not (each.actor and each.event.startswith("tool."))]
-        telling.tell(out, steps, shown.scheduled_for)
+        timeline_lines.print_steps(out, steps, shown.scheduled_for)
     else:
-        out.say("  ", telling.outcome(shown), f": {shown.detail}", hang=2)
+        out.say("  ", timeline_lines.outcome(shown), f": {shown.detail}", hang=2)
     if shown.result:
-        out.block(shown.result, indent=telling.HANG)
+        out.block(shown.result, indent=timeline_lines.HANG)
 
 
 def _print_totals(out: Screen, played: list[Details]) -> None:
@@ -69,7 +69,7 @@ def _print_totals(out: Screen, played: list[Details]) -> None:
             each.schedule_id,
             styled(each.status),
             str(len(each.attempts)),
-            *telling.tokens_of(each.attempts)[:2],
+            *timeline_lines.tokens_of(each.attempts)[:2],
             price(each.cost_usd),
         )
         for each in played

@@ -8,12 +8,12 @@ import typer
 
 from warmcron import presence
 from warmcron.cli.invocation import Invocation
-from warmcron.cli.text import counted
 from warmcron.config import location
 from warmcron.errors import UsageError, WarmcronError
 from warmcron.store.move import MOVED_MARK, copy_journal
 from warmcron.store.sqlite import DATABASE_FILE
 from warmcron.store.store import Store
+from warmcron.views.wording import counted
 
 
 def move_command(ctx: typer.Context) -> None:

@@ -9,12 +9,12 @@ import anyio
 import typer
 
 from warmcron import presence
-from warmcron.cli import telling
+from warmcron.cli import timeline_lines
 from warmcron.cli.arguments import ScheduleName
 from warmcron.cli.commands.dry_run import dry_run
-from warmcron.cli.invocation import Invocation
+from warmcron.cli.invocation import ANSWERED, Invocation
 from warmcron.cli.signals import stop_on_signal
-from warmcron.cli.text import counted, short
+from warmcron.cli.text import short
 from warmcron.config.schedule import Schedule
 from warmcron.daemon import foreground
 from warmcron.daemon.wiring import Surroundings, open_store
@@ -25,14 +25,14 @@ from warmcron.runs.status import live_runs
 from warmcron.scheduling import control
 from warmcron.store.nodes import daemon_is_up, live_nodes
 from warmcron.store.records import Event, Occurrence
-from warmcron.store.states import LIVE, Reason, Status
+from warmcron.store.states import LIVE, Reason
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
 from warmcron.views import events, timeline
 from warmcron.views.occurrences import Summary, summary
+from warmcron.views.wording import counted
 from warmcron.workers.recovery import recover
 
-_FINE = (Status.SUCCEEDED, Status.QUIET, Status.PARTIAL)
 _NOTHING_TO_DO = (Reason.GATE, Reason.UNCHANGED)
 
 
@@ -56,7 +56,7 @@ def run_command(
         if ended.reason is Reason.OVERLAP and (idle := store.query(partial(_unattended, store, schedule))):
             cli.err.say(f"No process is working on {idle}. Finish it with `warmcron daemon`,")
             cli.err.say(f"or end it with `warmcron cancel {idle}`.")
-    if ended.status not in _FINE and ended.reason not in _NOTHING_TO_DO:
+    if ended.status not in ANSWERED and ended.reason not in _NOTHING_TO_DO:
         raise typer.Exit(1)
 
 
@@ -68,7 +68,7 @@ async def _run(
         if occurrence.status not in LIVE:
             return occurrence.id
         cli.err.say((schedule.id, "bold"), f" {occurrence.id}")
-        telling.timeline_head(cli.err)
+        timeline_lines.print_head(cli.err)
         ended = anyio.Event()
         async with anyio.create_task_group() as following, anyio.create_task_group() as cancelling:
             following.start_soon(_follow, cli, store, occurrence, ended)
@@ -91,7 +91,7 @@ async def _follow(cli: Invocation, store: Store, occurrence: Occurrence, ended: 
             await ended.wait()
         last_look = ended.is_set()
         steps, cursor = await store.read(partial(news, cursor))
-        await anyio.to_thread.run_sync(telling.tell, cli.err, steps, occurrence.scheduled_for)
+        await anyio.to_thread.run_sync(timeline_lines.print_steps, cli.err, steps, occurrence.scheduled_for)
 
 
 async def _cancel_when(stop: anyio.Event, store: Store, occurrence: Occurrence) -> None:
@@ -119,7 +119,7 @@ def _unattended(store: Store, schedule: Schedule, tx: Tx) -> str | None:
 
 def _report(cli: Invocation, ended: Summary) -> None:
     calls = f"{counted(ended.model_calls, 'model call')}, {counted(ended.tool_calls, 'tool call')}"
-    cli.err.say(telling.outcome(ended), f": {calls}, {dollars(ended.cost_usd)}")
+    cli.err.say(timeline_lines.outcome(ended), f": {calls}, {dollars(ended.cost_usd)}")
     if ended.detail:
         cli.err.block(ended.detail)
     if cli.json:

@@ -4,24 +4,19 @@ from typing import Annotated
 
 import typer
 
-from warmcron.cli import telling
+from warmcron.cli import timeline_lines
 from warmcron.cli.arguments import OccurrenceName
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen, styled
-from warmcron.cli.text import counted, local
+from warmcron.cli.text import local
 from warmcron.errors import UsageError
 from warmcron.money import dollars
-from warmcron.store.records import ZERO
-from warmcron.store.states import Mail, Source
+from warmcron.store.states import Mail
 from warmcron.views import lookup
 from warmcron.views.details import Details, details
+from warmcron.views.shares import cost_shares, questions_usd
 from warmcron.views.timeline import span
-
-_SHARES = {
-    Source.CHILD: "children",
-    Source.RUN_KEEPALIVE: "pings",
-    Source.COMPACTION: "summaries",
-}
+from warmcron.views.wording import counted
 
 
 def show_command(
@@ -51,7 +46,9 @@ def show_command(
 
 def _print(out: Screen, shown: Details) -> None:
     out.say((shown.schedule_id, "bold"), f" {shown.occurrence_id}")
-    out.field("status", telling.outcome(shown), f": {' '.join(shown.detail.split())}" if shown.detail else "")
+    out.field(
+        "status", timeline_lines.outcome(shown), f": {' '.join(shown.detail.split())}" if shown.detail else ""
+    )
     took = ""
     if shown.started_at and shown.ended_at:
         took = f", took {span((shown.ended_at - shown.started_at).total_seconds())}"
@@ -67,10 +64,10 @@ def _print(out: Screen, shown: Details) -> None:
         out.field("pruned", "Its result, transcript and events are past runtime.retention.")
     if shown.sessions and shown.timeline:
         out.say()
-        telling.timeline_head(out)
-        telling.tell(out, shown.timeline, shown.scheduled_for)
+        timeline_lines.print_head(out)
+        timeline_lines.print_steps(out, shown.timeline, shown.scheduled_for)
         if len(shown.attempts) > 1:
-            telling.timeline_total(out, shown.attempts)
+            timeline_lines.print_total(out, shown.attempts)
     if shown.result:
         out.say()
         out.block(shown.result)
@@ -81,17 +78,10 @@ def _print_cost(out: Screen, shown: Details) -> None:
     calls = f"{counted(shown.model_calls, 'model call')}, {counted(shown.tool_calls, 'tool call')}"
     models = ", ".join(dict.fromkeys(each.model for each in attempts))
     out.field("work", calls, f", on {models}" * bool(models))
-    shares = {
-        word: sum((each.cost_usd for each in attempts if each.cache_source is source), ZERO)
-        for source, word in _SHARES.items()
-    }
-    own = [each for each in attempts if each.cache_source is not Source.FOLLOW_UP]
-    shares["cache misses"] = sum((each.miss_usd for each in own), ZERO)
-    shares["estimates for broken calls"] = sum((each.cost_usd for each in own if each.estimated), ZERO)
-    parts = ", ".join(f"{word} {dollars(usd)}" for word, usd in shares.items() if usd)
+    parts = ", ".join(f"{word} {dollars(usd)}" for word, usd in cost_shares(attempts).items())
     out.field("cost", dollars(shown.cost_usd), f", of which {parts}" * bool(parts))
     if usual:
         median = f"{dollars(usual.cost_usd)} and {counted(usual.model_calls, 'model call')}"
         out.field("usual", median, (f" (the median of {usual.occurrences} before it)", "dim"))
-    if questions := sum((each.cost_usd for each in attempts if each.cache_source is Source.FOLLOW_UP), ZERO):
+    if questions := questions_usd(attempts):
         out.field("questions", f"{dollars(questions)} more")

@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from decimal import Decimal
 
 import typer
 
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen, Span, styled
-from warmcron.cli.text import counted, short
+from warmcron.cli.text import short
 from warmcron.config.problems import ConfigError
 from warmcron.money import dollars
-from warmcron.store.states import DeliveryState, Pause, Reason, Status
+from warmcron.store.states import Pause
+from warmcron.views.attention import nearly_spent, undelivered, went_wrong
 from warmcron.views.overview import Overview, ScheduleView, Spend, Standing, overview
 from warmcron.views.timeline import span
-
-_NEARLY_SPENT = Decimal("0.8")
-_ORDINARY = (None, Reason.GATE, Reason.UNCHANGED, Reason.PAUSED, Reason.REQUESTED, Reason.REPLACED)
+from warmcron.views.wording import cap, counted, since
 
 
 def status_command(ctx: typer.Context) -> None:
@@ -37,7 +35,7 @@ def _print(out: Screen, shown: Overview, problems: list[str], now: datetime) -> 
     down = ("not running. Start it with: warmcron daemon", "yellow")
     out.field("daemon", ("running", "green") if shown.daemon_running else down, width=8)
     for node in shown.nodes:
-        age = span(max((now - node.started_at).total_seconds(), 0))
+        age = since(now, node.started_at)
         out.field("node", f"{node.name}, {'a daemon' if node.is_daemon else 'a command'}, up {age}", width=8)
     if shown.today and shown.month:
         out.field("spent", _spend(shown.today), " today, ", _spend(shown.month), " this month", width=8)
@@ -59,7 +57,7 @@ def _row(schedule: ScheduleView, now: datetime) -> list[Span]:
         coming = f"in {span((schedule.next_due - now).total_seconds())}"
     last: Span = "never"
     if ended := schedule.last:
-        ago = span(max((now - (ended.ended_at or now)).total_seconds(), 0)).split()[0]
+        ago = since(now, ended.ended_at or now).split()[0]
         last = styled(ended.status, f"{ended.status} {ago} ago")
     return [schedule.schedule_id, coming, last, _spend(schedule.today), _spend(schedule.month)]
 
@@ -69,12 +67,8 @@ def _spend(spend: Spend | None) -> Span:
         return "-"
     if spend.cap_usd is None:
         return dollars(spend.spent_usd)
-    text = f"{dollars(spend.spent_usd)} of {dollars(spend.cap_usd).removesuffix('.00')}"
-    return text, "yellow" if _nearly_spent(spend) else ""
-
-
-def _nearly_spent(spend: Spend | None) -> bool:
-    return bool(spend and spend.cap_usd is not None and spend.spent_usd >= spend.cap_usd * _NEARLY_SPENT)
+    text = f"{dollars(spend.spent_usd)} of {cap(spend.cap_usd)}"
+    return text, "yellow" if nearly_spent(spend) else ""
 
 
 def _notes(shown: Overview, now: datetime) -> Iterator[Span]:
@@ -86,7 +80,7 @@ def _notes(shown: Overview, now: datetime) -> Iterator[Span]:
         what = "approval" if each.kind is Pause.APPROVAL else "a reply"
         text = f"{each.schedule_id} waits for {what} to {each.tool} ({short(each.approval_id)}, {left} left)."
         yield f"{text} See: warmcron approvals", "yellow"
-    if _nearly_spent(shown.today) or _nearly_spent(shown.month):
+    if nearly_spent(shown.today) or nearly_spent(shown.month):
         yield "The budget of all schedules is nearly spent.", "yellow"
     for schedule in shown.schedules:
         yield from _schedule_notes(schedule)
@@ -103,13 +97,13 @@ def _schedule_notes(schedule: ScheduleView) -> Iterator[Span]:
         so_far = f"{counted(first.model_calls, 'model call')}, {dollars(first.cost_usd)}"
         behind = f", with {len(queued)} more behind it" if queued else ""
         yield f"{name} is {first.status} ({short(first.occurrence_id)}: {so_far}){behind}."
-    if _nearly_spent(schedule.today) or _nearly_spent(schedule.month):
+    if nearly_spent(schedule.today) or nearly_spent(schedule.month):
         yield f"{name} has nearly reached a cap.", "yellow"
     if last is None:
         return
     see = f"See: warmcron show {short(last.occurrence_id)}"
-    if last.reason not in _ORDINARY or last.status is Status.FAILED:
+    if went_wrong(last):
         why = (last.detail or "").strip().partition("\n")[0]
         yield styled(last.status, f"{name}: {last.status} ({last.reason}). {why} {see}")
-    if last.delivery in (DeliveryState.FAILED, DeliveryState.UNKNOWN):
+    if undelivered(last):
         yield f"{name}: the delivery of its last result is {last.delivery}. {see}", "red"

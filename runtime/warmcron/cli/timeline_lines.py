@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from warmcron.cli.screen import Screen, Span, styled
-from warmcron.cli.text import price
 from warmcron.store.records import ZERO
 from warmcron.views.attempts import AttemptView
 from warmcron.views.occurrences import Summary
-from warmcron.views.timeline import Step, span
+from warmcron.views.timeline import Step
+from warmcron.views.wording import price, since
 
 _TIME, _NAME = 7, 23
 HANG = _TIME + 2
@@ -19,14 +19,14 @@ def outcome(occurrence: Summary) -> Span:
     return styled(occurrence.status, f"{occurrence.status}{reason}")
 
 
-def timeline_head(screen: Screen) -> None:
+def print_head(screen: Screen) -> None:
     columns = _columns("cached", "written", "fresh", "output", "cost")
     screen.say((f"{'time':>{_TIME}}  {'step':<{_NAME}}{columns}", "dim"))
 
 
-def tell(screen: Screen, steps: Sequence[Step], start: datetime) -> None:
+def print_steps(screen: Screen, steps: Sequence[Step], start: datetime) -> None:
     for step in steps:
-        when = (f"{span(max((step.timestamp - start).total_seconds(), 0)):>{_TIME}}  ", "dim")
+        when = (f"{since(step.timestamp, start):>{_TIME}}  ", "dim")
         actor = f"{step.actor}: " if step.actor else ""
         if step.attempt and step.event == "model.response.completed":
             name = step.text.ljust(_NAME - len(actor))
@@ -37,7 +37,7 @@ def tell(screen: Screen, steps: Sequence[Step], start: datetime) -> None:
         screen.say(when, (actor, "cyan"), styled(step.level, " ".join(text.split())), hang=HANG)
 
 
-def timeline_total(screen: Screen, attempts: Sequence[AttemptView]) -> None:
+def print_total(screen: Screen, attempts: Sequence[AttemptView]) -> None:
     screen.say((f"{'':{HANG}}{'total':<{_NAME}}{_usage(attempts)}", "bold"))
 
 

@@ -1,0 +1,32 @@
+"""Values as both the terminal and the web page word them."""
+
+import json
+from datetime import datetime
+from decimal import Decimal
+
+from warmcron.config.problems import printable
+from warmcron.money import dollars
+from warmcron.views.timeline import span
+
+
+def price(amount: Decimal) -> str:
+    """Always four places, so that a column lines up."""
+    return f"${amount:,.4f}"
+
+
+def cap(amount: Decimal) -> str:
+    return dollars(amount).removesuffix(".00")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def since(moment: datetime, start: datetime) -> str:
+    """Never negative, though a clock was set back in between."""
+    return span(max((moment - start).total_seconds(), 0))
+
+
+def spelled_out(value: object) -> str:
+    """JSON in which no character is invisible, since it is what a person consents to."""
+    return "\n".join(map(printable, json.dumps(value, indent=2, ensure_ascii=False).split("\n")))
