@@ -165,7 +165,7 @@ def utc(text):
 
 
 def timetable(zone="UTC", **when):
-    return timetable_of(Schedule(id="job", timezone=zone, prompt="Look.", workspace=Path("/work"), **when))
+    return timetable_of(Schedule(id="job", timezone=zone, prompt="Look.", workspace=Path("/srv"), **when))
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -201,9 +201,8 @@ Command = Annotated[tuple[str, ...], BeforeValidator(_argv), AfterValidator(_run
 Phrase = Annotated[str, Trimmed, matching(r".+", "must be one line of text, not blank.")]
 Phrases = Annotated[tuple[Phrase, ...], OneOrMany]
 ModelName = Annotated[str, Trimmed, matching(r"\S{1,256}", "must be a model's id, with no spaces.")]
-Template = Annotated[
-    Phrase, AfterValidator(_whole_references)
-]  # ${NAME} stays unexpanded: no secret is stored
+# ${NAME} stays unexpanded, so that no secret is stored.
+Template = Annotated[Phrase, AfterValidator(_whole_references)]
 Targets = Annotated[tuple[Template, ...], OneOrMany, off_means(())]
 VariableName = Annotated[
     str,

@@ -9,6 +9,7 @@ from pathlib import Path
 from shlex import split
 
 from warmcron.config.loader import Config
+from warmcron.config.location import DOTENV_NAME
 from warmcron.config.schedule import Schedule
 from warmcron.tools.shell import entry_problem
 from warmcron.tools.workspace import Workspace, real_path
@@ -17,7 +18,7 @@ from warmcron.tools.workspace import Workspace, real_path
 def workspace_for(config: Config, schedule: Schedule) -> Workspace:
     folder = real_path(schedule.workspace)
     # /proc holds the daemon's environment.
-    hidden = {config.settings.runtime.state_dir, config.root / ".env", Path("/proc")}
+    hidden = {config.settings.runtime.state_dir, config.root / DOTENV_NAME, Path("/proc")}
     locked: set[Path] = set()
     import_folders: set[Path] = set()
     if {"write_file", "edit_file"} & set(schedule.tools):
