@@ -1,14 +1,14 @@
 """Delivers to a folder. A delivery's file name never changes, so writing it twice leaves one file."""
 
-import os
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
 
+from warmcron.atomic import replace_file
 from warmcron.config.files import absolute
 from warmcron.delivery.failures import Failure, Fate, describe
 from warmcron.delivery.targets import folder_of
-from warmcron.store.records import Delivery, new_id
+from warmcron.store.records import Delivery
 from warmcron.store.states import Mail
 
 
@@ -16,7 +16,7 @@ def write(delivery: Delivery, url: str, root: Path) -> Failure | None:
     folder = absolute(folder_of(url), root)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        _replace(folder / _name(delivery), delivery.body.encode())
+        replace_file(folder / _name(delivery), delivery.body.encode())
     except OSError as error:
         return Failure(Fate.NOT_TAKEN, f"the file could not be written: {describe(error)}")
     return None
@@ -32,15 +32,3 @@ def _name(delivery: Delivery) -> str:
 def _stamp(moment: datetime) -> str:
     # The fraction, where there is one, tells apart two manual runs in one second.
     return moment.astimezone(UTC).replace(tzinfo=None).isoformat().replace(":", "") + "Z"
-
-
-def _replace(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{new_id()}.tmp")
-    try:
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

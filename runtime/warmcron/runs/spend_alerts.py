@@ -1,15 +1,11 @@
 """Warns once a period when a daily or monthly cap is mostly spent."""
 
-from decimal import Decimal
-
 from warmcron.budget import tracker
 from warmcron.config.settings import Budget
 from warmcron.delivery.outbox import Audience, alert_on_change
-from warmcron.money import dollars
+from warmcron.money import dollars, is_nearly_spent
 from warmcron.runs.run import Run
 from warmcron.store.transaction import Tx
-
-_MOSTLY = Decimal("0.8")
 
 
 def warn_of_spend(tx: Tx, run: Run, budget: Budget) -> None:
@@ -19,7 +15,7 @@ def warn_of_spend(tx: Tx, run: Run, budget: Budget) -> None:
     balances = tracker.balances(tx, (cap.account for cap in audiences))
     for cap, audience in audiences.items():
         account = balances.get(cap.account)
-        if account and cap.limit and account.spent >= _MOSTLY * cap.limit:
+        if account and cap.limit and is_nearly_spent(account.spent, cap.limit):
             who = f"{audience.schedule_id} has" if audience.schedule_id else "All schedules together have"
             text = f"{who} spent {dollars(account.spent)} of {cap.reason} = {dollars(cap.limit)}."
             alert_on_change(tx, audience, cap.reason, cap.account, text)

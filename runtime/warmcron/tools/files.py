@@ -2,8 +2,6 @@
 
 import os
 import re
-import secrets
-import shutil
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import partial
@@ -11,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
+from warmcron.atomic import replace_file
 from warmcron.errors import WarmcronError
 from warmcron.tools.output import GATHER_BYTES
 from warmcron.tools.workspace import Workspace
@@ -92,17 +91,7 @@ def _replace(target: Path, data: bytes) -> None:
     # A rename would get around the file's own permissions.
     if target.exists() and not os.access(target, os.W_OK):
         raise WarmcronError(f"{target.name} is read-only.")
-    draft = target.with_name(f".warmcron-{secrets.token_hex(8)}")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    replace_file(target, data)
 
 
 def _matching(workspace: Workspace, start: Path, glob: str) -> Iterator[Path]:

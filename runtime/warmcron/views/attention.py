@@ -1,12 +1,10 @@
 """What a person should look at, so that the terminal and the web page agree."""
 
-from decimal import Decimal
-
+from warmcron.money import is_nearly_spent
 from warmcron.store.states import DeliveryState, Reason, Status
 from warmcron.views.occurrences import Summary
 from warmcron.views.overview import Spend
 
-_NEARLY_SPENT = Decimal("0.8")
 # Endings that the schedule or a person asked for.
 _INTENDED = (None, Reason.GATE, Reason.UNCHANGED, Reason.PAUSED, Reason.REQUESTED, Reason.REPLACED)
 
@@ -20,4 +18,4 @@ def undelivered(ended: Summary) -> bool:
 
 
 def nearly_spent(spend: Spend | None) -> bool:
-    return bool(spend and spend.cap_usd is not None and spend.spent_usd >= spend.cap_usd * _NEARLY_SPENT)
+    return bool(spend and spend.cap_usd is not None and is_nearly_spent(spend.spent_usd, spend.cap_usd))

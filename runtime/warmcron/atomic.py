@@ -1,0 +1,25 @@
+"""Replaces a file so that a reader or a power cut finds the old content or the new, and nothing between."""
+
+import os
+import secrets
+import shutil
+from pathlib import Path
+
+
+def replace_file(target: Path, data: bytes) -> None:
+    draft = target.with_name(f".warmcron-{secrets.token_hex(8)}")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+    folder = os.open(target.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)  # or the new name could still be lost
+    finally:
+        os.close(folder)
