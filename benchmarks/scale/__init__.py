@@ -1,0 +1,1 @@
+"""Many schedules, many parked runs and a long history, through the real daemon and commands."""
