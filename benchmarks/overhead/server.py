@@ -36,7 +36,7 @@ def _events(turn: int, is_last: bool, prompt_bytes: int) -> Iterator[dict[str, A
     yield {"type": "message_stop"}
 
 
-async def _messages(request: web.Request) -> web.StreamResponse:
+async def messages(request: web.Request) -> web.StreamResponse:
     body = await request.read()
     turn, pause = body.count(b'"tool_use_id"'), float(request.match_info["pause"])
     events = _events(turn, turn + 1 >= int(request.match_info["calls"]), len(body))
@@ -52,7 +52,7 @@ async def _messages(request: web.Request) -> web.StreamResponse:
 
 async def _serve() -> None:
     app = web.Application(client_max_size=2**26)
-    app.router.add_post("/{calls}/{pause}/v1/messages", _messages)
+    app.router.add_post("/{calls}/{pause}/v1/messages", messages)
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()

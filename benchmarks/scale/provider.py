@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 from anyio.from_thread import start_blocking_portal
 
-from benchmarks.overhead.server import _messages
+from benchmarks.overhead.server import messages
 
 _SENDER = re.compile(rb"Do the work of (job\d+)")
 
@@ -22,7 +22,7 @@ class Provider:
     async def answer(self, request: web.Request) -> web.StreamResponse:
         if sender := _SENDER.search(await request.read()):
             self.arrivals.append((sender[1].decode(), time.time()))
-        return await _messages(request)
+        return await messages(request)
 
 
 @contextmanager

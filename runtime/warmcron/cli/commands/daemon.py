@@ -1,5 +1,6 @@
 """`warmcron daemon`."""
 
+import gc
 import os
 
 import anyio
@@ -17,7 +18,13 @@ from warmcron.runs.definition import Catalog
 from warmcron.runs.validation import load_catalog
 from warmcron.web.sidecar import web
 
-SIDECARS: list[service.Sidecar] = [reloading(os.environ), relay, housekeeping, web]
+
+async def _settle(daemon: service.Daemon) -> None:
+    """What is loaded by now stays, and a full garbage collection through it would delay due runs."""
+    gc.freeze()
+
+
+SIDECARS: list[service.Sidecar] = [_settle, reloading(os.environ), relay, housekeeping, web]
 
 
 def daemon_command(ctx: typer.Context) -> None:
