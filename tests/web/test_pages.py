@@ -11,7 +11,8 @@ import sqlalchemy as sa
 from tests.support.world import START
 from tests.web.support import FREE_PORT, on_both_databases, visiting
 from warmcron.money import dollars
-from warmcron.store.records import Attempt, Occurrence
+from warmcron.scheduling import control
+from warmcron.store.records import Alert, Attempt, Occurrence
 from warmcron.store.states import Reason, Status
 from warmcron.views.costs import costs
 from warmcron.views.occurrences import Selection
@@ -58,6 +59,52 @@ async def test_a_skip_needs_attention_unless_it_was_asked_for(world, reason, hea
     async with visiting(world) as client:
         await world.store.write(lambda tx: tx.add(replace(skipped(1, "job", START), reason=reason)))
         assert headline in await page(client, "/")
+
+
+async def test_the_headline_counts_what_status_reports(world):
+    world.configure(f"{FREE_PORT}[budget]\ndaily_usd = 0")
+    world.schedule()
+    async with visiting(world) as client:
+        await world.do(lambda tx: tx.add(Alert(id="/config", state="refused")))
+        shown = await page(client, "/")
+    assert "2 things need your attention" in shown
+    assert "spent $0.00 of $0 today" in shown
+
+
+async def test_the_head_of_the_overview_covers_the_schedules_of_every_page(world):
+    world.configure(FREE_PORT)
+    for number in range(SCHEDULES_A_PAGE):
+        world.schedule(name=f"job{number}")
+    world.schedule(name="last", when='every = "1h"')
+    failed = replace(skipped(1, "last", START), status=Status.FAILED, reason=Reason.AGENT_FAILED)
+    async with visiting(world) as client:
+        await world.do(lambda tx: tx.add(failed))
+        shown = await page(client, "/")
+    assert "1 thing needs your attention" in shown
+    assert "<b>Mon 01:00</b><small>last</small>" in shown
+
+
+async def test_a_flood_of_concerns_is_counted_and_cut_short(world):
+    world.configure(FREE_PORT)
+    for number in range(23):
+        world.schedule(name=f"job{number}")
+    async with visiting(world) as client:
+        await world.do(lambda tx: [control.pause(tx, f"job{number}") for number in range(23)])
+        shown = await page(client, "/")
+    assert "23 things need" in shown
+    assert "And 3 more" in shown
+    assert shown.count("warmcron resume") == 20
+
+
+@pytest.mark.parametrize(
+    ("at", "told"),
+    [("2027-01-06", "Wed 09:00"), ("2027-01-11", "11 Jan 09:00"), ("2028-01-06", "06 Jan 2028")],
+)
+async def test_a_distant_due_time_is_named_by_its_date(world, at, told):
+    world.configure(FREE_PORT)
+    world.schedule(when=f"at = {at}T09:00:00")
+    async with visiting(world) as client:
+        assert f"<b>{told}</b>" in await page(client, "/")
 
 
 async def test_a_daemon_with_no_schedule_and_no_budget_has_all_its_pages(world):

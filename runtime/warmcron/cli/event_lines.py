@@ -6,7 +6,8 @@ from datetime import datetime
 from typing import Any
 
 from warmcron.cli.screen import Span, styled
-from warmcron.cli.text import local, short
+from warmcron.cli.text import local
+from warmcron.views.wording import short
 
 _IN_FRONT = ("timestamp", "level", "event", "schedule_id", "occurrence_id")
 HANG = len("01-02 03:04:05 ")

@@ -5,7 +5,6 @@ from datetime import datetime
 
 # Control characters, line separators, lone surrogates, and the marks that reverse the order of text.
 _STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_SHORT_ID = 8
 
 
 def harmless(text: str) -> str:
@@ -20,10 +19,6 @@ def harmless_lines(text: str) -> str:
 def harmless_layout(text: str) -> str:
     """Line ends and tabs stay."""
     return re.sub(r"[^\t\n]+", lambda found: harmless(found[0]), text.replace("\r\n", "\n"))
-
-
-def short(key: str) -> str:
-    return key[:_SHORT_ID]
 
 
 def local(moment: datetime, pattern: str = "%Y-%m-%d %H:%M") -> str:

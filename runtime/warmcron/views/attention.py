@@ -1,21 +1,89 @@
 """What a person should look at, so that the terminal and the web page agree."""
 
-from warmcron.money import is_nearly_spent
-from warmcron.store.states import DeliveryState, Reason, Status
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from warmcron.money import dollars, is_nearly_spent
+from warmcron.store.states import DeliveryState, Pause, Reason, Status
+from warmcron.store.transaction import Mask
+from warmcron.views.approvals import Approval
+from warmcron.views.events import Level
 from warmcron.views.occurrences import Summary
-from warmcron.views.overview import Spend
+from warmcron.views.overview import Overview, ScheduleView, Spend, Standing
+from warmcron.views.wording import cap, counted, gist, short, since
 
+_GATE_SKIPS = (Reason.GATE, Reason.UNCHANGED)
 # Endings that the schedule or a person asked for.
-_INTENDED = (None, Reason.GATE, Reason.UNCHANGED, Reason.PAUSED, Reason.REQUESTED, Reason.REPLACED)
+_INTENDED = (None, *_GATE_SKIPS, Reason.PAUSED, Reason.REQUESTED, Reason.REPLACED)
 
 
-def went_wrong(ended: Summary) -> bool:
-    return ended.status is Status.FAILED or ended.reason not in _INTENDED
+@dataclass(frozen=True)
+class Concern:
+    text: str
+    command: str = ""  # what to type after `warmcron`, to learn more or to put it right
+    level: Level = Level.WARNING
+    occurrence_id: str | None = None
+    approval: Approval | None = None
 
 
-def undelivered(ended: Summary) -> bool:
-    return ended.delivery in (DeliveryState.FAILED, DeliveryState.UNKNOWN)
+def concerns(shown: Overview, now: datetime, mask: Mask) -> list[Concern]:
+    """Open requests come first, and then errors."""
+    found = [*_of_the_daemon(shown), *(each for row in shown.schedules for each in _of_a_schedule(row, mask))]
+    found.sort(key=lambda each: each.level is not Level.ERROR)
+    return [*(_request(each, now) for each in shown.approvals), *found]
 
 
 def nearly_spent(spend: Spend | None) -> bool:
     return bool(spend and spend.cap_usd is not None and is_nearly_spent(spend.spent_usd, spend.cap_usd))
+
+
+def _request(request: Approval, now: datetime) -> Concern:
+    what = "approval" if request.kind is Pause.APPROVAL else "a reply"
+    facts = f"{short(request.approval_id)}, {since(request.expires_at, now)} left"
+    text = f"{request.schedule_id} waits for {what} to {request.tool} ({facts})."
+    return Concern(text, "approvals", approval=request)
+
+
+def _of_the_daemon(shown: Overview) -> Iterator[Concern]:
+    if shown.edit_refused:
+        text = "The daemon refused an edit to the config, and runs the last good one."
+        yield Concern(text, "check", Level.ERROR)
+    if shown.needs_restart:
+        yield Concern(f"A change to {shown.needs_restart} needs a restart.")
+    for node in shown.nodes:
+        if node.config_differs:
+            yield Concern(f"The config on {node.name} differs from that on the oldest daemon.")
+    yield from _of_caps(shown, "All schedules together have", "costs")
+    if shown.stuck_deliveries:
+        text = f"The outbox has {counted(shown.stuck_deliveries, 'message')} that did not go out in time."
+        yield Concern(text, "logs --event delivery")
+
+
+def _of_a_schedule(schedule: ScheduleView, mask: Mask) -> Iterator[Concern]:
+    name, last, run = schedule.schedule_id, schedule.last, schedule.last_run
+    if schedule.state is Standing.PAUSED:
+        yield Concern(f"{name} is paused. {gist(schedule.paused or '', mask)}", f"resume {name}")
+    yield from _of_caps(schedule, f"{name} has", f"costs {name}")
+    if last:
+        yield from _of_an_ending(last, mask)
+    # A skip says nothing of the run before it, except that a gate which failed works again.
+    if last and run and run != last and not (run.reason is Reason.GATE_FAILED and last.reason in _GATE_SKIPS):
+        yield from _of_an_ending(run, mask)
+
+
+def _of_caps(owner: Overview | ScheduleView, who: str, command: str) -> Iterator[Concern]:
+    for when, spend in (("today", owner.today), ("this month", owner.month)):
+        if spend and spend.cap_usd is not None and nearly_spent(spend):
+            yield Concern(f"{who} spent {dollars(spend.spent_usd)} of {cap(spend.cap_usd)} {when}.", command)
+
+
+def _of_an_ending(ended: Summary, mask: Mask) -> Iterator[Concern]:
+    name, key = ended.schedule_id, ended.occurrence_id
+    if ended.status is Status.FAILED or ended.reason not in _INTENDED:
+        text = f"{name}: {ended.status} ({ended.reason}). {gist(ended.detail or '', mask)}".rstrip()
+        level = Level.ERROR if ended.status is Status.FAILED else Level.WARNING
+        yield Concern(text, f"show {short(key)}", level, key)
+    if ended.delivery in (DeliveryState.FAILED, DeliveryState.UNKNOWN):
+        fate = "was not delivered" if ended.delivery is DeliveryState.FAILED else "may not have arrived"
+        yield Concern(f"{name}: its last result {fate}.", f"show {short(key)}", Level.ERROR, key)

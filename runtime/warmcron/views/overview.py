@@ -1,7 +1,7 @@
 """Whether everything is all right: each schedule's state and spend, and what waits for a person."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from functools import cache
@@ -13,11 +13,12 @@ from warmcron.budget import tracker
 from warmcron.config.loader import Config
 from warmcron.config.schedule import Schedule
 from warmcron.config.timetable import Timetable, timetable_of
+from warmcron.delivery.outbox import FINE
 from warmcron.store.nodes import daemon_is_up, live_nodes, out_of_step
 from warmcron.store.prepared import Prepared
-from warmcron.store.records import ZERO, Occurrence, ScheduleState
+from warmcron.store.records import ZERO, Alert, Occurrence, ScheduleState
 from warmcron.store.schema import deliveries, occurrences
-from warmcron.store.states import DeliveryState
+from warmcron.store.states import DeliveryState, Status
 from warmcron.store.transaction import Tx
 from warmcron.views.approvals import Approval, open_approvals
 from warmcron.views.lookup import IS_LIVE
@@ -29,6 +30,23 @@ _LAST_ENDED = Prepared(
     .order_by(occurrences.c.scheduled_for.desc())
     .limit(1)
 )
+_RAN = (Status.SUCCEEDED, Status.QUIET, Status.PARTIAL, Status.FAILED)
+# One look at the index for each status, however many skips have come since.
+_NEWEST_OF_EACH = sa.union_all(
+    *(
+        sa.select(sa.func.max(occurrences.c.scheduled_for).label("due")).where(
+            occurrences.c.schedule_id == sa.bindparam("name"), occurrences.c.status == status
+        )
+        for status in _RAN
+    )
+).subquery()
+_LAST_RUN = Prepared(
+    occurrences.select().where(
+        occurrences.c.schedule_id == sa.bindparam("name"),
+        occurrences.c.scheduled_for == sa.select(sa.func.max(_NEWEST_OF_EACH.c.due)).scalar_subquery(),
+    )
+)
+_STUCK_AFTER = timedelta(minutes=1)  # a message that is simply on its way needs nobody's attention
 
 
 class Standing(StrEnum):
@@ -50,6 +68,7 @@ class ScheduleView:
     paused: str | None  # why
     next_due: datetime | None
     last: Summary | None  # the newest that has ended
+    last_run: Summary | None  # the same, without those that were skipped, missed or cancelled
     live: list[Summary]
     today: Spend | None  # None, like the month, while the config does not load
     month: Spend | None
@@ -71,6 +90,9 @@ class Overview:
     schedules: list[ScheduleView]
     approvals: list[Approval]
     pending_deliveries: int
+    stuck_deliveries: int  # those that have had a failed try, or have waited too long for one
+    edit_refused: bool  # the daemon runs an older config than that in the files
+    needs_restart: str | None  # the changed settings that the daemon cannot take up as it runs
     nodes: list[NodeView]  # empty on SQLite
 
 
@@ -81,6 +103,11 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
     names = sorted(schedules if config else states)
     ended = [row for name in names if name in states for row in tx.select(Occurrence, _LAST_ENDED, name=name)]
     last = {each.schedule_id: each for each in summaries(tx, ended)}
+    not_run = [name for name, each in last.items() if each.status not in _RAN]
+    earlier = [row for name in not_run for row in tx.select(Occurrence, _LAST_RUN, name=name)]
+    ran = {
+        each.schedule_id: each for each in (*last.values(), *summaries(tx, earlier)) if each.status in _RAN
+    }
     live: dict[str, list[Summary]] = {}
     for each in summaries(tx, sorted(tx.where(Occurrence, IS_LIVE), key=lambda row: row.scheduled_for)):
         live.setdefault(each.schedule_id, []).append(each)
@@ -95,13 +122,37 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
         state = Standing.DISABLED if not enabled else Standing.PAUSED if paused else Standing.ACTIVE
         due = next_due(timetable_of(schedule)) if schedule and state is Standing.ACTIVE else None
         today, month = _spend(tx, tracker.schedule_caps(schedule, tx.now)) if schedule else (None, None)
-        return ScheduleView(name, state, paused, due, last.get(name), live.get(name, []), today, month)
+        return ScheduleView(
+            name, state, paused, due, last.get(name), ran.get(name), live.get(name, []), today, month
+        )
 
     today, month = _spend(tx, tracker.daemon_caps(config.settings.budget, tx.now)) if config else (None, None)
     pending = sa.select(sa.func.count()).where(deliveries.c.state == DeliveryState.PENDING)
-    views = [view(name, schedules.get(name)) for name in names]
     running = daemon_is_up(tx, state_dir)
-    return Overview(running, today, month, views, open_approvals(tx), tx.scalar(pending), _nodes(tx))
+    return Overview(
+        daemon_running=running,
+        today=today,
+        month=month,
+        schedules=[view(name, schedules.get(name)) for name in names],
+        approvals=open_approvals(tx),
+        pending_deliveries=tx.scalar(pending),
+        stuck_deliveries=_stuck_deliveries(tx),
+        edit_refused=running and bool(_trouble_with(tx, "config")),
+        needs_restart=_trouble_with(tx, "restart") if running else None,
+        nodes=_nodes(tx),
+    )
+
+
+def _stuck_deliveries(tx: Tx) -> int:
+    unsent = deliveries.c.state.in_([DeliveryState.PENDING, DeliveryState.SENDING])
+    late = deliveries.c.error.is_not(None) | (deliveries.c.created_at < tx.now - _STUCK_AFTER)
+    return int(tx.scalar(sa.select(sa.func.count()).where(unsent, late)))
+
+
+def _trouble_with(tx: Tx, topic: str) -> str | None:
+    """The state of one of the daemon's own alerts, unless that is fine."""
+    known = tx.find(Alert, f"/{topic}")
+    return known.state if known and known.state != FINE else None
 
 
 def _nodes(tx: Tx) -> list[NodeView]:

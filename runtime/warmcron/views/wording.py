@@ -6,7 +6,21 @@ from decimal import Decimal
 
 from warmcron.config.problems import printable
 from warmcron.money import dollars
+from warmcron.store.transaction import Mask
 from warmcron.views.timeline import span
+
+_SHORT_ID = 8
+_GIST_CHARS = 200  # keeps a model's long text from crowding out the rest
+
+
+def short(key: str) -> str:
+    return key[:_SHORT_ID]
+
+
+def gist(text: str, mask: Mask) -> str:
+    """Its start, on one line. Masked first, since half of a secret would no longer be recognised."""
+    line = " ".join(mask(text).split())
+    return line if len(line) <= _GIST_CHARS else f"{line[:_GIST_CHARS]}…"
 
 
 def price(amount: Decimal) -> str:

@@ -9,18 +9,24 @@ from jinja2 import pass_context
 from jinja2.runtime import Context
 
 from warmcron.money import dollars
+from warmcron.views import wording
 from warmcron.views.attempts import AttemptView
-from warmcron.views.attention import nearly_spent, undelivered, went_wrong
+from warmcron.views.attention import nearly_spent
 from warmcron.views.shares import cost_shares, questions_usd
 from warmcron.views.timeline import span
 from warmcron.views.wording import cap, counted, price, since, spelled_out
-
-_GIST_CHARS = 200  # more than a row of a table shows
 
 
 @pass_context
 def local(context: Context, moment: datetime, pattern: str = "%a %d %b, %H:%M") -> str:
     return moment.astimezone(context["zone"]).strftime(pattern)
+
+
+@pass_context
+def upcoming(context: Context, moment: datetime) -> str:
+    """A weekday names only one of the next few days."""
+    days = (moment - context["now"]).days
+    return local(context, moment, "%a %H:%M" if days < 6 else "%d %b %H:%M" if days < 300 else "%d %b %Y")
 
 
 @pass_context
@@ -51,19 +57,14 @@ def tokens(attempts: Sequence[AttemptView]) -> dict[str, int]:
 
 @pass_context
 def gist(context: Context, text: str) -> str:
-    """Masked first, since half of a secret would no longer be recognised."""
-    return str(context["mask"](text)[:_GIST_CHARS])
+    return wording.gist(text, context["mask"])
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "number": lambda count: f"{count:,}",
     "percent": lambda fraction: f"{fraction:.0%}",
-    **{each.__name__: each for each in (local, relative, share, tokens, gist)},
+    **{each.__name__: each for each in (local, upcoming, relative, share, tokens, gist)},
     **{each.__name__: each for each in (dollars, price, cap, counted, since, spelled_out)},
     **{each.__name__: each for each in (cost_shares, questions_usd)},
 }
-TESTS: dict[str, Callable[..., bool]] = {
-    "went_wrong": went_wrong,
-    "undelivered": undelivered,
-    "nearly_spent": nearly_spent,
-}
+TESTS: dict[str, Callable[..., bool]] = {"nearly_spent": nearly_spent}

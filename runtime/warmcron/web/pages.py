@@ -1,7 +1,7 @@
 """The pages: what each one reads, in one transaction, for its template."""
 
-from dataclasses import replace
 from math import ceil
+from operator import attrgetter
 from typing import Any
 from urllib.parse import urlencode
 
@@ -14,6 +14,7 @@ from warmcron.store.transaction import Tx
 from warmcron.views import lookup
 from warmcron.views.agenda import agenda, hours_ahead
 from warmcron.views.approvals import open_approvals
+from warmcron.views.attention import concerns
 from warmcron.views.details import details
 from warmcron.views.occurrences import Selection, history
 from warmcron.views.overview import overview
@@ -46,14 +47,20 @@ class Pages:
         page_count = ceil(len(config.schedules) / SCHEDULES_A_PAGE) or 1
         page_number = min(wanted.page, page_count)
         end = page_number * SCHEDULES_A_PAGE
-        names = sorted(config.schedules)[end - SCHEDULES_A_PAGE : end]
-        part = replace(config, schedules={name: config.schedules[name] for name in names})
 
         def read(tx: Tx) -> dict[str, Any]:
+            shown = overview(tx, config, self._site.store.state_dir)
+            rows = shown.schedules[end - SCHEDULES_A_PAGE : end]
+            names = [each.schedule_id for each in rows]
+            coming = (each for each in shown.schedules if each.next_due)
             return {
-                "shown": overview(tx, part, self._site.store.state_dir),
+                "shown": shown,
+                "concerns": concerns(shown, tx.now, tx.mask),
+                "live": [run for each in shown.schedules for run in each.live],
+                "soonest": min(coming, key=attrgetter("next_due"), default=None),
+                "rows": rows,
                 "recent": {name: history(tx, Selection(name), _RECENT)[::-1] for name in names},
-                "agendas": {name: agenda(each, tx.now) for name, each in part.schedules.items()},
+                "agendas": {name: agenda(config.schedules[name], tx.now) for name in names},
                 "hours": hours_ahead(tx.now, config.settings.budget.timezone),
             }
 

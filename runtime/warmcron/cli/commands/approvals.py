@@ -7,12 +7,12 @@ import typer
 from warmcron.cli.arguments import valid_text
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen
-from warmcron.cli.text import local, short
+from warmcron.cli.text import local
 from warmcron.runs import waits
 from warmcron.store.states import Pause, WaitState
 from warmcron.views import lookup
 from warmcron.views.approvals import Approval, approval, open_approvals
-from warmcron.views.wording import spelled_out
+from warmcron.views.wording import short, spelled_out
 
 RequestName = Annotated[
     str, typer.Argument(metavar="ID", help="A request's id, or the start of it.", callback=valid_text)

@@ -6,12 +6,12 @@ import typer
 
 from warmcron.cli.arguments import OccurrenceName, ScheduleName
 from warmcron.cli.invocation import Invocation
-from warmcron.cli.text import short
 from warmcron.scheduling import control
 from warmcron.store.states import LIVE
 from warmcron.store.transaction import Tx
 from warmcron.views import lookup
 from warmcron.views.occurrences import Summary, summary
+from warmcron.views.wording import short
 from warmcron.workers.recovery import recover
 
 

@@ -6,10 +6,10 @@ import typer
 
 from warmcron.cli.arguments import MOST_ROWS, AnySchedule, Since, Statuses, Until, selection_of
 from warmcron.cli.invocation import Invocation
-from warmcron.cli.text import local, short
+from warmcron.cli.text import local
 from warmcron.store.states import DeliveryState
 from warmcron.views.occurrences import Summary, history
-from warmcron.views.wording import price
+from warmcron.views.wording import price, short
 
 _ON_SCREEN = 20
 _AS_JSON = 1000

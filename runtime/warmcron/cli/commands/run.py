@@ -14,7 +14,6 @@ from warmcron.cli.arguments import ScheduleName
 from warmcron.cli.commands.dry_run import dry_run
 from warmcron.cli.invocation import ANSWERED, Invocation
 from warmcron.cli.signals import stop_on_signal
-from warmcron.cli.text import short
 from warmcron.config.schedule import Schedule
 from warmcron.daemon import foreground
 from warmcron.daemon.wiring import Surroundings, open_store
@@ -30,7 +29,7 @@ from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
 from warmcron.views import events, timeline
 from warmcron.views.occurrences import Summary, summary
-from warmcron.views.wording import counted
+from warmcron.views.wording import counted, short
 from warmcron.workers.recovery import recover
 
 _NOTHING_TO_DO = (Reason.GATE, Reason.UNCHANGED)
