@@ -3,7 +3,11 @@
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
+import weakref
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from shlex import split
@@ -11,6 +15,7 @@ from shlex import split
 from warmcron.config.loader import Config
 from warmcron.config.location import DOTENV_NAME
 from warmcron.config.schedule import Schedule
+from warmcron.errors import WarmcronError
 from warmcron.tools.shell import entry_problem
 from warmcron.tools.workspace import Workspace, real_path
 
@@ -18,25 +23,85 @@ from warmcron.tools.workspace import Workspace, real_path
 def workspace_for(config: Config, schedule: Schedule) -> Workspace:
     folder = real_path(schedule.workspace)
     # /proc holds the daemon's environment.
-    hidden = {config.settings.runtime.state_dir, config.root / DOTENV_NAME, Path("/proc")}
-    locked: set[Path] = set()
-    import_folders: set[Path] = set()
-    if {"write_file", "edit_file"} & set(schedule.tools):
-        locked = {*_definitions(config), *_installation(config, folder)}
+    secret = (config.settings.runtime.state_dir, config.root / DOTENV_NAME, Path("/proc"))
+    hidden = _in_order(_Places(map(real_path, secret)).touching(folder))
+    if not {"write_file", "edit_file"} & set(schedule.tools):
+        return Workspace(folder, hidden)
+    if id(config) not in _SURVEYS:
+        _SURVEYS[id(config)] = _Survey(config)
+        weakref.finalize(config, _SURVEYS.pop, id(config), None)
+    survey = _SURVEYS[id(config)]
+    return Workspace(folder, hidden, _in_order(survey.locked(folder)), _in_order(survey.importing(folder)))
+
+
+class _Places:
+    """Resolved paths, among which those that bear on one folder are found without a look at the others."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._paths = {path.parts: path for path in paths}
+        self._order = sorted(self._paths)
+
+    def above(self, folder: Path) -> list[Path]:
+        heads = (folder.parts[:length] for length in range(1, len(folder.parts)))
+        return [self._paths[head] for head in heads if head in self._paths]
+
+    def within(self, folder: Path) -> list[Path]:
+        start, end = (
+            find(self._order, folder.parts, key=lambda parts: parts[: len(folder.parts)])
+            for find in (bisect_left, bisect_right)
+        )
+        return [self._paths[parts] for parts in self._order[start:end]]
+
+    def touching(self, folder: Path) -> list[Path]:
+        return self.above(folder) + self.within(folder)
+
+
+class _Survey:
+    """Where one config keeps its definitions and its code. That is the same for all of its schedules."""
+
+    def __init__(self, config: Config) -> None:
+        code = {*_definitions(config), *_installation()}
+        starts = set()
         for start, module in _modules(config):
-            import_folders.add(start)
+            starts.add(start)
             top = module.partition(".")[0]
-            locked |= {start / top, start / f"{top}.py"}
-        for start, argv in _commands(config):
-            scripts = set(_files_named(start, argv))
-            locked |= scripts
-            import_folders |= {real_path(script).parent for script in scripts if script.suffix == ".py"}
+            code |= {start / top, start / f"{top}.py"}
+        programs = {start / argv[0] for start, argv in _commands(config) if argv and "/" in argv[0]}
+        starts |= {real_path(program).parent for program in programs if program.suffix == ".py"}
+        resolved = set(map(real_path, code | programs))
+        everything = _Places(resolved)
+        self._code = _Places(path for path in resolved if not everything.above(path))
+        self._starts = _Places(map(real_path, starts))
+        search_path = os.get_exec_path(config.environment)
+        self._search_path = _Places(real_path(config.root / entry) for entry in search_path)
 
-    def relevant(paths: set[Path]) -> tuple[Path, ...]:
-        real = map(real_path, paths)
-        return tuple(sorted({p for p in real if p.is_relative_to(folder) or folder.is_relative_to(p)}))
+        # A script may be put in place after the config was loaded, so the disk is asked each time.
+        named = set()
+        self._scripts_in: defaultdict[Path, set[Path]] = defaultdict(set)
+        for path in {start / word for start, argv in _commands(config) for word in _words(argv)}:
+            with suppress(WarmcronError, ValueError):  # such a word names no file
+                named.add(real := real_path(path))
+                if path.suffix == ".py":
+                    self._scripts_in[real.parent].add(real)
+        self._named, self._script_folders = _Places(named), _Places(self._scripts_in)
 
-    return Workspace(folder, relevant(hidden), relevant(locked), relevant(import_folders))
+    def locked(self, folder: Path) -> Iterator[Path]:
+        yield from self._code.touching(folder)
+        yield from (entry for entry in self._search_path.within(folder) if entry != folder)
+        yield from filter(os.path.isfile, self._named.touching(folder))
+
+    def importing(self, folder: Path) -> Iterator[Path]:
+        yield from self._starts.touching(folder)
+        for each in self._script_folders.touching(folder):
+            if any(map(os.path.isfile, self._scripts_in[each])):
+                yield each
+
+
+_SURVEYS: dict[int, _Survey] = {}  # of the configs that are still in use, which cannot be hashed
+
+
+def _in_order(paths: Iterable[Path]) -> tuple[Path, ...]:
+    return tuple(sorted(set(paths)))
 
 
 def _definitions(config: Config) -> Iterator[Path]:
@@ -45,13 +110,10 @@ def _definitions(config: Config) -> Iterator[Path]:
         yield from schedule.skills
 
 
-def _installation(config: Config, workspace: Path) -> Iterator[Path]:
+def _installation() -> Iterator[Path]:
     yield Path(__file__).parents[1]
     yield Path(sys.prefix, "pyvenv.cfg")
     yield from (Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib", "scripts"))
-    for entry in os.get_exec_path(config.environment):
-        if workspace in real_path(config.root / entry).parents:
-            yield config.root / entry
 
 
 def _commands(config: Config) -> Iterator[tuple[Path, Sequence[str]]]:
@@ -79,11 +141,7 @@ def _modules(config: Config) -> Iterator[tuple[Path, str]]:
                     yield start, value if option == "-m" else "__main__"
 
 
-def _files_named(start: Path, argv: Sequence[str]) -> Iterator[Path]:
+def _words(argv: Sequence[str]) -> Iterator[str]:
     """There is no telling a script from data, so each file that a command names counts as code."""
-    if argv and "/" in argv[0]:
-        yield start / argv[0]
     for argument in argv[1:]:
-        for word in {argument, argument.partition("=")[2], *(w.strip("\"';") for w in argument.split())}:
-            if os.path.isfile(start / word):  # noqa: PTH113 - Path.is_file raises on a very long word
-                yield start / word
+        yield from (argument, argument.partition("=")[2], *(word.strip("\"';") for word in argument.split()))
