@@ -88,6 +88,34 @@ def test_typed_text_and_focus_outlast_updates_above_and_below(page, site):
     assert site.ended(request["occurrence_id"])["result"] == "Got: 21 degrees"
 
 
+def test_a_double_click_does_not_approve_the_request_that_moves_under_the_pointer(page, site):
+    site.warmcron.script(Say(tool_use("deploy", what="v2"), tool_use("deploy", what="v3")))
+    site.start("release")
+    expect(page.locator(".request")).to_have_count(2)
+    page.get_by_role("button", name="Approve").first.click()
+    expect(page.locator(".request")).to_have_count(1)
+    sent = []
+    page.on("request", lambda request: request.method == "POST" and sent.append(request.url))
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    page.get_by_role("button", name="Pause: job").click()
+    expect(page.get_by_role("button", name="Resume: job")).to_be_visible()
+    assert sent == [f"{site.address}/api/schedules/job/pause"]
+
+
+def test_holding_enter_acts_once(page):
+    sent = []
+    page.on("request", lambda request: request.method == "POST" and sent.append(request.url))
+    page.get_by_role("button", name="Pause: job").focus()
+    page.keyboard.down("Enter")
+    expect(page.get_by_role("button", name="Resume: job")).to_be_focused()
+    page.keyboard.down("Enter")  # a key that is already down repeats
+    page.keyboard.up("Enter")
+    page.get_by_role("button", name="Pause: release").click()
+    expect(page.get_by_role("button", name="Resume: release")).to_be_visible()
+    assert [each.rpartition("/")[2] for each in sent] == ["pause", "pause"]
+
+
 def test_enter_in_the_reason_denies(page, site):
     request = site.waiting("release")
     page.get_by_label("Reason for denying").fill("Too late.")

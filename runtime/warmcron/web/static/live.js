@@ -81,5 +81,13 @@ document.addEventListener("submit", async (event) => {
   sending.delete(form);
 });
 
+// By the second click of a double click, or a key's repeat, the button may be the next request's Approve.
+function dropRepeat(event) {
+  const isRepeat = event.detail > 1 || (event.repeat && event.key === "Enter");
+  if (isRepeat && event.target.closest("form[method=post] button")) event.preventDefault();
+}
+
+document.addEventListener("click", dropRepeat);
+document.addEventListener("keydown", dropRepeat);
 document.addEventListener("visibilitychange", refresh);
 refreshLater(0);
