@@ -22,6 +22,13 @@ def test_a_run_can_be_started_and_reads_as_it_does_in_the_terminal(site):
     assert site.get("/api/occurrences?schedule=job&limit=1").json()[0]["cost_usd"] == shown["cost_usd"]
 
 
+def test_a_time_from_an_answer_can_be_pasted_into_a_query(site):
+    first, second = (site.ended(site.start("job")) for _ in range(2))
+    assert "+" in second["scheduled_for"]
+    (found,) = site.get(f"/api/occurrences?limit=1&before={second['scheduled_for']}").json()
+    assert found["occurrence_id"] == first["occurrence_id"]
+
+
 def test_an_approval_lets_the_call_run_and_counts_once(site):
     request = site.waiting("release")
     path = f"/api/approvals/{request['approval_id']}"
@@ -89,6 +96,8 @@ def test_a_bad_body_is_refused_with_its_cause(site, body, status, cause):
         ("/api/occurrences?status=fine", 400, "succeeded"),
         ("/history?before=yesterday", 400, "before"),
         ("/history?schedule=a%00b", 400, "schedule"),
+        ("/api/occurrences?schedule=jobb", 404, 'Did you mean "job"'),
+        ("/history?schedule=jobb", 404, "no schedule"),
         ("/spend?days=0", 400, "days"),
         ("/spend?schedule=jbo", 404, "no schedule"),
         ("/occurrences/ffffffff", 404, "ffffffff"),

@@ -48,8 +48,11 @@ class Api:
         return await self._json(await site.read(lambda tx: overview(tx, site.config, site.store.state_dir)))
 
     async def _occurrences(self, request: Request) -> Response:
-        wanted = inputs.query(request, inputs.Listing)
-        return await self._json(await self._site.read(lambda tx: history(tx, wanted.selection, wanted.limit)))
+        wanted, config = inputs.query(request, inputs.Listing), self._site.config
+        found = await self._site.read(
+            lambda tx: history(tx, inputs.selection(tx, config, wanted), wanted.limit)
+        )
+        return await self._json(found)
 
     async def _occurrence(self, request: Request) -> Response:
         name = inputs.name(request)

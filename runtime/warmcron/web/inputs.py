@@ -1,17 +1,20 @@
 """What a request may say, and the refusal of anything else."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 import anyio
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictStr, ValidationError
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, StrictStr, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from warmcron.config.loader import Config
 from warmcron.config.problems import quoted, suggest
 from warmcron.config.schedule import Schedule, ScheduleId
+from warmcron.store.records import ScheduleState
 from warmcron.store.states import Status
+from warmcron.store.transaction import Tx
 from warmcron.views.lookup import NotFound
 from warmcron.views.occurrences import Selection
 
@@ -34,15 +37,16 @@ class Reply(_Input):
     text: StrictStr
 
 
+def _with_its_plus(time: str) -> str:
+    """In a query, the + of an offset that was pasted as it is arrives as a space."""
+    return re.sub(r"(?<=:\d\d)(\.\d+)? (\d\d:\d\d)$", r"\1+\2", time)
+
+
 class Listing(_Input):
     schedule: ScheduleId | None = None
     status: Status | None = None
-    before: AwareDatetime | None = None
+    before: Annotated[AwareDatetime, BeforeValidator(_with_its_plus)] | None = None
     limit: Annotated[int, Field(ge=1, le=500)] = 50
-
-    @property
-    def selection(self) -> Selection:
-        return Selection(self.schedule, [self.status] if self.status else [], until=self.before)
 
 
 class Paging(_Input):
@@ -85,6 +89,13 @@ def schedule(config: Config, wanted: str) -> Schedule:
     if wanted not in config.schedules:
         raise NotFound(f"There is no schedule named {quoted(wanted)}.{suggest(wanted, config.schedules)}")
     return config.schedules[wanted]
+
+
+def selection(tx: Tx, config: Config, wanted: Listing) -> Selection:
+    """A schedule that is gone from the config still has its history."""
+    if wanted.schedule and not tx.find(ScheduleState, wanted.schedule):
+        schedule(config, wanted.schedule)
+    return Selection(wanted.schedule, [wanted.status] if wanted.status else [], until=wanted.before)
 
 
 def _valid(validate: Callable[[Any], Input], given: object) -> Input:

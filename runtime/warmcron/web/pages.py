@@ -68,10 +68,12 @@ class Pages:
         return await self._page("overview", page_number=page_number, page_count=page_count, **facts)
 
     async def _history(self, request: Request) -> Response:
-        wanted = inputs.query(request, inputs.Listing)
-        found, older = await self._site.read(lambda tx: history_page(tx, wanted.selection, wanted.limit))
+        wanted, config = inputs.query(request, inputs.Listing), self._site.config
+        found, older = await self._site.read(
+            lambda tx: history_page(tx, inputs.selection(tx, config, wanted), wanted.limit)
+        )
         onward = older and urlencode({**request.query_params, "before": older.isoformat()})
-        names = sorted({*self._site.config.schedules, *filter(None, [wanted.schedule])})
+        names = sorted({*config.schedules, *filter(None, [wanted.schedule])})
         return await self._page(
             "history", found=found, wanted=wanted, onward=onward, names=names, statuses=list(Status)
         )
