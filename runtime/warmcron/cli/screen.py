@@ -1,11 +1,12 @@
 """All readable output goes through here, where text stays text. Pipes get no colour and no cut lines."""
 
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
 from warmcron.cli.text import harmless, harmless_layout, harmless_lines
@@ -80,16 +81,14 @@ class Screen:
 
     def table(self, heads: Sequence[str], rows: Sequence[Sequence[Span]], right: Container[int] = ()) -> None:
         """`right` holds the columns that are right-aligned. The widest columns give way to the terminal."""
-        cells = [[_text([each]) for each in row] for row in ([(head, "dim") for head in heads], *rows)]
-        widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*cells, strict=True)]
+        cells = [[_styled_text(each) for each in row] for row in ([(head, "dim") for head in heads], *rows)]
+        widths = [max(cell_len(text) for text, _ in column) for column in zip(*cells, strict=True)]
         excess = sum(widths) + len(_GAP) * (len(widths) - 1) - self._width if self._width else 0
         for _ in range(excess):
             widths[widths.index(max(widths))] -= max(widths) > _NARROWEST
-        for row in cells:
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
-                cell.truncate(width, overflow="ellipsis")
-                cell.align("right" if column in right else "left", width)
-        self._print([Text(_GAP).join(row) for row in cells])
+        # Segments, since a Text for each cell takes longer than all else that a long listing does.
+        segments = [each for row in cells for each in _table_line(row, widths, right)]
+        self._console.print(Segments(segments), end="")
 
     def _verbatim(self, text: str) -> None:
         self._console.print(Segments([Segment(harmless_layout(text))]), end="")
@@ -100,6 +99,25 @@ class Screen:
         self._console.print(Text("\n").join(lines))
 
 
+def _table_line(row: list[tuple[str, str]], widths: list[int], right: Container[int]) -> Iterator[Segment]:
+    owed = 0  # spaces, which are written only before more text
+    for column, ((text, style), width) in enumerate(zip(row, widths, strict=True)):
+        spare = width - cell_len(text)
+        if spare < 0:
+            text, spare = f"{set_cell_size(text, width - 1)}…", 0
+        if column in right:
+            owed, spare = owed + spare, 0
+        if text:
+            yield Segment(" " * owed + text, Style.parse(style) if style else None)
+            owed = 0
+        owed += spare + len(_GAP)
+    yield Segment.line()
+
+
 def _text(spans: Sequence[Span]) -> Text:
-    pairs = ((each, "") if isinstance(each, str) else each for each in spans)
-    return Text.assemble(*((harmless(text), style) for text, style in pairs))
+    return Text.assemble(*map(_styled_text, spans))
+
+
+def _styled_text(span: Span) -> tuple[str, str]:
+    text, style = (span, "") if isinstance(span, str) else span
+    return harmless(text), style

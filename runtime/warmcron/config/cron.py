@@ -36,7 +36,7 @@ _RANGE_TO_SUNDAY = re.compile(r"\b(mon|tue|wed|thu|fri|sat|[1-7])-(?:sun|0)\b")
 _ANY_TIME = datetime(2000, 1, 1)  # noqa: DTZ001 (cronsim is given wall time throughout)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=16_384)  # more than there can be schedules, or each load would push out the last
 def normal_cron(text: str) -> str:
     """Five lower-case fields that name at least one time."""
     if len(text) > MAX_LENGTH:

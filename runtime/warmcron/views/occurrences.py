@@ -19,7 +19,7 @@ _WORST_LAST = (
     DeliveryState.UNKNOWN,
     DeliveryState.FAILED,
 )
-_BATCH = 500  # well under any database's limit of parameters in one statement
+BATCH = 500  # well under any database's limit of parameters in one statement
 
 
 @dataclass(frozen=True)
@@ -101,9 +101,9 @@ def _delivery_states(tx: Tx, ids: Sequence[str]) -> dict[str, DeliveryState]:
     )
     rows = [
         (key, state)
-        for start in range(0, len(ids), _BATCH)
+        for start in range(0, len(ids), BATCH)
         for key, state in tx.connection.execute(
-            results.where(deliveries.c.occurrence_id.in_(ids[start : start + _BATCH]))
+            results.where(deliveries.c.occurrence_id.in_(ids[start : start + BATCH]))
         )
     ]
     return dict(sorted(rows, key=lambda row: _WORST_LAST.index(row[1])))

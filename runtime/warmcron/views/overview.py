@@ -22,7 +22,7 @@ from warmcron.store.states import DeliveryState, Status
 from warmcron.store.transaction import Tx
 from warmcron.views.approvals import Approval, open_approvals
 from warmcron.views.lookup import IS_LIVE
-from warmcron.views.occurrences import Summary, summaries
+from warmcron.views.occurrences import BATCH, Summary, summaries
 
 _LAST_ENDED = Prepared(
     occurrences.select()
@@ -112,6 +112,10 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
     for each in summaries(tx, sorted(tx.where(Occurrence, IS_LIVE), key=lambda row: row.scheduled_for)):
         live.setdefault(each.schedule_id, []).append(each)
 
+    caps = {name: tracker.schedule_caps(each, tx.now) for name, each in schedules.items()}
+    budget = tracker.daemon_caps(config.settings.budget, tx.now) if config else None
+    spent = _spent(tx, [cap.account for pair in (budget or (), *caps.values()) for cap in pair])
+
     @cache
     def next_due(timetable: Timetable) -> datetime | None:
         return timetable.next_after(tx.now)
@@ -121,12 +125,12 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
         enabled = schedule is None or schedule.enabled
         state = Standing.DISABLED if not enabled else Standing.PAUSED if paused else Standing.ACTIVE
         due = next_due(timetable_of(schedule)) if schedule and state is Standing.ACTIVE else None
-        today, month = _spend(tx, tracker.schedule_caps(schedule, tx.now)) if schedule else (None, None)
+        today, month = _spend(caps.get(name), spent)
         return ScheduleView(
             name, state, paused, due, last.get(name), ran.get(name), live.get(name, []), today, month
         )
 
-    today, month = _spend(tx, tracker.daemon_caps(config.settings.budget, tx.now)) if config else (None, None)
+    today, month = _spend(budget, spent)
     pending = sa.select(sa.func.count()).where(deliveries.c.state == DeliveryState.PENDING)
     running = daemon_is_up(tx, state_dir)
     return Overview(
@@ -161,7 +165,15 @@ def _nodes(tx: Tx) -> list[NodeView]:
     return [NodeView(each.name, each.is_daemon, each.started_at, each in odd) for each in alive]
 
 
-def _spend(tx: Tx, caps: tuple[tracker.Cap, tracker.Cap]) -> tuple[Spend, Spend]:
-    spent = {key: each.spent for key, each in tracker.balances(tx, (cap.account for cap in caps)).items()}
+def _spent(tx: Tx, keys: list[str]) -> dict[str, Decimal]:
+    batches = (tracker.balances(tx, keys[start : start + BATCH]) for start in range(0, len(keys), BATCH))
+    return {key: each.spent for batch in batches for key, each in batch.items()}
+
+
+def _spend(
+    caps: tuple[tracker.Cap, tracker.Cap] | None, spent: dict[str, Decimal]
+) -> tuple[Spend, Spend] | tuple[None, None]:
+    if caps is None:
+        return None, None
     day, month = (Spend(spent.get(cap.account, ZERO), cap.limit) for cap in caps)
     return day, month
