@@ -1,13 +1,18 @@
 """Real daemons on one config and one database, each with a state folder of its own."""
 
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 
 from benchmarks.crashes.audit import PRICES
+from tests.resilience.support import Held
 from tests.support.command import command_in, until
+from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.store.nodes import live_nodes
 from warmcron.store.records import Attempt, Event, Occurrence
 from warmcron.store.states import LIVE
 from warmcron.store.store import Store
+
+RECORD = '[tools.record]\ncommand = ["sh", "-c", "echo ran >> record"]\n'
 
 
 class Cluster:
@@ -30,6 +35,23 @@ class Cluster:
 
     def has_joined(self, daemon):
         return any(f"process {daemon.process.pid})" in node.name for node in self.query(live_nodes))
+
+    def is_quiet(self, server):
+        """Whether three heartbeats pass without a write to the journal."""
+
+        def look():
+            query = (
+                "SELECT (SELECT sum(serial) FROM receipts), max(last_heartbeat) FROM procrastinate_workers"
+            )
+            return server.execute(query, self.url)[0]
+
+        def writes_after(beats):
+            for _ in range(beats):
+                before = look()
+                until(lambda before=before: look()[1] > before[1])
+            return look()[0]
+
+        return writes_after(beats=0) == writes_after(beats=3)
 
     def query(self, work):
         with closing(self.store()) as store:
@@ -67,3 +89,21 @@ def cluster_on(url, root):
         cluster = Cluster(warmcron, url)
         yield cluster
         assert [daemon.err for daemon in cluster.daemons if daemon.err] == []
+
+
+def now():
+    """When a schedule is due, for one that is to run once and at once."""
+    return f"at = {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def begin_a_run(cluster):
+    """Returns the node that waits for its second reply, the other node, and the model."""
+    warmcron = cluster.warmcron
+    warmcron.sim.model = held = Held(*[Say(tool_use("record"))] * 2, Say(finish("Done.")), turn=1)
+    warmcron.configure(RECORD)
+    warmcron.schedule('tools = ["record"]', when=now())
+    daemons = cluster.start(2)
+    held.wait()
+    until(lambda: any(each.events("occurrence.started") for each in daemons))
+    other, owner = sorted(daemons, key=lambda each: len(each.events("occurrence.started")))
+    return owner, other, held

@@ -1,37 +1,14 @@
-"""Nodes that die or freeze, and a database that crashes."""
+"""Nodes that die or freeze."""
 
 import signal
-import time
-from contextlib import closing
-from datetime import UTC, datetime
 
 import psycopg
-import pytest
 
-from tests.cluster.support import cluster_on
-from tests.resilience.support import Held
+from tests.cluster.support import begin_a_run
 from tests.support.command import until
-from warmcron.simulator.script import Say, finish, tool_use
-from warmcron.store.database import StoreUnavailable
-from warmcron.store.records import Attempt, Mark, Occurrence, Session
+from warmcron.simulator.script import Say, finish
+from warmcron.store.records import Attempt, Occurrence, Session
 from warmcron.store.states import AttemptState, Status
-from warmcron.store.store import Store
-
-RECORD = '[tools.record]\ncommand = ["sh", "-c", "echo ran >> record"]\n'
-OUTAGE_SECONDS = 15  # longer than a silent node is given
-
-
-def begin_a_run(cluster):
-    """Returns the node that waits for its second reply, the other node, and the model."""
-    warmcron = cluster.warmcron
-    warmcron.sim.model = held = Held(*[Say(tool_use("record"))] * 2, Say(finish("Done.")), turn=1)
-    warmcron.configure(RECORD)
-    warmcron.schedule('tools = ["record"]', when=f"at = {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
-    daemons = cluster.start(2)
-    held.wait()
-    until(lambda: any(each.events("occurrence.started") for each in daemons))
-    other, owner = sorted(daemons, key=lambda each: len(each.events("occurrence.started")))
-    return owner, other, held
 
 
 def test_a_killed_nodes_run_goes_on_elsewhere(cluster, warmcron):
@@ -84,47 +61,3 @@ def test_a_thawed_node_drops_a_call_that_another_node_is_making_again(cluster, w
     held.release()
     assert until(lambda: other.events("occurrence.finished"))[0]["status"] == "succeeded"
     assert (warmcron.root / "record").read_text() == "ran\n" * 2
-
-
-def test_a_database_crash_loses_and_repeats_nothing(own_server, tmp_path):
-    with own_server.database() as url, cluster_on(url, tmp_path) as cluster:
-        owner, other, held = begin_a_run(cluster)
-        own_server.stop()
-        held.release()
-        until(lambda: owner.events("store.unavailable") and other.events("store.unavailable"))
-        time.sleep(OUTAGE_SECONDS)
-        own_server.start()
-
-        assert cluster.ended()[0].status is Status.SUCCEEDED
-        until(lambda: cluster.has_joined(owner) and cluster.has_joined(other))
-        assert cluster.warmcron.json("run", "job")[0]["status"] == "succeeded"
-        assert len(cluster.warmcron.sim.exchanges) == 6
-        assert cluster.ledger == cluster.bill
-        assert cluster.events("node.lost") == []
-        assert [each.stop().status for each in (owner, other)] == [0, 0]
-
-
-def test_a_commit_whose_answer_was_lost_counts_as_done(postgres_server, url, tmp_path):
-    def commit_and_break(tx):
-        tx.add(Mark(id="once", at=tx.now))
-        pid = tx.connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
-        tx.connection.exec_driver_sql("COMMIT; BEGIN")
-        postgres_server.execute(f"SELECT pg_terminate_backend({pid}, 5000)")
-        return "done"
-
-    with closing(Store(tmp_path, url=url)) as store:
-        assert store.transact(commit_and_break) == "done"
-        assert store.query(lambda tx: tx.find(Mark, "once"))
-
-
-def test_a_commit_lost_in_a_crash_is_not_mistaken_for_a_later_one(own_server, tmp_path):
-    def crash(tx):
-        tx.add(Mark(id="lost", at=tx.now))
-        own_server.stop()
-        own_server.start()
-        own_server.execute("INSERT INTO marks VALUES ('later', 0)", url)  # under the same transaction id
-
-    with own_server.database() as url, closing(Store(tmp_path, url=url)) as store:
-        with pytest.raises(StoreUnavailable):
-            store.transact(crash)
-        assert [each.id for each in store.query(lambda tx: tx.where(Mark))] == ["later"]

@@ -3,16 +3,18 @@
 import itertools
 import time
 from collections import Counter
-from datetime import UTC, datetime, timedelta
+from contextlib import closing
+from dataclasses import replace
+from datetime import timedelta
 from urllib.request import ProxyHandler, Request, build_opener
 
-import anyio
-
+from tests.cluster.support import now
 from tests.resilience.support import Held
 from tests.support.command import until
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.simulator.tokens import text_of
 from warmcron.store.nodes import HEARTBEAT
+from warmcron.store.postgres import defer_wake_ups
 from warmcron.store.records import Account, Attempt, Delivery, Node, Occurrence, Session
 from warmcron.store.states import Reason, Status
 from warmcron.web import access
@@ -21,12 +23,13 @@ ONE_EACH = "[runtime]\nmax_concurrent_runs = 1\n"  # so that a second run must g
 
 
 def test_nodes_that_start_together_run_and_deliver_each_due_time_once(cluster, warmcron):
-    warmcron.configure(ONE_EACH)
+    warmcron.configure(ONE_EACH + 'notify = ["file://alerts"]')  # a slow machine misses some times
     for name in ("first", "second"):
         warmcron.schedule('deliver = ["file://reports"]', name, when='every = "1s"')
     warmcron.script(Say(finish("Done."), seconds=1.5))
     daemons = cluster.start(2)
     until(lambda: all(len(each.events("occurrence.finished")) >= 2 for each in daemons))
+    until(lambda: len({each.schedule_id for each in cluster.ended() if each.reason is Reason.OVERLAP}) == 2)
     for name in ("first", "second"):
         warmcron("pause", name)
     until(lambda: all(each.ended_at for each in cluster.all(Occurrence)))
@@ -37,7 +40,6 @@ def test_nodes_that_start_together_run_and_deliver_each_due_time_once(cluster, w
         own = [each for each in cluster.ended() if each.schedule_id == name]
         steps = {after.scheduled_for - before.scheduled_for for before, after in itertools.pairwise(own)}
         assert steps == {timedelta(seconds=1)}
-        assert Reason.OVERLAP in {each.reason for each in own}
         ran = [each for each in own if each.started_at]
         assert all(before.ended_at <= after.started_at for before, after in itertools.pairwise(ran))
     results = [each for each in cluster.ended() if each.status is Status.SUCCEEDED]
@@ -48,25 +50,30 @@ def test_nodes_that_start_together_run_and_deliver_each_due_time_once(cluster, w
 
 
 def test_one_node_writes_a_shared_prefix_and_one_cap_binds_all(cluster, warmcron):
+    held = Held(None)
+
     async def spend(asked):
-        await anyio.sleep(1 if asked.turn == 0 else 0)
+        if asked.turn == 0:
+            await held(asked)
         return Say(tool_use("remember", text=f"Turn {asked.turn}."), output_tokens=900)
 
     warmcron.sim.model = spend
     warmcron.configure(f'{ONE_EACH}[budget]\ndaily_usd = 0.2\n[context]\nsystem = "{text_of(3000)}"')
     daemons = cluster.start(2)
     for name in ("first", "second"):
-        now = f"at = {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        warmcron.schedule('tools = ["remember"]\nmax_tokens = 1000', name, when=now)
+        warmcron.schedule('tools = ["remember"]\nmax_tokens = 1000', name, when=now())
+    until(lambda: all(each.events("occurrence.started") for each in daemons) and cluster.events("run.parked"))
+    held.release()
 
     assert {each.reason for each in cluster.ended(2)} == {Reason.BUDGET_DAILY_USD}
-    assert all(each.events("occurrence.started") for each in daemons)
     assert sum(each.billed.cache_write_1h >= 3000 for each in warmcron.sim.exchanges) == 1
     assert 0.1 < cluster.ledger == cluster.bill <= 0.2
     assert not any(each.reserved or each.held for each in cluster.all(Account))
 
 
-def test_a_drained_node_hands_on_its_run_with_its_stored_output_and_memory(cluster, warmcron):
+def test_a_drained_node_hands_on_its_run_with_its_stored_output_and_memory(
+    cluster, warmcron, postgres_server
+):
     held = Held(Say(tool_use("dump")), None, Say(tool_use("remember", text="Seen."), finish("Done.")), turn=1)
 
     async def model(asked):
@@ -84,12 +91,13 @@ def test_a_drained_node_hands_on_its_run_with_its_stored_output_and_memory(clust
     held.wait()
     (staying,) = cluster.start()
     leaving.process.terminate()
-    warmcron("status")  # by when it has heard the signal
+    # Once it has heard the signal, it gives up the run's job.
+    until(lambda: not postgres_server.execute("SELECT 1 FROM procrastinate_jobs", cluster.url))
     held.release()
 
     assert leaving.wait().status == 0
     assert run.wait().records[0]["status"] == "succeeded"
-    assert staying.events("occurrence.finished")
+    assert until(lambda: staying.events("occurrence.finished"))
     assert "the end" in warmcron.sim.exchanges[2].asked.results[0].text
     assert len(warmcron.sim.exchanges) == 3
     assert cluster.ledger == cluster.bill
@@ -161,16 +169,24 @@ def test_a_node_whose_config_stays_different_is_reported(cluster, warmcron, post
 
 
 def test_an_idle_node_writes_only_its_heartbeat(cluster, warmcron, postgres_server):
-    def look():
-        query = "SELECT (SELECT sum(serial) FROM receipts), max(last_heartbeat) FROM procrastinate_workers"
-        return postgres_server.execute(query, cluster.url)[0]
-
-    def writes_after(beats):
-        for _ in range(beats):
-            before = look()
-            until(lambda before=before: look()[1] > before[1])
-        return look()[0]
-
     warmcron.schedule()
     cluster.start()
-    assert writes_after(beats=2) == writes_after(beats=3)
+    until(lambda: cluster.is_quiet(postgres_server))  # its start is over
+    assert cluster.is_quiet(postgres_server)
+
+
+def test_a_job_too_many_takes_no_slot(cluster, warmcron):
+    """A run that is woken early, as when it has waited for a prefix, leaves its timer's job behind."""
+    warmcron.configure("[runtime]\nmax_concurrent_runs = 2")
+    warmcron.sim.model = held = Held(Say(finish("Done.")))
+    warmcron.schedule(when=now())
+    cluster.start()
+    held.wait()
+    with closing(cluster.store()) as store:
+        store.transact(lambda tx: defer_wake_ups(tx, [replace(tx.where(Session)[0], wake_at=tx.now)]))
+    warmcron.schedule('system = "Another prefix."', name="next", when=now())
+
+    held.wait(arrivals=2)
+    held.release()
+    assert [each.status for each in cluster.ended(2)] == [Status.SUCCEEDED] * 2
+    assert len(warmcron.sim.exchanges) == 2

@@ -21,16 +21,17 @@ def live_nodes(tx: Tx) -> list[Node]:
     return tx.where(Node, _heard_within(_SILENT_AFTER), order=[nodes.c.started_at]) if tx.is_shared else []
 
 
-def maybe_alive(tx: Tx) -> set[str]:
+def maybe_alive(tx: Tx) -> list[Node]:
     """For those who judge from one look. No node could beat while the server was down."""
     if not tx.is_shared:
-        return set()
+        return []
     just_started = sa.func.pg_postmaster_start_time() > sa.func.now() - _SURELY_GONE
-    return {node.id for node in tx.where(Node, _heard_within(_SURELY_GONE) | just_started)}
+    return tx.where(Node, _heard_within(_SURELY_GONE) | just_started)
 
 
 def daemon_is_up(tx: Tx, state_dir: Path) -> bool:
-    return presence.daemon_is_up(state_dir) or any(node.is_daemon for node in live_nodes(tx))
+    """Where there is none, a command does the work itself, so a late heartbeat must not say no."""
+    return presence.daemon_is_up(state_dir) or any(node.is_daemon for node in maybe_alive(tx))
 
 
 def out_of_step(alive: list[Node]) -> list[Node]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -13,9 +14,9 @@ from procrastinate.exceptions import ConnectorException
 from procrastinate.jobs import Job
 from procrastinate.manager import JobManager
 from procrastinate.schema import SchemaManager
-from psycopg.conninfo import conninfo_to_dict
 
 from warmcron.errors import UsageError
+from warmcron.store.connections import WatchedConnection, connection_options, is_at_work
 from warmcron.store.database import Database
 from warmcron.store.records import Session, new_id
 from warmcron.store.schema import REVISION
@@ -28,15 +29,14 @@ _LOCK_TRIES = 5
 _ASK_AGAIN_SECONDS = 0.5
 _JOBS = JobManager(SyncPsycopgConnector())
 
-# A server that vanishes without closing its sockets is otherwise waited for without end.
-_PATIENCE = {
-    "connect_timeout": 5,
-    "keepalives_idle": 10,
-    "keepalives_interval": 5,
-    "tcp_user_timeout": 30_000,
-}
 # At a stricter isolation level, a writer would read the journal as it was before it got the lock.
-_SETTINGS = "SET lock_timeout = '3s'; SET default_transaction_isolation = 'read committed'"
+# A commit that did not wait for the disk would let a crash undo an intent that was then carried out.
+_SETTINGS = """
+    SELECT pg_backend_pid(),
+        set_config('lock_timeout', '3s', false),
+        set_config('default_transaction_isolation', 'read committed', false),
+        set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)
+"""
 # A node that freezes inside a transaction would hold the write lock for as long as it is frozen.
 # The server's own idle timeout misses one that stops in the middle of a batch or a result.
 _EVICT = f"""
@@ -55,19 +55,6 @@ _LOCK_AND_SIGN = f"""
 _FORGET_RECEIPTS = "DELETE FROM receipts WHERE at < now() - interval '30 days'"
 
 
-def connection_options(url: str) -> dict[str, Any]:
-    """libpq's own complaints are not passed on, since they quote a password that it has misread."""
-    with suppress(psycopg.ProgrammingError, UnicodeError):
-        given = {key: str(value) for key, value in conninfo_to_dict(url).items()}
-        ports_are_numbers = not given.get("port", "").strip("0123456789,")
-        if ports_are_numbers and "@" not in given.get("host", "") + given.get("dbname", ""):
-            return {**_PATIENCE, **given, "client_encoding": "UTF8"}
-    raise UsageError(
-        'runtime.database_url is malformed. Write it as "postgresql://user:password@host:5432/warmcron", '
-        "with any @, / or % in the password as %40, %2F or %25."
-    )
-
-
 class Postgres(Database):
     advice = "Check runtime.database_url, and that the server is up."
 
@@ -78,12 +65,13 @@ class Postgres(Database):
         self.engine = sa.create_engine("postgresql+psycopg://", creator=self._connect, hide_parameters=True)
 
     def _connect(self) -> psycopg.Connection:
-        connection = psycopg.connect(**self._options)
+        connection = WatchedConnection.connect(**self._options)
         if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
             connection.close()
             raise UsageError(f"{self.place} is in {encoding}. Create the database with ENCODING 'UTF8'.")
-        connection.execute(_SETTINGS)
+        pid = connection.execute(_SETTINGS).fetchall()[0][0]
         connection.commit()
+        connection.is_at_work = partial(is_at_work, self._options, pid)
         return connection
 
     def begin_write(self, connection: sa.Connection) -> None:
@@ -109,7 +97,7 @@ class Postgres(Database):
     def _was_committed(self, receipt: tuple[str, int]) -> bool:
         signed = "SELECT count(*) FROM receipts WHERE writer = %s AND serial = %s"
         while True:
-            with suppress(sa.exc.OperationalError), self.engine.connect() as connection:
+            with suppress(sa.exc.OperationalError, sa.exc.TimeoutError), self.engine.connect() as connection:
                 _lock(connection)  # so that the transaction in doubt has ended, one way or the other
                 return bool(connection.exec_driver_sql(signed, receipt).scalar())
             time.sleep(_ASK_AGAIN_SECONDS)

@@ -58,7 +58,7 @@ class _Member:
 
     async def enrol(self) -> None:
         while True:
-            with suppress(ConnectorException):
+            with self._jobs.trying():
                 self._node = replace(self._node, worker_id=await self._jobs.register_worker())
                 break
             await anyio.sleep(HEARTBEAT.total_seconds())
@@ -84,7 +84,7 @@ class _Member:
             if self._node.id not in {node.id for node in alive}:  # it was frozen or cut off
                 self._silences.clear()
                 await self.enrol()
-            elif await self._note_config():
+            elif await self._note_config() or self._store.trouble:  # which only a write clears
                 await self._store.write(lambda tx: tx.put(self._node))
             else:
                 await self._take_over_from(silent)

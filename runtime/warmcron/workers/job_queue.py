@@ -1,8 +1,8 @@
 """Takes due runs from Procrastinate, which orders them, times them and gives each to one node."""
 
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 
@@ -17,9 +17,10 @@ from procrastinate.worker import Worker
 from psycopg import AsyncConnection
 from psycopg_pool import AsyncConnectionPool
 
+from warmcron.store.connections import WatchedAsyncConnection, connection_options
 from warmcron.store.nodes import HEARTBEAT
-from warmcron.store.postgres import ADVANCE, connection_options, defer_wake_ups
-from warmcron.store.records import Session
+from warmcron.store.postgres import ADVANCE, defer_wake_ups
+from warmcron.store.records import Event, Session
 from warmcron.store.schema import sessions
 from warmcron.store.states import Source
 from warmcron.store.store import Store
@@ -30,6 +31,7 @@ _POLL_SECONDS = 0.5  # a timer's job is announced when it is made, not when it f
 _RECONNECT_SECONDS = 1
 _FROZEN_SECONDS = 10  # the soonest that another node takes over
 _FORGET_AFTER = timedelta(days=1)  # a silent worker's row; longer than an outage that it could outlive
+_FAILURES_BEFORE_REPORTING = 6  # more than the pool can have of connections that a restart has broken
 _OVERDUE = timedelta(seconds=2)
 _jobs = sa.table("procrastinate_jobs", sa.column("args"), sa.column("status"), sa.column("scheduled_at"))
 
@@ -41,6 +43,7 @@ async def open_queue(store: Store) -> AsyncIterator["JobQueue"]:
         logging.getLogger(name).addHandler(logging.NullHandler())
     # Procrastinate's own pool backs off for minutes, which would silence the heartbeat after an outage.
     pool = AsyncConnectionPool(
+        connection_class=WatchedAsyncConnection,
         kwargs=connection_options(store.url),
         configure=_commit_at_once,
         min_size=2,
@@ -50,7 +53,7 @@ async def open_queue(store: Store) -> AsyncIterator["JobQueue"]:
         open=False,
     )
     async with pool, App(connector=PsycopgConnector()).open_async(pool) as app:
-        yield JobQueue(app)
+        yield JobQueue(app, store)
 
 
 async def _commit_at_once(connection: AsyncConnection) -> None:
@@ -59,15 +62,43 @@ async def _commit_at_once(connection: AsyncConnection) -> None:
 
 
 class _Jobs(JobManager):
+    def __init__(self, app: App, store: Store) -> None:
+        super().__init__(app.connector)
+        self._store = store
+        self._failures = 0  # in a row, while the journal itself was in reach
+
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        """For what the caller will try again. A node that can take no work must say so."""
+        try:
+            yield
+        except ConnectorException as error:
+            self._failures += self._store.trouble is None
+            if self._failures == _FAILURES_BEFORE_REPORTING and self._store.trouble is None:
+                cause = str(error.__cause__ or error).partition("\n")[0]
+                self._report("error", "store.unavailable", error=f"The job queue cannot be used: {cause}.")
+
+    async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
+        job = await super().fetch_job(queues, worker_id)
+        if self._failures >= _FAILURES_BEFORE_REPORTING:
+            self._report("info", "store.recovered")
+        self._failures = 0
+        return job
+
     async def finish_job(self, job: Job, status: JobStatus, delete_job: bool) -> None:
         # Another node has cleared it away, or will. Nothing waits for a job to be closed.
         with suppress(ConnectorException):
             await super().finish_job(job, status, delete_job)
 
+    def _report(self, level: str, event: str, **fields: str) -> None:
+        self._store.announce(
+            Event(timestamp=self._store.clock.now(), level=level, event=event, fields=fields)
+        )
+
 
 class JobQueue:
-    def __init__(self, app: App) -> None:
-        self.jobs = app.job_manager = _Jobs(app.connector)
+    def __init__(self, app: App, store: Store) -> None:
+        self.jobs = app.job_manager = _Jobs(app, store)
         self._app = app
         self._worker: Worker | None = None
 
@@ -78,12 +109,15 @@ class JobQueue:
         # A job only waits for its run, so that losing the queue's connection drops no reply in flight.
         @self._app.task(name=ADVANCE)
         async def advance(run_id: str) -> None:
-            if run_id in shift.active:  # this job is for what comes after it is given back
-                await shift.take(run_id).wait()
-            while not (shift.has_room or services.draining):  # runs outlive a worker that was restarted
+            while not services.draining:
+                if run_id in shift.active:
+                    # Unless this job is for what comes after the run is given back, it only blocks a slot.
+                    if not await services.store.read(partial(_is_due, run_id)):
+                        return
+                elif shift.has_room:  # runs outlive a worker that was restarted
+                    await shift.take(run_id).wait()
+                    return
                 await services.store.wait_for(Topic.RUNS, None)
-            if shift.has_room:
-                await shift.take(run_id).wait()
 
         async with anyio.create_task_group() as mending:
             mending.start_soon(self._mend, services.store)
@@ -110,7 +144,7 @@ class JobQueue:
                 delete_jobs="always",
                 install_signal_handlers=False,
             )
-            with suppress(ConnectorException):
+            with self.jobs.trying():
                 await self._worker.run()
             self._worker = None
             if not shift.services.draining:
@@ -134,6 +168,10 @@ async def _drop_all_after_a_freeze(shift: Shift) -> None:
         await anyio.sleep(_POLL_SECONDS)
         if anyio.current_time() - before > _FROZEN_SECONDS:
             shift.stop(list(shift.active))
+
+
+def _is_due(run_id: str, tx: Tx) -> bool:
+    return bool(tx.where(Session, sessions.c.id == run_id, sessions.c.wake_at <= tx.now))
 
 
 def _to_stop(shift: Shift, in_hand: list[str], tx: Tx) -> list[str]:

@@ -11,7 +11,7 @@ from warmcron.store.transaction import Tx
 
 def recover(tx: Tx, state_dir: Path) -> set[str]:
     """Returns the dead owners."""
-    unseen = ownership.owners_at_work(tx) - maybe_alive(tx)
+    unseen = ownership.owners_at_work(tx) - {node.id for node in maybe_alive(tx)}
     dead = {each for each in unseen if not presence.worker_is_up(state_dir, each)}
     dead |= presence.dead_workers(state_dir)
     for owner in dead:
