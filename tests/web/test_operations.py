@@ -133,9 +133,10 @@ def test_the_unit_leaves_the_daemon_and_its_tools_their_grace_period():
 def test_the_demo_serves_a_week_labelled_as_simulated_and_leaves_nothing_behind(warmcron):
     (scratch := warmcron.root / "tmp").mkdir()
     demo = warmcron.start("demo", "--serve", "--json", TMPDIR=str(scratch), ANTHROPIC_API_KEY=None)
-    link = json.loads(until(lambda: demo.out.endswith("\n") and demo.out))["link"]
+    invitation = json.loads(until(lambda: demo.out.endswith("\n") and demo.out))
+    assert warmcron.json("--config", invitation["config"], "status")[0]["daemon_running"]
     with httpx2.Client(trust_env=False, follow_redirects=True, timeout=60) as browser:
-        overview = browser.get(link)
+        overview = browser.get(invitation["link"])
         assert "Simulated." in overview.text
         assert "No cache" in browser.get(overview.url.join("/spend")).text
         week = browser.get(overview.url.join("/api/occurrences?schedule=briefing")).json()

@@ -78,4 +78,5 @@ def _print_totals(out: Screen, played: list[Details]) -> None:
     heads = ("schedule", "status", "calls", "cache reads", "cache writes", "simulated cost")
     out.table(heads, rows, right={2, 3, 4, 5})
     out.say()
+    out.say("To look around a simulated week in a browser: warmcron demo --serve")
     out.say("To write a schedule of your own: warmcron init my-schedules")

@@ -1,6 +1,7 @@
 """`demo --serve`: the real daemon lives through the past week on virtual time, then serves its page."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
@@ -39,11 +40,12 @@ _LIVE_PACE = 0.02  # a visitor who starts a run sees it end within seconds
 
 
 def serve_week(cli: Invocation) -> None:
-    def invite(access: Access) -> None:
+    def invite(config: Path, access: Access) -> None:
         if cli.json:
-            cli.emit({"link": access.link, **vars(access), "simulated": True})
+            cli.emit({"link": access.link, **vars(access), "config": str(config), "simulated": True})
         else:
-            print(f"{access.link}\nIt stays up until Ctrl-C.", flush=True)
+            commands = f"To inspect it in a terminal: warmcron --config {shlex.quote(str(config))} status"
+            print(access.link, commands, "It stays up until Ctrl-C.", sep="\n", flush=True)
 
     cli.err.say("Living through a week against a ", ("simulated", "bold"), " provider. Nothing is spent.")
     with TemporaryDirectory(prefix="warmcron-demo-") as folder:
@@ -52,7 +54,7 @@ def serve_week(cli: Invocation) -> None:
             lambda virtual: until_signalled(partial(week.live_through, virtual), "The demo was stopped."),
             start=Clock().now() - _WEEK,
         )
-        anyio.run(week.stay_up, invite)
+        anyio.run(week.stay_up, partial(invite, Path(folder) / CONFIG_NAME))
 
 
 class _Week:
