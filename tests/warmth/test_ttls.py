@@ -112,3 +112,20 @@ async def test_a_model_without_a_one_hour_price_is_planned_on_five_minutes(world
     assert prefix_ttls(world.calls) == ["5m"] * 3
     assert all(call.billed.cache_read for call in world.calls[1:])
     assert not cold_pings(world)
+
+
+@pytest.mark.parametrize(("keys", "settled"), [("", "1h"), ("thinking = 2000", "5m")])
+async def test_pings_that_the_api_refuses_are_no_reason_to_pay_for_an_hour(world, keys, settled):
+    world.prices = None
+    world.schedule(f'model = "claude-opus-4-6"\n{keys}', when='every = "3h"')
+    async with world.daemon():
+        await world.sleep("10h")
+    assert prefix_ttls(world.calls) == ["1h", settled, settled]
+
+
+async def test_a_schedule_that_no_daemon_fires_is_planned_without_pings(world):
+    world.schedule(when='every = "3h"')
+    for _ in range(3):
+        await world.run()
+        await world.sleep("3h")
+    assert prefix_ttls(world.calls) == ["1h", "5m", "5m"]

@@ -34,7 +34,8 @@ def keeping(uses: Sequence[datetime], model: Model, tokens: int, *, auto: bool, 
     longest = longest if model.prices_one_hour else Ttl.FIVE_MINUTES
     stakes = Stakes.of_prefix(tier, tokens, tokens)
     ping_rate = stakes.ping / tokens
-    stretch = ttl_choice.Stretch("", 1, Ttl.ONE_HOUR, uses, uses, pinned=not auto, ping=ping_rate)
+    ping = ping_rate if model.pings else ttl_choice.NO_PINGS
+    stretch = ttl_choice.Stretch("", 1, Ttl.ONE_HOUR, uses, uses, pinned=not auto, ping=ping)
     ttl = next(ttl_choice.choose(stretch, tier, longest)).ttl
     gaps = [later - earlier for earlier, later in pairwise(uses)]
     bridged = [need for gap in gaps if (need := _pings(gap, ttl, stakes, auto and model.pings)) is not None]

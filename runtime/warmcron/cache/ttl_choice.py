@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import accumulate, cycle, islice, pairwise
+from math import inf
 from operator import add
 
 from warmcron.budget.registry import Tier
 from warmcron.cache.keepalive import Stakes, pays_until_next_use, pings_to_bridge
 from warmcron.store.states import Ttl
 
+NO_PINGS = inf  # the price of a ping that would not be sent
 HORIZON = 24  # uses that a replay looks at, in either direction
 _CLEARLY = 0.9  # a switch must save a tenth, so that a prefix does not flap
 _CONVINCING = 5  # recorded uses that outweigh a timetable which disagrees with them
@@ -34,8 +36,10 @@ def replay(uses: Sequence[datetime], ttl: Ttl, tier: Tier, ping: float | None = 
     cost = write if uses else 0.0
     for earlier, later in pairwise(uses):
         gap = later - earlier - ttl.lifetime
-        bridged = pings_to_bridge(gap, ttl) == 0 or pays_until_next_use(stakes, gap, ttl)
-        cost += pings_to_bridge(gap, ttl) * stakes.ping + stakes.read if bridged else write
+        if pings := pings_to_bridge(gap, ttl):
+            cost += pings * stakes.ping + stakes.read if pays_until_next_use(stakes, gap, ttl) else write
+        else:
+            cost += stakes.read
     return cost
 
 

@@ -1,13 +1,14 @@
 """Gives a new session's plan the TTLs that each prefix's record and timetable call for."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 from heapq import merge
 from itertools import islice
 
 from warmcron.budget.registry import Tier
 from warmcron.cache.keepalive import Stakes
-from warmcron.cache.ttl_choice import HORIZON, Choice, Stretch, bursts, choose
+from warmcron.cache.ttl_choice import HORIZON, NO_PINGS, Choice, Stretch, bursts, choose
 from warmcron.config.schedule import CachePolicy
 from warmcron.config.timetable import timetable_of
 from warmcron.context.plan import Plan
@@ -45,11 +46,13 @@ def with_chosen_ttls(tx: Tx, run: Run) -> Plan:
 def _review(tx: Tx, run: Run, row: Prefix, tokens_before: int, longest: Ttl) -> Prefix:
     """Decides for the prefixes that continue this one too."""
     users = prefixes.users_of(tx, row.id, _REVIEWED_USERS)
-    users = [user for user in users if user.schedule_id == run.schedule.id or _still_fires(tx, user)]
+    fired = {user.schedule_id for user in users if _still_fires(tx, user)}
+    users = [user for user in users if user.schedule_id in fired or user.schedule_id == run.schedule.id]
     if not users:
         return row
     tier = run.model.tier(row.tokens)
-    for choice in choose(_stretch(tx, row, users, tier, tokens_before, tokens_before), tier, longest):
+    stretch = _stretch(tx, row, users, tier, tokens_before, tokens_before)
+    for choice in choose(stretch if fired and run.can_ping else _unpinged(stretch), tier, longest):
         _settle(tx, choice, next(user.schedule_id for user in users if choice.hash in user.chain))
     return tx.get(Prefix, row.id)
 
@@ -84,6 +87,10 @@ def _stretch(tx: Tx, row: Prefix, users: Sequence[PrefixUser], tier: Tier, start
         ],
         ping=Stakes.of_prefix(tier, end, 0).ping / max(end - fork, 1),
     )
+
+
+def _unpinged(stretch: Stretch) -> Stretch:
+    return replace(stretch, ping=NO_PINGS, branches=[_unpinged(each) for each in stretch.branches])
 
 
 def _settle(tx: Tx, choice: Choice, schedule_id: str) -> None:
