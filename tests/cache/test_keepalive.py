@@ -58,3 +58,10 @@ def test_a_wait_that_is_known_to_be_too_long_gets_no_ping():
     stakes, hours = Stakes(ping=1, read=1, write=25), timedelta(hours=5)
     assert pays_during(stakes, OpenWait(FIVE_MINUTES, hours))
     assert not pays_during(stakes, OpenWait(FIVE_MINUTES, hours, exact=True))
+
+
+@settings(derandomize=True, deadline=None)
+@given(stakes(), spans)
+def test_one_wait_that_was_too_long_is_enough_to_stop_pinging_its_like(stakes, length):
+    if hindsight(stakes, length) == stakes.loss:
+        assert paid(stakes, length, timedelta(days=1), [length]) <= stakes.loss

@@ -37,8 +37,10 @@ class Stakes:
     write: float  # and written again
 
     @classmethod
-    def of(cls, tier: Tier, tokens: int, at_risk: int) -> "Stakes":
-        return cls(tokens * float(tier.read), at_risk * float(tier.read), at_risk * float(tier.write_5m))
+    def of(cls, tier: Tier, tokens: int, at_risk: int, one_hour: int = 0) -> "Stakes":
+        """`one_hour` of the tokens at risk would be written again for an hour."""
+        write = one_hour * tier.write(Ttl.ONE_HOUR) + (at_risk - one_hour) * tier.write_5m
+        return cls(tokens * float(tier.read), at_risk * float(tier.read), float(write))
 
     @classmethod
     def of_prefix(cls, tier: Tier, tokens: int, at_risk: int) -> "Stakes":
@@ -82,10 +84,17 @@ def pays_during(stakes: Stakes, wait: OpenWait) -> bool:
     needs = [need for need in map(pings_until, wait.recorded) if need > 0]
     if any(_mean_cost(stakes, needs, give_up_after) < stakes.loss for give_up_after in set(needs)):
         return True
+    # A wait's length is recorded whether or not it is pinged, so pings here would not even buy knowledge.
+    if needs and not _pays_from_the_start(stakes, min(wait.recorded)):
+        return False
     # With nothing to go by, stop once the pings have cost as much as the miss. That is never worse than
     # twice what hindsight would pay.
     sent = round((wait.covered - Ttl.FIVE_MINUTES.lifetime) / (Ttl.FIVE_MINUTES.lifetime - _MARGIN))
     return (sent + 1) * stakes.ping <= stakes.loss * _DOUBT ** len(needs)
+
+
+def _pays_from_the_start(stakes: Stakes, length: timedelta) -> bool:
+    return pings_to_bridge(length - Ttl.FIVE_MINUTES.lifetime, Ttl.FIVE_MINUTES) * stakes.ping < stakes.loss
 
 
 def _mean_cost(stakes: Stakes, needs: Sequence[int], give_up_after: int) -> float:
