@@ -88,6 +88,16 @@ async def test_a_small_edit_after_a_long_shared_text_is_explained_too(world):
     assert (miss["cause"], miss["detail"]) == ("changed", "Since the last occurrence, system[2] has changed.")
 
 
+async def test_a_five_minute_entry_that_a_longer_marker_passes_over_is_a_rewrite(world):
+    world.schedule('system = "Own words."', when='cron = "1 0 * * *"')
+    async with world.daemon():
+        await world.sleep("1441m")
+    world.schedule(f'system = "{text_of(1000)}"\ncache.policy = "fixed"', "other")
+    await world.run("other")
+    assert world.calls[-1].billed.cache_read == 0
+    assert [miss["cause"] for miss in misses(world)] == ["expired", "rewrite"]
+
+
 async def test_a_miss_with_no_known_cause_is_a_warning(world):
     def lose_the_cache():
         world.sim._cache = PromptCache(world.rules)

@@ -53,6 +53,7 @@ async def test_a_ping_is_never_sent_cold(world, random):
         world.time.step(timedelta(minutes=random.choice([0, 4, 70])))
     assert world.pings
     assert not cold_pings(world)
+    assert "unexplained" not in [miss["cause"] for miss in misses(world)]
 
 
 @pytest.mark.parametrize("seed", range(8))

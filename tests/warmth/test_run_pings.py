@@ -1,4 +1,5 @@
 import json
+from decimal import Decimal
 
 import pytest
 
@@ -7,6 +8,7 @@ from warmcron.scheduling import control
 from warmcron.simulator.cache import PromptCache
 from warmcron.simulator.script import Fail, Say, tool_use, turns
 from warmcron.simulator.tokens import text_of
+from warmcron.store.records import Session
 from warmcron.store.states import WaitState
 
 
@@ -130,16 +132,36 @@ async def test_pings_go_on_to_a_deadline_that_is_near(world):
     assert stayed_warm(world)
 
 
-async def test_waits_that_have_always_been_too_long_are_soon_not_pinged(world):
-    world.script(*wait_on(tool_use("work", seconds=8 * 3600)))
+async def pings_in_waits_of(world, *minutes):
     sent = []
-    for _ in range(4):
-        world.sim.exchanges.clear()
+    for each in minutes:
+        world.script(*wait_on(tool_use("work", seconds=each * 60)))
+        before = len(world.pings)
         await world.run()
-        sent.append(len(world.pings))
-    assert sent == sorted(sent, reverse=True)
-    assert sent[0] > 2 * sent[1]
-    assert sent[-1] == 0
+        sent.append(len(world.pings) - before)
+    return sent
+
+
+async def test_a_kind_of_wait_that_has_only_ever_been_too_long_is_not_pinged_again(world):
+    first, *later = await pings_in_waits_of(world, 480, 480, 480)
+    assert first > 20
+    assert later == [0, 0]
+
+
+async def test_one_wait_that_pings_would_have_saved_brings_them_back(world):
+    assert (await pings_in_waits_of(world, 480, 10, 10, 20))[1:] == [0, 2, 4]
+
+
+async def test_a_lapsed_one_hour_prefix_is_at_stake_at_the_price_of_its_write(world):
+    world.configure(system_tokens=12_000)
+    world.tool(timeout='"12h"')
+    world.schedule('tools = ["work"]')
+    busy = [Say(tool_use("work", n=n, seconds=260)) for n in range(15)]
+    world.script(*busy, Say(tool_use("work", seconds=8 * 3600)), Say("Done."))
+    await world.run()
+    (miss,) = misses(world)
+    spent = sum(ping.cost_usd for ping in attempts_from(world, "keepalive_run"))
+    assert 0.9 < float(spent) / float(miss["miss_usd"]) < 1.05
 
 
 async def test_an_approval_that_came_too_late_counts_against_pinging_the_next(world):
@@ -164,6 +186,9 @@ async def test_pings_stop_when_one_finds_its_entry_gone(world):
         await world.sleep("30m")
     assert [ping.billed.cache_read for ping in world.pings] == [0]
     assert [event.level for event in world.events("cache.keepalive.stopped")] == ["warning"]
+    (ping,), miss = attempts_from(world, "keepalive_run"), misses(world)[0]
+    assert (miss["attempt_id"], miss["cause"]) == (ping.id, "unexplained")
+    assert 0.9 < Decimal(miss["miss_usd"]) / ping.cost_usd < 1
 
 
 async def test_a_failed_ping_is_tried_again_only_while_the_entry_lives(world):
@@ -207,6 +232,33 @@ async def test_a_ping_that_does_not_fit_under_a_cap_is_not_sent(world):
         await world.sleep("10m")
     assert not world.pings
     assert "no room" in world.events("cache.keepalive.stopped")[0].fields["detail"]
+
+
+async def test_a_ping_waits_for_a_reservation_that_is_in_its_way(world):
+    world.configure("[budget]\ndaily_usd = 0.49", system_tokens=1000)
+    world.tool(timeout='"1h"')
+    world.schedule('tools = ["work"]\nmax_tokens = 4000')
+    world.schedule('max_tokens = 40_000\ncache.policy = "off"', name="hog")
+    job, hog = turns(*wait_on(tool_use("work", seconds=400))), turns(Say("Done.", seconds=20))
+    world.sim.model = lambda asked: (hog if "hog" in asked.first_text else job)(asked)
+    async with world.daemon():
+        await world.start()
+        await world.sleep("260s")
+        await world.start("hog")
+        await world.sleep("5m")
+    assert stayed_warm(world)
+    assert 280 <= seconds_between(world.calls[1], world.pings[0]) < 295
+
+
+async def test_a_waiting_run_that_cannot_be_loaded_does_not_stop_the_daemon(world):
+    world.script(*wait_on(tool_use("push")))
+    async with world.daemon():
+        await world.start()
+        await world.sleep("1m")
+        await world.do(lambda tx: tx.update(tx.where(Session)[0], registry="lost"))
+        await world.sleep("10m")
+    (event,) = world.events("cache.keepalive.stopped")
+    assert (event.level, world.pings) == ("error", [])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Sends the keep-alives that fall due. Their timers are rows, so they survive a restart."""
 
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -8,13 +9,14 @@ from functools import cached_property, partial
 import anyio
 import sqlalchemy as sa
 
-from warmcron.cache.misses import found_its_entry
+from warmcron.cache.misses import Expectation, found_its_entry
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
 from warmcron.runs import attempts, ending
 from warmcron.runs.journal import Services
-from warmcron.runs.warmth import prefix_pings, run_pings
+from warmcron.runs.warmth import prefix_pings, run_pings, session_cache
 from warmcron.runs.warmth.outlook import Outlook
 from warmcron.runs.warmth.ping import Ping
+from warmcron.store.database import StoreDamaged
 from warmcron.store.prepared import Prepared
 from warmcron.store.records import Attempt, Prefix, Session
 from warmcron.store.schema import prefixes, sessions
@@ -39,7 +41,7 @@ class Keeper:
             while not self.services.draining:
                 due = await store.read(self._next_due)
                 if due and due <= store.clock.now():
-                    for ping in await store.write(self._plan):
+                    for ping in await self._due_pings():
                         group.start_soon(self._send, ping)
                 else:
                     await store.wait_for(Topic.PINGS, due, _GLANCES)
@@ -56,23 +58,39 @@ class Keeper:
             for at, scope in timers
         ]
 
+    async def _due_pings(self) -> list[Ping]:
+        try:
+            return await self.services.store.write(self._plan)
+        except StoreDamaged:
+            raise
+        except Exception:  # the timer would still be due after a restart, and end the daemon again
+            await self.services.store.write(partial(self._give_up, traceback.format_exc()))
+            return []
+
+    def _due(self, tx: Tx) -> tuple[list[Session], list[Prefix]]:
+        waiting = tx.where(Session, sessions.c.ping_at <= tx.now, *self.scope, limit=_BATCH)
+        idle = tx.where(Prefix, prefixes.c.ping_at <= tx.now, limit=_BATCH) if self.between_runs else []
+        return waiting, idle
+
     def _plan(self, tx: Tx) -> list[Ping]:
         catalog, owner = self.services.catalog, self.services.owner
-        waiting = tx.where(Session, sessions.c.ping_at <= tx.now, *self.scope, limit=_BATCH)
+        (waiting, idle), outlook = self._due(tx), Outlook(tx, catalog)
         pings = [run_pings.plan(tx, each, catalog.config.settings.budget, owner) for each in waiting]
-        if self.between_runs:
-            idle = tx.where(Prefix, prefixes.c.ping_at <= tx.now, limit=_BATCH)
-            outlook = Outlook(tx, catalog)
-            pings += [prefix_pings.plan(tx, each, outlook, owner) for each in idle]
+        pings += [prefix_pings.plan(tx, each, outlook, owner) for each in idle]
         return [ping for ping in pings if ping]
 
+    def _give_up(self, fault: str, tx: Tx) -> None:
+        waiting, idle = self._due(tx)
+        for row in (*waiting, *idle):
+            tx.update(row, ping_at=None)
+        tx.log("cache.keepalive.stopped", None, "error", detail=f"It hit a fault in warmcron.\n{fault}")
+
     async def _send(self, ping: Ping) -> None:
-        store, model = self.services.store, ping.registry.models[ping.attempt.model]
-        progress = Progress()
+        store, progress = self.services.store, Progress()
         outcome: Reply | Failure = Failure(Fault.PERMANENT, "It was stopped before its reply came.")
         try:
             with store.clock.move_on_at(store.clock.now() + _TIMEOUT):
-                outcome = await self.services.provider.send(ping.request, model, progress)
+                outcome = await self.services.provider.send(ping.request, ping.model, progress)
         finally:
             await store.write(partial(_record, ping, outcome, progress))
 
@@ -91,6 +109,8 @@ def _record(ping: Ping, outcome: Reply | Failure, progress: Progress, tx: Tx) ->
             timer.renewed(tx, ping)
         else:
             tx.log("cache.keepalive.stopped", ping.attempt, "warning", detail="The entry was gone.")
+            cached = Expectation(outcome.first_pass.cache_read + outcome.first_pass.cache_write)
+            session_cache.note_miss(tx, ping.attempt, cached, outcome, ping.model)
     if ping.attempt.session_id:
         ending.close_if_idle(tx, ping.attempt.session_id)
     tx.ring(Topic.PINGS)

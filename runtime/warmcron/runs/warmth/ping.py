@@ -2,15 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
+from enum import Enum, auto
 
 from warmcron.budget import tracker
 from warmcron.budget.pricing import Exposure, worst_case
-from warmcron.budget.registry import Registry
+from warmcron.budget.registry import Model, Registry
 from warmcron.budget.tracker import Cap
 from warmcron.context.request import Request
 from warmcron.runs import attempts, shelf
 from warmcron.store.records import Attempt
 from warmcron.store.transaction import Tx
+
+LOOK_AGAIN = timedelta(seconds=3)  # for money that other attempts hold; allows several tries before expiry
+
+
+class NoRoom(Enum):
+    SPENT = auto()
+    RESERVED = auto()  # only attempts in flight are in the way
 
 
 @dataclass(frozen=True)
@@ -20,17 +29,22 @@ class Ping:
     registry: Registry
     keeps: str | int  # a prefix's hash, or the id of the model call that it repeats
 
+    @property
+    def model(self) -> Model:
+        return self.registry.models[self.attempt.model]
+
 
 def reserve(
     tx: Tx, draft: Attempt, request: Request, exposure: Exposure, caps: Sequence[Cap], keeps: str | int
-) -> Ping | None:
-    """None if it does not fit. A ping is optional, so it never touches what is kept for a wrap-up."""
+) -> Ping | NoRoom:
+    """A ping is optional, so it never touches what is kept for a wrap-up."""
     registry = shelf.registry(tx, draft.registry)
     # Some compatible servers answer `max_tokens: 0` with one token.
     worst = worst_case(registry, registry.models[draft.model], exposure, max_tokens=1)
     # Between runs there must be money for the run too: a call and a wrap-up, each as dear as this at worst.
     needed = worst if draft.session_id else 2 * worst
-    if needed > tracker.purse(tx, caps).free_now:
-        return None
+    purse = tracker.purse(tx, caps)
+    if needed > purse.free_now:
+        return NoRoom.SPENT if needed > purse.free else NoRoom.RESERVED
     attempt = replace(draft, accounts=tuple(cap.account for cap in caps), reserved_usd=worst)
     return Ping(attempts.begin(tx, attempt), request, registry, keeps)

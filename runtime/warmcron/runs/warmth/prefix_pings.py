@@ -11,7 +11,7 @@ from warmcron.runs import shelf, sizing
 from warmcron.runs.definition import Catalog
 from warmcron.runs.warmth import ping
 from warmcron.runs.warmth.outlook import Outlook, Use
-from warmcron.runs.warmth.ping import Ping
+from warmcron.runs.warmth.ping import NoRoom, Ping
 from warmcron.store.records import Attempt, Prefix, PrefixUser
 from warmcron.store.states import Source, Ttl
 from warmcron.store.transaction import Tx
@@ -25,9 +25,14 @@ def plan(tx: Tx, row: Prefix, outlook: Outlook, owner: str) -> Ping | None:
     gainers = [(user, use) for user in outlook.users_of(row.id) if (use := _gain(tx, user, row, outlook))]
     gainers.sort(key=lambda gainer: gainer[0].schedule_id)
     turn = row.pings % len(gainers) if gainers else 0
+    refusals = set()
     for user, use in (*gainers[turn:], *gainers[:turn]):
-        if reserved := _reserve(tx, user, use, row, outlook.catalog, owner):
+        reserved = _reserve(tx, user, use, row, outlook.catalog, owner)
+        if isinstance(reserved, Ping):
             return reserved
+        refusals.add(reserved)
+    if NoRoom.RESERVED in refusals:
+        tx.update(row, ping_at=tx.now + ping.LOOK_AGAIN)
     return None
 
 
@@ -78,20 +83,15 @@ def _is_kept(tx: Tx, user: PrefixUser, chain: Sequence[Prefix], use: Use, outloo
 def _at_risk(tx: Tx, chain: Sequence[Prefix], use: Use, outlook: Outlook) -> int:
     """Tokens that other schedules will need as soon are kept once, or written once, for all of them."""
     *earlier, row = chain
+    assert row.entry_ttl
     for shared in reversed(earlier):
-        assert row.entry_ttl
-        starts = (
-            outlook.next_start(each) for each in outlook.users_of(shared.id) if row.id not in each.chain
-        )
-        soon = (start for start in starts if start and start <= use.at + row.entry_ttl.lifetime)
-        if next(soon, None):
-            # Only a write is divided, so while it is warm the rest need not be looked up.
-            share = 0 if is_warm(shared.warm_until, tx.now) else shared.tokens // (2 + sum(1 for _ in soon))
+        if others := outlook.others_due(shared, row, use.at + row.entry_ttl.lifetime):
+            share = 0 if is_warm(shared.warm_until, tx.now) else shared.tokens // (1 + others)
             return row.tokens - shared.tokens + share
     return row.tokens
 
 
-def _reserve(tx: Tx, user: PrefixUser, use: Use, row: Prefix, catalog: Catalog, owner: str) -> Ping | None:
+def _reserve(tx: Tx, user: PrefixUser, use: Use, row: Prefix, catalog: Catalog, owner: str) -> Ping | NoRoom:
     assert row.entry_ttl
     plan, session = shelf.plan(tx, user.plan), use.session
     request = prefix_ping(plan.with_ttls({each.hash: row.entry_ttl for each in plan.breakpoints}), row.id)

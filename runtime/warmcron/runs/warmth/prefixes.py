@@ -29,6 +29,7 @@ _USERS = Prepared(
     .order_by(prefix_users.c.id)
     .limit(_MOST)
 )
+_USER_COUNT = sa.select(sa.func.count()).where(prefix_users.c.prefix_id == sa.bindparam("key"))
 _NEWEST = (
     occurrences.select()
     .where(occurrences.c.schedule_id == sa.bindparam("key"))
@@ -74,6 +75,10 @@ def users_of(tx: Tx, prefix_id: str, limit: int) -> list[PrefixUser]:
     return tx.select(PrefixUser, _USERS, key=prefix_id, most=limit)
 
 
+def user_count(tx: Tx, prefix_id: str) -> int:
+    return int(tx.scalar(_USER_COUNT, key=prefix_id))
+
+
 def newest_occurrences(tx: Tx, schedule_id: str, count: int) -> list[Occurrence]:
     return tx.select(Occurrence, _NEWEST_DUE, key=schedule_id, most=count)
 
@@ -91,39 +96,53 @@ def is_fleeting(tx: Tx, schedule_id: str, mark: Breakpoint) -> bool:
 
 
 def note_first_reply(tx: Tx, run: Run, sent_at: datetime, seen: Tokens) -> None:
-    """Whether a read also refreshes the entries before the one it hit is not documented, so assume not."""
     rows, marks = records_of(tx, run), tracked(run.plan, run.model)
-    hit = _hit(rows, run, sent_at, seen)
     changed = _note_user(tx, run, tuple(row.id for row in rows))
     size = run.plan.prefix_size + run.messages[0].size
     tokens_per_byte = max(seen.prompt - AFTER_PREFIX_TOKENS, 0) / size
     for at, (row, mark) in enumerate(zip(rows, marks, strict=True)):
         # Gaps from another timetable are no evidence for this one.
         earlier = () if row.id in changed else row.uses
-        row = tx.update(
+        rows[at] = tx.update(
             row,
             uses=tuple(bursts(sorted((*earlier, sent_at))))[-HORIZON:],
             tokens=round(mark.size * tokens_per_byte) or row.tokens,
-            leader=None if row.leader == run.session.id else row.leader,
         )
+    note_visit(tx, run, rows, sent_at, seen)
+
+
+def note_visit(tx: Tx, run: Run, rows: Sequence[Prefix], sent_at: datetime, seen: Tokens) -> None:
+    """For a request that had no history to read, and so read or wrote the prefix.
+
+    Whether a read also refreshes the entries before the one it hit is not documented, so assume not.
+    """
+    hit = _hit(rows, run, sent_at, seen)
+    for at, (row, mark) in enumerate(zip(rows, tracked(run.plan, run.model), strict=True)):
         if at < hit:
             continue
         ttl, warm_until = _after_read(row, mark, sent_at) if at == hit else _after_write(mark, sent_at, seen)
         cached = seen.cache_read + seen.cache_write > 0 and row.tokens >= run.model.min_cacheable_tokens
         ping_at = ping_time(warm_until) if cached and run.can_ping else None
         tx.update(row, entry_ttl=ttl, warm_until=warm_until, ping_at=ping_at)
+    for row in rows:
+        if row.leader == run.session.id:
+            tx.update(row, leader=None)
     tx.ring(Topic.PINGS)
 
 
 def _hit(rows: Sequence[Prefix], run: Run, sent_at: datetime, seen: Tokens) -> int:
-    """Which entry the request read, or -1. It wrote those after it."""
+    """Which entry the request read, or -1. It wrote those after it. Past the last is a history's."""
     if not seen.cache_read:
         return -1
+    if not seen.cache_write:  # the same request has been sent before, as when a broken call is repeated
+        return len(rows)
     written = [row for row in rows if row.leader == run.session.id] or cold_tail(rows, sent_at)
-    if len(written) < len(rows):
-        return len(rows) - len(written) - 1
-    # Something that is not on record has kept one warm.
-    return min(range(len(rows)), key=lambda at: abs(rows[at].tokens - seen.cache_read))
+    hours = [mark.ttl is Ttl.ONE_HOUR for mark in tracked(run.plan, run.model)]
+    possible = [at for at in range(len(rows)) if any(hours[at + 1 :]) == bool(seen.cache_write_1h)]
+    if (by_record := len(rows) - len(written) - 1) in possible:
+        return by_record
+    # Something that is not on record has written or dropped an entry.
+    return min(possible or range(len(rows)), key=lambda at: abs(rows[at].tokens - seen.cache_read))
 
 
 def _after_read(row: Prefix, mark: Breakpoint, sent_at: datetime) -> tuple[Ttl, datetime]:

@@ -11,7 +11,7 @@ from warmcron.context.request import Request
 from warmcron.runs import sizing
 from warmcron.runs.run import Run
 from warmcron.runs.warmth import ping, prefixes
-from warmcron.runs.warmth.ping import Ping
+from warmcron.runs.warmth.ping import NoRoom, Ping
 from warmcron.store.records import Attempt, Session
 from warmcron.store.schema import attempts
 from warmcron.store.states import AttemptState, Pause, Source, Ttl
@@ -58,7 +58,10 @@ def plan(tx: Tx, session: Session, budget: Budget, owner: str) -> Ping | None:
     caps = tracker.caps_of(tx, session, run.schedule, budget)
     assert last.id
     reserved = ping.reserve(tx, draft, request, exposure, caps, keeps=last.id)
-    return reserved or _stop(tx, session, "The caps leave no room for a ping.")
+    if reserved is NoRoom.RESERVED:
+        tx.update(session, ping_at=tx.now + ping.LOOK_AGAIN)
+        return None
+    return _stop(tx, session, "The caps leave no room for a ping.") if reserved is NoRoom.SPENT else reserved
 
 
 def renewed(tx: Tx, sent: Ping) -> None:
@@ -82,8 +85,10 @@ def _stakes(tx: Tx, run: Run, last: Attempt) -> Stakes:
     in_flight = last.state is AttemptState.OPEN
     tokens = sizing.likely_tokens(run, run.messages) if in_flight else run.session.cached_tokens
     assert run.session.warm_until
-    safe = [row.tokens for row in prefixes.known(tx, run) if is_warm(row.warm_until, run.session.warm_until)]
-    return Stakes.of(run.model.tier(tokens), tokens, max(tokens - max(safe, default=0), 0))
+    rows, ttls = prefixes.known(tx, run), {each.hash: each.ttl for each in run.plan.breakpoints}
+    safe = max((row.tokens for row in rows if is_warm(row.warm_until, run.session.warm_until)), default=0)
+    one_hour = min(max((row.tokens for row in rows if ttls[row.id] is Ttl.ONE_HOUR), default=0), tokens)
+    return Stakes.of(run.model.tier(tokens), tokens, max(tokens - safe, 0), max(one_hour - safe, 0))
 
 
 def _wait(tx: Tx, run: Run, last: Attempt) -> OpenWait:

@@ -3,8 +3,9 @@
 from datetime import datetime, timedelta
 from typing import Any
 
+from warmcron.budget.registry import Model
 from warmcron.cache.keepalive import is_warm, ping_time
-from warmcron.cache.misses import Cause, Expectation, explain
+from warmcron.cache.misses import Cause, Expectation, Miss, explain
 from warmcron.config.durations import format_duration
 from warmcron.context.drift import first_difference
 from warmcron.money import exact
@@ -45,7 +46,15 @@ def _expect_prefix(tx: Tx, run: Run) -> Expectation:
     if cold and (last := cold[-1]).uses:
         detail = _after_gap("prefix", last.uses[-1], tx.now)
         return Expectation(last.tokens, Cause.EXPIRED, detail, slack=(last.tokens - warm) // 2)
+    if rows and _is_passed_over(rows[-1], run):
+        detail = "A later one-hour marker cannot read a five-minute entry, so the prefix is written again."
+        return Expectation(warm, Cause.REWRITE, detail, slack=warm // 2)
     return Expectation(warm, slack=warm // 2)
+
+
+def _is_passed_over(row: Prefix, run: Run) -> bool:
+    later = run.plan.breakpoints[len(run.plan.up_to(row.id).breakpoints) :]
+    return row.entry_ttl is Ttl.FIVE_MINUTES and any(each.ttl is Ttl.ONE_HOUR for each in later)
 
 
 def _change(tx: Tx, run: Run) -> tuple[Prefix, str] | None:
@@ -105,7 +114,13 @@ def on_reply(tx: Tx, run: Run, attempt: Attempt, expected: Expectation, reply: R
     if first:
         first_writer.written(attempt.started_at, tx, run)
         prefixes.note_first_reply(tx, run, attempt.started_at, seen)
-    if miss := explain(expected, seen, run.model, reply.miss_reason):
+    miss = note_miss(tx, attempt, expected, reply, run.model)
+    if miss and not first and (miss.cause is Cause.EXPIRED or not seen.cache_read):
+        prefixes.note_visit(tx, run, prefixes.records_of(tx, run), attempt.started_at, seen)
+
+
+def note_miss(tx: Tx, attempt: Attempt, expected: Expectation, reply: Reply, model: Model) -> Miss | None:
+    if miss := explain(expected, reply.first_pass, model, reply.miss_reason):
         tx.update(attempt, miss_usd=miss.usd)
         tx.log(
             "cache.miss",
@@ -118,3 +133,4 @@ def on_reply(tx: Tx, run: Run, attempt: Attempt, expected: Expectation, reply: R
             missed_tokens=miss.tokens,
             miss_usd=exact(miss.usd),
         )
+    return miss
