@@ -13,6 +13,7 @@ from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.store.records import Attempt, Prefix
 
 DONE = says("Done.")
+OOPS = {"error": {"type": "server_error", "message": "Oops."}}
 LOCAL = 'model = "local"\ntools = ["work"]\n'
 
 
@@ -85,12 +86,22 @@ async def test_every_kind_of_token_has_its_price(world, keys, counts, micro_usd)
     assert (attempt.cost_usd, attempt.estimated) == (Decimal(micro_usd) / 10**6, False)
 
 
-@pytest.mark.parametrize("ending", [[], [DROP], [usage(0, 0)], [usage(completion=-5)]])
+@pytest.mark.parametrize(
+    "ending",
+    [[], [DROP], [HANG], [usage(0, 0)], [usage(completion=-5)], [usage(10**19)], [OOPS]],
+)
 async def test_a_finished_reply_without_real_counts_is_kept_and_costs_its_reservation(world, ending):
     async with serving(world, [usage(completion=1), delta("stop", content="Done."), *ending]):
         assert (await world.run()).result == "Done."
     (attempt,) = world.all(Attempt)
     assert (attempt.cost_usd, attempt.estimated) == (attempt.reserved_usd, True)
+
+
+async def test_counts_are_not_undone_by_a_later_chunk_without_real_ones(world):
+    async with serving(world, [*DONE, usage(0, 0)]):
+        await world.run()
+    (attempt,) = world.all(Attempt)
+    assert (attempt.input_tokens, attempt.estimated) == (1000, False)
 
 
 async def test_a_stream_that_stays_open_after_its_usage_is_complete(world):
@@ -101,7 +112,7 @@ async def test_a_stream_that_stays_open_after_its_usage_is_complete(world):
 
 
 @pytest.mark.parametrize(
-    "ending", [[], [DROP], [{"error": {"type": "server_error", "message": "Oops."}}], [{"choices": [7]}]]
+    "ending", [[], [DROP], [OOPS], [{"choices": [7]}], [delta("error")], [delta("abort"), usage()]]
 )
 async def test_a_broken_stream_is_charged_its_reservation_and_tried_again(world, ending):
     async with serving(world, [delta(content="Hal"), *ending], DONE):
@@ -133,6 +144,8 @@ async def test_a_rate_limit_is_waited_out_by_the_run_and_not_by_the_sdk(world):
         (Refuse(400, {"message": "Long.", "type": "exceed_context_size_error"}), "context_window", "Long."),
         (Refuse(401, "Who?"), "provider_error", "api_key_env"),
         (Refuse(404, {"message": "No such model."}), "provider_error", "base_url"),
+        ([{"error": {"message": "Bad.", "type": "BadRequestError", "code": 400}}], "provider_error", "Bad."),
+        ([{"error": {"message": "No credit.", "code": 402}}], "spend_limit", "No credit."),
         (says("Well", "content_filter"), "refusal", "refused"),
         ([delta("stop", refusal="Not that."), usage()], "refusal", "Not that."),
         (says("Well", "brand_new"), "unexpected_stop", "brand_new"),

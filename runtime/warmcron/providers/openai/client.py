@@ -13,6 +13,7 @@ from warmcron.providers.openai.replies import Assembler
 from warmcron.providers.openai.wire import LIMIT_KEY, NEWER_LIMIT_KEY, encode
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
 from warmcron.providers.sending import attempt, reading_of, shielded
+from warmcron.providers.transport import Transport
 
 _PATH = "/chat/completions"
 
@@ -34,7 +35,7 @@ class OpenAIProvider:
             admin_api_key="",  # None would have the SDK look in the environment
             base_url=base_url,
             max_retries=0,  # every attempt is ours to reserve and count
-            http_client=openai.DefaultAioHttpClient(),
+            http_client=openai.DefaultAsyncHttpxClient(transport=Transport(base_url)),
         )
         self._options: openai.RequestOptions = {
             "headers": {"Authorization": f"Bearer {api_key}" if api_key else openai.omit}
@@ -56,7 +57,7 @@ class OpenAIProvider:
             progress.may_be_billed = False
             failure = failure_of(error.status_code, error.body, error.response.headers, model)
         except openai.APIError as error:
-            return failure_of(200, error.body, {}, model)
+            return failure_of(_status_in(error.body), error.body, {}, model)
         if failure.fault is Fault.PERMANENT and limit_key == LIMIT_KEY and NEWER_LIMIT_KEY in failure.message:
             self._limit_keys[request.plan.model] = NEWER_LIMIT_KEY
             return replace(failure, fault=Fault.TRANSIENT)
@@ -71,10 +72,16 @@ class OpenAIProvider:
             stream=True,
             stream_cls=openai.AsyncStream[object],
         )
-        async with reading_of(stream.close, openai.APIConnectionError) as reading:
+        async with reading_of(stream.close, openai.APIError) as reading:
             async for chunk in stream:
                 assembler.take(chunk)
-                reading.outcome = reply = assembler.reply()
-                if reply and reply.usage:
+                reading.outcome = outcome = assembler.outcome()
+                if isinstance(outcome, Reply) and outcome.usage:
                     reading.expect_no_more()
         return reading.result()
+
+
+def _status_in(error: object) -> int:
+    """Once its stream has begun, a server can give the status of an error only as its code."""
+    code = error.get("code") if isinstance(error, dict) else None
+    return code if isinstance(code, int) and 400 <= code < 600 else 200

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from warmcron.budget.usage import Tokens, Usage
-from warmcron.providers.provider import Progress, Reply, Stop
+from warmcron.providers.provider import Failure, Fault, Progress, Reply, Stop
 from warmcron.providers.tool_input import tool_input
 
 Json = dict[str, Any]
@@ -20,6 +20,8 @@ _STOPS = {
     "model_length": Stop.CONTEXT_WINDOW,
     "content_filter": Stop.REFUSAL,
 }
+_GAVE_UP = ("error", "abort")  # the server's own doing, so another try may work
+_MOST_TOKENS = 2**31  # more is no real count, and its price could overflow the ledger
 _NO_NAME = "unnamed"  # a call without one could not be sent back
 
 
@@ -29,7 +31,7 @@ def usage_of(usage: Json) -> Usage | None:
     required = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
     optional = [usage.get("total_tokens"), details.get("cached_tokens"), details.get("cache_write_tokens")]
     counts: list[Any] = required + [count or 0 for count in optional]
-    if not all(isinstance(count, int) and count >= 0 for count in counts):
+    if not all(isinstance(count, int) and 0 <= count < _MOST_TOKENS for count in counts):
         return None
     prompt, completion, total, read, written = counts
     if not prompt or read > prompt:
@@ -68,7 +70,7 @@ class Assembler:
             self._extend(choice.get("delta") or {})
             self._finish_reason = choice.get("finish_reason") or self._finish_reason
         if self._finish_reason and chunk.get("usage"):  # an earlier count is only a running total
-            self._usage = usage_of(chunk["usage"])
+            self._usage = usage_of(chunk["usage"]) or self._usage
 
     def _extend(self, delta: Json) -> None:
         if text := delta.get("content"):
@@ -91,10 +93,12 @@ class Assembler:
             is_text = isinstance(arguments, str)
             call.arguments.append(arguments if is_text else msgspec.json.encode(arguments).decode())
 
-    def reply(self) -> Reply | None:
+    def outcome(self) -> Reply | Failure | None:
         """None until the model has finished. The usage follows, in a chunk of its own."""
         if self._finish_reason is None:
             return None
+        if self._finish_reason in _GAVE_UP:
+            return Failure(Fault.TRANSIENT, f"The provider broke off its reply: {self._finish_reason}.")
         text, refusal = _joined(self._text), _joined(self._refusal)
         uses, garbled = self._tool_uses()
         stop = Stop.REFUSAL if refusal else _STOPS.get(self._finish_reason, str(self._finish_reason))
