@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import anyio
 from aiohttp import web
 
-DROP, HANG = "drop", "hang"  # in place of a chunk
+DROP, HANG, PAUSE = "drop", "hang", "pause"  # in place of a chunk
 
 
 @dataclass
@@ -57,14 +57,14 @@ class ChatServer:
         self.replies, self.received = replies, []
 
     @asynccontextmanager
-    async def serve(self):
+    async def serve(self, tls=None):
         app = web.Application()
         app.router.add_post("/{path:v1/chat/completions|v1/messages}", self._answer)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         await runner.setup()
         try:
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
-            self.origin = f"http://127.0.0.1:{runner.addresses[0][1]}"
+            await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+            self.origin = f"http{'s' if tls else ''}://127.0.0.1:{runner.addresses[0][1]}"
             yield self
         finally:
             await runner.cleanup()
@@ -85,6 +85,9 @@ class ChatServer:
         for chunk in reply:
             if chunk == HANG:
                 await anyio.sleep_forever()
+            if chunk == PAUSE:
+                await anyio.sleep(0.005)
+                continue
             if chunk == DROP:
                 await anyio.sleep(0.05)  # so that what came before is read first
                 request.transport.close()

@@ -14,6 +14,7 @@ from warmcron.providers.anthropic.wire import encode
 from warmcron.providers.failures import failure_of
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
 from warmcron.providers.sending import attempt, reading_of, shielded
+from warmcron.providers.transport import Transport
 
 DEFAULT_BASE_URL = "https://api.anthropic.com"
 _PATH = "/v1/messages"
@@ -24,12 +25,13 @@ _MESSAGE_EVENTS = ("content_block_delta", "content_block_start", "message_start"
 class AnthropicProvider:
     def __init__(self, api_key: str, base_url: str | None, *, isolated: bool = False) -> None:
         """An empty key is for a server that wants none. `isolated` is for a model's own base URL."""
+        base_url = base_url or DEFAULT_BASE_URL
         self._client = anthropic.AsyncAnthropic(
             api_key=api_key,
-            base_url=base_url or DEFAULT_BASE_URL,
+            base_url=base_url,
             max_retries=0,  # every attempt is ours to reserve and count
             open_telemetry=False,
-            http_client=anthropic.DefaultAioHttpClient(),
+            http_client=anthropic.DefaultAsyncHttpxClient(transport=Transport(base_url)),
         )
         if isolated:
             # ANTHROPIC_CUSTOM_HEADERS can hold another server's credentials, and no option turns it off.

@@ -1,0 +1,92 @@
+"""Carries the SDKs' requests over aiohttp, and reads a stream in batches.
+
+Waking up for an event costs far more than parsing it, and a reply has hundreds. So between two reads, the
+kernel is told to gather what arrives.
+"""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import httpx2
+
+_BATCH_BYTES = 32_768  # far below any socket's buffer, so that the sender is never held up
+_DELAY_SHARE = 0.1  # of the time that the exchange has taken so far,
+_LEAST_DELAY, _MOST_DELAY = 0.02, 0.25  # and in seconds
+_IDLE_SECONDS = 5  # a request on a connection that the server is just closing must be charged as unknown
+
+
+class Transport(httpx2.AsyncBaseTransport):
+    def __init__(self, base_url: str) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                ssl=httpx2.create_ssl_context(), limit=0, keepalive_timeout=_IDLE_SECONDS
+            ),
+            proxy=_proxy_for(httpx2.URL(base_url)),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+        )
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        began, patience = asyncio.get_running_loop().time(), request.extensions["timeout"]
+        response = await self._session.request(
+            request.method,
+            str(request.url),
+            headers=request.headers.multi_items(),
+            data=await request.aread(),
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(sock_connect=patience["connect"], sock_read=patience["read"]),
+        )
+        return httpx2.Response(response.status, headers=response.raw_headers, stream=_Body(response, began))
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse, began: float) -> None:
+        self._response = response
+        self._began = began
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        batch = await self._response.content.readany()
+        while batch:
+            yield batch
+            with self._gathering():
+                batch = await self._response.content.readany()
+
+    async def aclose(self) -> None:
+        self._response.release()
+
+    @contextmanager
+    def _gathering(self) -> Iterator[None]:
+        connection, loop = self._response.connection, asyncio.get_running_loop()
+        if connection is None or connection.transport is None:  # all of it has arrived
+            yield
+            return
+        sock = connection.transport.get_extra_info("socket")
+        delay = min(max((loop.time() - self._began) * _DELAY_SHARE, _LEAST_DELAY), _MOST_DELAY)
+        _wake_at(sock, _BATCH_BYTES)
+        timer = loop.call_later(delay, _wake_at, sock, 1)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            _wake_at(sock, 1)
+
+
+def _wake_at(sock: socket.socket | None, unread_bytes: int) -> None:
+    """Unlike pausing the reader, this also holds under TLS, and a connection that ends is seen at once."""
+    if sock:
+        with suppress(OSError):  # it has closed meanwhile
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, unread_bytes)
+
+
+def _proxy_for(url: httpx2.URL) -> str | None:
+    """aiohttp's `trust_env` would take a thread for each request, and add a login from ~/.netrc."""
+    proxies = {} if proxy_bypass(url.netloc.decode()) else getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return proxy and (proxy if "://" in proxy else f"http://{proxy}")

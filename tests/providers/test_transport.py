@@ -1,0 +1,71 @@
+"""The way to a provider: TLS, proxies, and streams that are read in batches."""
+
+import ssl
+
+import pytest
+import trustme
+from anyio.from_thread import start_blocking_portal
+
+from tests.support.chat_server import DROP, HANG, PAUSE, ChatServer, delta, says, usage
+from tests.support.command import command_in, until
+from tests.support.sinks import WebhookSink
+
+
+@pytest.fixture
+def warmcron(tmp_path):
+    with command_in(tmp_path) as command:
+        command.schedule()
+        yield command
+
+
+@pytest.fixture
+def secure(warmcron):
+    """The schedule's model is behind TLS, with a certificate that the process trusts."""
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    warmcron.write("authority.pem", authority.cert_pem.bytes().decode())
+    warmcron.environ["SSL_CERT_FILE"] = str(warmcron.root / "authority.pem")
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(ChatServer(says("Done.")).serve(tls)) as server,
+    ):
+        warmcron.configure(server.table())
+        warmcron.schedule('model = "local"')
+        yield server
+
+
+@pytest.mark.parametrize("ending", [[], [HANG], [DROP]])
+def test_a_stream_arrives_whole_however_it_is_paced_and_ended(warmcron, secure, ending):
+    words = [f"word{number} " for number in range(40)] + ["long" * 20_000, " last"]
+    trickle = [chunk for word in words for chunk in (delta(content=word), PAUSE)]
+    secure.replies = [[*trickle, delta("stop"), PAUSE, usage(), *ending]]
+
+    assert "".join(words) in warmcron("run", "job").out
+    assert len(secure.received) == 1
+
+
+def test_a_server_whose_certificate_is_not_trusted_is_sent_nothing(warmcron, secure):
+    warmcron.start("run", "job", SSL_CERT_FILE=None)
+
+    (failure, *_) = until(lambda: warmcron.json("logs", "--event", "model.attempt.failed", status=None))
+
+    assert "certificate" in failure["error"]
+    assert (float(failure["cost_usd"]), secure.received) == (0, [])
+
+
+@pytest.mark.parametrize("variable", ["HTTP_PROXY", "all_proxy"])
+def test_requests_go_through_the_proxy_in_the_environment(warmcron, variable):
+    with WebhookSink() as proxy:
+        proxy.answer(403)
+        warmcron("run", "job", status=1, **{variable: f"me:secret@{proxy.address}"})
+
+    (request,) = proxy.received
+    assert request.path == f"{warmcron.environ['ANTHROPIC_BASE_URL']}/v1/messages"
+    assert request.headers["Proxy-Authorization"] == "Basic bWU6c2VjcmV0"
+
+
+def test_a_host_in_no_proxy_is_reached_directly(warmcron):
+    with WebhookSink() as proxy:
+        warmcron("run", "job", HTTP_PROXY=proxy.url, NO_PROXY="localhost, 127.0.0.1")
+
+    assert not proxy.received
