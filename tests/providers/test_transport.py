@@ -34,6 +34,11 @@ def secure(warmcron):
         yield server
 
 
+def first_failure(warmcron, **environ):
+    warmcron.start("run", "job", **environ)
+    return until(lambda: warmcron.json("logs", "--event", "model.attempt.failed", status=None))[0]
+
+
 @pytest.mark.parametrize("ending", [[], [HANG], [DROP]])
 def test_a_stream_arrives_whole_however_it_is_paced_and_ended(warmcron, secure, ending):
     words = [f"word{number} " for number in range(40)] + ["long" * 20_000, " last"]
@@ -45,9 +50,7 @@ def test_a_stream_arrives_whole_however_it_is_paced_and_ended(warmcron, secure, 
 
 
 def test_a_server_whose_certificate_is_not_trusted_is_sent_nothing(warmcron, secure):
-    warmcron.start("run", "job", SSL_CERT_FILE=None)
-
-    (failure, *_) = until(lambda: warmcron.json("logs", "--event", "model.attempt.failed", status=None))
+    failure = first_failure(warmcron, SSL_CERT_FILE=None)
 
     assert "certificate" in failure["error"]
     assert (float(failure["cost_usd"]), secure.received) == (0, [])
@@ -62,6 +65,15 @@ def test_requests_go_through_the_proxy_in_the_environment(warmcron, variable):
     (request,) = proxy.received
     assert request.path == f"{warmcron.environ['ANTHROPIC_BASE_URL']}/v1/messages"
     assert request.headers["Proxy-Authorization"] == "Basic bWU6c2VjcmV0"
+
+
+def test_a_proxy_that_refuses_a_tunnel_is_named_without_its_password(warmcron, secure):
+    with WebhookSink() as proxy:
+        failure = first_failure(warmcron, HTTPS_PROXY=f"http://me:secret@{proxy.address}")
+
+    assert "the proxy answered 501" in failure["error"]
+    assert "secret" not in failure["error"]
+    assert float(failure["cost_usd"]) == 0
 
 
 def test_a_host_in_no_proxy_is_reached_directly(warmcron):

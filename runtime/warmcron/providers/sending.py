@@ -1,6 +1,6 @@
 """What every adapter does around one HTTP exchange: whether it was billed, and whether it counts."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -15,6 +15,7 @@ _BROKEN = (httpx2.RequestError, aiohttp.ClientError, OSError)
 # The SDKs call a connection that drops after the request a ConnectError too, so only aiohttp's word counts.
 _NEVER_SENT = (
     aiohttp.ClientConnectorError,
+    aiohttp.ClientHttpProxyError,
     aiohttp.ConnectionTimeoutError,
     aiohttp.InvalidURL,
     aiohttp.ClientConnectionResetError,  # a kept connection had closed, so the body was not written
@@ -30,9 +31,9 @@ async def attempt(
     try:
         return await exchange
     except (sdk_broken, *_BROKEN) as error:
-        progress.may_be_billed = not _never_sent(error)
-        cause = str(error) or type(error).__name__
-        return Failure(Fault.TRANSIENT, f"The connection to the provider failed: {cause}")
+        causes = list(_causes(error))
+        progress.may_be_billed = not any(isinstance(each, _NEVER_SENT) for each in causes)
+        return Failure(Fault.TRANSIENT, f"The connection to the provider failed: {_in_words(causes)}")
     except _MALFORMED as error:
         return Failure(Fault.TRANSIENT, f"The provider's reply is not a message: {error!r}")
 
@@ -70,5 +71,15 @@ async def shielded(close: Callable[[], Awaitable[None]]) -> None:
         await close()
 
 
-def _never_sent(error: BaseException | None) -> bool:
-    return error is not None and (isinstance(error, _NEVER_SENT) or _never_sent(error.__cause__))
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
+
+
+def _in_words(causes: list[BaseException]) -> str:
+    """The SDKs say only "Connection error", so the innermost cause that has words is quoted."""
+    root = next((each for each in reversed(causes) if str(each)), causes[0])
+    if isinstance(root, aiohttp.ClientHttpProxyError):  # its text has the proxy's password
+        return f"the proxy answered {root.status} {root.message}"
+    return str(root) or type(root).__name__
