@@ -1,6 +1,7 @@
 import inspect
 
 import pytest
+import sqlalchemy as sa
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -42,6 +43,19 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def world(tmp_path, database_url):
     return World(tmp_path, database_url)
+
+
+@pytest.fixture
+def steps():
+    """Gains an entry for each thousand steps of SQLite's engine."""
+    counted = []
+
+    def count(connection, _record):
+        connection.set_progress_handler(lambda: counted.append(1), 1000)
+
+    sa.event.listen(sa.pool.Pool, "connect", count)
+    yield counted
+    sa.event.remove(sa.pool.Pool, "connect", count)
 
 
 @pytest.hookimpl(tryfirst=True)

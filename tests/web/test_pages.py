@@ -6,7 +6,6 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-import sqlalchemy as sa
 
 from tests.support.world import START
 from tests.web.support import FREE_PORT, on_both_databases, visiting
@@ -142,19 +141,6 @@ async def test_many_schedules_are_spread_over_pages_and_a_busy_one_is_thinned(wo
         first, second = await page(client, "/"), await page(client, "/?page=2")
     assert (first.count('id="schedule-'), second.count('id="schedule-')) == (SCHEDULES_A_PAGE, 1)
     assert second.count('class="due"') == 24 * 6
-
-
-@pytest.fixture
-def steps():
-    """Gains an entry for each thousand steps of SQLite's engine."""
-    counted = []
-
-    def count(connection, _record):
-        connection.set_progress_handler(lambda: counted.append(1), 1000)
-
-    sa.event.listen(sa.pool.Pool, "connect", count)
-    yield counted
-    sa.event.remove(sa.pool.Pool, "connect", count)
 
 
 async def test_no_page_walks_through_a_long_history(world, steps):

@@ -66,4 +66,4 @@ deliveries = _table("deliveries", records.Delivery, "due_at", "occurrence_id", "
 nodes = _table("nodes", records.Node)
 alerts = _table("alerts", records.Alert)
 marks = _table("marks", records.Mark)
-events = _table("events", records.Event, "occurrence_id id", "level id", "timestamp")
+events = _table("events", records.Event, "occurrence_id id", "level id", "event id", "timestamp")

@@ -1,7 +1,7 @@
 """Stored events, in the form that the daemon prints them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from operator import attrgetter
 from typing import Any
@@ -53,15 +53,31 @@ def record(event: Event) -> dict[str, Any]:
 
 def newest(tx: Tx, wanted: EventFilter, limit: int | None) -> list[Event]:
     """The last so many, oldest first."""
-    # Rare levels are asked for one at a time, so that their index is already in order.
-    rare = wanted.level in (Level.WARNING, Level.ERROR) and not wanted.occurrence_id
-    parts = [[events.c.level == each] for each in wanted.level.and_above] if rare else [[]]
     found = [
         event
-        for part in parts
-        for event in tx.where(Event, *wanted.tests(), *part, order=[events.c.id.desc()], limit=limit)
+        for part in _parts(tx, wanted)
+        for event in tx.where(Event, *part, order=[events.c.id.desc()], limit=limit)
     ]
     return sorted(found, key=attrgetter("id"))[-(limit or 0) :]
+
+
+def _parts(tx: Tx, wanted: EventFilter) -> list[list[sa.ColumnElement[bool]]]:
+    """Rare levels, or else names, are asked for one at a time, so that their index is already in order."""
+    if wanted.occurrence_id:
+        return [wanted.tests()]
+    if wanted.level in (Level.WARNING, Level.ERROR):
+        return [[*wanted.tests(), events.c.level == each] for each in wanted.level.and_above]
+    if not wanted.names:
+        return [wanted.tests()]
+    families, others = tuple(f"{name}." for name in wanted.names), replace(wanted, names=()).tests()
+    return [[*others, events.c.event == name] for name in _names(tx) if f"{name}.".startswith(families)]
+
+
+def _names(tx: Tx) -> Iterator[str]:
+    """Each name in the log, by one step through the index."""
+    name = ""
+    while name := tx.scalar(sa.select(sa.func.min(events.c.event)).where(events.c.event > name)):
+        yield name
 
 
 def after(tx: Tx, wanted: EventFilter, cursor: int) -> list[Event]:

@@ -165,6 +165,7 @@ def upgrade() -> None:
         required={NUMBER: "timestamp", sa.Text: "level event fields", sa.Boolean: "from_daemon"},
         optional={sa.Text: "schedule_id occurrence_id session_id"},
     )
+    _index("events", "event id")
     _index("events", "level id")
     _index("events", "occurrence_id id")
     _index("events", "timestamp")
