@@ -82,6 +82,11 @@ class Store:
     def ring(self, topic: Topic) -> None:
         self._bells[topic].set()
 
+    def report(self, level: str, event: str, **fields: str) -> None:
+        """To this process's log alone, since the journal may be what is wrong."""
+        masked = {name: self.mask(text) for name, text in fields.items()}
+        self.announce(Event(timestamp=self.clock.now(), level=level, event=event, fields=masked))
+
     async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         # Giving up could lose a reply that is already paid for, so this outlasts a full disk or a lock.
         while True:
@@ -91,12 +96,9 @@ class Store:
                 raise
             except StoreUnavailable as error:
                 if self.trouble is None:
-                    self._report("error", "store.unavailable", error=str(error))
+                    self.report("error", "store.unavailable", error=str(error))
                 self.trouble = str(error)
             await anyio.sleep(_RETRY_SECONDS)
-
-    def _report(self, level: str, event: str, **fields: str) -> None:
-        self.announce(Event(timestamp=self.clock.now(), level=level, event=event, fields=fields))
 
     async def _write(self, work: Work[T]) -> Any:
         job = _Job(work)
@@ -108,7 +110,7 @@ class Store:
             raise job.error
         if self.trouble:
             self.trouble = None
-            self._report("info", "store.recovered")
+            self.report("info", "store.recovered")
         return job.result
 
     async def _flush_queue(self) -> None:

@@ -17,7 +17,7 @@ from warmcron.errors import WarmcronError
 from warmcron.views.encoding import plain
 from warmcron.views.lookup import NotFound
 from warmcron.web import filters
-from warmcron.web.site import Site, Unavailable, report
+from warmcron.web.site import Site, Unavailable
 
 
 class Responses:
@@ -83,7 +83,7 @@ class Responses:
                 return await self.problem(request, 503, str(error), {"Retry-After": "5"})
             case WarmcronError():
                 return await self.problem(request, 409, str(error))
-        report(self._site.store, "error", "web.failed", path=request.scope["path"], error=repr(error))
+        self._site.store.report("error", "web.failed", path=request.scope["path"], error=repr(error))
         return await self.problem(request, 500, "That went wrong. The daemon's log has the cause.")
 
     def _masked(self, value: object) -> object:

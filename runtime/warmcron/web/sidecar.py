@@ -11,7 +11,7 @@ import anyio
 from warmcron.daemon.service import Daemon
 from warmcron.errors import WarmcronError
 from warmcron.web import access
-from warmcron.web.site import Site, report
+from warmcron.web.site import Site
 from warmcron.web.tally import Tally
 
 _GLANCES = 20  # between two tries at a port that is taken
@@ -32,9 +32,7 @@ async def web(daemon: Daemon, simulated: bool = False) -> None:
             cause = str(error) if isinstance(error, OSError | WarmcronError) else repr(error)
             if cause != told:
                 advice = "The schedules still run. The page comes up once this is mended; see web.listen."
-                report(
-                    store, "warning", "web.unavailable", listen=settings.listen, error=cause, detail=advice
-                )
+                store.report("warning", "web.unavailable", listen=settings.listen, error=cause, detail=advice)
             told = cause
         await anyio.sleep(store.clock.glance_seconds * _GLANCES)
 
@@ -44,7 +42,7 @@ async def _hold(daemon: Daemon, listen: str, tally: Tally, simulated: bool) -> N
     with await anyio.to_thread.run_sync(_bind, listen) as listener:
         try:
             opened = await anyio.to_thread.run_sync(access.publish, store.state_dir, _address(listener))
-            report(store, "info", "web.listening", address=opened.address)
+            store.report("info", "web.listening", address=opened.address)
             # The web libraries take a third of a second to load, so they wait for the first visitor.
             await anyio.wait_readable(listener)
             server = await anyio.to_thread.run_sync(import_module, "warmcron.web.server")

@@ -11,7 +11,6 @@ from anyio.abc import TaskGroup
 from warmcron.config.loader import Config
 from warmcron.daemon.service import Daemon
 from warmcron.errors import WarmcronError
-from warmcron.store.records import Event
 from warmcron.store.store import Store, Work
 from warmcron.store.transaction import Tx
 from warmcron.web.access import Access
@@ -93,9 +92,3 @@ class Site:
         with anyio.move_on_after(seconds):
             await done.wait()
         return outcome.result(timeout=0)
-
-
-def report(store: Store, level: str, event: str, **fields: str) -> None:
-    """To the daemon's log alone, since the journal may be what is wrong."""
-    masked = {name: store.mask(text) for name, text in fields.items()}
-    store.announce(Event(timestamp=store.clock.now(), level=level, event=event, fields=masked))

@@ -20,7 +20,7 @@ from psycopg_pool import AsyncConnectionPool
 from warmcron.store.connections import WatchedAsyncConnection, connection_options
 from warmcron.store.nodes import HEARTBEAT
 from warmcron.store.postgres import ADVANCE, defer_wake_ups
-from warmcron.store.records import Event, Session
+from warmcron.store.records import Session
 from warmcron.store.schema import sessions
 from warmcron.store.states import Source
 from warmcron.store.store import Store
@@ -76,12 +76,14 @@ class _Jobs(JobManager):
             self._failures += self._store.trouble is None
             if self._failures == _FAILURES_BEFORE_REPORTING and self._store.trouble is None:
                 cause = str(error.__cause__ or error).partition("\n")[0]
-                self._report("error", "store.unavailable", error=f"The job queue cannot be used: {cause}.")
+                self._store.report(
+                    "error", "store.unavailable", error=f"The job queue cannot be used: {cause}."
+                )
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
         job = await super().fetch_job(queues, worker_id)
         if self._failures >= _FAILURES_BEFORE_REPORTING:
-            self._report("info", "store.recovered")
+            self._store.report("info", "store.recovered")
         self._failures = 0
         return job
 
@@ -89,11 +91,6 @@ class _Jobs(JobManager):
         # Another node has cleared it away, or will. Nothing waits for a job to be closed.
         with suppress(ConnectorException):
             await super().finish_job(job, status, delete_job)
-
-    def _report(self, level: str, event: str, **fields: str) -> None:
-        self._store.announce(
-            Event(timestamp=self._store.clock.now(), level=level, event=event, fields=fields)
-        )
 
 
 class JobQueue:
