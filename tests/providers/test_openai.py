@@ -88,7 +88,7 @@ async def test_every_kind_of_token_has_its_price(world, keys, counts, micro_usd)
 
 @pytest.mark.parametrize(
     "ending",
-    [[], [DROP], [HANG], [usage(0, 0)], [usage(completion=-5)], [usage(10**19)], [OOPS]],
+    [[], [DROP], [HANG], [usage(0, 0)], [usage(completion=-5)], [usage(10**19)], [OOPS], [{"choices": [7]}]],
 )
 async def test_a_finished_reply_without_real_counts_is_kept_and_costs_its_reservation(world, ending):
     async with serving(world, [usage(completion=1), delta("stop", content="Done."), *ending]):

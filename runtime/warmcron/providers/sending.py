@@ -59,7 +59,7 @@ async def reading_of(
     try:
         with reading.scope:
             yield reading
-    except (sdk_broken, *_BROKEN, anyio.get_cancelled_exc_class()):
+    except (sdk_broken, *_BROKEN, *_MALFORMED, anyio.get_cancelled_exc_class()):
         if reading.outcome is None:
             raise
     finally:
