@@ -37,6 +37,15 @@ def test_next_gives_times_in_the_schedule_s_zone(warmcron):
         assert times == ["2027-03-27T07:00:00+01:00", "2027-03-28T07:00:00+02:00"]
 
 
+def test_check_forecasts_no_pings_where_the_api_refuses_them(warmcron):
+    warmcron.configure(f'[context]\nsystem = "{text_of(8000)}"')
+    warmcron.schedule('model = "claude-sonnet-4-6"\nthinking = 2000', when='every = "2h"')
+
+    (found,) = warmcron.json("check")
+
+    assert "five minutes and written again" in found["cache_plan"]
+
+
 def test_check_explains_each_cache_plan_and_who_shares_it(warmcron):
     warmcron.configure(f'[context]\nsystem = "{text_of(8000)}"\n[mcp.s]\ncommand = ["touch", "started"]')
     warmcron.schedule(name="often", when='every = "15m"')

@@ -17,6 +17,11 @@ from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Tool
 
 
+def can_ping(plan: Plan, model: Model) -> bool:
+    """The API refuses a request for no tokens beside a budget for thinking."""
+    return model.pings and not plan.thinking_budget
+
+
 @dataclass
 class Run:
     """Its methods change the store and the object together."""
@@ -70,7 +75,7 @@ class Run:
 
     @property
     def can_ping(self) -> bool:
-        return self.model.pings and not self.plan.thinking_budget
+        return can_ping(self.plan, self.model)
 
     @property
     def model_call_limit(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
 from decimal import Decimal
 from functools import cache
@@ -18,6 +18,7 @@ from warmcron.config.timetable import Cron, Timetable, timetable_of
 from warmcron.context.plan import Breakpoint, Place, Plan
 from warmcron.runs import opening
 from warmcron.runs.definition import Catalog
+from warmcron.runs.run import can_ping
 from warmcron.runs.sizing import usual_tokens
 from warmcron.runs.warmth.prefixes import is_cacheable
 from warmcron.store.records import ZERO, Occurrence
@@ -98,6 +99,7 @@ class _Planner:
 
     def _stretches(self, schedule: Schedule) -> list[tuple[int, Keeping]]:
         model, longest = self._catalog.registry.models[schedule.model], Ttl.ONE_HOUR
+        model = replace(model, pings=can_ping(self._plans[schedule.id], model))
         marks, stretches = self._cacheable(schedule), []
         for mark, (start, end) in zip(
             marks, pairwise([0, *(usual_tokens(m.size) for m in marks)]), strict=True
