@@ -8,7 +8,7 @@ import pytest
 from tests.warmth.support import attempts_from, cold_pings, misses
 from warmcron.simulator.script import Fail, Say, tool_use
 from warmcron.simulator.server import Rules
-from warmcron.simulator.tokens import text_of
+from warmcron.simulator.tokens import TOOL_PREAMBLE_TOKENS, text_of
 
 PERIODS = ["7m", "20m", "50m", "1h", "90m", "3h"]
 
@@ -56,7 +56,7 @@ async def test_a_ping_is_never_sent_cold(world, random):
     assert "unexplained" not in [miss["cause"] for miss in misses(world)]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(24))
 async def test_a_first_wait_costs_at_most_about_twice_what_hindsight_would_pay(world, random):
     prefix, history = random.choice([600, 5000, 20_000]), random.choice([300, 4000, 15_000])
     seconds = round(300 * 2 ** random.uniform(0, 6.5))
@@ -72,9 +72,10 @@ async def test_a_first_wait_costs_at_most_about_twice_what_hindsight_would_pay(w
     prices, before = world.prices, world.calls[1].billed
     prefix, tokens = world.calls[0].billed.cache_write_1h, before.cache_read + before.cache_write_5m
     loss = prices.cache_write_5m - prices.cache_read
+    prefix_ping = prefix * prices.cache_read + TOOL_PREAMBLE_TOKENS * prices.input  # no marker reaches those
     hindsight = min(
         ((seconds - 300) // 270 + 1) * tokens * prices.cache_read,  # keep all of it,
-        seconds // 3570 * prefix * prices.cache_read + (tokens - prefix) * loss,  # the prefix,
+        seconds // 3570 * prefix_ping + (tokens - prefix) * loss,  # the prefix,
         tokens * loss,  # or nothing
     )
     paid = sum(ping.cost_usd for ping in attempts_from(world, "keepalive_run"))
