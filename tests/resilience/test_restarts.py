@@ -9,10 +9,12 @@ from warmcron.simulator.script import Say, finish, redacted_thinking, thinking, 
 from warmcron.store.records import Attempt, Occurrence
 
 DONE = Say(finish("Done."))
-# It records that it ran, and then lasts until the test lets it go.
+# It prints more than a pipe holds, so it has the daemon's full attention before it records that it ran.
+# Then it lasts until the test lets it go.
 RECORDER = """
 [tools.record]
-command = ["sh", "-c", "echo ran >> executed; until [ -e released ]; do sleep 0.05; done; echo > ended"]
+command = ["sh", "-c", '''
+    seq 200000; echo ran >> executed; until [ -e released ]; do sleep 0.05; done; echo > ended''']
 """
 
 
@@ -54,7 +56,7 @@ def test_a_resumed_request_is_the_unbroken_runs_whatever_the_hash_seed(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("idempotent", "times", "told"), [("false", 1, "may or may not"), ("true", 2, "(no output)")]
+    ("idempotent", "times", "told"), [("false", 1, "may or may not"), ("true", 2, "1\n2\n3")]
 )
 def test_after_a_kill_only_an_idempotent_tool_runs_again(warmcron, idempotent, times, told):
     warmcron.configure(f"{RECORDER}idempotent = {idempotent}")
