@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from warmcron.config.secrets import REFERENCE
 from warmcron.config.settings import Settings
+from warmcron.config.variables import REFERENCE
 from warmcron.runs.validation import load_catalog
 
 ROOT = Path(__file__).parents[1]

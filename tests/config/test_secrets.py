@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from warmcron.config.masking import Masker
 from warmcron.config.problems import ConfigError
-from warmcron.config.secrets import Masker, expand, secret_values
+from warmcron.config.secrets import secret_values
+from warmcron.config.variables import expand
 from warmcron.errors import WarmcronError
 
 TOKEN = "tok_4f9Xq81LmZp02Rw7TtYb63Ka"

@@ -11,6 +11,7 @@ import typer
 
 from warmcron.config import location, secrets
 from warmcron.config.files import read_dotenv
+from warmcron.config.masking import Masker
 from warmcron.config.problems import ConfigError
 from warmcron.store.records import ScheduleState
 from warmcron.store.sqlite import DATABASE_FILE
@@ -95,8 +96,6 @@ class Invocation:
     @cached_property
     def _mask(self) -> Mask:
         with suppress(ConfigError):
-            return secrets.Masker(secrets.secret_values(self.config))
+            return Masker(secrets.secret_values(self.config))
         path = location.config_path(self.config_file, os.environ)
-        return secrets.Masker(
-            secrets.credentials(os.environ, read_dotenv(path.with_name(location.DOTENV_NAME)))
-        )
+        return Masker(secrets.credentials(os.environ, read_dotenv(path.with_name(location.DOTENV_NAME))))

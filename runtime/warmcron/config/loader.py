@@ -9,11 +9,13 @@ from warmcron.config.discovery import schedule_files, schedule_stacks
 from warmcron.config.files import Table, read_dotenv
 from warmcron.config.layers import Layer, Stack
 from warmcron.config.location import DOTENV_NAME, config_path, overrides, read_config
+from warmcron.config.masking import Masker
 from warmcron.config.problems import ConfigError, Problem, quoted, suggest
 from warmcron.config.reading import Reading
 from warmcron.config.schedule import Schedule
-from warmcron.config.secrets import Masker, credentials, not_set, variables_of
+from warmcron.config.secrets import credentials
 from warmcron.config.settings import DeclaredTool, McpServer, Runtime, Settings
+from warmcron.config.variables import not_set, variables_of
 from warmcron.errors import UsageError
 
 

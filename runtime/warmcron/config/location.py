@@ -6,7 +6,7 @@ from pathlib import Path
 
 from warmcron.config.files import Table, absolute, read_dotenv, read_toml
 from warmcron.config.problems import ConfigError, Problem
-from warmcron.config.secrets import expand
+from warmcron.config.variables import expand
 from warmcron.errors import WarmcronError
 
 CONFIG_NAME = "config.toml"

@@ -23,7 +23,7 @@ from warmcron.config.durations import LONGEST, format_duration, parse_duration
 from warmcron.config.files import absolute
 from warmcron.config.location import as_path
 from warmcron.config.problems import quoted, suggest
-from warmcron.config.secrets import REFERENCE, VARIABLE
+from warmcron.config.variables import REFERENCE, VARIABLE
 from warmcron.config.zones import zone_name
 
 # Keeps sums of amounts within the store's integers.

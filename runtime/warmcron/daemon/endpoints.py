@@ -11,8 +11,8 @@ from warmcron.budget.registry import Model
 from warmcron.config.loader import Config
 from warmcron.config.problems import ConfigError
 from warmcron.config.schedule import Schedule
-from warmcron.config.secrets import not_set
 from warmcron.config.settings import Api
+from warmcron.config.variables import not_set
 from warmcron.context.request import Request
 from warmcron.errors import UsageError
 from warmcron.providers.provider import Failure, Fault, Progress, Provider, Reply

@@ -14,8 +14,9 @@ import sqlalchemy as sa
 
 from warmcron.config.loader import Config
 from warmcron.config.location import read_config
+from warmcron.config.masking import Masker
 from warmcron.config.problems import ConfigError, Problem
-from warmcron.config.secrets import Masker, secret_values
+from warmcron.config.secrets import secret_values
 from warmcron.daemon.endpoints import check_endpoints
 from warmcron.daemon.service import Daemon, Sidecar
 from warmcron.delivery.outbox import FINE, Audience, alert_on_change

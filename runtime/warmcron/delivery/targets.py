@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from warmcron.config.secrets import REFERENCE, expand
+from warmcron.config.variables import REFERENCE, expand
 from warmcron.errors import UsageError
 
 if TYPE_CHECKING:

@@ -9,8 +9,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from warmcron.budget.registry import Registry, registry_with
 from warmcron.config.loader import Config
+from warmcron.config.masking import Masker
 from warmcron.config.schedule import Schedule
-from warmcron.config.secrets import Masker, secret_values
+from warmcron.config.secrets import secret_values
 from warmcron.config.settings import Delegation
 from warmcron.delivery.outbox import Audience
 from warmcron.store.transaction import digest

@@ -17,8 +17,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.shared.message import SessionMessage
 
-from warmcron.config.secrets import expand
 from warmcron.config.settings import McpServer
+from warmcron.config.variables import expand
 from warmcron.errors import WarmcronError
 from warmcron.tools.definitions import definition
 from warmcron.tools.names import qualified

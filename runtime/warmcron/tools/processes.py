@@ -12,7 +12,8 @@ from subprocess import DEVNULL, PIPE
 import anyio
 from anyio.abc import ByteReceiveStream, Process
 
-from warmcron.config.secrets import ANTHROPIC_KEYS, not_set
+from warmcron.config.secrets import ANTHROPIC_KEYS
+from warmcron.config.variables import not_set
 from warmcron.errors import WarmcronError
 from warmcron.tools import watchdog
 from warmcron.tools.output import GATHER_BYTES

@@ -10,8 +10,9 @@ from typing import Any, Self, TypeVar
 import anyio
 
 from warmcron.clock import Clock
-from warmcron.config.secrets import Masker, variables_of
+from warmcron.config.masking import Masker
 from warmcron.config.settings import DeclaredTool, McpServer
+from warmcron.config.variables import variables_of
 from warmcron.errors import WarmcronError
 from warmcron.tools.built_in import Builtins
 from warmcron.tools.command import argv_of, with_defaults
