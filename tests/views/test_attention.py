@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.world import START
 from warmcron.daemon.reload import reloading
-from warmcron.simulator.script import Say, finish
+from warmcron.simulator.script import Fail, Say, finish
 from warmcron.store.records import Occurrence
 from warmcron.store.states import Reason, Status
 from warmcron.views.attention import concerns
@@ -79,6 +79,19 @@ async def test_a_message_needs_attention_only_while_it_is_stuck(world):
         (world.root / "reports").unlink()
         await world.sleep("1h")
         assert told(world) == []
+
+
+async def test_an_alert_that_is_lost_needs_attention_for_a_while(world):
+    world.configure('[runtime]\nnotify = ["file://alerts/all"]')
+    world.schedule()
+    world.script(Fail(401))
+    (world.root / "alerts").write_text("a file, where the folder belongs")
+    async with world.daemon():
+        await world.run()
+        await world.sleep("25h")
+        assert "1 alert could not be delivered." in told(world)
+        await world.sleep("2d")
+        assert "1 alert could not be delivered." not in told(world)
 
 
 async def test_an_edit_that_the_daemon_did_not_take_up_needs_attention(world):

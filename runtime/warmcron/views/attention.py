@@ -58,6 +58,9 @@ def _of_the_daemon(shown: Overview) -> Iterator[Concern]:
     if shown.stuck_deliveries:
         text = f"The outbox has {counted(shown.stuck_deliveries, 'message')} that did not go out in time."
         yield Concern(text, "logs --event delivery")
+    if shown.lost_alerts:
+        text = f"{counted(shown.lost_alerts, 'alert')} could not be delivered."
+        yield Concern(text, "logs --event delivery.failed", Level.ERROR)
 
 
 def _of_a_schedule(schedule: ScheduleView, mask: Mask) -> Iterator[Concern]:

@@ -18,7 +18,7 @@ from warmcron.store.nodes import daemon_is_up, live_nodes, out_of_step
 from warmcron.store.prepared import Prepared
 from warmcron.store.records import ZERO, Alert, Occurrence, ScheduleState
 from warmcron.store.schema import deliveries, occurrences
-from warmcron.store.states import DeliveryState, Status
+from warmcron.store.states import DeliveryState, Mail, Status
 from warmcron.store.transaction import Tx
 from warmcron.views.approvals import Approval, open_approvals
 from warmcron.views.lookup import IS_LIVE
@@ -47,6 +47,7 @@ _LAST_RUN = Prepared(
     )
 )
 _STUCK_AFTER = timedelta(minutes=1)  # a message that is simply on its way needs nobody's attention
+_LOST_ALERT_SHOWN = timedelta(days=3)  # from when it was raised; its tries can take one of these
 
 
 class Standing(StrEnum):
@@ -91,6 +92,7 @@ class Overview:
     approvals: list[Approval]
     pending_deliveries: int
     stuck_deliveries: int  # those that have had a failed try, or have waited too long for one
+    lost_alerts: int  # recent ones that could not be delivered
     edit_refused: bool  # the daemon runs an older config than that in the files
     needs_restart: str | None  # the changed settings that the daemon cannot take up as it runs
     nodes: list[NodeView]  # empty on SQLite
@@ -141,6 +143,7 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
         approvals=open_approvals(tx),
         pending_deliveries=tx.scalar(pending),
         stuck_deliveries=_stuck_deliveries(tx),
+        lost_alerts=_lost_alerts(tx),
         edit_refused=running and bool(_trouble_with(tx, "config")),
         needs_restart=_trouble_with(tx, "restart") if running else None,
         nodes=_nodes(tx),
@@ -151,6 +154,12 @@ def _stuck_deliveries(tx: Tx) -> int:
     unsent = deliveries.c.state.in_([DeliveryState.PENDING, DeliveryState.SENDING])
     late = deliveries.c.error.is_not(None) | (deliveries.c.created_at < tx.now - _STUCK_AFTER)
     return int(tx.scalar(sa.select(sa.func.count()).where(unsent, late)))
+
+
+def _lost_alerts(tx: Tx) -> int:
+    lost = (deliveries.c.state == DeliveryState.FAILED) & (deliveries.c.kind == Mail.ALERT)
+    recent = deliveries.c.created_at > tx.now - _LOST_ALERT_SHOWN
+    return int(tx.scalar(sa.select(sa.func.count()).where(lost, recent)))
 
 
 def _trouble_with(tx: Tx, topic: str) -> str | None:
