@@ -117,7 +117,7 @@ def _workspace_mistakes(config: Config, schedule: Schedule) -> Mistakes:
 def _folder_problem(folder: Path) -> str | None:
     """Why it is no folder and cannot become one. Unsaid, this would cost a run to find out."""
     try:
-        nearest = next(each for each in (folder, *folder.parents) if each.exists())
+        nearest = next(each for each in (folder, *folder.parents) if _is_there(each))
     except OSError as error:
         return f"{folder} cannot be reached: {error.strerror}."
     if not nearest.is_dir():
@@ -125,6 +125,15 @@ def _folder_problem(folder: Path) -> str | None:
     if nearest != folder and not os.access(nearest, os.W_OK):
         return f"{folder} does not exist, and {nearest} is not writable. Create it, or name another folder."
     return None
+
+
+def _is_there(path: Path) -> bool:
+    """From Python 3.14 on, `exists` takes every error for absence."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
 
 
 def _skill_mistakes(schedule: Schedule) -> Mistakes:
