@@ -1,8 +1,10 @@
 """Everything needed to run one schedule's tools, apart from the config that it came from."""
 
 from pathlib import Path
+from typing import Annotated
+from weakref import WeakValueDictionary
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from warmcron.config.loader import Config
 from warmcron.config.problems import Problem
@@ -14,6 +16,13 @@ from warmcron.tools.protection import workspace_for
 from warmcron.tools.skills import Skill, read_skill
 from warmcron.tools.workspace import Workspace
 
+_IN_USE: WeakValueDictionary[str, DeclaredTool] = WeakValueDictionary()
+
+
+def _one_copy(tool: DeclaredTool) -> DeclaredTool:
+    """Each run loads its own kit, and equal tools would otherwise outweigh a short transcript."""
+    return _IN_USE.setdefault(tool.model_dump_json(), tool)
+
 
 class Kit(BaseModel):
     """Stored with an occurrence, so it names secrets and holds none."""
@@ -24,7 +33,7 @@ class Kit(BaseModel):
     root: Path
     workspace: Workspace
     tools: tuple[str, ...]
-    declared: dict[str, DeclaredTool]
+    declared: dict[str, Annotated[DeclaredTool, AfterValidator(_one_copy)]]
     servers: dict[str, McpServer]
     options: ToolOptions
     skills: tuple[Skill, ...]
