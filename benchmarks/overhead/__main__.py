@@ -19,6 +19,7 @@ _CALLS = 64
 _RUNS = 3  # in one process, after one that warms it up
 _PACES = {"whole": 0.0, "one event at a time": 0.001}
 _CROWD, _CROWD_CALLS, _CROWD_PAUSE = 1000, 8, 0.1
+_LONG_CALLS, _LONG_DELTAS, _LONG_PAUSE = 8, 200, 0.01
 _REPLY_BYTES = 420
 
 
@@ -30,9 +31,14 @@ class Client:
     options: tuple[str, ...] = ()
 
     def play(
-        self, server: str, calls: int, pause: float, runs: int, together: bool = False
+        self, server: str, calls: int, pause: float, runs: int, together: bool = False, deltas: int = 20
     ) -> dict[str, Any]:
-        task = {"url": f"{server}/{calls}/{pause}", "calls": calls, "runs": runs, "together": together}
+        task = {
+            "url": f"{server}/{calls}/{deltas}/{pause}",
+            "calls": calls,
+            "runs": runs,
+            "together": together,
+        }
         done = subprocess.run(
             [
                 self.python,
@@ -99,6 +105,18 @@ def _cpu_table(server: str, clients: list[Client], rounds: int) -> None:
             )
 
 
+def _long_table(server: str, clients: list[Client], rounds: int) -> None:
+    spans: dict[Client, list[float]] = {client: [] for client in clients}
+    for _ in range(rounds):
+        for client in clients:
+            marks = client.play(server, _LONG_CALLS, _LONG_PAUSE, 1, deltas=_LONG_DELTAS)["marks"]
+            spans[client] += [1000 * (later - earlier) for earlier, later in pairwise(marks)]
+    print(f"\n| Replies of {_LONG_DELTAS} events | ms a call | Of the SDK loop's |\n|---|--:|--:|")
+    for client in clients:
+        usual = median(spans[client])
+        print(f"| {client.name} | {usual:.1f} | {usual / median(spans[SDK]):.2f} |", flush=True)
+
+
 def _crowd_table(server: str) -> None:
     print(f"\n| {_CROWD:,} runs of {_CROWD_CALLS} calls at once | Peak KB a run | ms a call |\n|---|--:|--:|")
     for client in (PRODUCT, SDK):
@@ -113,7 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.overhead", description=__doc__)
     parser.add_argument("--peers", type=Path, help="a virtual environment with LangChain in it")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["cpu", "crowd"])
+    parser.add_argument("--only", choices=["cpu", "long", "crowd"])
     arguments = parser.parse_args()
     clients = [
         PRODUCT,
@@ -124,9 +142,11 @@ def main() -> None:
         python = str(arguments.peers / "bin/python")
         clients.append(Client("LangChain with its SQLite checkpointer", "langchain_agent", python))
     with _server() as server:
-        if arguments.only != "crowd":
+        if arguments.only in (None, "cpu"):
             _cpu_table(server, clients, arguments.rounds)
-        if arguments.only != "cpu":
+        if arguments.only in (None, "long"):
+            _long_table(server, clients, arguments.rounds)
+        if arguments.only in (None, "crowd"):
             _crowd_table(server)
 
 

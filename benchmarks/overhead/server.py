@@ -1,4 +1,4 @@
-"""A Messages API that does as little as it can. The path says how many calls a run has, and their pace."""
+"""A Messages API that does as little as it can. The path gives its replies' number, length and pace."""
 
 import asyncio
 import json
@@ -9,15 +9,13 @@ from aiohttp import web
 
 from benchmarks.overhead.scenario import MODEL, TOOL_NAMES
 
-_TEXT_DELTAS = 20
 
-
-def _events(turn: int, is_last: bool, prompt_bytes: int) -> Iterator[dict[str, Any]]:
+def _events(turn: int, is_last: bool, prompt_bytes: int, text_deltas: int) -> Iterator[dict[str, Any]]:
     usage = {"input_tokens": 3, "cache_read_input_tokens": prompt_bytes // 4, "output_tokens": 1}
     message = {"id": f"msg_{turn}", "type": "message", "role": "assistant", "model": MODEL, "content": []}
     yield {"type": "message_start", "message": message | {"stop_reason": None, "usage": usage}}
     yield {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
-    for _ in range(_TEXT_DELTAS):
+    for _ in range(text_deltas):
         yield {
             "type": "content_block_delta",
             "index": 0,
@@ -39,7 +37,8 @@ def _events(turn: int, is_last: bool, prompt_bytes: int) -> Iterator[dict[str, A
 async def messages(request: web.Request) -> web.StreamResponse:
     body = await request.read()
     turn, pause = body.count(b'"tool_use_id"'), float(request.match_info["pause"])
-    events = _events(turn, turn + 1 >= int(request.match_info["calls"]), len(body))
+    is_last = turn + 1 >= int(request.match_info["calls"])
+    events = _events(turn, is_last, len(body), int(request.match_info["deltas"]))
     lines = [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
@@ -52,7 +51,7 @@ async def messages(request: web.Request) -> web.StreamResponse:
 
 async def _serve() -> None:
     app = web.Application(client_max_size=2**26)
-    app.router.add_post("/{calls}/{pause}/v1/messages", messages)
+    app.router.add_post("/{calls}/{deltas}/{pause}/v1/messages", messages)
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()

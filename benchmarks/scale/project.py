@@ -78,7 +78,7 @@ class Project:
             "PATH": os.defpath,
             "WARMCRON_CONFIG": str(folder / "config.toml"),
             "ANTHROPIC_API_KEY": scenario.KEY,
-            "ANTHROPIC_BASE_URL": f"{provider.address}/{calls}/0",
+            "ANTHROPIC_BASE_URL": f"{provider.address}/{calls}/20/0",
         }
         (folder / "schedules").mkdir(parents=True)
         (folder / "system.txt").write_text(scenario.SYSTEM)

@@ -28,7 +28,7 @@ class Provider:
 @contextmanager
 def serving() -> Iterator[Provider]:
     provider, app = Provider(), web.Application()
-    app.router.add_post("/{calls}/{pause}/v1/messages", provider.answer)
+    app.router.add_post("/{calls}/{deltas}/{pause}/v1/messages", provider.answer)
 
     async def start() -> web.AppRunner:
         runner = web.AppRunner(app, access_log=None)
