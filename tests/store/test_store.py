@@ -37,6 +37,16 @@ def test_the_migrations_build_the_schema_that_the_records_describe(store):
     assert store.query(differences) == (REVISION, [])
 
 
+def test_the_version_shows_every_commit_and_on_sqlite_nothing_else(store, open_store):
+    with open_store() as other:
+        for number, writer in enumerate((store, other)):
+            before = store.version()
+            writer.query(lambda tx: tx.where(Account))
+            assert store.url or store.version() == before
+            writer.transact(lambda tx, number=number: tx.add(Account(id=f"account {number}")))
+            assert store.version() != before
+
+
 def test_a_journal_from_a_newer_release_is_left_alone(store, open_store):
     store.transact(
         lambda tx: tx.connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")

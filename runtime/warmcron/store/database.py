@@ -34,6 +34,13 @@ class Database(ABC):
     def bring_up_to_date(self) -> None:
         """Create or migrate the schema, safely when several processes start together."""
 
+    def version(self) -> object:
+        """Equal to an earlier one only if nothing was committed since. It must not block."""
+        return object()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
     def commit(self, tx: Tx) -> None:
         """If this raises, nothing was committed."""
         tx.connection.commit()

@@ -29,6 +29,19 @@ class Sqlite(Database):
             hide_parameters=True,
         )
         sa.event.listen(self.engine, "connect", _configure)
+        self._watch: sqlite3.Connection | None = None
+
+    def version(self) -> object:
+        try:
+            self._watch = self._watch or sqlite3.connect(self._path, timeout=0, check_same_thread=False)
+            return self._watch.execute("PRAGMA data_version").fetchall()
+        except sqlite3.Error:
+            return super().version()
+
+    def close(self) -> None:
+        if self._watch:
+            self._watch.close()
+        super().close()
 
     def begin_write(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")

@@ -52,7 +52,7 @@ class Store:
         self._bells: defaultdict[Topic, anyio.Event] = defaultdict(anyio.Event)
 
     def close(self) -> None:
-        self._database.engine.dispose()
+        self._database.close()
 
     def query(self, work: Work[T]) -> T:
         """Read, blocking the caller."""
@@ -72,12 +72,18 @@ class Store:
         result: T = await self._persist(lambda: self._write(work))
         return result
 
-    async def wait_for(self, topic: Topic, until: datetime | None, glances: int = 1) -> None:
-        """Sleep until a commit rings `topic`, the time comes, or it is worth looking anyway."""
+    async def wait_for(self, topic: Topic, until: datetime | None, glances: int = 1) -> bool:
+        """Sleep until a commit rings `topic`, the time comes, or, with False, it is worth looking anyway."""
         seconds = self.clock.glance_seconds * glances
         with anyio.move_on_after(seconds if until is None else min(seconds, self.clock.seconds_until(until))):
             await self._bells[topic].wait()
             self._bells.pop(topic, None)
+            return True
+        return until is not None and until <= self.clock.now()
+
+    def version(self) -> object:
+        """Differs after any commit, by any process. Asking costs far less than a read."""
+        return self._database.version()
 
     def ring(self, topic: Topic) -> None:
         self._bells[topic].set()

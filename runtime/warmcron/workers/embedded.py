@@ -48,9 +48,12 @@ async def dispatch(shift: Shift, scope: Scope) -> None:
             search_at = anyio.current_time() + store.clock.glance_seconds * _GLANCES
             if presence.dead_workers(store.state_dir):
                 await sweep(store)
+        seen = store.version()
         ready, cancelled, next_due = await store.read(look)
         shift.stop(cancelled)
         for run_id in ready:
             if shift.has_room:
                 shift.take(run_id)
-        await store.wait_for(Topic.RUNS, next_due)
+        while not await store.wait_for(Topic.RUNS, next_due):
+            if store.version() != seen or anyio.current_time() >= search_at:
+                break
