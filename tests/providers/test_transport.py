@@ -64,6 +64,7 @@ def test_requests_go_through_the_proxy_in_the_environment(warmcron, variable):
 
     (request,) = proxy.received
     assert request.path == f"{warmcron.environ['ANTHROPIC_BASE_URL']}/v1/messages"
+    assert request.json["stream"]  # read by its stated length, which some gateways insist on
     assert request.headers["Proxy-Authorization"] == "Basic bWU6c2VjcmV0"
 
 

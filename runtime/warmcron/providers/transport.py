@@ -6,8 +6,9 @@ kernel is told to gather what arrives.
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -17,6 +18,16 @@ _BATCH_BYTES = 32_768  # far below any socket's buffer, so that the sender is ne
 _DELAY_SHARE = 0.1  # of the time that the exchange has taken so far,
 _LEAST_DELAY, _MOST_DELAY = 0.02, 0.25  # and in seconds
 _IDLE_SECONDS = 5  # a request on a connection that the server is just closing must be charged as unknown
+
+
+@dataclass(frozen=True)
+class Fleeting:
+    """A request body that is made as it is sent. The SDKs would keep plain bytes until the reply ends."""
+
+    make: Callable[[], bytes]
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield self.make()
 
 
 class Transport(httpx2.AsyncBaseTransport):
@@ -32,11 +43,13 @@ class Transport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         began, patience = asyncio.get_running_loop().time(), request.extensions["timeout"]
+        assert isinstance(request.stream, httpx2.AsyncByteStream)
+        request.headers.pop("transfer-encoding", None)  # aiohttp states the length
         response = await self._session.request(
             request.method,
             str(request.url),
             headers=request.headers.multi_items(),
-            data=await request.aread(),
+            data=b"".join([piece async for piece in request.stream]),
             allow_redirects=False,
             timeout=aiohttp.ClientTimeout(sock_connect=patience["connect"], sock_read=patience["read"]),
         )

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import anthropic
@@ -14,7 +15,7 @@ from warmcron.providers.anthropic.wire import encode
 from warmcron.providers.failures import failure_of
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
 from warmcron.providers.sending import attempt, reading_of, shielded
-from warmcron.providers.transport import Transport
+from warmcron.providers.transport import Fleeting, Transport
 
 DEFAULT_BASE_URL = "https://api.anthropic.com"
 _PATH = "/v1/messages"
@@ -45,14 +46,17 @@ class AnthropicProvider:
         await shielded(self._client.close)
 
     async def send(self, request: Request, model: Model, progress: Progress) -> Reply | Failure:
-        body = encode(request, model if self._diagnostics else replace(model, diagnostics=False))
+        body = Fleeting(
+            partial(encode, request, model if self._diagnostics else replace(model, diagnostics=False))
+        )
         exchange = self._post(body) if request.is_ping else self._stream(body, model, progress)
         try:
             return await attempt(exchange, progress, anthropic.APIConnectionError)
         except anthropic.APIStatusError as error:
             progress.may_be_billed = False
             failure = failure_of(error.status_code, error.body, error.response.headers, model)
-            if error.status_code == 400 and "diagnostics" in failure.message and b'"diagnostics":' in body:
+            is_refused = error.status_code == 400 and "diagnostics" in failure.message
+            if is_refused and b'"diagnostics":' in body.make():
                 # Only Anthropic's own platform has them, and a gateway does not say what is behind it.
                 self._diagnostics = False
                 return replace(failure, fault=Fault.TRANSIENT)
@@ -68,11 +72,11 @@ class AnthropicProvider:
             return int(answer["input_tokens"])
         return None
 
-    async def _post(self, body: bytes) -> Reply:
+    async def _post(self, body: Fleeting) -> Reply:
         message: Any = await self._client.post(_PATH, cast_to=object, content=body, options=self._options)
         return reply_of(message)
 
-    async def _stream(self, body: bytes, model: Model, progress: Progress) -> Reply | Failure:
+    async def _stream(self, body: Fleeting, model: Model, progress: Progress) -> Reply | Failure:
         stream = await self._client.post(
             _PATH,
             cast_to=object,
