@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 _GLANCES = 4  # between two looks; a file that is the same at both has settled
 _RESTLESS_LOOKS = 60  # after so many, the operator hears why edits are not applied
-_CPU_SHARE = 0.003  # of one core: with very many files the looks are spaced out to stay under it
+_CPU_SHARE = 0.002  # of one core: with very many files the looks are spaced out to stay under it
 _PROMPTED_CPU_SHARE = 0.05  # likewise, for looks that are brought forward by a sign of an edit
 _LIKELY_FILES = 8  # the last to have changed, and so the likeliest to change again
 _RETRY_CPU_SHARE = 0.002  # likewise, for loading a refused edit again
