@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
-from warmcron.config import discovery, files, secrets, values
+from warmcron.config import discovery, files, masking, values
 from warmcron.config.causes import keys_of, tables_of
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Settings
@@ -54,7 +54,7 @@ def test_every_field_describes_itself():
         f"{files.MAX_NESTING} levels",
         f"{values.MAX_TEXT_CHARACTERS:,} characters",
         f"{values.MAX_DOLLARS:,} dollars",
-        f"{secrets.SHORTEST_SECRET} characters",
+        f"{masking.SHORTEST_SECRET} characters",
     ],
 )
 def test_the_page_states_the_real_limits(limit):
