@@ -1,7 +1,9 @@
 """The way to a provider: TLS, proxies, and streams that are read in batches."""
 
+import socket
 import ssl
 
+import httpx2
 import pytest
 import trustme
 from anyio.from_thread import start_blocking_portal
@@ -9,6 +11,7 @@ from anyio.from_thread import start_blocking_portal
 from tests.support.chat_server import DROP, HANG, PAUSE, ChatServer, delta, says, usage
 from tests.support.command import command_in, until
 from tests.support.sinks import WebhookSink
+from warmcron.providers.transport import Transport
 
 
 @pytest.fixture
@@ -75,6 +78,16 @@ def test_a_proxy_that_refuses_a_tunnel_is_named_without_its_password(warmcron, s
     assert "the proxy answered 501" in failure["error"]
     assert "secret" not in failure["error"]
     assert float(failure["cost_usd"]) == 0
+
+
+@pytest.mark.anyio
+async def test_an_upload_that_nobody_reads_times_out(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        async with httpx2.AsyncClient(transport=Transport(url), timeout=0.2) as client:
+            with pytest.raises(TimeoutError):
+                await client.post(url, content=bytes(30_000_000))
 
 
 def test_a_host_in_no_proxy_is_reached_directly(warmcron):

@@ -6,17 +6,20 @@ kernel is told to gather what arrives.
 
 import asyncio
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+import anyio
 import httpx2
 
 _BATCH_BYTES = 32_768  # far below any socket's buffer, so that the sender is never held up
 _DELAY_SHARE = 0.1  # of the time that the exchange has taken so far,
 _LEAST_DELAY, _MOST_DELAY = 0.02, 0.25  # and in seconds
+_PROBE_SECONDS = 60
 _IDLE_SECONDS = 5  # a request on a connection that the server is just closing must be charged as unknown
 
 
@@ -34,7 +37,10 @@ class Transport(httpx2.AsyncBaseTransport):
     def __init__(self, base_url: str) -> None:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
-                ssl=httpx2.create_ssl_context(), limit=0, keepalive_timeout=_IDLE_SECONDS
+                ssl=httpx2.create_ssl_context(),
+                limit=0,
+                keepalive_timeout=_IDLE_SECONDS,
+                socket_factory=_probed_socket,
             ),
             proxy=_proxy_for(httpx2.URL(base_url)),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -45,14 +51,16 @@ class Transport(httpx2.AsyncBaseTransport):
         began, patience = asyncio.get_running_loop().time(), request.extensions["timeout"]
         assert isinstance(request.stream, httpx2.AsyncByteStream)
         request.headers.pop("transfer-encoding", None)  # aiohttp states the length
-        response = await self._session.request(
-            request.method,
-            str(request.url),
-            headers=request.headers.multi_items(),
-            data=b"".join([piece async for piece in request.stream]),
-            allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(sock_connect=patience["connect"], sock_read=patience["read"]),
-        )
+        # aiohttp's own clock starts only once the body has gone out.
+        with anyio.fail_after(patience["write"] + patience["read"]):
+            response = await self._session.request(
+                request.method,
+                str(request.url),
+                headers=request.headers.multi_items(),
+                data=b"".join([piece async for piece in request.stream]),
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(sock_connect=patience["connect"], sock_read=patience["read"]),
+            )
         return httpx2.Response(response.status, headers=response.raw_headers, stream=_Body(response, began))
 
     async def aclose(self) -> None:
@@ -96,6 +104,15 @@ def _wake_at(sock: socket.socket | None, unread_bytes: int) -> None:
     if sock:
         with suppress(OSError):  # it has closed meanwhile
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, unread_bytes)
+
+
+def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A router drops a connection that stays quiet, and the reply on it is paid for all the same."""
+    sock = socket.socket(*address[:3])
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+    if sys.platform == "linux":
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_SECONDS)
+    return sock
 
 
 def _proxy_for(url: httpx2.URL) -> str | None:
