@@ -36,6 +36,7 @@ from warmcron.config.values import (
     matching,
     one_of,
 )
+from warmcron.config.variables import REFERENCE
 
 DEFAULT_TOOL_TIMEOUT = timedelta(minutes=5)
 # A device that has not answered by then is taken to be away.
@@ -63,6 +64,16 @@ def _base_url(text: str) -> str:
     return text
 
 
+def _plain_value(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str | int) or "\0" in str(value):
+        raise ValueError("must be text, in quotes.")
+    if REFERENCE.search(str(value)):
+        raise ValueError("is passed on as it is typed. To pass on a variable, list its name under secrets.")
+    return str(value)
+
+
 ToolName = Annotated[
     str, matching(r"[A-Za-z0-9_-]{1,64}", "the API allows a name of up to 64 letters, digits, _ and -.")
 ]
@@ -75,6 +86,7 @@ Function = Annotated[
     str, Trimmed, matching(r"\w+(\.\w+)*:\w+(\.\w+)*", 'must be "module:function", as in "my_tools:lookup".')
 ]
 HeaderName = Annotated[str, matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "is not the name of an HTTP header.")]
+PlainVariables = dict[VariableName, Annotated[str, BeforeValidator(_plain_value)]]
 ServerUrl = Annotated[Template, matching(r"(?i)(https?://|\$\{)\S+", "must be an http or https URL.")]
 
 
@@ -184,6 +196,7 @@ class DeclaredTool(Section):
     read_only: Switch = Field(False, description="A call changes nothing.")
     timeout: Timeout = Field(DEFAULT_TOOL_TIMEOUT, description="Wall-clock time for a call.")
     secrets: VariableNames = Field((), description="Environment variables that it receives.")
+    env: PlainVariables = Field({}, description="Variables with plain values, which are not masked.")
 
     @field_validator("command")
     @classmethod
@@ -213,6 +226,7 @@ class McpServer(Section):
     url: ServerUrl | None = Field(None, validate_default=True, description="A server to reach over HTTP.")
     headers: dict[HeaderName, Template] = Field({}, description="Headers to send to the URL.")
     secrets: VariableNames = Field((), description="Environment variables that the command receives.")
+    env: PlainVariables = Field({}, description="Variables with plain values, which are not masked.")
     approval: Switch = Field(False, description="Each call waits for a person's approval.")
     timeout: Timeout = Field(DEFAULT_TOOL_TIMEOUT, description="Wall-clock time for a call.")
 
@@ -228,6 +242,13 @@ class McpServer(Section):
         if headers and info.data.get("command"):
             raise ValueError("are sent only to a url. Give a command its credentials through secrets.")
         return headers
+
+    @field_validator("env")
+    @classmethod
+    def _env_needs_a_command(cls, env: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        if env and info.data.get("url"):
+            raise ValueError("is given only to a command. For a url, set headers.")
+        return env
 
 
 class Web(Section):

@@ -7,8 +7,17 @@ from typing import Any
 
 from warmcron.config.settings import DeclaredTool
 from warmcron.errors import WarmcronError
+from warmcron.tools.kit import Kit
+from warmcron.tools.processes import Launcher
+from warmcron.tools.tool import Output
 
 _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
+
+
+async def run_command(
+    launcher: Launcher, kit: Kit, declared: DeclaredTool, arguments: Mapping[str, Any]
+) -> Output:
+    return (await launcher.run(argv_of(declared, arguments), kit.root, declared.secrets)).output()
 
 
 def with_defaults(declared: DeclaredTool, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import Enum, auto
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+from warmcron.errors import WarmcronError
 
 _ENTRY = re.compile(r"(?P<host>\*|(\*\.)?[\w.-]+|\[[\da-f:.]+\])(:(?P<port>\d{1,5}))?")
 _PUBLIC_IPV6 = ip_network("2000::/3")
@@ -16,6 +19,20 @@ class Reach(Enum):
     NONE = auto()
     PUBLIC = auto()  # only at a public address
     ANY = auto()  # listed by its exact name, so at a private address too
+
+
+@dataclass(frozen=True)
+class FetchPolicy:
+    """Where one call to `fetch` may go."""
+
+    listed: tuple[str, ...]  # the schedule's `fetch_hosts`
+
+    def reach(self, host: str, port: int | None) -> Reach:
+        """How far the host may be reached. Raises if it may not."""
+        reach = reach_of(host, port, self.listed)
+        if reach is Reach.NONE:
+            raise WarmcronError(f"{host} is not among this schedule's fetch_hosts: {', '.join(self.listed)}.")
+        return reach
 
 
 def is_entry(entry: str) -> bool:

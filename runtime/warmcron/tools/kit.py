@@ -10,6 +10,7 @@ from warmcron.config.loader import Config
 from warmcron.config.problems import Problem
 from warmcron.config.schedule import Schedule, ToolOptions
 from warmcron.config.settings import DeclaredTool, McpServer
+from warmcron.tools.hosts import FetchPolicy
 from warmcron.tools.mistakes import schedule_mistakes, shared_mistakes
 from warmcron.tools.names import covers, server_of
 from warmcron.tools.protection import workspace_for
@@ -39,6 +40,10 @@ class Kit(BaseModel):
     skills: tuple[Skill, ...]
     gate: tuple[str, ...]
     gate_secrets: tuple[str, ...]
+
+    @property
+    def fetch_policy(self) -> FetchPolicy:
+        return FetchPolicy(self.options.fetch_hosts)
 
     def lists(self, name: str) -> bool:
         return covers(self.tools, name, self.servers)

@@ -15,7 +15,9 @@ from anyio.abc import Process, TaskGroup
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from warmcron.clock import Clock
+from warmcron.config.settings import DeclaredTool
 from warmcron.errors import WarmcronError
+from warmcron.tools.kit import Kit
 from warmcron.tools.output import GATHER_BYTES
 from warmcron.tools.processes import Launcher, ending
 from warmcron.tools.residents import Residents
@@ -24,8 +26,6 @@ from warmcron.tools.tool import Output
 # -B, because cached bytecode hides an edit that keeps a file's size within one second.
 _WORKER = (sys.executable, "-P", "-B", str(Path(__file__).with_name("python_worker.py")))
 _IMPORT_ROOT = Path(__file__).parents[2]
-# Protects the machine's memory from a turn of hundreds of calls; the rest wait.
-_MAX_BUSY_WORKERS = 32
 # JSON spends up to 12 bytes on a character.
 _MAX_REPLY_BYTES = 16 * GATHER_BYTES
 
@@ -35,6 +35,11 @@ class Function:
     target: str  # "module:function"
     folder: Path = _IMPORT_ROOT
     secrets: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, kit: Kit, declared: DeclaredTool) -> "Function":
+        assert declared.python
+        return cls(declared.python, kit.root, declared.secrets)
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,6 @@ class PythonWorkers:
     def __init__(self, launcher: Launcher, tasks: TaskGroup, clock: Clock) -> None:
         self._launcher = launcher
         self._workers = Residents[_Worker](tasks, clock, shared=False)
-        self._busy = anyio.Semaphore(_MAX_BUSY_WORKERS)
         self._described: dict[Function, _Reply] = {}
         self._describing: defaultdict[Function, anyio.Lock] = defaultdict(anyio.Lock)
 
@@ -115,5 +119,5 @@ class PythonWorkers:
 
         # Only functions with the very same secrets share a worker.
         key = (function.folder, frozenset(variables.items()))
-        async with self._busy, self._workers.lease(key, start) as worker:
+        async with self._workers.lease(key, start) as worker:
             return await worker.ask(function.target, arguments)

@@ -1,7 +1,7 @@
 """Describes and runs the tools of any schedule, and owns every process that they start."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
@@ -15,20 +15,25 @@ from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.config.variables import variables_of
 from warmcron.errors import WarmcronError
 from warmcron.tools.built_in import Builtins
-from warmcron.tools.command import argv_of, with_defaults
+from warmcron.tools.command import run_command, with_defaults
 from warmcron.tools.definitions import TOOL_SEARCH, builtin_tools, declared_tool, object_schema
+from warmcron.tools.fetch.fetcher import Fetcher
 from warmcron.tools.kit import Kit
 from warmcron.tools.mcp_servers import McpServers
 from warmcron.tools.names import covers, server_of
 from warmcron.tools.output import capped
 from warmcron.tools.processes import Launcher, ending
 from warmcron.tools.python import Function, PythonWorkers
+from warmcron.tools.slots import Slots
+from warmcron.tools.timeouts import within
 from warmcron.tools.tool import Kind, Output, Tool
 
 # Protects a schedule from a gate that hangs.
 GATE_TIME = timedelta(minutes=5)
 # Starting a worker or a server and reading its tools. It may have to download itself first.
 _DESCRIBE_TIME = timedelta(minutes=2)
+# Protects the machine's memory from a turn of hundreds of calls; the rest wait.
+_MAX_BUSY_WORKERS = 32
 
 T = TypeVar("T")
 
@@ -54,6 +59,8 @@ class Toolbox:
         self._workers = PythonWorkers(self._launcher, tasks, self._clock)
         self._servers = McpServers(self._launcher, self._environment, tasks, self._clock)
         self._builtins = Builtins(self._launcher, self._workers)
+        self._fetcher = Fetcher(self._workers, self._clock)
+        self._worker_slots = Slots(_MAX_BUSY_WORKERS)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -73,7 +80,7 @@ class Toolbox:
     async def call(self, kit: Kit, tool: Tool, input: dict[str, Any]) -> Output:  # noqa: A002
         """Run a call whose input and approval have been checked. Every failure comes back as an output."""
         try:
-            output = await self._within(tool.timeout, partial(self._run, kit, tool, input))
+            output = await self._run_in_time(kit, tool, input)
         except Exception as error:
             output = Output(_explained(error), is_error=True)
         text = self._masker(kit)(self._capped(output.text))
@@ -81,8 +88,8 @@ class Toolbox:
 
     async def run_gate(self, kit: Kit) -> GateResult:
         try:
-            done = await self._within(
-                GATE_TIME, partial(self._launcher.run, kit.gate, kit.root, kit.gate_secrets)
+            done = await within(
+                self._clock, GATE_TIME, partial(self._launcher.run, kit.gate, kit.root, kit.gate_secrets)
             )
         except Exception as error:
             return GateResult(None, "", _explained(error))
@@ -99,34 +106,37 @@ class Toolbox:
         declared = kit.declared[name]
         description, schema = declared.description, object_schema(declared.parameters)
         if declared.python:
-            signature = await self._workers.describe(Function(declared.python, kit.root, declared.secrets))
+            signature = await self._workers.describe(Function.of(kit, declared))
             description = description or signature.description
             schema = schema if declared.parameters else signature.schema
         return declared_tool(name, declared, description, schema)
 
-    async def _run(self, kit: Kit, tool: Tool, arguments: dict[str, Any]) -> Output:
+    async def _run_in_time(self, kit: Kit, tool: Tool, arguments: dict[str, Any]) -> Output:
+        """Waiting for a free worker is no part of the tool's timeout."""
         if tool.kind is not Kind.LOCAL or not kit.lists(tool.name):
             raise WarmcronError(f"{tool.name} is not a tool that this schedule may run.")
+        if tool.name == "fetch":
+            return await self._fetcher.fetch(kit, arguments, tool.timeout)
+        declared = kit.declared.get(tool.name)
+        needs_worker = tool.name == "search_files" or (declared and declared.python)
+        async with self._worker_slots.take(kit.schedule_id) if needs_worker else nullcontext():
+            return await within(self._clock, tool.timeout, partial(self._run, kit, tool, arguments))
+
+    async def _run(self, kit: Kit, tool: Tool, arguments: dict[str, Any]) -> Output:
         if server := server_of(tool.name, kit.servers):
             return await self._servers.call(kit, server, tool.name, arguments)
         declared = kit.declared.get(tool.name)
         if declared is None:
             return await self._builtins.call(kit, tool.name, arguments)
         if declared.python:
-            function = Function(declared.python, kit.root, declared.secrets)
-            return await self._workers.call(function, with_defaults(declared, arguments))
-        return (await self._launcher.run(argv_of(declared, arguments), kit.root, declared.secrets)).output()
+            return await self._workers.call(Function.of(kit, declared), with_defaults(declared, arguments))
+        return await run_command(self._launcher, kit, declared, arguments)
 
     async def _described(self, subject: str, work: Callable[[], Awaitable[T]]) -> T:
         try:
-            return await self._within(_DESCRIBE_TIME, work)
+            return await within(self._clock, _DESCRIBE_TIME, work)
         except Exception as error:
             raise WarmcronError(self._capped(f"The {subject} cannot be used. {_explained(error)}")) from error
-
-    async def _within(self, time: timedelta, work: Callable[[], Awaitable[T]]) -> T:
-        with self._clock.move_on_at(self._clock.now() + time):
-            return await work()
-        raise WarmcronError(f"It timed out after {time.total_seconds():g} s and was stopped.")
 
     def _masker(self, kit: Kit) -> Masker:
         """A run can outlive the config that named its secrets, and then nobody else knows them."""

@@ -3,14 +3,13 @@
 import codecs
 import errno
 import socket
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import aiohttp
 from yarl import URL
 
 from warmcron.errors import WarmcronError
-from warmcron.tools.hosts import Reach, is_public, reach_of
+from warmcron.tools.hosts import FetchPolicy, Reach, is_public
 
 # Protects memory. It counts bytes after decompression.
 _MAX_BYTES = 10_000_000
@@ -30,11 +29,11 @@ class Page:
     body: bytes
 
 
-async def download(address: str, host_list: Sequence[str]) -> Page:
+async def download(address: str, policy: FetchPolicy) -> Page:
     try:
         url = URL(address.strip())
         for _ in range(_MAX_REDIRECTS + 1):
-            answer = await _get(url, host_list)
+            answer = await _get(url, policy)
             if isinstance(answer, Page):
                 return answer
             url = answer
@@ -43,13 +42,11 @@ async def download(address: str, host_list: Sequence[str]) -> Page:
     raise WarmcronError(f"{address} redirects more than {_MAX_REDIRECTS} times.")
 
 
-async def _get(url: URL, host_list: Sequence[str]) -> Page | URL:
+async def _get(url: URL, policy: FetchPolicy) -> Page | URL:
     """The page, or where it redirects to."""
     if url.scheme not in ("http", "https") or not url.host:
         raise WarmcronError(f"{url} is not an http or https URL.")
-    reach = reach_of(url.host, url.port, host_list)
-    if reach is Reach.NONE:
-        raise WarmcronError(f"{url.host} is not among this schedule's fetch_hosts: {', '.join(host_list)}.")
+    reach = policy.reach(url.host, url.port)
     connector = aiohttp.TCPConnector(socket_factory=None if reach is Reach.ANY else _public_socket)
     async with (
         # A proxy would make the connection in our place, and to any address.

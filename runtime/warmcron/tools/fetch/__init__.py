@@ -1,0 +1,1 @@
+"""The fetch tool: downloads a URL and turns it into text."""
