@@ -1,11 +1,14 @@
+import base64
+import binascii
 import json
+import random
 from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from warmcron.config.masking import Masker
+from warmcron.config.masking import Masker, cut_mark
 from warmcron.config.problems import ConfigError
 from warmcron.config.secrets import secret_values
 from warmcron.config.variables import expand
@@ -144,3 +147,37 @@ def test_short_values_are_left_alone():
 @pytest.mark.parametrize("value", [f"Bearer {TOKEN}", f"-----BEGIN KEY-----\n{TOKEN}\n-----END KEY-----"])
 def test_a_long_word_or_line_of_a_secret_is_masked_on_its_own(value):
     assert Masker([value])(f"key.pem:2: {TOKEN} for the Bearer") == "key.pem:2: [secret] for the Bearer"
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(
+    st.text("abcXYZ019>?~é", min_size=6, max_size=90),
+    st.binary(max_size=80),
+    st.binary(max_size=5),
+    st.sampled_from([base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes, binascii.hexlify]),
+)
+def test_what_stays_of_an_encoded_text_does_not_depend_on_the_secret_in_it(secret, before, after, encode):
+    other = "q" + "w" * (len(secret.encode()) - 2) + "z"
+    one, two = (Masker([each])(encode(before + each.encode() + after).decode()) for each in (secret, other))
+    assert "[secret]" in one
+    assert one == two
+
+
+@pytest.mark.parametrize("shown", ["a&amp;b_c&#39;d", "a&amp;b_c&#x27;d", r"a&b\_c'd", r"a\&b\_c\'d"])
+def test_a_secret_is_masked_in_html_and_markdown(shown):
+    assert Masker(["a&b_c'd"])(f"1 {shown} 2") == "1 [secret] 2"
+
+
+def test_other_encoded_text_is_left_alone():
+    noise = base64.encodebytes(random.Random(1).randbytes(1_000_000)).decode()
+    assert Masker(["postgres", "123456", TOKEN])(noise) == noise
+
+
+@pytest.mark.parametrize("at", range(4, len(TOKEN) - 3))
+def test_both_halves_of_a_secret_are_masked_at_a_cut(at):
+    assert Masker([TOKEN])(f"x{TOKEN[:at]}{cut_mark()}{TOKEN[at:]}x") == f"x[secret]{cut_mark()}[secret]x"
+
+
+def test_masking_twice_changes_nothing_more():
+    mask = Masker(["secret"])
+    assert mask(mask("password=secret")) == "password=[secret]"
