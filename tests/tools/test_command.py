@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -11,7 +12,7 @@ from tests.tools.bench import API_KEY, running, until
 from warmcron.config.settings import DeclaredTool
 from warmcron.errors import WarmcronError
 from warmcron.tools.command import argv_of
-from warmcron.tools.output import OUTPUT_BYTES, capped
+from warmcron.tools.output import CONTENT_BYTES, OUTPUT_BYTES, capped
 
 pytestmark = pytest.mark.anyio
 
@@ -70,7 +71,13 @@ async def test_a_command_runs_in_the_config_folder_with_no_input(bench):
 async def test_a_command_gets_its_own_secrets_and_never_the_api_key(bench):
     bench.environment |= {"MINE": "my-token", "THEIRS": "their-token"}
     text = (await bench.call(command(bench, ["env"], 'secrets = ["MINE"]'), "it")).text
-    assert {line.partition("=")[0] for line in text.splitlines()} == {"HOME", "MINE", "PATH"}
+    assert {line.partition("=")[0] for line in text.splitlines()} == {
+        "HOME",
+        "MINE",
+        "PATH",
+        "WARMCRON_SCHEDULE",
+        "WARMCRON_WORKSPACE",
+    }
     assert API_KEY not in text
 
 
@@ -134,26 +141,78 @@ async def test_tools_do_not_outlive_a_daemon_that_is_killed(folder):
 
 
 async def test_a_gigabyte_of_output_takes_little_memory(bench):
-    kit = script(bench, "head -c 1000000000 /dev/zero")
+    kit = script(bench, "yes | head -c 1000000000; echo FAILED")
     tracemalloc.start()
     output = await bench.call(kit, "it")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 30 * OUTPUT_BYTES
     assert len(output.text.encode()) < OUTPUT_BYTES + 100
-    assert "cut here" in output.text
+    assert output.text.endswith("y\nFAILED\n")
+    start, missing, end = re.split(r"\[\.\.\. ([\d,]+) bytes cut \.\.\.\]", output.text.partition("\n")[2])
+    assert len(start) + int(missing.replace(",", "")) + len(end) == 1_000_000_007
+
+
+async def test_both_ends_of_both_streams_of_a_long_build_are_kept(bench):
+    build = "echo out1; echo err1 >&2; seq 400000; seq 400000 >&2; echo out2; echo err2 >&2; exit 1"
+    output = await bench.call(script(bench, build), "it")
+    assert re.findall(r"(?:out|err)\d", output.text) == ["err1", "err2", "out1", "out2"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("lines", [1, 200_000])
+async def test_output_in_another_encoding_is_read_right(bench, encoding, lines):
+    (bench.root / "data").write_bytes(("Café,3 €\n" * lines + "Zoë").encode(encoding))
+    assert (await bench.call(script(bench, "cat data"), "it")).text.endswith("Café,3 €\nZoë")
+
+
+async def test_binary_output_is_named_and_not_shown(bench):
+    output = await bench.call(script(bench, "seq 1000 | gzip; echo done >&2"), "it")
+    assert re.fullmatch(
+        r"\[warmcron: [\d,]+ bytes of .*application/gzip.*\]\n\[stderr\]\ndone\n", output.text
+    )
+
+
+async def test_the_braces_of_other_programs_are_passed_on(bench):
+    theirs = ["${a}", "%{a}", "@{a}", "^{a}", "{{a}}", "{ a }", "x{3}", "{1..5}"]
+    output = await bench.call(command(bench, ["echo", *theirs, "{a}"], TWO), "it", a="(echo hi)")
+    assert output.text == " ".join(theirs) + " (echo hi)\n"
+
+
+async def test_a_command_can_name_the_workspace_unless_a_parameter_has_that_name(bench):
+    output = await bench.call(command(bench, ["ls", "-d", "{workspace}"]), "it")
+    assert output.text == f"{bench.root}/workspaces/job\n"
+    kit = command(bench, ["echo", "{workspace}"], 'parameters = { workspace = { type = "string" } }')
+    assert (await bench.call(kit, "it", workspace="mine")).text == "mine\n"
+
+
+async def test_commands_and_the_shell_are_told_their_schedule_and_workspace(bench):
+    line = 'echo $WARMCRON_SCHEDULE $(ls -d "$WARMCRON_WORKSPACE") $PWD $DESK'
+    kit = script(bench, line, 'env = { DESK = "https://desk.example.com" }')
+    workspace = bench.root / "workspaces/job"
+    assert (await bench.call(kit, "it")).text == f"job {workspace} {bench.root} https://desk.example.com\n"
+    output = await bench.call(bench.kit('tools = ["shell"]'), "shell", command=line)
+    assert output.text == f"job {workspace} {workspace}\n"
+
+
+async def test_the_token_of_a_basic_login_is_masked(bench):
+    bench.environment["TOKEN"] = "hunter2-hunter2"
+    kit = script(bench, 'echo "Authorization: Basic $(printf bot:$TOKEN | base64)"', 'secrets = ["TOKEN"]')
+    assert (await bench.call(kit, "it")).text == "Authorization: Basic Ym90O[secret]==\n"
 
 
 async def test_output_is_always_valid_text(bench):
     output = await bench.call(script(bench, r"printf 'a\377b\000c'"), "it")
-    assert output.text == "a\ufffdb\ufffdc"
+    assert output.text.endswith("are shown as U+FFFD.]\na\ufffdb\ufffdc")
 
 
 async def test_the_cap_leaves_no_half_of_a_secret(bench):
     bench.environment["TOKEN"] = "first half\nsecond half"
-    text = f"head -c {OUTPUT_BYTES - 14} /dev/zero | tr '\\0' x; echo \"$TOKEN\""
+    pad = f"head -c {CONTENT_BYTES // 2 - 14} /dev/zero | tr '\\0' x"
+    text = f'{pad}; echo "$TOKEN"; seq 9999; echo "$TOKEN"; {pad}'
     output = await bench.call(script(bench, text, 'secrets = ["TOKEN"]'), "it")
-    assert "first" not in output.text
+    assert "x[secret][... " in output.text
+    assert "half" not in output.text
 
 
 @settings(derandomize=True)

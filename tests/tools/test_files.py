@@ -1,4 +1,7 @@
+import json
 import os
+import re
+import tracemalloc
 from dataclasses import replace
 from datetime import timedelta
 
@@ -148,3 +151,141 @@ async def test_a_search_with_many_matches_says_that_it_shows_only_some(bench):
     lines = (await bench.call(bench.kit(TOOLS), "search_files", pattern="line")).text.splitlines()
     assert len(lines) == 501
     assert "first 500" in lines[-1]
+
+
+def put(bench, name, data):
+    path = bench.write(f"workspaces/job/{name}", "")
+    path.write_bytes(data)
+    return path
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+async def test_a_table_is_read_and_searched_in_its_own_encoding(bench, encoding):
+    put(bench, "a.csv", "name,price\r\nCafé,3 €\r\n".encode(encoding))
+    kit = bench.kit(TOOLS)
+    text = (await bench.call(kit, "read_file", path="a.csv")).text
+    assert text.split("]\n")[-1] == "name,price\r\nCafé,3 €\r\n"
+    assert ("a guess" in text) == (encoding == "cp1252")
+    assert (await bench.call(kit, "search_files", pattern="€$")).text.startswith("a.csv:2: Café,3 €")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+async def test_the_first_accent_may_come_after_megabytes_of_ascii(bench, encoding):
+    put(bench, "log", b"all is well\n" * 300_000 + "Café fermé\n".encode(encoding))
+    output = await bench.call(bench.kit(TOOLS), "read_file", path="log", start_line=-1)
+    assert output.text.endswith("]\nCafé fermé\n")
+
+
+async def test_a_log_that_starts_with_a_hole_is_text(bench):
+    put(bench, "log", bytes(3_000_000) + b"\nERROR disk\n")
+    assert (await bench.call(bench.kit(TOOLS), "search_files", pattern="ERR")).text == "log:2: ERROR disk"
+
+
+async def test_a_binary_file_is_named_and_never_shown(bench):
+    put(bench, "a.pdf", b"%PDF-1.4\n1 0 obj\n<< /Type /Catalog >>\nendobj\n")
+    kit = bench.kit(TOOLS)
+    for name, more in [("read_file", {}), ("edit_file", {"old_text": "Catalog", "new_text": ""})]:
+        output = await bench.call(kit, name, path="a.pdf", **more)
+        assert output.is_error
+        assert "application/pdf" in output.text
+    found = (await bench.call(kit, "search_files", pattern="Catalog")).text
+    assert found == "No matches.\n[warmcron: a.pdf was passed over: it is binary data (application/pdf).]"
+
+
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
+@pytest.mark.parametrize(
+    ("asked", "first", "last"),
+    [
+        ({"start_line": 3, "end_line": 5}, 3, 5),
+        ({"end_line": 1}, 1, 1),
+        ({"start_line": -2}, 8, 9),
+        ({"start_line": -50, "end_line": -3}, 1, 7),
+        ({"start_line": 9, "end_line": 10**30}, 9, 9),
+    ],
+)
+async def test_a_range_of_lines_says_where_it_lies(bench, encoding, end, asked, first, last):
+    put(bench, "log", "".join(f"row {n}{end}" for n in range(1, 10)).encode(encoding))
+    said, _, text = (await bench.call(bench.kit(TOOLS), "read_file", path="log", **asked)).text.partition(
+        "\n"
+    )
+    assert text == "".join(f"row {n}{end}" for n in range(first, last + 1))
+    assert f"Lines {first} to {last} of 9." in said
+
+
+@pytest.mark.parametrize(
+    ("asked", "cause"),
+    [
+        ({"start_line": 3}, "only 2 lines"),
+        ({"start_line": 2, "end_line": 1}, "before"),
+        ({"start_column": 5}, "no column"),
+    ],
+)
+async def test_a_range_that_is_not_there_is_an_error(bench, asked, cause):
+    put(bench, "log", b"one\ntwo\n")
+    assert cause in (await bench.call(bench.kit(TOOLS), "read_file", path="log", **asked)).text
+
+
+async def test_following_the_notes_gives_the_whole_of_a_large_file(bench):
+    whole = "".join(f"línea {n}\n" for n in range(150_000)) + "é1" * 800_000 + "\nthe end"
+    put(bench, "log", whole.encode())
+    kit, parts, onward = bench.kit(TOOLS), [], {"start_line": "1"}
+    while onward:
+        output = await bench.call(kit, "read_file", path="log", **{key: int(onward[key]) for key in onward})
+        said, _, text = output.text.partition("\n")
+        parts.append(text.replace("[... cut ...]", ""))
+        onward = dict(re.findall(r"(start_\w+)=(\d+)", said))
+    assert "".join(parts) == whole
+
+
+async def test_the_end_of_a_huge_log_takes_little_memory(bench):
+    with put(bench, "log", b"").open("ab") as log:
+        log.writelines([(b"x" * 99 + b"\n") * 10_000] * 120 + [b"the end\n"])
+    kit = bench.kit(TOOLS)
+    tracemalloc.start()
+    output = await bench.call(kit, "read_file", path="log", start_line=-1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert output.text == "[warmcron: Lines 1200001 to 1200001 of 1200001.]\nthe end\n"
+    assert peak < 40_000_000
+
+
+async def test_a_long_line_shows_each_part_that_matches_and_keeps_the_line_numbers(bench):
+    put(
+        bench,
+        "a.json",
+        b"x" * 5000 + b"needle1" + b"x" * 9_994_990 + b"needle2" + b"x" * 50_000 + b"\nneedle3",
+    )
+    lines = (await bench.call(bench.kit(TOOLS), "search_files", pattern=r"needle\d")).text.splitlines()
+    assert [re.sub("x+", "x", line) for line in lines] == [
+        "a.json:1:5001: [... cut ...]xneedle1x[... cut ...]",
+        "a.json:1:9999998: [... cut ...]xneedle2x[... cut ...]",
+        "a.json:2: needle3",
+    ]
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [
+        ["sh", "{workspace}/run.sh", "{workspace}/r.csv"],
+        ["{workspace}/run.sh"],
+        ["sh", "-c", 'sh "$WARMCRON_WORKSPACE"/run.sh'],
+        ["sh", "-c", 'cd "$1" && ./run.sh r.csv', "sh", "{workspace}"],
+    ],
+)
+async def test_a_script_named_through_the_workspace_cannot_be_rewritten_but_its_data_can(bench, argv):
+    put(bench, "run.sh", b"true")
+    put(bench, "r.csv", b"old")
+    kit = bench.kit('tools = ["write_file", "it"]', f"[tools.it]\ncommand = {json.dumps(argv)}")
+    assert "cannot be changed" in (await bench.call(kit, "write_file", path="run.sh", content="")).text
+    assert not (await bench.call(kit, "write_file", path="r.csv", content="new")).is_error
+
+
+async def test_the_model_cannot_supply_code_that_a_tool_would_find_in_the_workspace(bench):
+    settings = """
+        [tools.it]
+        command = ["sh", "{workspace}/missing.sh"]
+        env = { PYTHONPATH = "workspaces/job/lib", PATH = "workspaces/job/bin:/bin" }
+    """
+    kit = bench.kit('tools = ["write_file", "it"]', settings)
+    for path in ("missing.sh", "lib/json.py", "bin/sh"):
+        assert "cannot be changed" in (await bench.call(kit, "write_file", path=path, content="")).text

@@ -153,3 +153,20 @@ async def test_closing_the_toolbox_leaves_no_worker_and_passes_an_error_on_as_it
     with pytest.raises(KeyError):
         await work()
     assert not running(*pids)
+
+
+async def test_a_shared_worker_tells_each_call_its_own_schedule_and_workspace(bench):
+    code = """
+        import os
+        def it():
+            names = ("WARMCRON_SCHEDULE", "WARMCRON_WORKSPACE", "REGION")
+            return " ".join([str(os.getpid()), *(os.environ[name] for name in names)])
+    """
+    bench.write("mine.py", code)
+    settings = '[tools.it]\npython = "mine:it"\nenv = { REGION = "eu-west-1" }'
+    workers = set()
+    for name in ("one", "two"):
+        pid, *seen = (await bench.call(bench.kit('tools = ["it"]', settings, name), "it")).text.split()
+        assert seen == [name, str(bench.root / "workspaces" / name), "eu-west-1"]
+        workers.add(pid)
+    assert len(workers) == 1

@@ -8,7 +8,8 @@ import anyio
 from pydantic_core import to_jsonable_python
 
 from warmcron.errors import WarmcronError
-from warmcron.tools import files
+from warmcron.tools import files, writing
+from warmcron.tools.command import schedule_variables
 from warmcron.tools.definitions import WORKSPACE_NAMES
 from warmcron.tools.kit import Kit
 from warmcron.tools.processes import Launcher
@@ -17,7 +18,7 @@ from warmcron.tools.shell import allowed_argv
 from warmcron.tools.tool import Output
 
 _READERS: dict[str, Callable[..., str]] = {"read_file": files.read_file, "list_files": files.list_files}
-_WRITERS: dict[str, Callable[..., str]] = {"write_file": files.write_file, "edit_file": files.edit_file}
+_WRITERS: dict[str, Callable[..., str]] = {"write_file": writing.write_file, "edit_file": writing.edit_file}
 # In a worker, where a timeout can stop a pattern that backtracks without end.
 _SEARCH = Function("warmcron.tools.files:search_files")
 
@@ -36,7 +37,7 @@ class Builtins:
             read = partial(_READERS[name], kit.workspace, **arguments)
             return Output(await anyio.to_thread.run_sync(read, abandon_on_cancel=True))
         if name in _WRITERS:
-            write = partial(_WRITERS[name], kit.workspace, **arguments)
+            write = partial(_WRITERS[name], kit.workspace, self._launcher.possible_secrets(), **arguments)
             return Output(await anyio.to_thread.run_sync(write, limiter=self._writing))
         if name == "search_files":
             return await self._workers.call(
@@ -45,5 +46,6 @@ class Builtins:
         if name == "shell":
             command = arguments["command"]
             argv = allowed_argv(command, kit.options.shell_allow) or ["/bin/sh", "-c", "--", command]
-            return (await self._launcher.run(argv, kit.workspace.folder)).output()
+            plain = await schedule_variables(kit)
+            return (await self._launcher.run(argv, kit.workspace.folder, plain=plain)).output()
         raise WarmcronError(f"{name} is not a tool that runs here.")

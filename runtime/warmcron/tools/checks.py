@@ -12,12 +12,15 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 from referencing import Registry
 
 from warmcron.tools.kit import Kit
+from warmcron.tools.marks import explained, marks_in
 from warmcron.tools.shell import allowed_argv
-from warmcron.tools.tool import Tool
+from warmcron.tools.tool import Kind, Tool
 
 _MAX_MISTAKES = 5
 # Protects the event loop from a schema's pattern that backtracks without end.
 _PATTERN_SECONDS = 0.1
+# These tools compare the text with the file, and put back what a mark stands for.
+_FILE_TEXT = {"write_file": ("content",), "edit_file": ("old_text", "new_text")}
 
 
 def input_problem(tool: Tool, input: object) -> str | None:  # noqa: A002
@@ -31,7 +34,7 @@ def input_problem(tool: Tool, input: object) -> str | None:  # noqa: A002
     except Exception as error:  # a server's schema can be broken in any way
         return f"The input of {tool.name} cannot be checked against its schema: {_brief(str(error))}"
     if not mistakes:
-        return None
+        return _mark_problem(tool, input)
     return f"The input of {tool.name} is not valid: {'; '.join(mistakes)}. Correct it and call again."
 
 
@@ -39,6 +42,25 @@ def needs_approval(kit: Kit, tool: Tool, input: object) -> bool:  # noqa: A002
     if tool.name == "shell" and isinstance(input, dict) and isinstance(input.get("command"), str):
         return allowed_argv(input["command"], kit.options.shell_allow) is None
     return tool.approval
+
+
+def _mark_problem(tool: Tool, arguments: dict[str, Any]) -> str | None:
+    """Refuses a mask or a note copied from a result, which the tool would take for the real thing."""
+    if tool.kind is Kind.RUNTIME:  # a report or a memory is only read
+        return None
+    pending = [item for item in arguments.items() if item[0] not in _FILE_TEXT.get(tool.name, ())]
+    while pending:
+        name, value = pending.pop()
+        if isinstance(value, dict | list):
+            pending += (
+                (name, each) for each in (value if isinstance(value, list) else [*value, *value.values()])
+            )
+        elif isinstance(value, str) and (marks := marks_in(value)):
+            return (
+                f"{tool.name} was not called: {name} holds {explained(marks[0])}. The tool would take it "
+                "literally. Leave it out or describe it in words, or have the tool work on the original."
+            )
+    return None
 
 
 @lru_cache(maxsize=1024)

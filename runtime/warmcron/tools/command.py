@@ -1,23 +1,38 @@
 """Filling a declared command's placeholders with the model's arguments."""
 
 import json
-import re
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import anyio
+
+from warmcron.config.parameters import WORKSPACE, fill, placeholders
 from warmcron.config.settings import DeclaredTool
 from warmcron.errors import WarmcronError
 from warmcron.tools.kit import Kit
 from warmcron.tools.processes import Launcher
 from warmcron.tools.tool import Output
 
-_PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
-
 
 async def run_command(
     launcher: Launcher, kit: Kit, declared: DeclaredTool, arguments: Mapping[str, Any]
 ) -> Output:
-    return (await launcher.run(argv_of(declared, arguments), kit.root, declared.secrets)).output()
+    argv = argv_of(declared, arguments, kit.workspace.folder)
+    if WORKSPACE not in declared.parameters and any(
+        WORKSPACE in placeholders(each) for each in declared.command
+    ):
+        await anyio.to_thread.run_sync(kit.workspace.create, abandon_on_cancel=True)
+    plain = declared.env | await schedule_variables(kit)
+    return (await launcher.run(argv, kit.root, declared.secrets, plain)).output()
+
+
+async def schedule_variables(kit: Kit) -> dict[str, str]:
+    """What tells a tool whose call it serves. The workspace is made if it can be."""
+    with suppress(WarmcronError):  # most tools never use it, and the config folder may be read-only
+        await anyio.to_thread.run_sync(kit.workspace.create, abandon_on_cancel=True)
+    return {"WARMCRON_SCHEDULE": kit.schedule_id, "WARMCRON_WORKSPACE": str(kit.workspace.folder)}
 
 
 def with_defaults(declared: DeclaredTool, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -27,20 +42,19 @@ def with_defaults(declared: DeclaredTool, arguments: Mapping[str, Any]) -> dict[
     return defaults | dict(arguments)
 
 
-def argv_of(declared: DeclaredTool, arguments: Mapping[str, Any]) -> list[str]:
-    """One argument for each of the command's. Braces around anything but a parameter's name stay."""
+def argv_of(declared: DeclaredTool, arguments: Mapping[str, Any], workspace: Path | None = None) -> list[str]:
+    """One argument for each of the command's. Braces that are no placeholder stay."""
     values = with_defaults(declared, arguments)
     if missing := sorted(declared.parameters.keys() - values.keys()):
         raise WarmcronError(f"The input lacks {', '.join(missing)}.")
-
-    def fill(match: re.Match[str]) -> str:
-        return _as_text(values[match[1]]) if match[1] in declared.parameters else match[0]
+    texts = {WORKSPACE: str(workspace)} if workspace else {}
+    texts |= {name: _as_text(values[name]) for name in declared.parameters}
 
     argv = []
     options_ended = False
     for template in declared.command:
-        argument = _PLACEHOLDER.sub(fill, template)
-        names = [name for name in _PLACEHOLDER.findall(template) if name in declared.parameters]
+        argument = fill(template, texts)
+        names = [name for name in placeholders(template) if name in declared.parameters]
         if not names:
             # A fixed word after "--" may be a program with options of its own, as in `env -- rm {path}`.
             options_ended = template == "--"

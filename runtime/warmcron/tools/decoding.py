@@ -77,7 +77,7 @@ def detect(data: bytes) -> tuple[str, str]:
 
 
 def invalid_bytes(encoding: str) -> str:
-    return f"Bytes that are not valid {encoding} are shown as U+FFFD."
+    return f"Bytes that are not valid {encoding} text are shown as U+FFFD."
 
 
 def _sample(data: bytes) -> bytes:

@@ -56,6 +56,10 @@ def _text(description: str, **keywords: object) -> dict[str, Any]:
     return {"type": "string", "description": description, **keywords}
 
 
+def _number(description: str, default: int, **keywords: object) -> dict[str, Any]:
+    return {"type": "integer", "description": description, "default": default, **keywords}
+
+
 def _builtin(name: str, description: str, **parameters: dict[str, Any]) -> Tool:
     return Tool(name, definition(name, description, object_schema(parameters)))
 
@@ -71,6 +75,11 @@ _WRITE_FILE = _builtin(
     "Create or replace a text file in the workspace, with any folders that it needs.",
     path=_PATH,
     content=_text("The whole of the file."),
+    convert={
+        "type": "boolean",
+        "description": "Do not keep the old file's encoding and line ends, but write UTF-8 as given.",
+        "default": False,
+    },
 )
 _SHELL = _builtin(
     "shell",
@@ -78,7 +87,14 @@ _SHELL = _builtin(
     command=_text("The command line."),
 )
 _FILE_TOOLS = (
-    _reader("read_file", "Read a text file in the workspace.", path=_PATH),
+    _reader(
+        "read_file",
+        "Read a text file in the workspace, or a range of its lines.",
+        path=_PATH,
+        start_line=_number("The first line. A negative one counts from the end: -100 gives the last 100.", 1),
+        end_line=_number("The last line, counted likewise.", -1),
+        start_column=_number("Where to start in a very long first line.", 1, minimum=1),
+    ),
     _reader(
         "list_files",
         "List a folder in the workspace.",
@@ -87,7 +103,8 @@ _FILE_TOOLS = (
     ),
     _reader(
         "search_files",
-        "Find lines in the workspace's text files, at any depth. Returns path:line: text.",
+        "Find lines in the workspace's text files, at any depth but not through symlinks or .git. "
+        "Returns path:line: text, and the column too in a very long line.",
         pattern=_text("A Python regular expression."),
         path=_START,
         glob=_text("Search only the matching files, such as *.py.", default="*"),

@@ -7,6 +7,8 @@ from collections.abc import Collection
 OUTPUT_BYTES = 1_000_000
 # Sources gather this much, so that `capped` sees the whole of a secret that lies across its cut.
 GATHER_BYTES = OUTPUT_BYTES + 100_000
+# What a tool that cuts its own output keeps, so that its notes fit too.
+CONTENT_BYTES = OUTPUT_BYTES - 2000
 # How far a cut steps back to reach a space, which keeps an encoded form of a secret whole too.
 _WORD_BYTES = 1000
 

@@ -16,6 +16,7 @@ from warmcron.config.secrets import ANTHROPIC_KEYS
 from warmcron.config.variables import not_set
 from warmcron.errors import WarmcronError
 from warmcron.tools import watchdog
+from warmcron.tools.capture import Capture
 from warmcron.tools.output import GATHER_BYTES
 from warmcron.tools.tool import Output
 
@@ -49,28 +50,41 @@ class Launcher:
         self._watchdog: Process | None = None
         self._telling = anyio.Lock()
 
-    def variables(self, secrets: Iterable[str] = ()) -> dict[str, str]:
-        """The whole environment of a tool that is given these secrets."""
+    def possible_secrets(self) -> list[str]:
+        """Every value of the daemon's environment, since only the config knows which are secret."""
+        return list(self._environment().values())
+
+    def variables(
+        self, secrets: Iterable[str] = (), plain: Mapping[str, str] | None = None
+    ) -> dict[str, str]:
+        """The whole environment of a tool that is given these secrets and plain variables."""
         environment = self._environment()
         variables = {name: environment[name] for name in _INHERITED if name in environment}
+        variables.update(plain or {})
         for name in sorted(set(secrets).difference(ANTHROPIC_KEYS)):  # even if it asks for them
             if not environment.get(name):
                 raise WarmcronError(f"A secret is missing: {not_set(name)}")
             variables[name] = environment[name]
         return variables
 
-    async def run(self, argv: Sequence[str], folder: Path, secrets: Iterable[str] = ()) -> Exit:
-        stdout, stderr = bytearray(), bytearray()
+    async def run(
+        self,
+        argv: Sequence[str],
+        folder: Path,
+        secrets: Iterable[str] = (),
+        plain: Mapping[str, str] | None = None,
+    ) -> Exit:
+        stdout, stderr = Capture(), Capture()
         async with (
-            self.start(argv, folder, self.variables(secrets)) as process,
+            self.start(argv, folder, self.variables(secrets, plain)) as process,
             anyio.create_task_group() as readers,
         ):
-            readers.start_soon(gather, process.stdout, stdout)
-            readers.start_soon(gather, process.stderr, stderr)
+            readers.start_soon(stdout.read, process.stdout)
+            readers.start_soon(stderr.read, process.stderr)
             status = await outlast(process)
             # A process that has left the group could hold the pipes open for good.
             readers.cancel_scope.deadline = anyio.current_time() + 2 * _GRACE_SECONDS
-        return Exit(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+        return Exit(status, stdout.text(beside=stderr), stderr.text(beside=stdout))
 
     @asynccontextmanager
     async def start(

@@ -1,6 +1,7 @@
 """Working out which files a model must not touch, lest it change what warmcron does next."""
 
 import os
+import re
 import sys
 import sysconfig
 import weakref
@@ -14,10 +15,17 @@ from shlex import split
 
 from warmcron.config.loader import Config
 from warmcron.config.location import DOTENV_NAME
+from warmcron.config.parameters import WORKSPACE, placeholders
 from warmcron.config.schedule import Schedule
 from warmcron.errors import WarmcronError
 from warmcron.tools.shell import entry_problem
 from warmcron.tools.workspace import Workspace, real_path
+
+# The start of a path that a placeholder or a variable gives: {workspace}/, "$1"/, ${NAME}/.
+_GIVEN_FOLDER = re.compile(r"""^(?:\$\w+|\$?\{\w+\})["']?/""")
+# A command names a file in the workspace either to run it, or to be handed what the model wrote.
+_SCRIPT_SUFFIXES = frozenset({".awk", ".bash", ".js", ".mjs", ".php", ".pl", ".py", ".rb", ".sh", ".ts"})
+_DATA_SUFFIXES = frozenset({".csv", ".html", ".json", ".jsonl", ".log", ".md", ".tsv", ".txt", ".xml"})
 
 
 def workspace_for(config: Config, schedule: Schedule) -> Workspace:
@@ -67,18 +75,29 @@ class _Survey:
             top = module.partition(".")[0]
             code |= {start / top, start / f"{top}.py"}
         programs = {start / argv[0] for start, argv in _commands(config) if argv and "/" in argv[0]}
+        in_workspaces = set()
+        for workspace, word in _workspace_words(config):
+            path = workspace / _GIVEN_FOLDER.sub("", word)
+            if path.suffix not in _DATA_SUFFIXES:
+                in_workspaces.add(path)
+            # Locked before it exists, or the model could supply it.
+            if _GIVEN_FOLDER.match(word) and path.suffix in _SCRIPT_SUFFIXES and not placeholders(path.name):
+                programs.add(path)
+        starts |= {*_folders_in(config, "PYTHONPATH")}
         starts |= {real_path(program).parent for program in programs if program.suffix == ".py"}
         resolved = set(map(real_path, code | programs))
         everything = _Places(resolved)
         self._code = _Places(path for path in resolved if not everything.above(path))
         self._starts = _Places(map(real_path, starts))
-        search_path = os.get_exec_path(config.environment)
-        self._search_path = _Places(real_path(config.root / entry) for entry in search_path)
+        search_path = [config.root / entry for entry in os.get_exec_path(config.environment)]
+        self._search_path = _Places(map(real_path, [*search_path, *_folders_in(config, "PATH")]))
 
         # A script may be put in place after the config was loaded, so the disk is asked each time.
         named = set()
         self._scripts_in: defaultdict[Path, set[Path]] = defaultdict(set)
-        for path in {start / word for start, argv in _commands(config) for word in _words(argv)}:
+        for path in in_workspaces | {
+            start / word for start, argv in _commands(config) for word in _words(argv)
+        }:
             with suppress(WarmcronError, ValueError):  # such a word names no file
                 named.add(real := real_path(path))
                 if path.suffix == ".py":
@@ -127,6 +146,22 @@ def _commands(config: Config) -> Iterator[tuple[Path, Sequence[str]]]:
         for entry in schedule.options.shell_allow:
             if not entry_problem(entry):
                 yield schedule.workspace, split(entry)
+
+
+def _workspace_words(config: Config) -> Iterator[tuple[Path, str]]:
+    """Each word of a command that names a workspace. Any may be a file there, as in `cd "$1" && ./run`."""
+    tools = config.settings.tools
+    for schedule in config.schedules.values():
+        for argv in (schedule.gate, *(tools[name].command for name in schedule.tools if name in tools)):
+            if any(WORKSPACE in placeholders(each) or "WARMCRON_WORKSPACE" in each for each in argv):
+                yield from ((schedule.workspace, word) for word in (argv[0], *_words(argv)))
+
+
+def _folders_in(config: Config, variable: str) -> Iterator[Path]:
+    """The folders of a search path that a tool's `env` sets."""
+    for tool in config.settings.tools.values():
+        if variable in tool.env:
+            yield from (config.root / entry for entry in tool.env[variable].split(os.pathsep))
 
 
 def _modules(config: Config) -> Iterator[tuple[Path, str]]:

@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any
@@ -17,6 +17,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from warmcron.clock import Clock
 from warmcron.config.settings import DeclaredTool
 from warmcron.errors import WarmcronError
+from warmcron.tools.command import schedule_variables
 from warmcron.tools.kit import Kit
 from warmcron.tools.output import GATHER_BYTES
 from warmcron.tools.processes import Launcher, ending
@@ -35,11 +36,13 @@ class Function:
     target: str  # "module:function"
     folder: Path = _IMPORT_ROOT
     secrets: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
+    kit: Kit | None = field(default=None, compare=False)  # of the schedule that calls it
 
     @classmethod
     def of(cls, kit: Kit, declared: DeclaredTool) -> "Function":
         assert declared.python
-        return cls(declared.python, kit.root, declared.secrets)
+        return cls(declared.python, kit.root, declared.secrets, tuple(declared.env.items()), kit)
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,12 @@ class _Worker:
     def usable(self) -> bool:
         return self._process.returncode is None and self._last is not None and self._last.is_current()
 
-    async def ask(self, target: str, arguments: Mapping[str, Any] | None) -> _Reply:
-        request = json.dumps({"target": target, "arguments": arguments, "limit": GATHER_BYTES})
+    async def ask(
+        self, target: str, arguments: Mapping[str, Any] | None, variables: Mapping[str, str]
+    ) -> _Reply:
+        request = json.dumps(
+            {"target": target, "arguments": arguments, "variables": variables, "limit": GATHER_BYTES}
+        )
         self._last = None
         try:
             await self._requests.send(f"{request}\n".encode())
@@ -96,19 +103,23 @@ class PythonWorkers:
         async with self._describing[function]:
             reply = self._described.get(function)
             if reply is None or not reply.is_current():
-                reply = await self._ask(function, None)
+                reply = await self._ask(function, None, {})
                 if reply.failed:
                     raise WarmcronError(f"Cannot load {function.target}: {reply.text}")
                 self._described[function] = reply
         return Signature(**json.loads(reply.text))
 
     async def call(self, function: Function, arguments: Mapping[str, Any]) -> Output:
-        reply = await self._ask(function, arguments)
+        reply = await self._ask(
+            function, arguments, await schedule_variables(function.kit) if function.kit else {}
+        )
         return Output(reply.text, reply.failed)
 
-    async def _ask(self, function: Function, arguments: Mapping[str, Any] | None) -> _Reply:
+    async def _ask(
+        self, function: Function, arguments: Mapping[str, Any] | None, for_call: Mapping[str, str]
+    ) -> _Reply:
         # A fixed hash seed keeps a schema that is built from a set the same on every start.
-        variables = self._launcher.variables(function.secrets) | {"PYTHONHASHSEED": "0"}
+        variables = self._launcher.variables(function.secrets, dict(function.env)) | {"PYTHONHASHSEED": "0"}
 
         @asynccontextmanager
         async def start() -> AsyncIterator[_Worker]:
@@ -117,7 +128,7 @@ class PythonWorkers:
             ) as process:
                 yield _Worker(process)
 
-        # Only functions with the very same secrets share a worker.
+        # Only functions with the very same variables share a worker.
         key = (function.folder, frozenset(variables.items()))
         async with self._workers.lease(key, start) as worker:
-            return await worker.ask(function.target, arguments)
+            return await worker.ask(function.target, arguments, for_call)

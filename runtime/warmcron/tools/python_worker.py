@@ -94,10 +94,14 @@ def main() -> None:
             function, adapter = _load(request["target"])
             _note_sources(sources, folder)
             arguments = request["arguments"]
+            # Only now, lest a module keep one schedule's values for all the others.
+            os.environ.update(request["variables"])
             text = _describe(function, adapter) if arguments is None else _call(adapter, arguments)
             failed = False
         except (Exception, SystemExit) as error:
             text, failed = _explain(error, folder), True
+        for name in request["variables"]:
+            os.environ.pop(name, None)
         _note_sources(sources, folder)
         reply = {"text": text[: request["limit"]], "failed": failed, "sources": sources}
         print(json.dumps(reply), file=replies, flush=True)

@@ -1,7 +1,7 @@
 """The one folder that file tools may touch, and what is off limits inside it."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,14 +49,16 @@ class Workspace:
         """What a readable folder shows, in order of name."""
         return sorted(path for path in folder.iterdir() if not self._is_hidden(path))
 
-    def walk(self, start: Path) -> Iterator[Path]:
+    def walk(self, start: Path, unreadable: Callable[[Path], object] = str) -> Iterator[Path]:
         """The regular files at or below a readable path. Symlinks and .git are passed over."""
         pending = [start]
         while pending:
             path = pending.pop()
-            if path.is_symlink() or not os.access(path, os.R_OK):
+            if path.is_symlink():
                 continue
-            if path.is_file():
+            if not os.access(path, os.R_OK | os.X_OK if path.is_dir() else os.R_OK):
+                unreadable(path)
+            elif path.is_file():
                 yield path
             elif path.is_dir():
                 pending += [entry for entry in reversed(self.entries(path)) if entry.name != ".git"]

@@ -1,0 +1,62 @@
+"""Keeps both ends of what a command prints, since a long build fails at its end."""
+
+from hashlib import sha256
+
+from anyio.abc import ByteReceiveStream
+
+from warmcron.config.masking import cut_mark
+from warmcron.tools.decoding import NotText, decode, detect
+from warmcron.tools.marks import UNREADABLE, note
+from warmcron.tools.output import CONTENT_BYTES
+
+# Cuts fall on a multiple of this, which keeps UTF-16 and UTF-32 in step.
+_WIDEST_UNIT = 4
+_END_BYTES = CONTENT_BYTES // 2
+
+
+class Capture:
+    def __init__(self) -> None:
+        self.size = 0
+        self._kept = bytearray()
+
+    async def read(self, stream: ByteReceiveStream | None) -> None:
+        """Read to the end, so that the writer never blocks."""
+        assert stream
+        async for chunk in stream:
+            self.size += len(chunk)
+            self._kept += chunk
+            if len(self._kept) > 3 * _END_BYTES:
+                del self._kept[_END_BYTES : _aligned(len(self._kept) - _END_BYTES)]
+
+    def text(self, beside: "Capture") -> str:
+        """Text that fits into one result beside the command's other stream."""
+        room = CONTENT_BYTES - min(beside.size, _END_BYTES)
+        try:
+            text = self._text(room)
+            # A byte may become a character of three.
+            return (
+                text if len(text.replace("\0", UNREADABLE).encode()) <= room + 500 else self._text(room // 3)
+            )
+        except NotText as error:
+            digest = sha256(self._kept).hexdigest()[:12]  # so that a change still shows
+            return note(f"{self.size:,} bytes of {error.kind}, not text, are left out. Checksum {digest}.")
+
+    def _text(self, room: int) -> str:
+        data = bytes(self._kept)
+        if self.size <= room:
+            decoded = decode(data)
+            return f"{note(decoded.doubt)}\n{decoded.text}" if decoded.doubt else decoded.text
+        head, tail = data[: _aligned(room // 2)], data[_aligned(len(data) - room // 2 + _WIDEST_UNIT) :]
+        encoding, doubt = detect(head + tail)
+        start = head.decode(encoding, "replace")
+        end = (head + tail).decode(encoding, "replace")[len(start) :]
+        remark = (
+            f"The output is {self.size:,} bytes, so its middle is left out. To see that, send it to a file "
+            f"or filter it. {doubt}"
+        )
+        cut = cut_mark(self.size - len(head) - len(tail))
+        return f"{note(remark.strip())}\n{start.rstrip(UNREADABLE)}{cut}{end.lstrip(UNREADABLE)}"
+
+
+def _aligned(offset: int) -> int:
+    return offset - offset % _WIDEST_UNIT
