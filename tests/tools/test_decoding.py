@@ -1,6 +1,7 @@
 import gzip
 import io
 import random
+import struct
 import zipfile
 
 import pytest
@@ -67,6 +68,11 @@ def test_a_weak_guess_is_told():
         (b"SQLite format 3\0" + bytes(100), "sqlite"),
         (random.Random(1).randbytes(5000), "octet-stream"),
         (bytes(4096), "octet-stream"),
+        (struct.pack("<100h", *range(100)), "octet-stream"),
+        (
+            struct.pack("<30i", *range(30)) + b"A table of offsets, and then its strings.\0" * 100,
+            "octet-stream",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

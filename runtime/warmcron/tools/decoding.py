@@ -15,6 +15,9 @@ _RECOGNISED = ("utf-8-sig", "utf-16", "utf-32", "iso2022")
 _WEIGHTS = {"cp1252": 2}
 # Keeps detection quick on a large input.
 _SAMPLE_BYTES = 200_000
+_HEADER_BYTES = 256
+# Text may separate its fields with a control character or two. A binary header has many kinds.
+_MAX_SEPARATORS = 3
 # What neither prose nor a terminal's output is made of. A run of NULs counts once: crashes leave them.
 _CONTROL = re.compile(r"\x00+|[\x01-\x06\x0e-\x19\x1c-\x1f]")
 
@@ -61,6 +64,8 @@ def detect(data: bytes) -> tuple[str, str]:
     kind = found["mime_type"] or _UNKNOWN_KIND
     if data.startswith(b"\x1f\x8b\x08"):  # chardet takes a very small one for UTF-16
         raise NotText("application/gzip")
+    if encoding.endswith(("-le", "-be")) and _CONTROL.search(data[:_HEADER_BYTES].decode(encoding, "ignore")):
+        raise NotText(_UNKNOWN_KIND)  # a table of small numbers passes for UTF-16 without a BOM
     if encoding.startswith(_RECOGNISED):
         return encoding, ""
     # chardet rules UTF-8 out for one bad byte, and text for a few colour codes. Logs have both.
@@ -94,4 +99,5 @@ def _is_mostly_utf8(data: bytes, *, has_rival: bool) -> bool:
     beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
     printable, controls = _CONTROL.subn("", text[:_SAMPLE_BYTES])
     tolerated = beyond_ascii if has_rival else max(beyond_ascii, 1 + len(text) // 100)
-    return invalid <= tolerated and 3 * controls <= len(printable)
+    separators = set(_CONTROL.findall(text[:_HEADER_BYTES]))
+    return invalid <= tolerated and 3 * controls <= len(printable) and len(separators) <= _MAX_SEPARATORS
