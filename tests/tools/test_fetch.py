@@ -63,7 +63,7 @@ async def test_pages_feeds_and_data_come_back_as_readable_text(bench, site):
     assert "The café by the harbour" in page
     assert f"{site.url}/more" in page
     assert "track()" not in page
-    assert "Log in" not in page
+    assert page.index("The café by the harbour") < page.index(f"[Log in]({site.url}/login)")
     assert feed == f"# Tides\n\n## Spring tide\n{site.url}/tides/1\nMon, 04 Jan 2027 07:00:00 GMT\nHigh water"
     assert (xml, data) == ("<level>3</level>", '{"café": 1}')
 

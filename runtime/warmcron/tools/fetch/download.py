@@ -1,79 +1,92 @@
-"""Downloading one URL, within limits and only from where the schedule allows."""
+"""Downloads one URL into a file, within limits and only from where the schedule allows."""
 
-import codecs
 import errno
 import socket
 from dataclasses import dataclass
+from pathlib import Path
 
 import aiohttp
+import anyio
 from yarl import URL
 
 from warmcron.errors import WarmcronError
+from warmcron.tools.fetch.urls import absolute
 from warmcron.tools.hosts import FetchPolicy, Reach, is_public
 
-# Protects memory. It counts bytes after decompression.
+# Protects the disk and the worker's memory. It counts bytes after decompression.
 _MAX_BYTES = 10_000_000
 # aiohttp's own 8 KB is less than the security policies and cookies of some large sites.
 _MAX_HEADER_BYTES = 65_536
 _MAX_REDIRECTS = 10
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
-_TEXT_TYPES = ("json", "xml", "yaml", "javascript")
-_HEADERS = {"User-Agent": "warmcron"}
+# aiohttp adds Accept-Encoding for each compression that it can undo.
+_HEADERS = {
+    "User-Agent": "Mozilla/5.0 (compatible; warmcron)",
+    # An API that can also draw itself as a page gives its data.
+    "Accept": "application/json, text/html;q=0.9, application/xhtml+xml;q=0.9, */*;q=0.8",
+}
 
 
 @dataclass(frozen=True)
-class Page:
-    url: str
-    media_type: str
-    charset: str | None
-    body: bytes
+class Response:
+    url: str  # after redirects
+    redirected: bool
+    status: int
+    reason: str
+    content_type: str
+    retry_after: str
 
 
-async def download(address: str, policy: FetchPolicy) -> Page:
+async def download(address: str, policy: FetchPolicy, file: Path) -> Response:
+    """Write the body to `file`, whatever the status."""
+    # Cookies last for one chain of redirects. `unsafe` admits those of a host that is an IP address.
+    cookies = aiohttp.CookieJar(unsafe=True, quote_cookie=False)
     try:
-        url = URL(address.strip())
+        url = first = absolute(address)
         for _ in range(_MAX_REDIRECTS + 1):
-            answer = await _get(url, policy)
-            if isinstance(answer, Page):
-                return answer
-            url = answer
+            target = URL(url, encoded=True)
+            async with (
+                _session(target, policy, cookies) as session,
+                session.get(target, allow_redirects=False, max_field_size=_MAX_HEADER_BYTES) as response,
+            ):
+                headers = response.headers
+                if response.status in _REDIRECTS and "Location" in headers:
+                    url = absolute(headers["Location"], url)
+                    continue
+                await _save(response, file)
+                return Response(
+                    url=url,
+                    redirected=url != first,
+                    status=response.status,
+                    reason=response.reason or "",
+                    content_type=headers.get("Content-Type", ""),
+                    retry_after=headers.get("Retry-After", ""),
+                )
     except (aiohttp.ClientError, ValueError) as error:
         raise WarmcronError(f"Cannot fetch {address}: {error}") from error
     raise WarmcronError(f"{address} redirects more than {_MAX_REDIRECTS} times.")
 
 
-async def _get(url: URL, policy: FetchPolicy) -> Page | URL:
-    """The page, or where it redirects to."""
+def _session(url: URL, policy: FetchPolicy, cookies: aiohttp.CookieJar) -> aiohttp.ClientSession:
+    """A session for one hop, which connects only where the policy lets this host be."""
     if url.scheme not in ("http", "https") or not url.host:
         raise WarmcronError(f"{url} is not an http or https URL.")
     reach = policy.reach(url.host, url.port)
     connector = aiohttp.TCPConnector(socket_factory=None if reach is Reach.ANY else _public_socket)
-    async with (
-        # A proxy would make the connection in our place, and to any address.
-        aiohttp.ClientSession(connector=connector, headers=_HEADERS, trust_env=False) as session,
-        session.get(url, allow_redirects=False, max_field_size=_MAX_HEADER_BYTES) as response,
-    ):
-        if response.status in _REDIRECTS and "Location" in response.headers:
-            return url.join(URL(response.headers["Location"]))
-        if response.status >= 300:
-            raise WarmcronError(f"{url} answered {response.status} {response.reason}.")
-        media_type = response.content_type if "Content-Type" in response.headers else "text/plain"
-        if not media_type.startswith("text/") and not media_type.endswith(_TEXT_TYPES):
-            raise WarmcronError(f"{url} is {media_type}. Only pages, feeds, JSON and text can be read.")
-        body = bytearray()
+    # A proxy would make the connection in our place, and to any address.
+    return aiohttp.ClientSession(connector=connector, headers=_HEADERS, cookie_jar=cookies, trust_env=False)
+
+
+async def _save(response: aiohttp.ClientResponse, file: Path) -> None:
+    size = 0
+    with file.open("wb") as opened:
         async for chunk in response.content.iter_any():
-            body += chunk
-            if len(body) > _MAX_BYTES:
-                raise WarmcronError(f"{url} is over {_MAX_BYTES:,} bytes, which is too large to fetch.")
-        return Page(str(url), media_type, _codec(response.charset), bytes(body))
-
-
-def _codec(charset: str | None) -> str | None:
-    """A label that names no encoding counts as absent. aiohttp's `get_encoding` raises on a streamed body."""
-    try:
-        return codecs.lookup(charset).name if charset else None
-    except LookupError:
-        return None
+            size += len(chunk)
+            if size > _MAX_BYTES:
+                raise WarmcronError(
+                    f"{response.url} is over {_MAX_BYTES:,} bytes, which is too large to fetch."
+                )
+            await anyio.to_thread.run_sync(opened.write, chunk)
 
 
 def _public_socket(info: aiohttp.AddrInfoType) -> socket.socket:

@@ -1,39 +1,73 @@
-"""Runs calls to `fetch`."""
+"""Runs calls to `fetch`. A body goes from the network to a file to a worker, so the daemon never holds it."""
 
-from base64 import b64encode
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
+import anyio
+
 from warmcron.clock import Clock
+from warmcron.errors import WarmcronError
 from warmcron.tools.kit import Kit
 from warmcron.tools.python import Function, PythonWorkers
 from warmcron.tools.slots import Slots
 from warmcron.tools.timeouts import within
 from warmcron.tools.tool import Output
 
-_PAGE_TEXT = Function("warmcron.tools.fetch.readable:page_text")
-_FEED_TEXT = Function("warmcron.tools.fetch.readable:feed_text")
-# Each worker that parses pages holds a large library; a turn of many fetches shares these.
-_MAX_PARSERS = 2
+_READ = Function("warmcron.tools.fetch.document:read")
+# Protects the temporary folder, where each download can take 10 MB until it has been read.
+_MAX_DOWNLOADS = 32
+# Protects memory and processors. One schedule can keep only some of the workers busy.
+_SHARED_READERS = 2
+_MAX_READERS = 4
+# Several times what the largest sound document takes.
+_READ_TIME = timedelta(seconds=30)
 
 
 class Fetcher:
     def __init__(self, workers: PythonWorkers, clock: Clock) -> None:
         self._workers = workers
         self._clock = clock
-        self._parsing = Slots(_MAX_PARSERS)
+        self._downloads = Slots(_MAX_DOWNLOADS)
+        self._turns = Slots(_SHARED_READERS)
+        # Slots admit every schedule at once, and hundreds of schedules must not mean hundreds of workers.
+        self._readers = anyio.Semaphore(_MAX_READERS)
 
     async def fetch(self, kit: Kit, arguments: dict[str, Any], timeout: timedelta) -> Output:  # noqa: ASYNC109
-        """The download and the conversion each have `timeout`. Waiting for a turn counts toward neither."""
+        """The download has `timeout`. Waiting for a turn is no part of it."""
         from warmcron.tools.fetch.download import download
 
-        page = await within(self._clock, timeout, partial(download, arguments["url"], kit.fetch_policy))
-        if not page.media_type.endswith(("html", "xml")):
-            return Output(page.body.decode(page.charset or "utf-8", errors="replace"))
-        document = {"url": page.url, "body_base64": b64encode(page.body).decode(), "charset": page.charset}
-        convert = partial(
-            self._workers.call, _PAGE_TEXT if "html" in page.media_type else _FEED_TEXT, document
-        )
-        async with self._parsing.take(kit.schedule_id):
-            return await within(self._clock, timeout, convert)
+        async with self._downloads.take(kit.schedule_id):
+            with NamedTemporaryFile(prefix="warmcron-fetch-") as file:
+                save = partial(download, arguments["url"], kit.fetch_policy, Path(file.name))
+                response = await within(self._clock, timeout, save)
+                request = {
+                    "file": file.name,
+                    "url": response.url,
+                    "content_type": response.content_type,
+                    "raw": arguments.get("raw", False),
+                    "find": arguments.get("find", ""),
+                }
+                body = await self._read(kit, request)
+        lines = [f"[Redirected to {response.url} ]"] if response.redirected else []
+        failed = response.status >= 300
+        if failed or not body.text:
+            status = f"{response.status} {response.reason}".strip()
+            lines.append(f"{response.url} answered {status}{'' if body.text else ', with an empty body'}.")
+        if failed and response.retry_after:
+            lines.append(f"Retry-After: {response.retry_after}")
+        return Output("\n".join(filter(None, [*lines, body.text])), failed or body.is_error)
+
+    async def _read(self, kit: Kit, request: dict[str, Any]) -> Output:
+        try:
+            async with self._turns.take(kit.schedule_id), self._readers:
+                output = await within(self._clock, _READ_TIME, partial(self._workers.call, _READ, request))
+        except WarmcronError as error:  # the worker ran out of time or memory
+            output = Output(str(error), is_error=True)
+        if not output.is_error:
+            outcome, _, text = output.text.partition("\n")
+            return Output(text, is_error=outcome == "refused")
+        advice = "" if request["raw"] else " raw=true gives its source, which find can search."
+        return Output(f"{request['url']} is too complex to convert.{advice} {output.text}", is_error=True)

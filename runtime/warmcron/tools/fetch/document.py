@@ -1,0 +1,106 @@
+"""Turns a downloaded body into what the model reads. It runs in a worker, which a timeout can stop."""
+
+import json
+import re
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from warmcron.tools.decoding import NotText
+from warmcron.tools.fetch.charset import body_text, media_type
+from warmcron.tools.fetch.feed import json_feed_text, xml_feed_text
+from warmcron.tools.fetch.page import read_page
+from warmcron.tools.fetch.passages import passages
+from warmcron.tools.output import OUTPUT_BYTES
+
+# Protects the machine from a small document that expands without end.
+_MAX_MEMORY_BYTES = 1_000_000_000
+# The first element's name, past any XML declaration, style sheet and comments.
+_ROOT = re.compile(
+    r"(?:\s|<\?.*?>|<!--.*?-->)*+<(?:!doctype\s+)?(?:\w+:)?([\w-]+)", re.DOTALL | re.IGNORECASE
+)
+_FEED_ROOT = re.compile(r"<(?:\w+:)?(?:rss|feed|RDF)[\s>]")
+_HTML_ROOTS = ("html", "head", "body")
+_HTML_FRAGMENT_ROOTS = ("meta", "title", "script", "style", "div", "h1", "p", "table", "ul", "a", "br")
+_UNKNOWN_TYPES = ("", "application/octet-stream", "application/unknown", "unknown/unknown", "*/*")
+
+
+def read(file: str, url: str, content_type: str, raw: bool, find: str) -> str:
+    """A line that says "read" or "refused", then the text or the reason."""
+    with _memory_limit():
+        try:
+            decoded = body_text(Path(file).read_bytes(), content_type)
+        except NotText as error:
+            return f"refused\n{url} is {error.media_type}. Only pages, feeds, JSON and text can be read."
+        text = _shown(decoded.text, url, media_type(content_type), raw, find.strip())
+    notes = [decoded.doubt] if decoded.doubt else []
+    if len(text.encode(errors="replace")) > OUTPUT_BYTES:
+        notes.append(f"This has {len(text):,} characters, and is cut at 1 MB. find searches all of it.")
+    return "\n".join(["read", *(f"[{note}]" for note in notes), text[:OUTPUT_BYTES]])
+
+
+def _shown(source: str, url: str, label: str, raw: bool, find: str) -> str:
+    text = whole = source
+    if not raw:
+        if feed := _feed_text(source, url, label):
+            text = whole = feed
+        elif _is_page(source, label):
+            page = read_page(source, url, xhtml="xml" in label or source.startswith("<?xml"))
+            if section := page.section(find):
+                return section
+            text, whole = page.brief(), page.whole()
+    if not find:
+        return text
+    if found := passages(whole, find):
+        return found
+    if whole is not source and (found := passages(source, find)):
+        return f"[Not in the visible text, but in the document's source.]\n{found}"
+    # `find` is not repeated: a URL in it would then seem to have come from the page.
+    return f"That text is nowhere in this document of {len(whole):,} characters."
+
+
+def _feed_text(source: str, url: str, label: str) -> str | None:
+    if source.lstrip().startswith("{"):
+        return json_feed_text(source, url)
+    root = _root(source)
+    if root in ("rss", "feed", "rdf"):
+        return xml_feed_text(source.lstrip(), url)
+    # A server's warning can come before the feed. Plain text that quotes a feed is not one.
+    if root not in _HTML_ROOTS and label.endswith(("xml", "html")):
+        start = _FEED_ROOT.search(source, 0, 4096)
+        if start and (not source.lstrip().startswith("<") or root in ("br", "b")):
+            return xml_feed_text(source[start.start() :], url)
+    return None
+
+
+def _is_page(source: str, label: str) -> bool:
+    root = _root(source)
+    if root in _HTML_ROOTS:
+        return True
+    if label in _UNKNOWN_TYPES:
+        return root in _HTML_FRAGMENT_ROOTS and not source.startswith("<?xml")
+    if "html" not in label or source.startswith("<?xml") or not re.search(r"<[a-zA-Z]|&#?\w+;", source):
+        return False
+    # Many servers label whatever they send as HTML.
+    with suppress(ValueError, RecursionError):
+        json.loads(source)
+        return False
+    return True
+
+
+def _root(source: str) -> str:
+    found = _ROOT.match(source)
+    return found[1].lower() if found else ""
+
+
+@contextmanager
+def _memory_limit() -> Iterator[None]:
+    """The limit is lifted afterwards, since other tools share the worker."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    with suppress(ValueError, OSError):  # the system's own limit is lower, or it has none of this kind
+        resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)

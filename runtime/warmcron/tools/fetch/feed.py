@@ -1,0 +1,163 @@
+"""Writes an RSS, Atom or JSON feed as Markdown, with all that a feed reader would show."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from io import BytesIO
+from typing import Any
+
+import feedparser  # type: ignore[import-untyped]
+
+from warmcron.tools.fetch.markdown import fragment_markdown
+from warmcron.tools.fetch.urls import link_target
+
+_MALFORMED = "[The feed is malformed, so parts may be missing. raw=true gives it as served.]"
+# feedparser lets these overwrite an entry's own description, whereas it keeps every <content>.
+_SECOND_SUMMARY = re.compile(r"(</?)(?:media:description|itunes:summary|dc:description)\b")
+# The commonest flaw in a feed. Left as it is, "&copy=2" in a link would be read as a copyright sign.
+_BARE_AMPERSAND = re.compile(r"(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!#?\w+;)", re.DOTALL)
+# Fields that have a place of their own, or that mean nothing to a reader. Any other is shown by its name.
+_PLACED = frozenset(
+    {"title", "link", "id", "summary", "published", "updated", "author", "comments", "href", "post-id"}
+)
+
+
+def xml_feed_text(source: str, url: str) -> str | None:
+    """None if the document is some other XML."""
+    source = _BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", source)
+    parsed = feedparser.parse(
+        # A stream, because feedparser takes anything else for the name of a file or a URL to open.
+        BytesIO(_SECOND_SUMMARY.sub(r"\1content", source).encode(errors="replace")),
+        response_headers={"content-location": url, "content-type": "application/xml; charset=utf-8"},
+        sanitize_html=False,
+        resolve_relative_uris=False,
+    )
+    if not parsed.entries and (not parsed.get("version") or parsed.bozo or "title" not in parsed.feed):
+        return None
+    feed = parsed.feed
+    head = [
+        f"# {_title(feed, url) or url}",
+        _MALFORMED if parsed.bozo else "",
+        link_target(feed.link, url) if feed.get("link") else "",
+        _detail_text(feed.get("subtitle_detail"), url),
+        _field("Author", _authors(feed)),
+        _field("Next page", _links(feed, url, "next")),
+    ]
+    return _feed_text(head, [_entry_lines(entry, url) for entry in parsed.entries])
+
+
+def _entry_lines(entry: Any, url: str) -> Iterator[str]:
+    link = link_target(entry.link, url) if entry.get("link") else ""
+    yield f"## {_title(entry, url) or 'Untitled'}"
+    yield link
+    fields = dict(entry)  # without feedparser's aliases
+    yield _dates(fields.get("published"), fields.get("updated"))
+    yield _field("Author", _authors(entry))
+    yield _field("Categories", (tag.get("label") or tag.get("term") for tag in entry.get("tags", ())))
+    yield _field("Comments", [_target(entry.get("comments"), url), *_links(entry, url, "replies")])
+    yield _field("See also", (to for to in _links(entry, url, "alternate", "related", "via") if to != link))
+    yield _field("Source", (entry.get("source", {}).get(key) for key in ("title", "href")))
+    files = [*entry.get("enclosures", ()), *entry.get("media_content", ())]
+    yield _field("Enclosure", (_file(f.get("href") or f.get("url"), f.get("type"), url) for f in files))
+    images = [*entry.get("media_thumbnail", ()), entry.get("image") or {}]
+    yield _field(
+        "Image", (_target(i.get("url") or i.get("href"), url) for i in images if isinstance(i, dict))
+    )
+    for name, value in fields.items():
+        if name not in _PLACED and isinstance(value, str):
+            yield _field(name, [value])
+    summary = entry.get("summary_detail") or {"value": entry.get("summary", ""), "type": "text/html"}
+    yield from _distinct(_detail_text(detail, url) for detail in (summary, *entry.get("content", ())))
+
+
+def _title(item: Any, url: str) -> str:
+    return " ".join(_detail_text(item.get("title_detail"), url).split())
+
+
+def _detail_text(detail: Any, url: str) -> str:
+    if not detail:
+        return ""
+    if "html" in detail.get("type", ""):
+        return fragment_markdown(detail["value"], detail.get("base") or url)
+    return str(detail["value"]).strip() or _target(detail.get("src"), url)
+
+
+def _authors(item: Any) -> list[str]:
+    names = [author.get("name") or author.get("email") for author in item.get("authors", ())]
+    return names if any(names) else [item.get("author")]
+
+
+def _links(item: Any, url: str, *relations: str) -> list[str]:
+    return [_target(link.get("href"), url) for link in item.get("links", ()) if link.get("rel") in relations]
+
+
+def json_feed_text(source: str, url: str) -> str | None:
+    """None if the document is other JSON, or is too far from the format to be shown as anything else."""
+    if "jsonfeed.org" not in source:
+        return None
+    try:
+        feed = json.loads(source)
+        if "jsonfeed.org" not in feed["version"]:
+            return None
+        head = [
+            f"# {feed.get('title') or url}",
+            _target(feed.get("home_page_url"), url),
+            feed.get("description"),
+            _field("Author", _json_authors(feed)),
+            _field("Next page", [_target(feed.get("next_url"), url)]),
+        ]
+        return _feed_text(head, [_item_lines(item, url) for item in feed["items"]])
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def _item_lines(item: Any, url: str) -> Iterator[str]:
+    yield f"## {item.get('title') or 'Untitled'}"
+    yield _target(item.get("url"), url)
+    yield _dates(item.get("date_published"), item.get("date_modified"))
+    yield _field("Author", _json_authors(item))
+    yield _field("Categories", item.get("tags") or ())
+    yield _field("See also", [_target(item.get("external_url"), url)])
+    files = item.get("attachments") or ()
+    yield _field("Enclosure", (_file(f.get("url"), f.get("title") or f.get("mime_type"), url) for f in files))
+    yield _field("Image", (_target(item.get(key), url) for key in ("image", "banner_image")))
+    html = fragment_markdown(item.get("content_html") or "", url)
+    yield from _distinct([item.get("summary") or "", html, item.get("content_text") or ""])
+
+
+def _json_authors(item: Any) -> list[str]:
+    return [author.get("name") for author in item.get("authors") or [item.get("author") or {}]]
+
+
+def _feed_text(head: list[str], entries: list[Iterator[str]]) -> str:
+    blocks = ["\n".join(filter(None, lines)) for lines in (head, *entries)]
+    return "\n\n".join(blocks if entries else [*blocks, "[The feed has no entries.]"])
+
+
+def _dates(published: str | None, updated: str | None) -> str:
+    if published and updated and published != updated:
+        return f"{published} (updated {updated})"
+    return published or updated or ""
+
+
+def _field(name: str, values: Iterable[str | None]) -> str:
+    distinct = list(dict.fromkeys(filter(None, values)))
+    # A comma after a URL would be copied with it.
+    shown = (" " if any("://" in value for value in distinct) else ", ").join(distinct)
+    return f"{name}: {shown}" if shown else ""
+
+
+def _target(reference: str | None, url: str) -> str:
+    return link_target(reference, url) if reference else ""
+
+
+def _file(reference: str | None, kind: str | None, url: str) -> str:
+    target = _target(reference, url)
+    # feedparser calls an Atom link of no type text/html.
+    return f"{target} ({kind})" if target and kind and kind != "text/html" else target
+
+
+def _distinct(texts: Iterable[str]) -> list[str]:
+    """Drop a text that another repeats, as the full content often does its summary."""
+    unique = list(dict.fromkeys(texts))
+    return [text for text in unique if not any(text != other and text in other for other in unique)]
