@@ -1,0 +1,1 @@
+"""What `fetch` shows of real pages, and the memory that it takes."""
