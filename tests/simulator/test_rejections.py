@@ -20,6 +20,10 @@ def said(*messages):
     return {"messages": list(messages)}
 
 
+def taking(schema):
+    return {"tools": [{"name": "a", "input_schema": schema}]}
+
+
 def answered(*blocks):
     return said(user("hi"), assistant(call("a")), user(*blocks))
 
@@ -82,6 +86,14 @@ async def client(sim):
         ({"tools": [tool("a.b")]}, "pattern"),
         ({"tools": [tool("a", type="function")]}, "tools.0.type"),
         ({"tools": [{"name": "a"}]}, "input_schema"),
+        (taking({"properties": {}}), "tools.0.custom.input_schema.type: Field required"),
+        (taking({"$ref": "#/$defs/a", "$defs": {"a": {"type": "object"}}}), "type: Field required"),
+        (taking({"type": ["object", "null"]}), "type: Input should be 'object'"),
+        *((taking({"type": "object", key: [{}]}), "at the top level") for key in ("anyOf", "oneOf", "allOf")),
+        (taking({"type": "object", "properties": {"page[size]": {}}}), "Property keys should match"),
+        (taking({"type": "object", "properties": {"a" * 65: {}}}), "Property keys should match"),
+        (taking({"type": "object", "properties": {"a": {"items": [{}]}}}), "draft 2020-12"),
+        (taking({"type": "object", "properties": {"a": {"required": True}}}), "draft 2020-12"),
         ({"tools": [tool("a", defer_loading=True)]}, "At least one"),
         ({"max_tokens": 0, "stream": True}, "0 cannot be used with stream"),
         ({"max_tokens": 0, "thinking": BUDGET}, "0 cannot be used with thinking"),

@@ -1,9 +1,11 @@
 """The shape of a request, and the checks on everything in it but the conversation."""
 
 import re
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
+from jsonschema import Draft202012Validator
 from msgspec import Meta, Struct
 
 from warmcron.simulator.rejection import invalid
@@ -11,6 +13,7 @@ from warmcron.simulator.rules import ModelFacts
 from warmcron.simulator.tokens import Json
 
 _TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+_PROPERTY_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _VERSIONED_TYPE = re.compile(r"\w+_\d{8}|tool_search_tool_\w+")
 _SAMPLING = ("temperature", "top_p", "top_k")
 _MIN_THINKING_BUDGET = 1024
@@ -158,10 +161,9 @@ def _check_tools(tools: list[Json]) -> None:
         name, schema = tool.get("name"), tool.get("input_schema")
         if not isinstance(name, str) or not _TOOL_NAME.fullmatch(name):
             raise invalid(f"tools.{index}.name: String should match pattern '^{_TOOL_NAME.pattern}$'")
-        takes_an_object = isinstance(schema, dict) and schema.get("type") == "object"
         if tool.get("type") in (None, "custom"):
-            if not takes_an_object:
-                raise invalid(f"tools.{index}.input_schema.type: Input should be 'object'")
+            if problem := _schema_problem(msgspec.json.encode(schema)):
+                raise invalid(f"tools.{index}.custom.input_schema{problem}")
         elif not _VERSIONED_TYPE.fullmatch(str(tool["type"])):
             raise invalid(f"tools.{index}.type: Input does not match any of the expected tags")
         if tool.get("defer_loading") and tool.get("cache_control"):
@@ -170,3 +172,20 @@ def _check_tools(tools: list[Json]) -> None:
         raise invalid("tools: Tool names must be unique.")
     if tools and all(tool.get("defer_loading") for tool in tools):
         raise invalid("tools: At least one tool must have defer_loading=false.")
+
+
+@lru_cache(maxsize=4096)
+def _schema_problem(encoded: bytes) -> str | None:
+    """The rest of the API's message, after the path of the schema. Cached, as every request repeats them."""
+    schema = msgspec.json.decode(encoded)
+    if not isinstance(schema, dict):
+        return ": Field required" if schema is None else ": Input should be a valid dictionary"
+    if schema.get("type") != "object":
+        return ".type: Input should be 'object'" if "type" in schema else ".type: Field required"
+    if schema.keys() & {"allOf", "anyOf", "oneOf"}:
+        return ": input_schema does not support oneOf, allOf, or anyOf at the top level"
+    if not Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(schema):
+        return ": JSON schema is invalid. It must match JSON Schema draft 2020-12"
+    if not all(map(_PROPERTY_KEY.fullmatch, schema.get("properties", ()))):
+        return f".properties: Property keys should match pattern '^{_PROPERTY_KEY.pattern}$'"
+    return None
