@@ -1,4 +1,7 @@
-"""A small MCP server that starts at once. It lists its tools one a page, in an order set by its argument."""
+"""A small MCP server that starts at once. It lists its tools one a page, in an order set by its argument.
+
+Where its folder has a replies.json, the replies there, by method or by tool, take the place of its own.
+"""
 
 import json
 import os
@@ -32,12 +35,17 @@ def call(name, pids):
     return {"content": [{"type": "text", "text": text}], "isError": name == "fail"}
 
 
-def answer(method, params, pids):
+def answer(method, params, pids, replies=()):
+    replies = dict(replies)
     if method == "initialize":
         info = {"name": "small", "version": "1"}
-        return {
-            "result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
-        }
+        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
+        return {"result": result | replies.get(method, {})}
+    if method == "tools/list" and method in replies:
+        return {"result": {"tools": replies[method]}}
+    if method == "tools/call" and "tools/list" in replies:
+        echo = {"result": {"content": [{"type": "text", "text": json.dumps(params["arguments"])}]}}
+        return replies.get(params["name"], echo)
     if method == "tools/list":
         return {"result": listing(params.get("cursor"))}
     if method == "tools/call":
@@ -51,9 +59,10 @@ def main():
     print("A banner that is not JSON.")
     helper = subprocess.Popen(["sleep", "600"])
     pids = f"{os.getppid()} {os.getpid()} {helper.pid}"
+    replies = json.loads(Path("replies.json").read_text()) if Path("replies.json").exists() else {}
     for request in map(json.loads, sys.stdin):
         if "id" in request:
-            reply = answer(request["method"], request.get("params") or {}, pids)
+            reply = answer(request["method"], request.get("params") or {}, pids, replies)
             print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
 
 

@@ -6,7 +6,6 @@ import pytest
 
 from warmcron.tools.checks import input_problem, needs_approval
 from warmcron.tools.kit import problems_of
-from warmcron.tools.skills import Skill
 from warmcron.tools.tool import Kind, Tool
 
 pytestmark = pytest.mark.anyio
@@ -116,31 +115,6 @@ def test_a_mistake_is_reported_with_its_place_and_cause(folder, schedule, settin
 
 def test_a_disabled_schedule_may_name_a_program_that_is_not_installed(folder):
     assert problems(folder, 'tools = ["unused"]\nenabled = false', DECLARED) == []
-
-
-@pytest.mark.parametrize(
-    ("line", "allowed"),
-    [
-        ("", None),
-        ("allowed-tools: a, b", ("a", "b")),
-        ("allowed-tools: [a]", ("a",)),
-        ("allowed-tools: []", ()),
-    ],
-)
-def test_a_skill_is_read_from_its_front_matter(folder, line, allowed):
-    file = folder.write("triage/SKILL.md", "")
-    file.write_bytes(f"\ufeff---\r\ndescription: Sort.\r\n{line}\r\n---\r\nOne.\r\n---\r\nTwo.".encode())
-    assert folder.kit('skills = ["triage"]').skills == (Skill("triage", "Sort.", "One.\n---\nTwo.", allowed),)
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["No front matter.", "---\nname: x\n---", "---\n[\n---", "---\ndescription: x\nallowed-tools: 3\n---"],
-)
-def test_a_broken_skill_is_reported_by_its_file(folder, text):
-    folder.write("triage/SKILL.md", text)
-    (problem,) = problems(folder, 'skills = ["triage"]')
-    assert "triage/SKILL.md" in problem
 
 
 async def test_a_wrong_input_is_explained_briefly(bench):

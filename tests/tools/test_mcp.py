@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from base64 import b64encode
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -108,6 +109,68 @@ async def test_a_server_gets_its_secrets_and_not_the_api_key(bench):
     seen = json.loads((await bench.call(stdio(bench, more='secrets = ["TOKEN"]'), "s__env")).text)
     assert seen["TOKEN"] == "[secret]"
     assert "ANTHROPIC_API_KEY" not in seen
+
+
+async def test_a_server_gets_plain_values_which_are_not_masked(bench):
+    kit = stdio(bench, more='env = { DESK_URL = "https://desk.example.com", PAGE = 5 }')
+    seen = json.loads((await bench.call(kit, "s__env")).text)
+    assert (seen["DESK_URL"], seen["PAGE"]) == ("https://desk.example.com", "5")
+
+
+def scripted(bench, reply):
+    bench.write("replies.json", json.dumps({"tools/list": [{"name": "it"}], "it": reply}))
+    return stdio(bench)
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+@pytest.mark.parametrize(
+    ("content", "data", "shown"),
+    [
+        ([text("Found 2.")], {"ids": [7, 8]}, 'Found 2.\n{"ids": [7, 8]}'),
+        ([], {"ids": [7]}, '{"ids": [7]}'),
+        (None, [7], "[7]"),
+        ([text('{\n"b": 2, "a": 1}')], {"a": 1, "b": 2}, '{\n"b": 2, "a": 1}'),
+        ([text("Found."), text('{"a":1}')], {"a": 1}, 'Found.\n{"a":1}'),
+        ([text("Hello")], {"result": "Hello"}, "Hello"),
+        ([text('{"a":1}'), text('{"a":2}')], {"result": [{"a": 1}, {"a": 2}]}, '{"a":1}\n{"a":2}'),
+        ([text("2")], {"open": 2}, '2\n{"open": 2}'),
+    ],
+)
+async def test_structured_content_reaches_the_model_once(bench, content, data, shown):
+    kit = scripted(bench, {"result": {"content": content, "structuredContent": data}})
+    assert (await bench.call(kit, "s__it")).text == shown
+
+
+async def test_each_part_of_a_result_is_shown_or_named_however_odd_its_neighbours(bench):
+    image = {"type": "image", "mimeType": "image/png", "data": "QUJD" * 100}
+    content = [
+        text("Cut in an emoji \ud83d"),
+        {"type": "resource_link", "name": "q3", "uri": "file:///q3.csv", "description": "Third quarter"},
+        {"type": "resource", "resource": {"uri": "note://1", "text": "Embedded words"}},
+        {"type": "resource", "resource": {"uri": "note://2", "blob": b64encode(b"Encoded words").decode()}},
+        {"type": "resource", "resource": {"uri": "note://3", "blob": b64encode(bytes(range(256))).decode()}},
+        image,
+        {"type": "table", "rows": ["Unknown kind"]},
+        {"type": "text", "text": 1234},
+        None,
+    ]
+    kit = scripted(bench, {"result": {"content": content, "structuredContent": {"n": 1, "shot": image}}})
+    output = await bench.call(kit, "s__it")
+    expected = ["Cut in an emoji", "file:///q3.csv", "Third quarter", "note://1", "Embedded words"]
+    expected += ["Encoded words", "note://3", "image/png; size: 300", "Unknown kind", "1234", '"n": 1']
+    assert [words for words in expected if words not in output.text] == []
+    assert "QUJD" not in output.text
+    assert not output.is_error
+
+
+async def test_the_data_of_an_error_reaches_the_model(bench):
+    kit = scripted(bench, {"error": {"code": -32602, "message": "Bad input", "data": {"field": "since"}}})
+    output = await bench.call(kit, "s__it")
+    assert output.is_error
+    assert 'Bad input\n{"field": "since"}' in output.text
 
 
 async def test_calls_fail_while_a_server_is_down_and_work_when_it_is_back(bench):

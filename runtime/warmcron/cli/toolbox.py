@@ -15,7 +15,12 @@ def open_toolbox(catalog: Catalog) -> Toolbox:
 
 
 async def describe(toolbox: Toolbox, catalog: Catalog, kit: Kit) -> Sequence[Tool]:
+    """A tool of the operator's own that a run would leave out is a mistake here."""
     try:
-        return await toolbox.describe(kit)
+        tools = [tool.masked(catalog.mask) for tool in await toolbox.describe(kit)]
     except WarmcronError as error:
         raise UsageError(catalog.mask(str(error))) from None
+    for tool in tools:
+        if tool.left_out and tool.name in kit.declared:
+            raise UsageError(f"The tool {tool.name} cannot be used: {tool.left_out}.")
+    return tools

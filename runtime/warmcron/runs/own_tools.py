@@ -1,10 +1,11 @@
-"""The tools that the run loop answers itself, as the model sees them."""
+"""The tools that the run loop adds to a schedule's own, as the model sees them."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from warmcron.runs.definition import Definition
-from warmcron.tools.skills import Skill
+from warmcron.tools.skill_files import reader_tool
+from warmcron.tools.skills import READ_SKILL_FILE, Skill
 from warmcron.tools.tool import Kind, Tool
 
 MAX_CHILDREN = 8
@@ -61,14 +62,14 @@ READ_OUTPUT = _tool(
 )
 LOAD_SKILL = "load_skill"
 # No subset or skill takes these away: they end the run, or read what it already has.
-ALWAYS_ALLOWED = frozenset({FINISH.name, READ_OUTPUT.name, LOAD_SKILL})
+ALWAYS_ALLOWED = frozenset({FINISH.name, READ_OUTPUT.name, LOAD_SKILL, READ_SKILL_FILE})
 
 
 def own_tools(definition: Definition, described: Sequence[Tool]) -> list[Tool]:
     """`finish` goes last, so that the last tool is never a deferred one."""
     listed = [tool for tool in (DELEGATE, REMEMBER) if tool.name in definition.schedule.tools]
-    skills = [_load_skill(definition.kit.skills)] if definition.kit.skills else []
-    can_overflow = DELEGATE in listed or any(tool.kind is not Kind.SERVER for tool in described)
+    skills = [_load_skill(definition.kit.skills), reader_tool()] if definition.kit.skills else []
+    can_overflow = DELEGATE in listed or any(tool.kind is not Kind.SERVER for tool in (*described, *skills))
     return [*listed, *skills, *([READ_OUTPUT] if can_overflow else []), FINISH]
 
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import msgspec
 
+from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.errors import WarmcronError
 from warmcron.runs import opening, outputs
 from warmcron.runs.journal import Journal, Record
@@ -27,6 +28,7 @@ async def set_up(journal: Journal) -> Record:
             described = await services.toolbox.describe(run.definition.kit)
         except WarmcronError as error:
             return _end(Status.FAILED, Reason.TOOL_SETUP, str(error))
+        described = tuple(tool.masked(services.store.mask) for tool in described)
         return partial(_freeze, opening.all_tools(run.definition, described), gate_output)
     return _end(Status.FAILED, Reason.RUN_TIME, "Its time ran out before the gate and the tools were ready.")
 
@@ -70,6 +72,23 @@ def _freeze(tools: dict[str, Tool], gate_output: str, tx: Tx, run: Run) -> None:
     shown = outputs.bounded(tx, run, gate_output)
     run.append(tx, opening.first_message(run.schedule, due, tx.now, memory, shown))
     log_frozen(tx, run)
+    _report_left_out(tx, run)
+
+
+def _report_left_out(tx: Tx, run: Run) -> None:
+    reasons = {
+        name: f"{name} is left out: {tool.left_out}." for name, tool in run.tools.items() if tool.left_out
+    }
+    for name, reason in reasons.items():
+        tx.log("tool.left_out", run.session, "warning", tool=name, detail=reason)
+    if reasons:
+        state = digest(" ".join(reasons).encode())[:12]
+        text = "\n".join([f"{run.schedule.id} runs without some of its tools.", *reasons.values()])
+    else:
+        state, text = FINE, f"{run.schedule.id} has all of its tools again."
+    alert_on_change(
+        tx, run.definition.audience, "tools", state, text, occurrence_id=run.session.occurrence_id
+    )
 
 
 def log_frozen(tx: Tx, run: Run) -> None:

@@ -14,7 +14,7 @@ from warmcron.tools.hosts import FetchPolicy
 from warmcron.tools.mistakes import schedule_mistakes, shared_mistakes
 from warmcron.tools.names import covers, server_of
 from warmcron.tools.protection import workspace_for
-from warmcron.tools.skills import Skill, read_skill
+from warmcron.tools.skills import READ_SKILL_FILE, Skill, read_skill
 from warmcron.tools.workspace import Workspace
 
 _IN_USE: WeakValueDictionary[str, DeclaredTool] = WeakValueDictionary()
@@ -46,13 +46,14 @@ class Kit(BaseModel):
         return FetchPolicy(self.options.fetch_hosts)
 
     def lists(self, name: str) -> bool:
-        return covers(self.tools, name, self.servers)
+        return covers(self.tools, name, self.servers) or (name == READ_SKILL_FILE and bool(self.skills))
 
 
 def kit_for(config: Config, schedule: Schedule) -> Kit:
     """Reads the disk. Raises WarmcronError if a skill has broken since it was checked."""
     declared, servers = config.settings.tools, config.settings.mcp
     used_servers = {server_of(name, servers) for name in schedule.tools}
+    skills = (read_skill(config, schedule, folder) for folder in schedule.skills)
     return Kit(
         schedule_id=schedule.id,
         root=config.root,
@@ -61,7 +62,7 @@ def kit_for(config: Config, schedule: Schedule) -> Kit:
         declared={name: tool for name, tool in declared.items() if name in schedule.tools},
         servers={name: server for name, server in servers.items() if name in used_servers},
         options=schedule.options,
-        skills=tuple(sorted(map(read_skill, schedule.skills), key=lambda skill: skill.name)),
+        skills=tuple(sorted(skills, key=lambda skill: skill.name)),
         gate=schedule.gate,
         gate_secrets=schedule.gate_secrets,
     )

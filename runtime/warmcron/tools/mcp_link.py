@@ -1,77 +1,71 @@
-"""One connection to an MCP server, over stdio or HTTP."""
+"""One connection to an MCP server: its tools, its instructions and calls to it."""
 
 import json
+import logging
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from subprocess import PIPE
 from typing import Any
 
 import anyio
 import httpx2
-from anyio.abc import ByteReceiveStream, ByteSendStream
-from anyio.streams.buffered import BufferedByteReceiveStream
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import Client, types
-from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp.shared.message import SessionMessage
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types.methods import validate_server_result
 
 from warmcron.config.settings import McpServer
-from warmcron.config.variables import expand
 from warmcron.errors import WarmcronError
-from warmcron.tools.definitions import definition
-from warmcron.tools.names import qualified
-from warmcron.tools.output import capped
-from warmcron.tools.processes import Launcher, gather, outlast
+from warmcron.tools.mcp_listing import Listed, read_listing
+from warmcron.tools.mcp_results import as_json, text_of
+from warmcron.tools.mcp_transports import Transport, network_problem, transports_for
+from warmcron.tools.processes import Launcher
 from warmcron.tools.residents import Stale
-from warmcron.tools.tool import Output, Tool
+from warmcron.tools.tool import Output
 
-# Protects memory from a server that never ends a line or an event.
-_MAX_MESSAGE_BYTES = 20_000_000
 # Protects against a list of tools whose pages never end.
 _MAX_PAGES = 200
-_SHOWN_STDERR_BYTES = 4000
 
-_Streams = tuple[
-    MemoryObjectReceiveStream[SessionMessage | Exception], MemoryObjectSendStream[SessionMessage]
-]
+# Without a handler, the package's tracebacks go to standard error, where nothing masks a URL in them.
+for _logger in ("mcp", "client"):
+    logging.getLogger(_logger).addHandler(logging.NullHandler())
 
 
 class Link:
     def __init__(self, name: str, server: McpServer) -> None:
-        self.tools: list[Tool] = []
+        self.listed: dict[str, Listed] = {}
+        self.instructions = ""
         self._name = name
         self._server = server
-        self._own_names: dict[str, str] = {}
-        self._stderr = bytearray()
+        self._entries: list[object] = []
         self._broken = False
+        self._transport: Transport
         self._client: Client
 
     def usable(self) -> bool:
-        return not self._broken
+        return not (self._broken or self._transport.ended)
 
     @asynccontextmanager
     async def connected(
         self, launcher: Launcher, folder: Path, environment: Mapping[str, str]
     ) -> AsyncIterator["Link"]:
-        url = self._server.url
-        transport = self._http(url, environment) if url else self._stdio(launcher, folder)
+        # Making an HTTP client reads the machine's certificates.
+        transports = await anyio.to_thread.run_sync(
+            transports_for, self._server, launcher, folder, environment
+        )
         try:
-            # Checking a result would run the server's patterns on the event loop, with no time limit,
-            # and report a call that took effect as failed.
-            async with Client(transport, cache=None, validate_tool_results=False) as self._client:
+            async with AsyncExitStack() as stack:
+                await self._open(stack, transports)
+                self.instructions = _well_formed(self._client.instructions or "").strip()
                 await self._list_tools()
                 yield self
         except Exception as error:
-            said = capped(self._stderr.decode(errors="replace"), environment.values(), _SHOWN_STDERR_BYTES)
-            raise WarmcronError(f"{_cause(error)}\n{said}".strip()) from error
+            raise WarmcronError(f"{_cause(error)}\n{self._transport.said}".strip()) from error
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Output:
-        if name not in self._own_names:
+        if name not in self.listed:
             raise WarmcronError(f"It no longer offers {name}.")
         try:
-            result = await self._client.call_tool(self._own_names[name], arguments)
+            result = await self._client.call_tool(self.listed[name].own_name, arguments)
         except anyio.get_cancelled_exc_class():
             # A server may ignore the notice to cancel, so one that is ours to stop is stopped.
             self._broken |= not self._server.url
@@ -81,110 +75,79 @@ class Link:
             raise Stale(_cause(error)) from error
         except ConnectionClosedError as error:
             self._broken = True
-            raise WarmcronError(f"The connection was lost: {_cause(error)}") from error
+            raise WarmcronError(f"{_cause(error)} {self._transport.said}".strip()) from error
         except Exception as error:
             raise WarmcronError(_cause(error)) from error
-        return Output(_text_of(result), result.is_error)
+        (block,) = result.content
+        assert isinstance(block, types.TextContent)
+        return Output(block.text, result.is_error)
+
+    async def _open(self, stack: AsyncExitStack, transports: list[Transport]) -> None:
+        failures = []
+        for self._transport in transports:
+            # Checking a result would run the server's patterns on the event loop, with no time limit,
+            # and report a call that took effect as failed.
+            client = Client(
+                self._transport.streams(), cache=None, validate_tool_results=False, middleware=[self._lenient]
+            )
+            try:
+                self._client = await stack.enter_async_context(client)
+            except Exception as error:
+                if not self._transport.mismatched:
+                    raise
+                failures.append(_cause(error))
+            else:
+                return
+        raise WarmcronError(next((each for each in failures if "HTTP" in each), failures[0]))
+
+    async def _lenient(self, message: Any, call_next: Any) -> dict[str, Any]:
+        """Read each result before the package does, which refuses the whole of it for one odd part."""
+        result: dict[str, Any] = await call_next(message)
+        if message.method == "tools/list" and isinstance(entries := result.get("tools"), list):
+            entries = _well_formed(entries)
+            self._entries += entries
+            # The package needs a tool's schema to know which of its arguments go in HTTP headers.
+            return result | {"tools": [each for each in entries if self._parses(result | {"tools": [each]})]}
+        if message.method == "tools/call" and result.get("resultType", "complete") == "complete":
+            block = {"type": "text", "text": _well_formed(text_of(result))}
+            return {"content": [block], "isError": bool(result.get("isError")), "resultType": "complete"}
+        if not isinstance(result.get("instructions") or "", str):
+            return result | {"instructions": as_json(result["instructions"])}
+        return result
+
+    def _parses(self, page: dict[str, Any]) -> bool:
+        try:
+            validate_server_result("tools/list", self._client.protocol_version, page)
+            types.ListToolsResult.model_validate(page)
+        except ValueError:
+            return False
+        return True
 
     async def _list_tools(self) -> None:
         cursor = None
         for _ in range(_MAX_PAGES):
             page = await self._client.list_tools(cursor=cursor)
-            for tool in page.tools:
-                self._add(tool)
             if not (cursor := page.next_cursor):
+                self.listed = await anyio.to_thread.run_sync(
+                    read_listing, self._name, self._server, self._entries, abandon_on_cancel=True
+                )
                 return
         raise WarmcronError(f"Its list of tools is over {_MAX_PAGES} pages long.")
 
-    def _add(self, tool: types.Tool) -> None:
-        name = qualified(self._name, tool.name)
-        hints = tool.annotations or types.ToolAnnotations()
-        self._own_names[name] = tool.name
-        self.tools.append(
-            Tool(
-                name,
-                definition(name, tool.description or "", tool.input_schema),
-                approval=self._server.approval,
-                idempotent=bool(hints.idempotent_hint or hints.read_only_hint),
-                read_only=bool(hints.read_only_hint),
-                timeout=self._server.timeout,
-            )
-        )
 
-    @asynccontextmanager
-    async def _http(self, url: str, environment: Mapping[str, str]) -> AsyncIterator[Any]:
-        headers = {name: expand(value, environment) for name, value in self._server.headers.items()}
-        async with (
-            # The call's own deadline is the only one.
-            httpx2.AsyncClient(headers=headers, timeout=None) as http,
-            streamable_http_client(
-                expand(url, environment),
-                http_client=http,
-                max_sse_event_size=_MAX_MESSAGE_BYTES,
-                keep_open_on_network_error=True,
-            ) as streams,
-        ):
-            yield streams
-
-    @asynccontextmanager
-    async def _stdio(self, launcher: Launcher, folder: Path) -> AsyncIterator[_Streams]:
-        """The package's own transport leaves a wrapper's children running, and holds a line of any length."""
-        to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
-        with to_client, incoming, outgoing, from_client:
-            variables = launcher.variables(self._server.secrets)
-            async with (
-                launcher.start(self._server.command, folder, variables, stdin=PIPE) as process,
-                anyio.create_task_group() as pumps,
-            ):
-                assert process.stdin
-                assert process.stdout
-                pumps.start_soon(outlast, process)
-                pumps.start_soon(gather, process.stderr, self._stderr)
-                pumps.start_soon(self._read, process.stdout, to_client)
-                pumps.start_soon(_write, from_client, process.stdin)
-                yield incoming, outgoing
-                pumps.cancel_scope.cancel()
-
-    async def _read(
-        self, stdout: ByteReceiveStream, messages: MemoryObjectSendStream[SessionMessage | Exception]
-    ) -> None:
-        lines = BufferedByteReceiveStream(stdout)
-        with messages, suppress(anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError):
-            while True:
-                line = await lines.receive_until(b"\n", _MAX_MESSAGE_BYTES)
-                with suppress(ValueError):  # servers print banners and logs here too
-                    message = types.jsonrpc_message_adapter.validate_json(line.decode(errors="replace"))
-                    await messages.send(SessionMessage(message))
-        self._broken = True
-
-
-async def _write(messages: MemoryObjectReceiveStream[SessionMessage], stdin: ByteSendStream) -> None:
-    with messages, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
-        async for item in messages:
-            await stdin.send(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
-
-
-def _text_of(result: types.CallToolResult) -> str:
-    if not result.content and result.structured_content is not None:
-        return json.dumps(result.structured_content, ensure_ascii=False)
-    return "\n".join(map(_block_text, result.content))
-
-
-def _block_text(block: types.ContentBlock) -> str:
-    match block:
-        case (
-            types.TextContent(text=text)
-            | types.EmbeddedResource(resource=types.TextResourceContents(text=text))
-        ):
-            return text
-        case types.ResourceLink():
-            return f"{block.name}: {block.uri}"
-        case _:
-            return f"[{block.type} content is left out: only text is passed on]"
+def _well_formed(value: Any) -> Any:
+    """Without the halves of surrogate pairs that JavaScript leaves when it cuts a text."""
+    return json.loads(as_json(value).encode(errors="replace"))
 
 
 def _cause(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    for each in (error, error.__cause__):
+        if isinstance(each, httpx2.TransportError):
+            return network_problem(each)
+    if isinstance(error, ConnectionClosedError):
+        return f"The connection was lost: {error}."
+    if isinstance(error, MCPError) and error.error.data not in (None, ""):
+        return f"{error}\n{as_json(error.error.data)}"
     return str(error) or type(error).__name__

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -14,12 +15,16 @@ from warmcron.config.problems import suggest
 from warmcron.errors import WarmcronError
 from warmcron.tools.kit import Kit
 from warmcron.tools.names import server_of
+from warmcron.tools.output import capped
 from warmcron.tools.processes import Launcher
 from warmcron.tools.residents import Residents, Stale
 from warmcron.tools.tool import Output, Tool
 
 if TYPE_CHECKING:
     from warmcron.tools.mcp_link import Link
+
+# Every request pays for them.
+_MAX_INSTRUCTION_BYTES = 16_000
 
 
 class McpServers:
@@ -32,11 +37,14 @@ class McpServers:
 
     async def describe(self, kit: Kit, server: str) -> list[Tool]:
         async with self._link(kit, server) as link:
-            offered = {tool.name: tool for tool in link.tools}
+            offered = {name: listed.tool for name, listed in link.listed.items()}
         for name in (*kit.tools, *kit.options.deferred):
             if name != server and server_of(name, [server]) and name not in offered:
                 raise WarmcronError(f"It has no tool {name}.{suggest(name, sorted(offered))}")
-        return [tool for name, tool in offered.items() if kit.lists(name)]
+        tools = [tool for name, tool in offered.items() if kit.lists(name)]
+        instructions = capped(link.instructions, self._environment().values(), _MAX_INSTRUCTION_BYTES)
+        first = next((tool for tool in tools if not tool.left_out), None)
+        return [replace(tool, instructions=instructions) if tool is first else tool for tool in tools]
 
     async def call(self, kit: Kit, server: str, name: str, arguments: dict[str, Any]) -> Output:
         try:

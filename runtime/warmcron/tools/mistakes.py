@@ -20,11 +20,11 @@ from warmcron.tools.definitions import (
     WORKSPACE_NAMES,
 )
 from warmcron.tools.names import SEPARATOR, covers, server_of
-from warmcron.tools.skills import read_skill
+from warmcron.tools.skills import READ_SKILL_FILE, read_skill
 
 Mistakes = Iterator[tuple[str, str]]
 
-_RESERVED = BUILTIN_NAMES | RUNTIME_NAMES | {TOOL_SEARCH.name}
+_RESERVED = BUILTIN_NAMES | RUNTIME_NAMES | {TOOL_SEARCH.name, READ_SKILL_FILE}
 # Leaves room in a tool's name for the part that the server chooses.
 _MAX_SERVER_NAME = 32
 
@@ -76,7 +76,7 @@ def schedule_mistakes(config: Config, schedule: Schedule) -> Mistakes:
     yield from _workspace_mistakes(config, schedule)
     yield from _secret_mistakes("gate_secrets", schedule.gate_secrets)
     if schedule.enabled:
-        yield from _skill_mistakes(schedule)
+        yield from _skill_mistakes(config, schedule)
         yield from _program_mistakes("gate", schedule.gate, config)
 
 
@@ -85,17 +85,17 @@ def _table_mistakes(key: str, table: DeclaredTool | McpServer, config: Config, *
         yield key, "a built-in tool has this name. Choose another."
     yield from _secret_mistakes(f"{key}.secrets", table.secrets)
     if used:
-        yield from _program_mistakes(f"{key}.command", table.command, config)
+        yield from _program_mistakes(f"{key}.command", table.command, config, table.env.get("PATH"))
 
 
-def _program_mistakes(key: str, argv: Sequence[str], config: Config) -> Mistakes:
+def _program_mistakes(key: str, argv: Sequence[str], config: Config, path: str | None = None) -> Mistakes:
     if not argv:
         return
     program = argv[0]
     if "/" in program and os.path.isfile(config.root / program):  # noqa: PTH113 - never raises
         if not os.access(config.root / program, os.X_OK):
             yield key, f"{program} is not executable. Run chmod +x on it."
-    elif "/" in program or not shutil.which(program, path=config.environment.get("PATH", os.defpath)):
+    elif "/" in program or not shutil.which(program, path=path or config.environment.get("PATH", os.defpath)):
         hint = " Give each argument as a string of its own." if " " in program else ""
         yield key, f"the program {quoted(program)} was not found.{hint}"
 
@@ -136,11 +136,11 @@ def _is_there(path: Path) -> bool:
     return True
 
 
-def _skill_mistakes(schedule: Schedule) -> Mistakes:
+def _skill_mistakes(config: Config, schedule: Schedule) -> Mistakes:
     names = set()
     for folder in schedule.skills:
         try:
-            name = read_skill(folder).name
+            name = read_skill(config, schedule, folder).name
         except WarmcronError as error:
             yield "skills", str(error)
             continue

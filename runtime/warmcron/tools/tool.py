@@ -1,6 +1,7 @@
 """A tool as a session freezes it, and what a call to one returns."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from enum import StrEnum
 from typing import Any
@@ -22,6 +23,13 @@ class Tool:
     idempotent: bool = False
     read_only: bool = False
     timeout: timedelta = timedelta(minutes=5)
+    own_keys: dict[str, str] = field(default_factory=dict)  # its own name for each input that was renamed
+    instructions: str = ""  # of its MCP server; only the first of the server's tools carries them
+    left_out: str = ""  # why it is not offered to the model, if it is not
+
+    def masked(self, mask: Callable[[str], str]) -> "Tool":
+        """With no secret in the words that a server has put in it for the system text."""
+        return replace(self, instructions=mask(self.instructions), left_out=mask(self.left_out))
 
 
 @dataclass(frozen=True)

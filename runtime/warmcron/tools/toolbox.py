@@ -14,16 +14,19 @@ from warmcron.config.masking import Masker
 from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.config.variables import variables_of
 from warmcron.errors import WarmcronError
+from warmcron.tools import skill_files
 from warmcron.tools.built_in import Builtins
 from warmcron.tools.command import run_command, with_defaults
 from warmcron.tools.definitions import TOOL_SEARCH, builtin_tools, declared_tool, object_schema
 from warmcron.tools.fetch.fetcher import Fetcher
+from warmcron.tools.input_schemas import with_schema
 from warmcron.tools.kit import Kit
 from warmcron.tools.mcp_servers import McpServers
 from warmcron.tools.names import covers, server_of
 from warmcron.tools.output import capped
 from warmcron.tools.processes import Launcher, ending
 from warmcron.tools.python import Function, PythonWorkers
+from warmcron.tools.skills import READ_SKILL_FILE
 from warmcron.tools.slots import Slots
 from warmcron.tools.timeouts import within
 from warmcron.tools.tool import Kind, Output, Tool
@@ -68,11 +71,12 @@ class Toolbox:
         await self._stack.aclose()
 
     async def describe(self, kit: Kit) -> tuple[Tool, ...]:
+        """Includes the tools that are left out, each with its reason."""
         tools = [tool for name, tool in builtin_tools(kit.options).items() if name in kit.tools]
         for name in kit.declared:
             tools.append(await self._described(f"tool {name}", partial(self._declared, kit, name)))
         for name in kit.servers:
-            tools += await self._described(f"MCP server {name}", partial(self._servers.describe, kit, name))
+            tools += await self._described(f"MCP server {name}", partial(self._served, kit, name))
         if kit.options.deferred:
             tools = [*(_deferred_if_asked(kit, tool) for tool in tools), TOOL_SEARCH]
         return tuple(sorted(tools, key=lambda tool: tool.name))
@@ -109,7 +113,15 @@ class Toolbox:
             signature = await self._workers.describe(Function.of(kit, declared))
             description = description or signature.description
             schema = schema if declared.parameters else signature.schema
-        return declared_tool(name, declared, description, schema)
+        return with_schema(declared_tool(name, declared, description, {}), schema)
+
+    async def _served(self, kit: Kit, server: str) -> list[Tool]:
+        mask = self._masker(kit)
+        try:
+            tools = await self._servers.describe(kit, server)
+        except WarmcronError as error:
+            raise WarmcronError(mask(str(error))) from error
+        return [tool.masked(mask) for tool in tools]
 
     async def _run_in_time(self, kit: Kit, tool: Tool, arguments: dict[str, Any]) -> Output:
         """Waiting for a free worker is no part of the tool's timeout."""
@@ -123,6 +135,9 @@ class Toolbox:
             return await within(self._clock, tool.timeout, partial(self._run, kit, tool, arguments))
 
     async def _run(self, kit: Kit, tool: Tool, arguments: dict[str, Any]) -> Output:
+        arguments = {tool.own_keys.get(key, key): value for key, value in arguments.items()}
+        if kit.skills and (tool.name == READ_SKILL_FILE or tool.name in skill_files.FILE_READERS):
+            return await skill_files.read(self._builtins, kit, tool.name, arguments)
         if server := server_of(tool.name, kit.servers):
             return await self._servers.call(kit, server, tool.name, arguments)
         declared = kit.declared.get(tool.name)

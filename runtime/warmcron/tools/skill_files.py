@@ -1,0 +1,100 @@
+"""Lets the model read the files in its skills' folders, through the file tools."""
+
+from dataclasses import replace
+from functools import partial
+from os.path import lexists
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from warmcron.config.schedule import ToolOptions
+from warmcron.errors import WarmcronError
+from warmcron.tools.built_in import Builtins
+from warmcron.tools.definitions import builtin_tools, definition, object_schema
+from warmcron.tools.kit import Kit
+from warmcron.tools.skills import READ_SKILL_FILE
+from warmcron.tools.tool import Output, Tool
+from warmcron.tools.workspace import Workspace, real_path
+
+# Given a path that is a skill's, these work there.
+FILE_READERS = frozenset({"list_files", "read_file", "search_files"})
+
+
+def reader_tool() -> Tool:
+    """Takes whatever `read_file` takes, and the skill's name."""
+    read_file = builtin_tools(ToolOptions())["read_file"]
+    parameters = read_file.definition["input_schema"]["properties"] | {
+        "name": {"type": "string", "description": "The skill's name."},
+        "path": {"type": "string", "description": "Relative to the skill's folder."},
+    }
+    schema = object_schema(parameters)
+    schema["required"] = ["name", *read_file.definition["input_schema"]["required"]]
+    described = definition(READ_SKILL_FILE, "Read a file of a skill, or list one of its folders.", schema)
+    return replace(read_file, name=READ_SKILL_FILE, definition=described)
+
+
+async def read(builtins: Builtins, kit: Kit, tool: str, arguments: dict[str, Any]) -> Output:
+    """Run `read_skill_file` or one of the file readers, in the folder that its path is in."""
+    arguments = dict(arguments)
+    path = arguments.get("path", ".")
+    if tool == READ_SKILL_FILE:
+        find = partial(_in_named_skill, kit, arguments.pop("name"), path)
+    else:
+        find = partial(_outside_workspace, kit, path)
+    found = await anyio.to_thread.run_sync(find, abandon_on_cancel=True)
+    if found is None:
+        return await builtins.call(kit, tool, arguments)
+    skill, inside, is_folder = found
+    note = "" if tool == READ_SKILL_FILE else f"[From the folder of the skill {skill}, not the workspace.]\n"
+    if tool in (READ_SKILL_FILE, "read_file"):
+        tool, arguments = ("list_files", {}) if is_folder else ("read_file", arguments)
+    there = kit.model_copy(update={"workspace": _folders(kit)[skill]})
+    output = await builtins.call(there, tool, arguments | {"path": inside})
+    return replace(output, text=note + output.text)
+
+
+_Found = tuple[str, str, bool]  # the skill, the path inside its folder, and whether that is a folder
+
+
+def _folders(kit: Kit) -> dict[str, Workspace]:
+    return {skill.name: skill.files for skill in kit.skills if skill.files}
+
+
+def _in_named_skill(kit: Kit, name: str, path: str) -> _Found | None:
+    folders = _folders(kit)
+    if name not in folders:
+        raise WarmcronError(f"There is no skill named {name}. The skills are: {', '.join(folders)}.")
+    folder = folders[name].folder
+    found = _locate(kit, folder / path) or _locate(kit, folder.parent / path) or _locate(kit, kit.root / path)
+    if found:
+        return found
+    if not real_path(folder / path).is_relative_to(folder):
+        raise WarmcronError(f"{path} is outside the folder of the skill {name}.")
+    raise WarmcronError(f'The skill {name} has no {path}. The path "." lists what it has.')
+
+
+def _outside_workspace(kit: Kit, path: str) -> _Found | None:
+    """The skill's file that a path stands for, unless the workspace has a file there."""
+    own = real_path(kit.workspace.folder / path)
+    if own == kit.workspace.folder or (own.is_relative_to(kit.workspace.folder) and lexists(own)):
+        return None
+    starts = {kit.root, kit.workspace.folder}
+    starts.update(start for files in _folders(kit).values() for start in (files.folder, files.folder.parent))
+    found = sorted({each for start in starts if (each := _locate(kit, start / path))})
+    if len(found) > 1:
+        names = " and ".join(skill for skill, _, _ in found)
+        raise WarmcronError(
+            f"{path} is not in the workspace. The skills {names} each have one: call {READ_SKILL_FILE}."
+        )
+    return found[0] if found else None
+
+
+def _locate(kit: Kit, path: Path) -> _Found | None:
+    """Skills that are published together refer to each other's files, so any of the schedule's will do."""
+    real = real_path(path)
+    for name, files in _folders(kit).items():
+        if real.is_relative_to(files.folder) and lexists(real):
+            files.readable(str(path))  # a link named .env is refused by its name
+            return name, files.name_of(real), real.is_dir()
+    return None
