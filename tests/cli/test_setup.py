@@ -1,6 +1,9 @@
 import re
 from pathlib import Path
 
+import pytest
+
+from warmcron.simulator.script import Say
 from warmcron.simulator.tokens import text_of
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -83,3 +86,44 @@ def test_the_manual_has_every_command(warmcron):
     manual = (DOCS / "commands.md").read_text()
     assert len(commands) >= 19
     assert [name for name in commands if not re.search(f"`{name}[ `]", manual)] == []
+
+
+@pytest.mark.parametrize(
+    ("config", "keys", "place"),
+    [
+        (
+            "",
+            'tools = ["web_search", "web_fetch"]\nmodel = "claude-opus-5-5"\nlimits.cost_usd = 0.25',
+            "job.toml: limits.cost_usd",
+        ),
+        ("[budget]\ndaily_usd = 0.001", "", "config.toml: budget.daily_usd"),
+    ],
+)
+def test_check_refuses_a_cap_under_which_no_work_is_possible_and_names_one_that_works(
+    warmcron, config, keys, place
+):
+    warmcron.configure(config)
+    warmcron.schedule(keys)
+    said = " ".join(warmcron("check", status=2).err.split())
+    assert place in said
+
+    enough = re.search(r"Raise it to \$([\d.]+\d)", said)[1]
+    warmcron.configure(config.replace("0.001", enough))
+    warmcron.schedule(keys.replace("0.25", enough))
+    warmcron("check")
+    assert warmcron.json("run", "job")[-1]["status"] == "succeeded"
+
+
+def test_check_warns_of_a_cap_that_looks_too_small(warmcron):
+    def notes(cap, tool="fetch"):
+        warmcron.schedule(f'tools = ["{tool}"]\nlimits.cost_usd = {cap}')
+        return " ".join(warmcron.json("check")[0]["notes"])
+
+    warmcron.configure()
+    assert "looks too small: an assumed run" in notes("0.05")
+    assert "affords 1 use of each web tool" in notes("0.50", "web_search")
+    assert "allows no spending" in notes("0")
+    assert "cost_usd" not in notes("0.20")
+    warmcron.script(Say("Long.", output_tokens=10_000))
+    warmcron("run", "job")
+    assert "looks too small: a recent run cost $0.10" in notes("0.20")

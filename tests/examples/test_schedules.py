@@ -1,6 +1,10 @@
 import os
+import re
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
 
 from tests.support.command import until
 from tests.support.sinks import SmtpSink, WebhookSink
@@ -92,14 +96,51 @@ def test_the_disk_monitor_speaks_of_a_full_disk_only(warmcron):
     assert "schedules" in warmcron.sim.exchanges[-1].asked.results[0].text
 
 
-def test_the_review_delegates_edits_and_pushes_only_after_approval(warmcron):
-    def git(*arguments):
+@pytest.fixture
+def git(warmcron):
+    def run(*arguments, days_ago=0):
+        when = (datetime.now(UTC) - timedelta(days=days_ago)).isoformat(timespec="seconds")
+        environ = warmcron.environ | {"GIT_AUTHOR_DATE": when, "GIT_COMMITTER_DATE": when}
         done = subprocess.run(
-            ["git", *arguments], cwd=warmcron.root, env=warmcron.environ, capture_output=True, check=True
+            ["git", *arguments], cwd=warmcron.root, env=environ, capture_output=True, check=True
         )
         return done.stdout.decode()
 
     warmcron.write(".gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
+    return run
+
+
+def test_the_review_is_given_each_commit_once_however_old_and_again_after_a_failure(warmcron, git):
+    def commit(subject, days_ago=0):
+        git("-C", "origin", "commit", "--allow-empty", "-m", subject, days_ago=days_ago)
+
+    def reviewed(status="report"):
+        warmcron.script(Say(finish("Read.", status)))
+        before = len(warmcron.sim.exchanges)
+        warmcron("run", "repo-review", status=None)
+        said = "".join(each.asked.first_text for each in warmcron.sim.exchanges[before:])
+        return sorted(re.findall(r"Test: (\w+)", said))
+
+    git("init", "-b", "main", "origin")
+    commit("Ancient", days_ago=9)
+    for branch in ("merged", "forwarded"):
+        git("-C", "origin", "switch", "-c", branch, "main")
+        commit(branch.title(), days_ago=3)
+    git("-C", "origin", "switch", "main")
+    git("clone", "origin", "workspaces/repo")
+    enable(warmcron, "repo-review")
+
+    git("-C", "origin", "merge", "forwarded")
+    assert reviewed("failed") == ["Forwarded"]
+    git("-C", "origin", "merge", "--no-edit", "merged")
+    assert reviewed() == ["Forwarded", "Merged"]
+    assert reviewed() == []
+    commit("Fresh")
+    assert reviewed("quiet") == ["Fresh"]
+    assert reviewed() == []
+
+
+def test_the_review_delegates_edits_and_pushes_only_after_approval(warmcron, git):
     warmcron.write("origin/notes.txt", "teh end\n")
     for command in (["init"], ["add", "."], ["commit", "-m", "Add notes"]):
         git("-C", "origin", *command)

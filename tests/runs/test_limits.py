@@ -3,6 +3,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support.world import cache_key
+from warmcron.config.problems import ConfigError
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.simulator.tokens import text_of
 
@@ -119,3 +120,60 @@ async def test_polling_whose_result_changes_is_not_a_repeat(world):
         world, "", lambda asked: Say(tool_use("work")) if asked.turn < 12 else Say("Up.")
     )
     assert occurrence.status == "succeeded"
+
+
+async def test_config_can_lift_the_ceilings_on_calls(world):
+    world.configure("[runtime]\nmax_model_calls = 120\nmax_tool_calls = 500")
+    world.tool(read_only="true")
+    occurrence = await run_with(world, "model_calls = 100\ntool_calls = 400", tireless(calls_a_turn=3))
+    assert (occurrence.reason, occurrence.model_calls, occurrence.tool_calls) == ("model_calls", 100, 297)
+
+
+@pytest.mark.parametrize(("ceiling", "default"), [(200, 64), (10, 10)])
+async def test_a_ceiling_lowers_a_default_and_never_raises_it(world, ceiling, default):
+    world.configure(f"[runtime]\nmax_model_calls = {ceiling}")
+    world.schedule()
+    config = world.catalog().config
+    assert config.schedule("job").limits.model_calls == default
+    assert config.settings.delegation.child_model_calls == min(12, ceiling)
+
+
+@pytest.mark.parametrize(
+    ("config", "schedule", "place"),
+    [
+        ("", "limits.tool_calls = 257", "job.toml: limits.tool_calls: must be at most 256"),
+        (
+            "[defaults]\nlimits.model_calls = 65",
+            "",
+            "config.toml: defaults.limits.model_calls: must be at most 64",
+        ),
+        ("[delegation]\nchild_model_calls = 65", "", "delegation.child_model_calls: must be at most 64"),
+    ],
+)
+async def test_a_limit_above_its_ceiling_is_refused_with_the_way_to_lift_it(world, config, schedule, place):
+    world.configure(config)
+    world.schedule(schedule)
+    with pytest.raises(ConfigError, match=rf"{place}. To allow more, raise runtime\.max_"):
+        world.catalog()
+
+
+LONG = Say(finish(text_of(100)), output_tokens=30_000)
+
+
+async def test_a_reply_that_is_cut_off_at_the_default_size_is_redone_with_more_room(world):
+    occurrence = await run_with(world, "", lambda asked: LONG)
+    assert (occurrence.status, occurrence.result) == ("succeeded", text_of(100))
+    assert [call.asked.body["max_tokens"] for call in world.calls] == [16_000, 64_000]
+
+
+async def test_more_room_stays_within_the_cap(world):
+    occurrence = await run_with(world, "cost_usd = 0.75", lambda asked: LONG)
+    assert occurrence.status == "succeeded"
+    assert 30_000 < world.calls[1].asked.body["max_tokens"] < 64_000
+
+
+async def test_a_size_that_the_schedule_sets_is_kept(world):
+    world.schedule("max_tokens = 16000")
+    world.script(LONG)
+    assert (await world.run()).reason == "max_tokens"
+    assert {call.asked.body["max_tokens"] for call in world.calls} == {16_000}

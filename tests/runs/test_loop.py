@@ -45,15 +45,6 @@ async def test_the_prefix_is_marked_for_an_hour_and_the_history_by_default(world
     ] * 2
 
 
-async def test_a_turns_calls_run_side_by_side_and_answer_in_the_order_asked(world):
-    world.script(Say(tool_use("work", n=1, seconds=90), tool_use("work", n=2, seconds=60)), Say("Done."))
-    await world.run()
-
-    first, second = world.calls
-    assert [result.text for result in second.asked.results] == ["result 1", "result 2"]
-    assert (second.started_at - first.started_at).seconds == 90
-
-
 async def test_thinking_blocks_return_unchanged(world):
     world.script(Say(thinking(""), redacted_thinking(), tool_use("work")), Say("Done."))
     assert (await world.run()).status == "succeeded"  # the simulator checks each signature

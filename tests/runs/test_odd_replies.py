@@ -16,13 +16,6 @@ def a_searcher(world):
     world.schedule('tools = ["work", "web_search"]\nmax_tokens = 2000')
 
 
-async def test_a_wrap_up_behind_an_unfinished_search_is_announced_inside_a_result(world):
-    world.schedule('tools = ["work", "web_search"]\n[limits]\nmodel_calls = 2')
-    world.script(Say(SEARCH, tool_use("work")), DONE)
-    assert (await world.run()).result == "Done."
-    assert "last turn" in world.calls[1].asked.results[0].text
-
-
 @pytest.mark.parametrize(
     "replies",
     [

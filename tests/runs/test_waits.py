@@ -105,19 +105,6 @@ async def test_a_device_has_300_seconds(world, pushes):
     assert (world.calls[1].started_at - world.calls[0].started_at).seconds == 300
 
 
-async def test_other_calls_of_the_turn_do_not_wait_for_the_approval(world, pushes):
-    world.tool()
-    world.schedule('tools = ["push", "work"]')
-    world.script(Say(tool_use("push", n=1), tool_use("work", n=2)), Say("Done."))
-    async with world.daemon():
-        await world.start()
-        await world.sleep("1s")
-        assert len(world.events("tool.call.completed")) == 1
-        await world.answer()
-        await world.sleep("1s")
-    assert [each.text for each in world.calls[1].asked.results] == ["pushed", "result 2"]
-
-
 async def test_cancelling_withdraws_the_request(world, pushes):
     async with world.daemon():
         await world.start()

@@ -36,6 +36,7 @@ class World:
         self.root = root
         self.database_url = database_url
         self.rules = Rules()
+        self.models = None  # what the simulator knows of each, where it must not take any name
         self.tools = {}  # name -> function; these answer in virtual time, where a process could not
         self.prices = SONNET  # None where the test mixes models
         self.expects_rejections = self.expects_faults = False
@@ -45,7 +46,9 @@ class World:
     async def play(self, virtual, test):
         self.time = virtual
         self.clock = replace(virtual.clock, glance_seconds=120)
-        self.sim = Simulator(self.sim.model, clock=self.clock, rules=self.rules, api_key=KEY)
+        self.sim = Simulator(
+            self.sim.model, clock=self.clock, rules=self.rules, models=self.models, api_key=KEY
+        )
         self.surroundings = Surroundings(clock=self.clock, toolbox=self._toolbox, alone=True)
         with closing(Store(self.root / ".warmcron", self.clock, self.database_url)) as self.store:
             async with self.sim.serve() as url:

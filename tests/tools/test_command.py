@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -49,7 +50,7 @@ async def test_an_argument_cannot_become_an_option(bench, argv):
 )
 def test_a_leading_dash_passes_where_the_operator_made_room_for_it(argv, schema):
     declared = DeclaredTool(command=argv, parameters={"a": {"type": "string", **schema}})
-    assert argv_of(declared, {"a": "-n"})[-1].endswith("-n")
+    assert argv_of(declared, {"a": "-n"}, Path())[-1].endswith("-n")
 
 
 @settings(derandomize=True)
@@ -59,9 +60,9 @@ def test_no_values_add_an_argument_or_an_option(a, b):
     declared = DeclaredTool(command=["x", "{a}{b}", "{b}"], parameters={"a": text, "b": text})
     if (a + b).startswith("-") or b.startswith("-"):
         with pytest.raises(WarmcronError, match="option"):
-            argv_of(declared, {"a": a, "b": b})
+            argv_of(declared, {"a": a, "b": b}, Path())
     else:
-        assert argv_of(declared, {"a": a, "b": b}) == ["x", a + b, b]
+        assert argv_of(declared, {"a": a, "b": b}, Path()) == ["x", a + b, b]
 
 
 async def test_a_command_runs_in_the_config_folder_with_no_input(bench):
@@ -179,6 +180,11 @@ async def test_the_braces_of_other_programs_are_passed_on(bench):
     assert output.text == " ".join(theirs) + " (echo hi)\n"
 
 
+async def test_a_parameter_that_stands_only_after_a_sign_is_filled_in_there(bench):
+    kit = command(bench, ["echo", "me@{a}", "^{b}", "'%{b}%'", "${a}", "@{upstream}"], TWO)
+    assert (await bench.call(kit, "it", a="host", b=3)).text == "me@host ^3 '%3%' ${a} @{upstream}\n"
+
+
 async def test_a_command_can_name_the_workspace_unless_a_parameter_has_that_name(bench):
     output = await bench.call(command(bench, ["ls", "-d", "{workspace}"]), "it")
     assert output.text == f"{bench.root}/workspaces/job\n"
@@ -222,18 +228,3 @@ def test_a_cut_falls_between_secrets(pieces, limit):
     kept = capped(text, ["<é k>"], limit).partition("\n[")[0]
     assert text.startswith(kept)
     assert kept.count("<") == kept.count(">")
-
-
-async def test_a_gate_reports_its_status_and_keeps_its_streams_apart(bench):
-    bench.environment["TOKEN"] = "gate-token"
-    bench.script("gate.sh", 'echo "$TOKEN$ANTHROPIC_API_KEY"; echo note >&2; exit 1')
-    result = await bench.toolbox.run_gate(bench.kit('gate = ["./gate.sh"]\ngate_secrets = ["TOKEN"]'))
-    assert (result.exit_status, result.output, result.error) == (1, "[secret]\n", "note\n")
-
-
-@pytest.mark.parametrize(("program", "cause"), [("./gone.sh", "Cannot start"), ("./gate.sh", "signal 9")])
-async def test_a_gate_that_gives_no_status_says_why(bench, program, cause):
-    bench.script("gate.sh", "kill -9 $$")
-    result = await bench.toolbox.run_gate(bench.kit(f'gate = ["{program}"]'))
-    assert result.exit_status is None
-    assert cause in result.error

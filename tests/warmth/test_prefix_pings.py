@@ -11,7 +11,8 @@ from warmcron.simulator.cache import PromptCache
 from warmcron.simulator.script import Say, in_order, tool_use, turns
 from warmcron.simulator.tokens import text_of
 from warmcron.store.records import Account
-from warmcron.tools.toolbox import GateResult, Toolbox
+from warmcron.tools.gate import GateResult
+from warmcron.tools.toolbox import Toolbox
 
 EVERY_4H = 'every = "4h"'
 
@@ -189,8 +190,8 @@ async def test_a_write_that_is_not_on_record_is_not_taken_for_a_read_of_the_shar
 
 @pytest.mark.parametrize(("passes_one_in", "pinged"), [(1, True), (2, True), (12, False)])
 async def test_a_gate_that_usually_skips_the_model_stops_the_pings(world, monkeypatch, passes_one_in, pinged):
-    async def gate(self, kit):  # a real process would hold virtual time to the real pace
-        return GateResult(int(bool((len(world.occurrences()) - 1) % passes_one_in)), "", "")
+    async def gate(self, kit, variables, output):  # a real process would hold virtual time to the real pace
+        return GateResult(int(bool((len(world.occurrences()) - 1) % passes_one_in)), "")
 
     monkeypatch.setattr(Toolbox, "run_gate", gate)
     world.schedule('gate = ["true"]', when='every = "2h"')
@@ -203,8 +204,8 @@ async def test_a_gate_that_usually_skips_the_model_stops_the_pings(world, monkey
 
 @pytest.mark.parametrize("keys", ['gate = ["true"]', ""], ids=["gate", "tools"])
 async def test_pings_end_when_occurrences_keep_failing_before_the_model(world, monkeypatch, keys):
-    async def gate(self, kit):
-        return GateResult(0 if len(world.calls) < 2 else 2, "", "")
+    async def gate(self, kit, variables, output):
+        return GateResult(0 if len(world.calls) < 2 else 2, "")
 
     async def describe(self, kit):
         if len(world.calls) == 2:

@@ -238,7 +238,7 @@ async def test_a_ping_waits_for_a_reservation_that_is_in_its_way(world):
     world.configure("[budget]\ndaily_usd = 0.49", system_tokens=1000)
     world.tool(timeout='"1h"')
     world.schedule('tools = ["work"]\nmax_tokens = 4000')
-    world.schedule('max_tokens = 40_000\ncache.policy = "off"', name="hog")
+    world.schedule('max_tokens = 21_000\ncache.policy = "off"', name="hog")
     job, hog = turns(*wait_on(tool_use("work", seconds=400))), turns(Say("Done.", seconds=20))
     world.sim.model = lambda asked: (hog if "hog" in asked.first_text else job)(asked)
     async with world.daemon():

@@ -50,26 +50,42 @@ class Exposure:
     server_tool_uses: int = 0
     server_tool_tokens: int = 0  # what they can add to the context, all together
     web_searches: int = 0
+    marked: bool = True  # for the cache; otherwise nothing is written, and nothing need be read
 
     def of_the_prompt(self) -> "Exposure":
-        return Exposure(self.prompt_tokens, self.one_hour_tokens)
+        return Exposure(self.prompt_tokens, self.one_hour_tokens, marked=self.marked)
 
     def resized(self, prompt_tokens: int) -> "Exposure":
         return replace(self, prompt_tokens=prompt_tokens)
 
 
 def worst_case(registry: Registry, model: Model, exposure: Exposure, max_tokens: int) -> Decimal:
-    """Nothing is read from the cache, all output is used, and the workspace runs in the US."""
+    """The most that a request can cost: no cache read, all output used, and a workspace in the US."""
+    searches = exposure.web_searches * registry.usd_per_web_search
+    return _token_cost(model, exposure, 0, max_tokens) * model.us_multiplier + searches
+
+
+def likely_case(
+    registry: Registry, model: Model, exposure: Exposure, cached: int, max_tokens: int
+) -> Decimal:
+    """What a request costs that reads its first `cached` tokens from the cache and uses all its output."""
+    searches = exposure.web_searches * registry.usd_per_web_search
+    return _token_cost(model, exposure, min(cached, exposure.prompt_tokens), max_tokens) + searches
+
+
+def _token_cost(model: Model, exposure: Exposure, cached: int, max_tokens: int) -> Decimal:
     context = exposure.prompt_tokens + exposure.server_tool_tokens
     tier = model.tier(context)
-    fresh = max(tier.input, tier.write_5m, tier.read)
-    one_hour = min(exposure.one_hour_tokens, exposure.prompt_tokens)
+    # A provider that takes no markers decides for itself what to write.
+    may_write = exposure.marked or not model.markers
+    fresh = max(tier.input, tier.read, tier.write_5m if may_write else 0)
+    one_hour = max(min(exposure.one_hour_tokens, exposure.prompt_tokens) - cached, 0)
     amount = (
-        context * fresh
+        cached * tier.read
+        + (context - cached) * fresh
         + one_hour * (max(tier.write(Ttl.ONE_HOUR), fresh) - fresh)
         + max_tokens * tier.output
         # After each server-side use, the provider reads the whole context again.
-        + exposure.server_tool_uses * context * tier.read
+        + exposure.server_tool_uses * context * (tier.read if exposure.marked else fresh)
     )
-    searches = exposure.web_searches * registry.usd_per_web_search
-    return amount * model.us_multiplier / MILLION + searches
+    return amount / MILLION

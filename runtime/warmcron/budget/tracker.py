@@ -31,17 +31,33 @@ class Cap:
 
 
 @dataclass(frozen=True)
-class Purse:
-    """What a session can reserve under all of its caps, from the surest figure to the most hopeful."""
+class _Balance:
+    cap: Cap
+    unspent: Decimal  # less what the session's ancestors hold for their wrap-ups
+    held: Decimal  # by other sessions, for theirs
+    reserved: Decimal  # by attempts in flight
 
-    free_now: Decimal
-    free: Decimal  # if the attempts in flight settle at no cost
-    free_at_best: Decimal  # if other runs also end without using their wrap-ups' reserves
-    tightest: Cap
+
+@dataclass(frozen=True)
+class Purse:
+    """What a session can reserve under all of its caps. `holds` is the share of others' reserves to leave."""
+
+    balances: tuple[_Balance, ...]
+
+    def left(self, holds: Decimal | int = 1) -> Decimal:
+        """The money if the attempts in flight settle at no cost."""
+        return min(each.unspent - holds * each.held for each in self.balances)
+
+    def free_now(self, holds: Decimal | int = 1) -> Decimal:
+        return min(each.unspent - holds * each.held - each.reserved for each in self.balances)
 
     @property
-    def has_attempts_in_flight(self) -> bool:
-        return self.free_now < self.free
+    def tightest(self) -> Cap:
+        return min(self.balances, key=lambda each: each.unspent).cap
+
+    @property
+    def busiest(self) -> Cap:
+        return min(self.balances, key=lambda each: each.unspent - each.held - each.reserved).cap
 
 
 def schedule_caps(schedule: Schedule, now: datetime) -> tuple[Cap, Cap]:
@@ -81,15 +97,15 @@ def purse(tx: Tx, caps: Sequence[Cap], holder: Session | None = None) -> Purse:
     known = balances(tx, (cap.account for cap in caps))
     tx.add_all([Account(id=cap.account) for cap in caps if cap.account not in known])
     ancestors = [tx.get(Session, each) for each in holder.lineage] if holder else []
-    figures = {}
+    found = []
     for cap in caps:
         if cap.limit is not None:
             account = known.get(cap.account) or Account(id=cap.account)
-            unspent = cap.limit - account.spent
-            free = unspent - account.held + _held([holder] if holder else [], cap)
-            figures[cap] = (free - account.reserved, free, unspent - _held(ancestors, cap))
-    free_now, free, free_at_best = map(min, zip(*figures.values(), strict=True))
-    return Purse(free_now, free, free_at_best, min(figures, key=lambda cap: figures[cap][1]))
+            above, own = _held(ancestors, cap), _held([holder] if holder else [], cap)
+            found.append(
+                _Balance(cap, cap.limit - account.spent - above, account.held - above - own, account.reserved)
+            )
+    return Purse(tuple(found))
 
 
 def _held(sessions: Iterable[Session], cap: Cap) -> Decimal:
@@ -107,6 +123,13 @@ def charge(tx: Tx, keys: Sequence[str], reserved: Decimal, cost: Decimal) -> Non
 def release_hold(tx: Tx, session: Session) -> None:
     if session.held_usd:
         _move(tx, session.held_on, held=-session.held_usd)
+
+
+def lower_hold(tx: Tx, session: Session, hold: Decimal) -> Session:
+    if hold >= session.held_usd:
+        return session
+    _move(tx, session.held_on, held=hold - session.held_usd)
+    return tx.update(session, held_usd=hold)
 
 
 def _move(

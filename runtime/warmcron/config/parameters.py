@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from warmcron.config.problems import suggest
 
-# Braces after these signs are another program's: ${HOME}, %{http_code}, @{upstream}, ^{tree}, {{end}}.
-_PLACEHOLDER = re.compile(r"(?<![$%@^{])\{([A-Za-z0-9_.-]+)\}")
+# Braces after a sign are another program's: ${HOME}, {{end}}, %{http_code}, @{upstream}, ^{tree}.
+_BRACES = re.compile(r"(?<![${])([%@^]?)\{([A-Za-z0-9_.-]+)\}")
 WORKSPACE = "workspace"  # a placeholder of every command, unless a parameter has this name
 
 
@@ -40,17 +40,30 @@ def _check(schema: str) -> None:
         raise ValueError(f"is not valid JSON Schema at {place}: {error.message}.") from None
 
 
-def placeholders(argument: str) -> list[str]:
-    """The names in braces that an argument holds, declared or not."""
-    return _PLACEHOLDER.findall(argument)
+def parse(command: Sequence[str], parameters: Collection[str]) -> list[list[str]]:
+    """Split each argument into text and names by turns, as `re.split` does. The names may be undeclared.
+
+    A parameter that has no placeholder without a sign is filled in after %, @ or ^, as in user@{host}.
+    """
+    bare = {name for argument in command for sign, name in _BRACES.findall(argument) if not sign}
+    parsed = []
+    for argument in command:
+        parts, start = [], 0
+        for found in _BRACES.finditer(argument):
+            if not found[1] or (found[2] in parameters and found[2] not in bare):
+                parts += [argument[start : found.end(1)], found[2]]
+                start = found.end()
+        parsed.append([*parts, argument[start:]])
+    return parsed
 
 
-def fill(argument: str, values: Mapping[str, str]) -> str:
-    return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), argument)
+def fill(parts: Sequence[str], values: Mapping[str, str]) -> str:
+    """Join a parsed argument. A name without a value keeps its braces."""
+    return "".join(values.get(part, f"{{{part}}}") if at % 2 else part for at, part in enumerate(parts))
 
 
-def check_placeholders(command: Iterable[str], parameters: Collection[str]) -> None:
-    names = dict.fromkeys(name for argument in command for name in placeholders(argument))
+def check_placeholders(command: Sequence[str], parameters: Collection[str]) -> None:
+    names = dict.fromkeys(name for parts in parse(command, parameters) for name in parts[1::2])
     # What is no identifier, such as {3} or {1..5}, is taken for another program's unless it is declared.
     if unknown := [name for name in names if name.isidentifier() and name not in (*parameters, WORKSPACE)]:
         listed = ", ".join(f"{{{name}}}" for name in unknown)

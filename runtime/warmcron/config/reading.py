@@ -10,12 +10,13 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from warmcron.config.causes import Finding, findings
+from warmcron.config.ceilings import under_ceilings
 from warmcron.config.files import Table, absolute, read_text
 from warmcron.config.layers import Stack, merge
 from warmcron.config.location import as_path
 from warmcron.config.problems import ConfigError, Problem, quoted
 from warmcron.config.schedule import Schedule
-from warmcron.config.settings import Settings
+from warmcron.config.settings import Runtime, Settings
 from warmcron.config.zones import host_zone
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -31,6 +32,7 @@ class Reading:
         self.environment: Mapping[str, str] = {}
         self.problems: list[Problem] = []
         self.texts: dict[Path, str] = {}  # many schedules may share one file
+        self._runtime: Runtime | None = None
         self._heirs: dict[Problem, str] = {}
 
     @contextmanager
@@ -48,7 +50,11 @@ class Reading:
             self.problems += self._read_into(table["context"], "system", stack.within("context"))
         settings, found = self._validate(Settings, table)
         self._report(found, stack)
-        return settings
+        if settings is None:
+            return None
+        self._runtime = settings.runtime
+        delegation = under_ceilings(settings.delegation, "delegation", self._runtime, stack, self.problems)
+        return settings.model_copy(update={"delegation": delegation})
 
     def check_part(self, stack: Stack) -> None:
         """Checks part of a schedule, such as [defaults], for values that are wrong whatever the rest says."""
@@ -74,6 +80,11 @@ class Reading:
                 heir = self._heirs.setdefault(problem, name)
                 problem = replace(problem, cause=f"{problem.cause} This affects the schedule {quoted(heir)}.")
             self.problems.append(problem)
+        if schedule and self._runtime:
+            limits = under_ceilings(schedule.limits, "limits", self._runtime, stack, self.problems)
+            schedule = (
+                schedule if limits is schedule.limits else schedule.model_copy(update={"limits": limits})
+            )
         return schedule, unread
 
     @cached_property

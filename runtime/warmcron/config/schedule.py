@@ -41,11 +41,12 @@ from warmcron.config.zones import readings
 
 TIME_KEYS = ("cron", "every", "at")
 SHORTEST_PERIOD = timedelta(seconds=1)
-# The most that one session may do. A schedule can lower these, but not raise them.
+# The most that one session may do, unless config.toml lifts these ceilings.
 MAX_MODEL_CALLS = 64
 MAX_TOOL_CALLS = 256
 MAX_RUN_TIME = timedelta(hours=24)
 DEFAULT_DAILY_USD = Decimal(10)
+DEFAULT_MAX_TOKENS = 16_000
 # The API refuses a smaller one.
 MIN_THINKING_BUDGET = 1024
 # Far above any model's context window; catches a slip of the keyboard.
@@ -129,9 +130,9 @@ Tokens = Annotated[Count, Field(ge=1, le=MAX_TOKENS)]
 
 class Limits(Section):
     model_calls: Count = Field(
-        MAX_MODEL_CALLS, ge=1, le=MAX_MODEL_CALLS, description="Model calls in a run, the wrap-up included."
+        MAX_MODEL_CALLS, ge=1, description="Model calls in a run, the wrap-up included."
     )
-    tool_calls: Count = Field(MAX_TOOL_CALLS, ge=0, le=MAX_TOOL_CALLS, description="Tool calls in a run.")
+    tool_calls: Count = Field(MAX_TOOL_CALLS, ge=0, description="Tool calls in a run.")
     run_time: Annotated[Timeout, between(timedelta(0), MAX_RUN_TIME)] = Field(
         MAX_RUN_TIME, description="Wall-clock time for a run."
     )
@@ -154,7 +155,7 @@ class ToolOptions(Section):
     """Settings of the built-in tools, under `[options]`."""
 
     shell_allow: Phrases = Field((), description='Commands that need no approval, such as "git log *".')
-    fetch_hosts: Phrases = Field((), description="Hosts that fetch may reach. Empty means any public host.")
+    fetch_hosts: Phrases = Field((), description="Hosts that fetch may reach.")
     web_max_uses: Count = Field(5, ge=1, le=100, description="Uses of a server-side web tool in one request.")
     deferred: ToolList = Field((), description="Tools or MCP servers that the model finds by tool search.")
 
@@ -180,7 +181,9 @@ class Schedule(Section):
     effort: Annotated[Effort | None, one_of(get_args(Effort))] = Field(
         None, description="How hard the model works."
     )
-    max_tokens: Tokens = Field(16000, description="Output tokens in one call.")
+    max_tokens: Tokens | None = Field(
+        None, description="Output tokens in one call. Unset, 16,000 and more after a cut-off."
+    )
     thinking: Annotated[ThinkingMode | int | None, BeforeValidator(_thinking), off_means("disabled")] = Field(
         None, description="A thinking mode, or a manual budget in tokens."
     )
@@ -218,7 +221,8 @@ class Schedule(Section):
     @field_validator("thinking")
     @classmethod
     def _budget_leaves_room(cls, thinking: object, info: ValidationInfo) -> object:
-        max_tokens = info.data.get("max_tokens")
+        max_tokens = info.data.get("max_tokens", 0)
+        max_tokens = DEFAULT_MAX_TOKENS if max_tokens is None else max_tokens
         if isinstance(thinking, int) and max_tokens and thinking >= max_tokens:
             raise Conflict("thinking", f"a budget must be below max_tokens, which is {max_tokens}.")
         return thinking

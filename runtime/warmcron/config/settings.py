@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from warmcron.config.location import DEFAULT_SCHEDULES_DIR, DEFAULT_STATE_DIR
 from warmcron.config.parameters import check_placeholders, property_table, valid_schema
 from warmcron.config.problems import quoted
-from warmcron.config.schedule import MAX_MODEL_CALLS, MAX_RUN_TIME, Tokens
+from warmcron.config.schedule import MAX_MODEL_CALLS, MAX_RUN_TIME, MAX_TOOL_CALLS, Tokens
 from warmcron.config.secrets import ANTHROPIC_KEYS
 from warmcron.config.values import (
     Command,
@@ -101,6 +101,12 @@ class Runtime(Section):
         None, description="A PostgreSQL URL, for several machines. Unset means SQLite in state_dir."
     )
     max_concurrent_runs: Count = Field(16, ge=1, le=10_000, description="Runs that work at one time.")
+    max_model_calls: Count = Field(
+        MAX_MODEL_CALLS, ge=1, le=10_000, description="The most that limits.model_calls may be."
+    )
+    max_tool_calls: Count = Field(
+        MAX_TOOL_CALLS, ge=0, le=100_000, description="The most that limits.tool_calls may be."
+    )
     notify: Targets = Field((), description="Where failures, misses, warnings and approval requests go.")
     shutdown_grace: Duration = Field(
         timedelta(seconds=20), description="How long work in flight may take to finish after a signal."
@@ -126,7 +132,7 @@ class Delegation(Section):
     child_wall_seconds: Count = Field(
         900, ge=1, le=int(MAX_RUN_TIME.total_seconds()), description="Wall-clock seconds for a child."
     )
-    child_model_calls: Count = Field(12, ge=1, le=MAX_MODEL_CALLS, description="Model calls for a child.")
+    child_model_calls: Count = Field(12, ge=1, description="Model calls for a child.")
 
 
 class Api(StrEnum):

@@ -92,6 +92,16 @@ class Plan:
     def on_default_ttl(self) -> "Plan":
         return self._with([replace(each, ttl=Ttl.FIVE_MINUTES) for each in self.breakpoints])
 
+    def with_uses(self, uses: int) -> "Plan":
+        """With no server-side tool allowed more than so many uses in a request."""
+        tools = tuple(
+            {**tool, "max_uses": uses} if tool.get("max_uses", 0) > uses else tool for tool in self.tools
+        )
+        if tools == self.tools:
+            return self
+        plan = replace(self, tools=tools)
+        return plan._with([replace(plan.stops[each.place], ttl=each.ttl) for each in self.breakpoints])
+
     def for_child(self, model: str | None) -> "Plan":
         """The parent's tools and system text, so that a child on the same model reads its cache."""
         child = replace(self, prompt="")

@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from warmcron.context.plan import Breakpoint, Place, Plan
-from warmcron.context.transcript import Message, text_block
+from warmcron.context.transcript import THINKING, Message, text_block
 
 _MAX_MARKERS = 4
 _LOOKBACK = 20  # positions that a marker searches for an earlier entry, itself included
-_UNMARKABLE = frozenset({"thinking", "redacted_thinking"})
 _MERGED_IN_RUNS = frozenset({"tool_use", "tool_result"})
 
 Spot = tuple[int, int]  # a message's index and one of its blocks'
@@ -63,7 +62,7 @@ def _last_markable(messages: tuple[Message, ...], before: int) -> Spot | None:
     for index in reversed(range(before)):
         types = messages[index].types
         for block in reversed(range(len(types))):
-            if types[block] not in _UNMARKABLE:
+            if types[block] not in THINKING:
                 return index, block
     return None
 

@@ -10,6 +10,7 @@ import msgspec
 Block = Mapping[str, Any]
 Role = Literal["user", "assistant"]
 
+THINKING = ("thinking", "redacted_thinking")
 _TYPE_STARTS = len(b'{"type":"')
 
 

@@ -25,6 +25,7 @@ from warmcron.runs.validation import catalog_of, load_catalog
 from warmcron.store.schema import sessions
 from warmcron.store.states import LIVE
 from warmcron.store.transaction import Tx, digest
+from warmcron.tools.skills import SKILL_FILES
 
 T = TypeVar("T")
 
@@ -214,7 +215,9 @@ def _stamp(path: str) -> _Stamp:
 
 
 def _sources(config: Config) -> set[str]:
-    skills = (folder / "SKILL.md" for each in config.schedules.values() for folder in each.skills)
+    skills = (
+        folder / name for each in config.schedules.values() for folder in each.skills for name in SKILL_FILES
+    )
     # The folder's own stamp changes with each swap file of an editor, so it is listed instead.
     return {*map(str, (*config.sources, *skills))} - {str(config.settings.runtime.schedules_dir)}
 

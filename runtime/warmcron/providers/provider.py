@@ -66,4 +66,4 @@ class Provider(Protocol):
         """Make one attempt, with no retry."""
 
     async def count(self, request: Request, model: Model) -> int | None:
-        """The tokens in its prompt, where the provider will say so for free."""
+        """The tokens in its prompt, less server-side and deferred tools, if the provider says so for free."""

@@ -2,39 +2,62 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from decimal import Decimal
+from functools import partial
 
 from warmcron.budget import tracker
 from warmcron.budget.tracker import Purse
-from warmcron.runs import compaction, counting, deadlines, drafts, limits, model_call, wording
-from warmcron.runs.drafts import Draft
+from warmcron.runs import (
+    child_terms,
+    compaction,
+    counting,
+    deadlines,
+    drafts,
+    limits,
+    model_call,
+    outputs,
+    rewrites,
+    sizing,
+    wording,
+)
+from warmcron.runs.drafts import Count, Draft, Money
 from warmcron.runs.journal import Services, Step
 from warmcron.runs.run import Run
-from warmcron.runs.warmth import first_writer
+from warmcron.runs.warmth import first_writer, session_cache
 from warmcron.store.records import Call, Limit
 from warmcron.store.states import Pause, Reason, Status
 from warmcron.store.transaction import Tx
 
 _LOOK_AGAIN = timedelta(seconds=30)  # money that comes free wakes a waiting run, but a new day does not
 _WORTH_ONE_CALL = (Reason.MODEL_CALLS, Reason.COST_USD, Reason.RUN_TIME)  # even if that call is the first
+# About what a wrap-up really costs, of the worst case that is held for it.
+_USUAL_WRAP_UP = Decimal("0.2")
 
 
 def admit(tx: Tx, run: Run, calls: Sequence[Call], services: Services) -> Step | None:
     """`calls` are finished, and the model has not seen their results. None means the run parked or ended."""
     if tx.now < run.deadline and _waits_its_turn(tx, run, services):
         return None
+    child_terms.top_up(tx, run, calls)
     caps = tracker.caps_of(tx, run.session, run.schedule, services.catalog.config.settings.budget)
     purse = tracker.purse(tx, caps, run.session)
-    if counting.would_help(run, purse):
-        return counting.count
     limit = run.session.wrap_up or limits.reached(run, calls, tx.now)
     draft = _wrap_up(tx, run, calls, purse, limit) if limit else _work(tx, run, calls, purse)
+    if isinstance(draft, Count):
+        return partial(counting.count, draft)
     if draft is None:
         first_writer.step_aside(tx, run)
         return None
     if calls:
         limits.note_turn(tx, run, calls)
         tx.delete(Call, "session_id", run.session.id)
+    for text in draft.cut:
+        outputs.keep(tx, run, text)
+    is_counted = run.counts.get(sizing.uncounted(run, draft.new))
     run.append(tx, *draft.new)
+    if is_counted:  # a retry or a keep-alive of this request needs no second count
+        run.update(tx, counted_tokens=draft.exposure.prompt_tokens, counted_messages=len(run.messages))
+    run.counts = {}
     return model_call.open_call(tx, run, draft, [cap.account for cap in caps], services.owner)
 
 
@@ -46,37 +69,51 @@ def _waits_its_turn(tx: Tx, run: Run, services: Services) -> bool:
     return until is not None
 
 
-def _work(tx: Tx, run: Run, calls: Sequence[Call], purse: Purse) -> Draft | None:
-    """Only real spend makes a call smaller. Other runs' reservations are waited for."""
+def _work(tx: Tx, run: Run, calls: Sequence[Call], purse: Purse) -> Draft | Count | None:
     summarise = not run.session.compacting and compaction.is_due(run, calls)
-    notice = wording.SUMMARISE if summarise else None
-    draft = drafts.work(run, calls, notice, purse.free)
-    if draft is None or draft.max_tokens < drafts.most_tokens(run):
-        at_best = drafts.work(run, calls, notice, purse.free_at_best)
-        # Runs that each hold a wrap-up's reserve must not all wait for one another's.
-        cannot_deadlock = purse.has_attempts_in_flight or not (draft or run.session.held_usd)
-        if at_best and at_best != draft and cannot_deadlock:
-            return _wait_for_money(tx, run, purse)
+    money = _money_for_work(run, purse)
+    cached = session_cache.warm_tokens(tx, run)
+    draft = drafts.work(run, calls, wording.SUMMARISE if summarise else None, money, cached)
+    if isinstance(draft, Count):
+        return draft
     if draft is None:
         return _wrap_up(tx, run, calls, purse, limits.lacking(run, calls, purse))
-    if draft.worst + draft.hold > purse.free_now:
+    if draft.needs > money.free_now:
         return _wait_for_money(tx, run, purse)
     if summarise:
         run.update(tx, compacting=True)
     return draft
 
 
-def _wrap_up(tx: Tx, run: Run, calls: Sequence[Call], purse: Purse, limit: Limit) -> Draft | None:
+def _money_for_work(run: Run, purse: Purse) -> Money:
+    """What other sessions hold for their wrap-ups delays a start, but does not stop a session under way.
+
+    Sessions that each hold a reserve would otherwise wait for one another for ever. So would the
+    children of two siblings, which therefore count as under way.
+    """
+    if run.session.held_usd or len(run.session.lineage) > 1:
+        return Money(purse.left(_USUAL_WRAP_UP), purse.free_now(_USUAL_WRAP_UP))
+    return Money(purse.left(holds=0), purse.free_now())
+
+
+def _wrap_up(tx: Tx, run: Run, calls: Sequence[Call], purse: Purse, limit: Limit) -> Draft | Count | None:
     session = run.session
     if not session.model_calls and limit.reason not in _WORTH_ONE_CALL:
         run.end(tx, Status.SKIPPED, limit.reason, limit.detail)
         return None
+    if run.awaits_server_tool:
+        rewrites.withdraw_server_calls(tx, run)
+        run.update(tx, stuck=limit)  # the transcript now needs the notice, even if the limit passes
     notice = None if session.wrap_up else wording.wrap_up(limit.detail)  # a retry has had it
-    draft = drafts.wrap_up(run, calls, notice, purse.free_now if tx.now >= run.deadline else purse.free)
+    free_now = purse.free_now(holds=0)
+    money = Money(free_now if tx.now >= run.deadline else purse.left(holds=0), free_now)
+    draft = drafts.wrap_up(run, calls, notice, money)
     if draft is None or deadlines.is_too_late(run, tx.now):
         run.cut_short(tx, limit.reason, limit.detail)
         return None
-    if draft.worst > purse.free_now:
+    if isinstance(draft, Count):
+        return draft
+    if draft.needs > free_now:
         return _wait_for_money(tx, run, purse)
     if not session.wrap_up:
         tx.log("limit.reached", session, "warning", reason=limit.reason, detail=limit.detail)
@@ -86,6 +123,6 @@ def _wrap_up(tx: Tx, run: Run, calls: Sequence[Call], purse: Purse, limit: Limit
 
 def _wait_for_money(tx: Tx, run: Run, purse: Purse) -> Draft | None:
     if run.session.pause is not Pause.BUDGET:
-        tx.log("run.parked", run.session, on=Pause.BUDGET, cap=purse.tightest.reason)
+        tx.log("run.parked", run.session, on=Pause.BUDGET, cap=purse.busiest.reason)
     run.park(tx, Pause.BUDGET, min(tx.now + _LOOK_AGAIN, run.deadline))
     return None

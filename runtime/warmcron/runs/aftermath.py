@@ -3,11 +3,10 @@
 from warmcron.delivery.outbox import FINE, alert_on_change, post_deadman, post_result
 from warmcron.runs.definition import Definition
 from warmcron.store.records import Occurrence, ScheduleState, Session
-from warmcron.store.states import Reason, Status
+from warmcron.store.states import DONE, Reason, Status
 from warmcron.store.transaction import Tx
 
 FAILURES_BEFORE_PAUSE = 5
-_DONE = (Status.SUCCEEDED, Status.QUIET)
 # These repeat until someone acts. An outage, a stopped tool server or a spent budget passes by itself.
 _PERMANENT = frozenset(
     {
@@ -31,14 +30,18 @@ def follow_up_on(tx: Tx, occurrence: Occurrence, session: Session, definition: D
 
     state = tx.get(ScheduleState, schedule.id)
     # A run that reported nothing must not remember that it did.
-    if session.memory is not None and (delivered or occurrence.status in _DONE):
+    if session.memory is not None and (delivered or occurrence.status in DONE):
         state = tx.update(state, memory=session.memory)
-    if occurrence.status in _DONE:
-        tx.update(state, failures=0, gate_digest=session.gate_digest)
+    if occurrence.status in DONE:
+        tx.update(state, failures=0, gate_digest=session.gate_digest, gate_lines=session.gate_lines)
     elif occurrence.reason is Reason.GATE and state.gate_digest:
-        tx.update(state, gate_digest=None)  # trouble that clears and comes back is news again
+        tx.update(
+            state, gate_digest=None, gate_lines=None
+        )  # trouble that clears and comes back is news again
     elif occurrence.status is Status.FAILED and occurrence.reason in _PERMANENT:
         _count_failure(tx, state, occurrence, definition)
+    if session.gate_lines:  # it can be megabytes, and only the schedule's is used again
+        tx.update(session, gate_lines=None)
     _alert(tx, occurrence, definition, delivered)
 
 
@@ -67,7 +70,7 @@ def _alert(tx: Tx, occurrence: Occurrence, definition: Definition, delivered: bo
         return
     if definition.schedule.gate:
         say("gate", FINE, f"The gate of {name} works again.")
-    if occurrence.status in _DONE:
+    if occurrence.status in DONE:
         say("outcome", FINE, f"{name} works again.")
     elif occurrence.reason not in (Reason.GATE, Reason.UNCHANGED):
         told_by_the_result = delivered and not definition.notify

@@ -1,18 +1,18 @@
 """What a child starts with: its plan, and its share of the parent's money."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from decimal import ROUND_DOWN, Decimal
 
 from warmcron.budget import tracker
 from warmcron.context.plan import Plan
-from warmcron.runs import drafts, opening
+from warmcron.runs import allowance, drafts, opening
 from warmcron.runs.own_tools import DELEGATE, MAX_CHILDREN
 from warmcron.runs.run import Run
-from warmcron.store.records import ZERO, Call
+from warmcron.store.records import ZERO, Call, Session
 from warmcron.store.states import Ttl
 from warmcron.store.transaction import Tx
 
-_ROOM = Decimal("1.5")  # over its first call's reservation, so that a child can also make a second
 _SMALLEST_SHARE = Decimal("0.000001")
 
 
@@ -26,13 +26,31 @@ def settle(tx: Tx, parent: Run, child: Run) -> tuple[Plan, Decimal]:
         parent.session.cap_usd - tracker.spent_by(tx, parent.session.id) - parent.session.held_usd, ZERO
     )
     part = left / (_children_of_this_turn(tx, parent) + 1)
-    # Each use of a server-side tool is reserved in full, so a child has as many as its part covers.
-    for uses in range(max(tool.get("max_uses", 1) for tool in parent.plan.tools), 0, -1):
-        plan = _plan(parent, child.session.allowed or (), uses)
-        need = _ROOM * drafts.least_outlay(replace(child, plan=plan))
-        if need <= part:
-            break
-    return plan, min(max(part, need), left).quantize(_SMALLEST_SHARE, ROUND_DOWN)
+    child = replace(child, plan=_plan(parent, child.session.allowed or ()))
+    child.plan = allowance.with_affordable_uses(child, part)
+    need = allowance.ROOM * drafts.modest_outlay(child)
+    return child.plan, min(max(part, need), left).quantize(_SMALLEST_SHARE, ROUND_DOWN)
+
+
+def top_up(tx: Tx, child: Run, calls: Sequence[Call]) -> None:
+    """Let a child's share grow to pay for its next call, while the occurrence is well within its cap.
+
+    Work seldom splits evenly, and the one child with the large part must not stop a job that is cheap.
+    """
+    if not child.session.lineage:
+        return
+    root, *between = (tx.get(Session, each) for each in child.session.lineage)
+    if tracker.spent_by(tx, root.id) >= root.cap_usd * drafts.SAFE_SHARE:
+        return
+    need = drafts.modest_outlay(replace(child, session=replace(child.session, cap_usd=root.cap_usd)), calls)
+
+    def share(session: Session, keeps: Decimal) -> Decimal:
+        wanted = min(tracker.spent_by(tx, session.id) + keeps + need, root.cap_usd)
+        return max(session.cap_usd, wanted.quantize(_SMALLEST_SHARE, ROUND_DOWN))
+
+    child.update(tx, cap_usd=share(child.session, ZERO))
+    for ancestor in between:
+        tx.update(ancestor, cap_usd=share(ancestor, ancestor.held_usd))
 
 
 def _children_of_this_turn(tx: Tx, parent: Run) -> int:
@@ -41,13 +59,9 @@ def _children_of_this_turn(tx: Tx, parent: Run) -> int:
     return min(sum(len(tasks) for tasks in asked if isinstance(tasks, list)), MAX_CHILDREN)
 
 
-def _plan(parent: Run, allowed: tuple[str, ...], uses: int) -> Plan:
+def _plan(parent: Run, allowed: tuple[str, ...]) -> Plan:
     """A server-side tool cannot be refused at call time, so only the tools array can limit it."""
-    tools = tuple(
-        {**tool, "max_uses": min(tool["max_uses"], uses)} if "max_uses" in tool else tool
-        for tool in parent.plan.tools
-        if "max_uses" not in tool or tool["name"] in allowed
-    )
+    tools = tuple(tool for tool in parent.plan.tools if "max_uses" not in tool or tool["name"] in allowed)
     plan = replace(parent.plan, tools=tools).for_child(parent.schedule.child_model)
     model = parent.registry.models[plan.model]
     if model.markers != parent.model.markers:

@@ -1,36 +1,41 @@
-"""Has the provider count a first request whose size in bytes would not fit the caps."""
+"""Has the provider count the tokens that are so far known only by their bytes."""
 
 from datetime import timedelta
 from functools import partial
 
-from warmcron.budget.tracker import Purse
+from warmcron.context.plan import Plan
 from warmcron.context.request import Request
-from warmcron.runs import drafts
+from warmcron.context.transcript import Block, Message, text_block
+from warmcron.runs.drafts import Count
 from warmcron.runs.journal import Journal, Record
 from warmcron.runs.run import Run
 from warmcron.store.transaction import Tx
 
-_MOST_GAIN = 6  # no usual text has more bytes to a token, so with less money than that a count cannot help
-_MARGIN = 1.1  # the provider calls its count an estimate
-_TIMEOUT = timedelta(seconds=20)
+_SHORTEST_WAIT = timedelta(seconds=2)
+_LONGEST_WAIT = timedelta(seconds=20)
 
 
-def would_help(run: Run, purse: Purse) -> bool:
-    if run.session.counted_messages or run.session.asked_for_count:
-        return False
-    return purse.free_at_best < drafts.least_outlay(run) < purse.free_at_best * _MOST_GAIN
-
-
-async def count(journal: Journal) -> Record:
-    """It is free, and not an attempt. Without an answer, the bound by bytes stands."""
+async def count(wanted: Count, journal: Journal) -> Record:
+    """Ask for the count, which is free and no attempt. Without an answer, the bound by bytes stands."""
     run, services, tokens = journal.run, journal.services, None
     clock = services.store.clock
-    with clock.move_on_at(min(clock.now() + _TIMEOUT, run.deadline)):
-        tokens = await services.provider.count(Request(run.plan, run.messages, max_tokens=1), run.model)
-    return partial(_record, tokens)
+    patience = min(max((run.ends_at - clock.now()) / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
+    with clock.move_on_at(clock.now() + patience):
+        tokens = await services.provider.count(_request(run, wanted.messages), run.model)
+    return partial(_record, wanted, tokens)
 
 
-def _record(tokens: int | None, tx: Tx, run: Run) -> None:
-    run.update(tx, asked_for_count=True)
-    if tokens:
-        run.update(tx, counted_tokens=round(tokens * _MARGIN), counted_messages=len(run.messages))
+def _request(run: Run, messages: tuple[Message, ...]) -> Request:
+    """After the first reply only the new text is sent, so a count never uploads the whole transcript."""
+    if not run.session.counted_messages:
+        return Request(run.plan, messages, max_tokens=1)
+    blocks = [_as_text(block) for message in messages for block in message.parsed()]
+    return Request(Plan(run.plan.model), (Message.of("user", blocks),), max_tokens=1)
+
+
+def _as_text(block: Block) -> Block:
+    return text_block(block["content"] if block["type"] == "tool_result" else block.get("text") or str(block))
+
+
+def _record(wanted: Count, tokens: int | None, tx: Tx, run: Run) -> None:
+    run.counts = {**run.counts, wanted.messages: tokens or None}

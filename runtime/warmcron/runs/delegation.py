@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from warmcron.context.transcript import Message, text_block
 from warmcron.money import exact
-from warmcron.runs import child_terms, outputs, permission, sizing, wording
+from warmcron.runs import child_terms, drafts, opening, outputs, permission, sizing, wording
 from warmcron.runs.own_tools import ALWAYS_ALLOWED, DELEGATE, MAX_CHILDREN, REMEMBER
 from warmcron.runs.run import Run
 from warmcron.runs.setup import log_frozen
@@ -28,6 +28,7 @@ def spawn(tx: Tx, parent: Run, call: Call) -> str | None:
     if beyond := sorted(wanted - {*inherited, *ALWAYS_ALLOWED}):
         return f"A child may not use {', '.join(beyond)}. It can have: {', '.join(inherited) or 'no tools'}."
 
+    drafts.lower_hold(tx, parent)
     for index, task in enumerate(tasks):
         allowed = tuple(name for name in inherited if name in task.get("tools", inherited))
         _start(tx, parent, call, index, task["objective"], allowed)
@@ -87,7 +88,8 @@ def _start(tx: Tx, parent: Run, call: Call, index: int, objective: str, allowed:
         counted_tokens=sizing.prefix_tokens(tx, parent) if same_model else 0,
     )
     child = Run(session, parent.definition, parent.registry, tools=parent.tools)
-    brief = Message.of("user", [text_block(wording.child_brief(objective, allowed, child.model_call_limit))])
+    task = "\n\n".join([*opening.about_folders(parent.definition.kit), objective])
+    brief = Message.of("user", [text_block(wording.child_brief(task, allowed, child.model_call_limit))])
     child.plan, share = child_terms.settle(tx, parent, replace(child, messages=(brief,)))
     child.session = tx.add(replace(session, plan=tx.keep(child.plan.encoded), cap_usd=share))
     child.append(tx, brief)

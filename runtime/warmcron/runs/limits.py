@@ -35,7 +35,7 @@ def lacking(run: Run, calls: Sequence[Call], purse: Purse) -> Limit:
         return Limit(Reason.CONTEXT_WINDOW, "The context window is full.")
     cap = purse.tightest
     assert cap.limit is not None
-    left = f"{dollars(max(purse.free, ZERO))} is left of {cap.reason} = {dollars(cap.limit)}"
+    left = f"{dollars(max(purse.left(holds=0), ZERO))} is left of {cap.reason} = {dollars(cap.limit)}"
     return Limit(cap.reason, f"{left}, too little for the worst case of more work.")
 
 

@@ -13,6 +13,8 @@ from warmcron.runs import wording
 from warmcron.runs.definition import Definition
 from warmcron.runs.own_tools import own_tools
 from warmcron.store.states import Ttl
+from warmcron.tools.definitions import WORKSPACE_NAMES
+from warmcron.tools.kit import Kit
 from warmcron.tools.names import SEPARATOR
 from warmcron.tools.tool import Tool
 
@@ -44,15 +46,25 @@ def with_markers(plan: Plan, definition: Definition, model: Model, ttl: Ttl) -> 
 
 
 def first_message(
-    schedule: Schedule, due: datetime, now: datetime, memory: str = "", gate_output: str = ""
+    definition: Definition, due: datetime, now: datetime, memory: str = "", gate_output: str = ""
 ) -> Message:
     """The prompt, and after it all that varies from one occurrence to the next."""
-    varying = [wording.occasion(due, now, schedule.timezone)]
+    schedule = definition.schedule
+    varying = [wording.occasion(due, now, schedule.timezone), *about_folders(definition.kit)]
     if memory:
         varying.append(wording.quoted("memory", memory))
     if gate_output.strip():
         varying.append(wording.quoted("gate_output", gate_output.rstrip()))
     return Message.of("user", [text_block(schedule.prompt), text_block("\n\n".join(varying))])
+
+
+def about_folders(kit: Kit) -> list[str]:
+    """A paragraph on where each tool starts, if that differs among them. It names paths, so is no prefix."""
+    elsewhere = [name for name, tool in kit.declared.items() if not tool.device]
+    elsewhere += [f"{name}{SEPARATOR}*" for name, server in kit.servers.items() if server.command]
+    if not elsewhere or WORKSPACE_NAMES.isdisjoint(kit.tools) or kit.workspace.folder == kit.root:
+        return []
+    return [wording.folders(kit.workspace.folder, kit.root, elsewhere)]
 
 
 def _about_tools(tools: dict[str, Tool]) -> str:

@@ -69,7 +69,8 @@ def own_tools(definition: Definition, described: Sequence[Tool]) -> list[Tool]:
     """`finish` goes last, so that the last tool is never a deferred one."""
     listed = [tool for tool in (DELEGATE, REMEMBER) if tool.name in definition.schedule.tools]
     skills = [_load_skill(definition.kit.skills), reader_tool()] if definition.kit.skills else []
-    can_overflow = DELEGATE in listed or any(tool.kind is not Kind.SERVER for tool in (*described, *skills))
+    has_results = DELEGATE in listed or any(tool.kind is not Kind.SERVER for tool in (*described, *skills))
+    can_overflow = has_results or definition.schedule.gate
     return [*listed, *skills, *([READ_OUTPUT] if can_overflow else []), FINISH]
 
 

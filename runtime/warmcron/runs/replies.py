@@ -2,23 +2,23 @@
 
 from typing import Any
 
-from warmcron.context.transcript import Message, text_block, text_of
+from warmcron.context.transcript import THINKING, Message, text_block, text_of
 from warmcron.providers.provider import Reply, Stop
-from warmcron.runs import compaction, finishing, sizing, wording
+from warmcron.runs import drafts, finishing, rewrites, sizing, wording
 from warmcron.runs.own_tools import FINISH, REMEMBER
 from warmcron.runs.run import Run
-from warmcron.store.records import Call, Limit
+from warmcron.store.records import Attempt, Call, Limit
 from warmcron.store.states import CallState, Reason, Status
 from warmcron.store.transaction import Tx
 from warmcron.tools.checks import input_problem
 
 Blocks = list[dict[str, Any]]
 
-_THINKING = ("thinking", "redacted_thinking")
 _COMPLETE = (Stop.END_TURN, Stop.STOP_SEQUENCE, Stop.TOOL_USE)
 _CUT_OFF = (Stop.MAX_TOKENS, Stop.SERVER_TIMEOUT)
 _DISCARDED = (Stop.REFUSAL, Stop.SCHEMA_FAILED)
 _CUT_OFFS_BEFORE_WRAP_UP = 3
+_MORE_ROOM = 4  # times `max_tokens`, after a reply is cut off
 
 
 def take(tx: Tx, run: Run, reply: Reply, unpriced: str | None) -> None:
@@ -43,7 +43,7 @@ def take(tx: Tx, run: Run, reply: Reply, unpriced: str | None) -> None:
     elif session.compacting:
         _take_summary(tx, run, reply, blocks)
     elif stop in _CUT_OFF:
-        _take_cut_off(tx, run, blocks)
+        _take_cut_off(tx, run, reply, blocks)
     else:
         _take_turn(tx, run, reply, blocks)
 
@@ -51,7 +51,7 @@ def take(tx: Tx, run: Run, reply: Reply, unpriced: str | None) -> None:
 def _sendable(reply: Reply) -> Blocks:
     """The content unchanged, but for blocks that the API would not take back."""
     # Blank text is refused, but a thinking block is bound to everything before it.
-    bound = max((at for at, block in enumerate(reply.content) if block["type"] in _THINKING), default=0)
+    bound = max((at for at, block in enumerate(reply.content) if block["type"] in THINKING), default=0)
     blocks = [
         block
         for at, block in enumerate(reply.content)
@@ -59,9 +59,9 @@ def _sendable(reply: Reply) -> Blocks:
     ]
     if reply.stop_reason in _CUT_OFF:
         # A turn cannot end in the middle of thinking, or on a server-side call without its result.
-        while blocks and blocks[-1]["type"] in (*_THINKING, "server_tool_use"):
+        while blocks and blocks[-1]["type"] in (*THINKING, "server_tool_use"):
             blocks.pop()
-    says_nothing = all(block["type"] in _THINKING or block.get("text", "").isspace() for block in blocks)
+    says_nothing = all(block["type"] in THINKING or block.get("text", "").isspace() for block in blocks)
     return [] if says_nothing else blocks
 
 
@@ -93,8 +93,14 @@ def _take_turn(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
         _turn_down(tx, run, blocks, wording.EMPTY_REPLY)
 
 
-def _take_cut_off(tx: Tx, run: Run, blocks: Blocks) -> None:
-    _turn_down(tx, run, blocks, wording.CUT_OFF)
+def _take_cut_off(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
+    """Have the reply redone, with more room where only the default size was in its way."""
+    had, model = tx.get(Attempt, run.session.last_attempt).max_tokens, run.model
+    more = min(had * _MORE_ROOM, model.max_output_tokens, model.context_window // 2)
+    is_default = run.schedule.max_tokens is None and had == drafts.most_tokens(run)
+    if grows := is_default and reply.stop_reason == Stop.MAX_TOKENS and more > had:
+        run.update(tx, max_tokens=more)
+    _turn_down(tx, run, blocks, wording.REDO_WITH_ROOM if grows else wording.REDO_BRIEFLY)
     run.update(tx, cut_off_replies=run.session.cut_off_replies + 1)
     if run.session.cut_off_replies >= _CUT_OFFS_BEFORE_WRAP_UP:
         run.update(tx, stuck=Limit(Reason.MAX_TOKENS, "Replies keep running into the output limit."))
@@ -102,7 +108,7 @@ def _take_cut_off(tx: Tx, run: Run, blocks: Blocks) -> None:
 
 def _take_summary(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
     if reply.stop_reason in _COMPLETE and not _tool_uses(blocks) and (summary := text_of(blocks)):
-        compaction.start_epoch(tx, run, summary)
+        rewrites.replace_with_summary(tx, run, summary)
     else:
         _turn_down(tx, run, blocks, "A summary was due.")
         full = Limit(Reason.CONTEXT_WINDOW, "The context is nearly full and was not summarised.")

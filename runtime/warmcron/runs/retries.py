@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from warmcron.providers.provider import Failure, Fault
+from warmcron.runs import rewrites
 from warmcron.runs.backoff import delay_after
 from warmcron.runs.run import Run
 from warmcron.store.states import Pause, Reason, Source, Status
@@ -17,7 +18,8 @@ def after_failure(tx: Tx, run: Run, failure: Failure) -> None:
     if failure.fault is Fault.TRANSIENT:
         _retry(tx, run, failure)
     elif failure.fault is Fault.TOO_LONG and run.session.model_calls:
-        run.cut_short(tx, Reason.CONTEXT_WINDOW, failure.message)
+        if not rewrites.halve_last_results(tx, run):
+            run.cut_short(tx, Reason.CONTEXT_WINDOW, failure.message)
     else:
         reason = Reason.SPEND_LIMIT if failure.fault is Fault.SPEND_LIMIT else Reason.PROVIDER_ERROR
         run.end(tx, Status.FAILED, reason, failure.message, run.notes())

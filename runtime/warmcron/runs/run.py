@@ -8,7 +8,7 @@ from warmcron.budget.registry import Model, Registry
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.context.plan import Plan
 from warmcron.context.transcript import Message, text_of
-from warmcron.runs import ending, shelf
+from warmcron.runs import citations, ending, shelf, wording
 from warmcron.runs.definition import Definition
 from warmcron.runs.status import set_status
 from warmcron.store.records import Outcome, Session, StoredMessage
@@ -32,6 +32,8 @@ class Run:
     plan: Plan = field(default_factory=Plan)
     tools: dict[str, Tool] = field(default_factory=dict)
     messages: tuple[Message, ...] = ()
+    # The provider's counts for the request that is being drafted, and None where it gave none. Not stored.
+    counts: dict[tuple[Message, ...], int | None] = field(default_factory=dict)
 
     @classmethod
     def load(cls, tx: Tx, session: Session) -> "Run":
@@ -86,7 +88,8 @@ class Run:
     def notes(self) -> str | None:
         """What the model has said along the way, for a run that ends without a final answer."""
         said = (text_of(message.parsed()) for message in self.messages if message.role == "assistant")
-        return "\n\n".join(filter(None, said)) or None
+        summary = wording.summary_in(text_of(block for each in self.messages[1:2] for block in each.parsed()))
+        return "\n\n".join(filter(None, (summary, *said))) or None
 
     def update(self, tx: Tx, **changes: Any) -> None:
         known = vars(self.session)
@@ -124,4 +127,5 @@ class Run:
         detail: str | None = None,
         result: str | None = None,
     ) -> None:
+        result = result and citations.with_sources(result, self.messages)
         self.session = ending.decide(tx, self.session, Outcome(status, reason, detail, result))

@@ -4,73 +4,53 @@ from functools import partial
 
 import msgspec
 
+from warmcron.config.settings import Budget
 from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.errors import WarmcronError
-from warmcron.runs import opening, outputs
+from warmcron.runs import allowance, gate, links, opening
 from warmcron.runs.journal import Journal, Record
 from warmcron.runs.run import Run
 from warmcron.runs.warmth import ttl_review
-from warmcron.store.records import Occurrence, ScheduleState
+from warmcron.store.records import Occurrence, Outcome, ScheduleState
 from warmcron.store.states import Reason, Status
 from warmcron.store.transaction import Tx, digest
+from warmcron.tools.kit import operators_text
 from warmcron.tools.tool import Tool
-
-_GATE_ERROR_CHARS = 500
 
 
 async def set_up(journal: Journal) -> Record:
     run, services = journal.run, journal.services
     with services.store.clock.move_on_at(run.deadline):
-        gate_output = await _ask_gate(journal) if run.schedule.gate else ""
-        if not isinstance(gate_output, str):
-            return gate_output
+        answer = await gate.ask(journal) if run.schedule.gate else None
+        if isinstance(answer, Outcome):
+            return _end(answer.status, answer.reason, answer.detail)
         try:
             described = await services.toolbox.describe(run.definition.kit)
         except WarmcronError as error:
             return _end(Status.FAILED, Reason.TOOL_SETUP, str(error))
         described = tuple(tool.masked(services.store.mask) for tool in described)
-        return partial(_freeze, opening.all_tools(run.definition, described), gate_output)
+        budget = services.catalog.config.settings.budget
+        return partial(_freeze, opening.all_tools(run.definition, described), answer, budget)
     return _end(Status.FAILED, Reason.RUN_TIME, "Its time ran out before the gate and the tools were ready.")
 
 
-async def _ask_gate(journal: Journal) -> str | Record:
-    """The gate's output, or the end of the run."""
-    schedule, store = journal.run.schedule, journal.services.store
-    gate = await journal.services.toolbox.run_gate(journal.run.definition.kit)
-    if gate.exit_status == 1:
-        return _end(Status.SKIPPED, Reason.GATE, "The gate found nothing to do.")
-    if gate.exit_status != 0:
-        how = "did not finish" if gate.exit_status is None else f"exited with {gate.exit_status}"
-        said = store.mask(gate.error).strip()[-_GATE_ERROR_CHARS:]
-        return _end(Status.FAILED, Reason.GATE_FAILED, f"The gate {how}. {said}".strip())
-    if schedule.only_on_change:
-        state = await store.read(lambda tx: tx.get(ScheduleState, schedule.id))
-        if state.gate_digest == digest(gate.output.encode()):
-            return _end(
-                Status.SKIPPED, Reason.UNCHANGED, "The gate's output is the same as at the last success."
-            )
-    return gate.output
-
-
-def _end(status: Status, reason: Reason, detail: str) -> Record:
+def _end(status: Status, reason: Reason | None, detail: str | None) -> Record:
     return lambda tx, run: run.end(tx, status, reason, detail)
 
 
-def _freeze(tools: dict[str, Tool], gate_output: str, tx: Tx, run: Run) -> None:
+def _freeze(tools: dict[str, Tool], passed: gate.Passed | None, budget: Budget, tx: Tx, run: Run) -> None:
+    definition = run.definition
     run.tools = tools
-    run.plan = opening.plan_for(run.definition, tools, run.registry)
+    run.plan = opening.plan_for(definition, tools, run.registry)
+    run.plan = allowance.with_affordable_uses(run, allowance.smallest_cap(run.schedule, budget)[1])
     if run.plans_cache:
         run.plan = ttl_review.with_chosen_ttls(tx, run)
-    run.update(
-        tx,
-        tools=tx.keep(msgspec.json.encode(tools)),
-        plan=tx.keep(run.plan.encoded),
-        gate_digest=digest(gate_output.encode()),
-    )
+    run.update(tx, tools=tx.keep(msgspec.json.encode(tools)), plan=tx.keep(run.plan.encoded))
     due = tx.get(Occurrence, run.session.occurrence_id).scheduled_for
     memory = tx.get(ScheduleState, run.schedule.id).memory if "remember" in tools else ""
-    shown = outputs.bounded(tx, run, gate_output)
-    run.append(tx, opening.first_message(run.schedule, due, tx.now, memory, shown))
+    gate_output = gate.take(tx, run, passed) if passed else ""
+    run.append(tx, opening.first_message(definition, due, tx.now, memory, gate_output))
+    links.note(tx, run, *operators_text(definition.kit, run.schedule, definition.shared_text))
     log_frozen(tx, run)
     _report_left_out(tx, run)
 

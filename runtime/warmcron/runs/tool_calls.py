@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from datetime import datetime
+from enum import Enum, auto
 from functools import partial
 
 import anyio
 import msgspec
 
-from warmcron.runs import delegation, finishing, outputs, permission, waits, wording
+from warmcron.runs import delegation, drafts, finishing, links, outputs, permission, waits, wording
 from warmcron.runs.journal import Journal, Record, Step
 from warmcron.runs.own_tools import DELEGATE, FINISH, LOAD_SKILL, READ_OUTPUT, REMEMBER
 from warmcron.runs.run import Run
@@ -15,18 +16,36 @@ from warmcron.store.records import Call, Wait
 from warmcron.store.states import CallState, Pause, WaitState
 from warmcron.store.transaction import Tx
 from warmcron.tools.checks import needs_approval
+from warmcron.tools.kit import Kit
 from warmcron.tools.tool import Kind, Output
 
 _LOGGED_CHARS = 500
 _STOPPED = Output("The run's time ran out, so this call was stopped. It may have had effects.", is_error=True)
 
 
+class _Effect(Enum):
+    READS = auto()
+    DELEGATES = auto()
+    CHANGES = auto()
+
+
 def settle(tx: Tx, run: Run) -> list[Call]:
-    """Move each open call as far as the journal alone can."""
+    """Move each open call as far as the journal alone can.
+
+    A call that can change something runs alone, in its place in the turn. Neighbours that only read run side
+    by side, and so do neighbours that delegate. Approvals are all asked for at once.
+    """
     if not run.messages or "tool_use" not in run.messages[-1].types:
         return []
     calls = sorted(tx.having(Call, "session_id", run.session.id), key=lambda call: call.position)
-    calls = [call if call.name == FINISH.name else _settle(tx, run, call) for call in calls]
+    ahead: set[_Effect] = set()  # of the earlier calls that are not done
+    for index, call in enumerate(calls):
+        if call.name != FINISH.name:
+            effect = _effect(run, call)
+            is_next = effect is None or not ahead or (ahead == {effect} and effect is not _Effect.CHANGES)
+            calls[index] = call = _settle(tx, run, call, is_next)
+            if effect and call.state is not CallState.DONE:
+                ahead.add(effect)
     if all(call.state is CallState.DONE or call.name == FINISH.name for call in calls):
         for index, call in enumerate(calls):
             if call.state is not CallState.DONE and (objection := finishing.finish(tx, run, call, calls)):
@@ -41,17 +60,35 @@ def start(tx: Tx, run: Run, calls: list[Call]) -> Step | None:
         for call in ready:
             tx.log("tool.call.started", run.session, tool=call.name, input=_shown(tx, call))
         longest = max(run.tools[call.name].timeout for call in ready)
-        alone = all(call.state is not CallState.WAITING for call in calls)
+        alone = all(call.state not in (CallState.WAITING, CallState.QUEUED) for call in calls)
         # An approved call stays on record as a wait for approval, since the cache planner learns by kind.
         pause = Pause.APPROVAL if run.session.pause is Pause.APPROVAL else Pause.TOOLS
         run.update(tx, pause=pause, pause_ends_by=tx.now + longest if alone else None)
-        return partial(_execute, ready)
+        return partial(_execute, ready, links.kits_for(tx, run, ready))
     if waiting := [call for call in calls if call.state is CallState.WAITING]:
         _park(tx, run, waiting)
     return None
 
 
-def _settle(tx: Tx, run: Run, call: Call) -> Call:
+def _effect(run: Run, call: Call) -> _Effect | None:
+    """None for a call that touches nothing outside the journal."""
+    tool = run.tools.get(call.name)
+    if call.name == DELEGATE.name:
+        return _Effect.DELEGATES
+    if tool is None or tool.kind is Kind.RUNTIME:
+        return None
+    return _Effect.READS if tool.read_only else _Effect.CHANGES
+
+
+def _settle(tx: Tx, run: Run, call: Call, is_next: bool) -> Call:
+    call = _prepare(tx, run, call)
+    if is_next and call.state in (CallState.READY, CallState.QUEUED):
+        return _begin(tx, run, call)
+    return tx.update(call, state=CallState.QUEUED) if call.state is CallState.READY else call
+
+
+def _prepare(tx: Tx, run: Run, call: Call) -> Call:
+    """Take a call through permission and waits. It is `READY` if only its turn is lacking."""
     match call.state:
         case CallState.NEW:
             return _permit(tx, run, call)
@@ -61,7 +98,7 @@ def _settle(tx: Tx, run: Run, call: Call) -> Call:
             report = delegation.report(tx, run, call)
             return call if report is None else _complete(tx, run, call, Output(report))
         case CallState.STARTED if run.tools[call.name].idempotent:
-            return _begin(tx, run, call)
+            return replace(call, state=CallState.READY)
         case CallState.STARTED:
             return _complete(tx, run, call, Output(wording.UNKNOWN_OUTCOME, True), "tool.call.unknown")
     return call
@@ -76,7 +113,7 @@ def _permit(tx: Tx, run: Run, call: Call) -> Call:
     if tx.now < run.deadline and needs_approval(run.definition.kit, run.tools[call.name], call.input):
         expiry = waits.approval_expiry(run.definition, tx.now, run.deadline)
         return _wait(tx, run, call, Pause.APPROVAL, expiry)
-    return _begin(tx, run, call)
+    return replace(call, state=CallState.READY)
 
 
 def _begin(tx: Tx, run: Run, call: Call) -> Call:
@@ -119,7 +156,7 @@ def _hear(tx: Tx, run: Run, call: Call, wait: Wait) -> Call:
         case WaitState.OPEN:
             return call
         case WaitState.APPROVED:
-            return _begin(tx, run, call)
+            return replace(call, state=CallState.READY)
         case WaitState.REPLIED:
             return _complete(tx, run, call, Output(outputs.bounded(tx, run, wait.answer)))
         case WaitState.DENIED:
@@ -135,11 +172,12 @@ def _park(tx: Tx, run: Run, waiting: list[Call]) -> None:
     wake_at = min(ends, default=None)
     if len(questions) < len(waiting):
         ends.append(delegation.last_deadline(tx, run))
+    drafts.lower_hold(tx, run)
     run.park(tx, questions[0].kind if questions else Pause.CHILDREN, wake_at, max(ends))
     tx.log("run.parked", run.session, on=run.session.pause, until=max(ends).isoformat())
 
 
-async def _execute(calls: list[Call], journal: Journal) -> Record:
+async def _execute(calls: list[Call], kits: dict[str, Kit], journal: Journal) -> Record:
     """Run them side by side. Each result is stored as it comes, the last one with the next intent."""
     run, services = journal.run, journal.services
     clock, began = services.store.clock, services.store.clock.now()
@@ -147,7 +185,7 @@ async def _execute(calls: list[Call], journal: Journal) -> Record:
     running = set(unstored)
 
     async def execute(call: Call) -> None:
-        output = await services.toolbox.call(run.definition.kit, run.tools[call.name], call.input)
+        output = await services.toolbox.call(kits[call.id], run.tools[call.name], call.input)
         running.remove(call.id)
         unstored[call.id] = call, output
         if running:
@@ -164,6 +202,8 @@ async def _execute(calls: list[Call], journal: Journal) -> Record:
 def _store_results(results: list[tuple[Call, Output]], began: datetime, tx: Tx, run: Run) -> None:
     seconds = round((tx.now - began).total_seconds(), 3)
     for call, output in results:
+        if not output.is_error:
+            links.note_page(tx, run, call, output.text)
         _complete(
             tx, run, call, Output(outputs.bounded(tx, run, output.text), output.is_error), seconds=seconds
         )

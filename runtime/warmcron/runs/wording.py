@@ -1,6 +1,8 @@
 """Everything that the runtime itself says to the model."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 PREAMBLE = (
@@ -10,7 +12,9 @@ PREAMBLE = (
 )
 
 EMPTY_REPLY = "Your reply was empty. Go on with the task, or call finish with its result."
-CUT_OFF = "Your reply hit the output limit, so none of it was acted on or delivered. Redo it more briefly."
+_CUT_OFF = "Your reply hit the output limit, so none of it was acted on or delivered."
+REDO_BRIEFLY = f"{_CUT_OFF} Redo it more briefly."
+REDO_WITH_ROOM = f"{_CUT_OFF} Redo it. The limit is now higher, as far as the budget allows."
 SUMMARISE = (
     "The context is nearly full, and everything after the first message is about to be replaced by your next "
     "reply. Call no tool. Write down all that you need to go on: what is done, what you found, with exact "
@@ -20,6 +24,7 @@ UNKNOWN_OUTCOME = (
     "The runtime was interrupted during this call, so it may or may not have taken effect. It was not tried "
     "again. Check the result before you repeat it."
 )
+_RESUMED = "Your work so far, in your own summary. Go on from there.\n"
 _LATE = timedelta(minutes=5)
 
 
@@ -40,6 +45,21 @@ def quoted(tag: str, text: str) -> str:
     return f"<{tag}>\n{inside}\n</{tag}>"
 
 
+def gate_changes(added: int, removed: int) -> str:
+    legend = ' Each new line follows after "+", below the lines that lead up to it.' if added else ""
+    return (
+        "The output is too long to show whole. Since the last run that ended well, "
+        f"new lines: {added:,}; lines that are gone: {removed:,}.{legend}"
+    )
+
+
+def folders(workspace: Path, root: Path, elsewhere: Sequence[str]) -> str:
+    return (
+        f"File tools and shell work in the workspace, {workspace}. These start in {root}, so give them a "
+        f"workspace file by its full path: {', '.join(elsewhere)}."
+    )
+
+
 def wrap_up(detail: str) -> str:
     return (
         f"{detail} This is your last turn, and only finish can be called. Report what you have so far, and "
@@ -48,7 +68,13 @@ def wrap_up(detail: str) -> str:
 
 
 def resumed_from(summary: str) -> str:
-    return f"Your work so far, in your own summary. Go on from there.\n{quoted('summary', summary)}"
+    return f"{_RESUMED}{quoted('summary', summary)}"
+
+
+def summary_in(text: str) -> str | None:
+    """The summary, if `resumed_from` wrote this text."""
+    opening = f"{_RESUMED}<summary>\n"
+    return text.removeprefix(opening).removesuffix("\n</summary>") if text.startswith(opening) else None
 
 
 def child_brief(objective: str, tools: tuple[str, ...], model_calls: int) -> str:

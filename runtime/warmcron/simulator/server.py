@@ -70,6 +70,8 @@ class Simulator:
     ) -> None:
         self.model = model
         self.on_ping = on_ping
+        self.offers_counts = True  # not every gateway does
+        self.counts = 0  # requests to count tokens
         self.exchanges: list[Exchange] = []
         # A running total, so that a long soak can empty `exchanges` and keep its bill.
         self.billed = Billed()
@@ -121,6 +123,9 @@ class Simulator:
 
     async def _count_tokens(self, http: web.Request) -> web.Response:
         request_id = f"req_{next(self._serials)}"
+        self.counts += 1
+        if not self.offers_counts:
+            return error_response(Fail(404), request_id)
         try:
             accepted = self._accept(http, decode_body(await _read(http)), counting=True)
         except Rejected as rejected:
@@ -165,6 +170,10 @@ class Simulator:
         if facts is None:
             raise Rejected(Fail(404, message=f"model: {request.model}"))
         check_parameters(request, facts)
+        if counting and any(tool.get("type", "custom") != "custom" for tool in request.tools):
+            raise invalid("Server tools are not supported in the count_tokens endpoint.")
+        if counting and any(tool.get("defer_loading") for tool in request.tools):
+            raise invalid("Deferred tools are not supported in the count_tokens endpoint.")
         check_conversation(request)
         prompt = lay_out(request, facts, self._rules)
         check_signatures(prompt.blocks)

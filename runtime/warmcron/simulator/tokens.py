@@ -1,6 +1,8 @@
 """Token counts that are the same on every machine: four bytes of content to a token, plus framing."""
 
 import hashlib
+import re
+from base64 import b64decode
 from typing import Any
 
 import msgspec
@@ -14,6 +16,8 @@ FRAMING_TOKENS = 3
 TOOL_PREAMBLE_TOKENS = 317
 # An image is priced by its area, so the length of its encoding says nothing.
 IMAGE_TOKENS = 1600
+# And a PDF by its pages.
+PDF_PAGE_TOKENS = 2000
 
 
 def text_of(tokens: int, seed: str = "") -> str:
@@ -43,8 +47,15 @@ def count_block(block: Json) -> int:
             return sum(map(count_block, blocks_of(block.get("content")))) or 1
         case "image":
             return IMAGE_TOKENS
+        case "web_fetch_tool_result" if pdf := _pdf_in(block):
+            return PDF_PAGE_TOKENS * max(len(re.findall(rb"/Type\s*/Page\b", pdf)), 1)
         case _:
             return _count(msgspec.json.encode(block))
+
+
+def _pdf_in(fetched: Json) -> bytes:
+    source = fetched.get("content", {}).get("content", {}).get("source", {})
+    return b64decode(source["data"]) if source.get("media_type") == "application/pdf" else b""
 
 
 def _count(content: bytes) -> int:

@@ -39,7 +39,8 @@ class ScheduleState:
     paused: str | None = None  # why
     failures: int = 0  # permanent ones in a row
     memory: str = ""
-    gate_digest: str | None = None  # of the gate's output before the last success
+    gate_digest: str | None = None  # of the gate's output before the last success,
+    gate_lines: str | None = None  # and the blob that holds a hash of each of its lines
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +116,8 @@ class Session:
     tool_calls: int = 0
     counted_messages: int = 0  # the provider has counted this many messages, with the prefix,
     counted_tokens: int = 0  # as at most this many tokens
-    asked_for_count: bool = False
+    one_hour_tokens: int | None = None  # at most so many of them are cached for an hour
+    max_tokens: int | None = None  # more room than the default, once a reply has needed it
     empty_replies: int = 0  # since it last called a tool,
     cut_off_replies: int = 0  # likewise
     last_turn: str | None = None  # a digest of its newest tool calls and their results,
@@ -130,6 +132,7 @@ class Session:
     held_on: tuple[str, ...] = ()  # on these accounts
     memory: str | None = None
     gate_digest: str | None = None
+    gate_lines: str | None = None
 
     # Keeping its cache warm.
     last_attempt: int | None = None  # the newest model call that reached the provider
@@ -250,6 +253,15 @@ class KeptOutput:
     id: str
     session_id: str
     text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Links:
+    """The URLs in a gate's output or a fetched page, which the occurrence may therefore fetch."""
+
+    id: int | None = None
+    occurrence_id: str
+    urls: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ from warmcron.store.schema import (
     calls,
     deliveries,
     events,
+    links,
     messages,
     occurrences,
     outputs,
@@ -42,7 +43,8 @@ _READER_WAIT_SECONDS = 0.25  # writers wait too
 
 _WHOLE = occurrences.c.pruned == sa.false()
 _BLOB_USES = (
-    *(sessions.c[name] for name in ("definition", "registry", "tools", "plan")),
+    *(sessions.c[name] for name in ("definition", "registry", "tools", "plan", "gate_lines")),
+    schedules.c.gate_lines,
     *(attempts.c[name] for name in ("registry", "plan")),
     *(prefix_users.c[name] for name in ("definition", "registry", "plan")),
 )
@@ -101,6 +103,7 @@ def prune_runs(tx: Tx, until: datetime) -> int:
         _delete(tx, table.c.session_id, theirs)
     _delete(tx, accounts.c.id, [session_account(each) for each in theirs])
     _delete(tx, sessions.c.id, theirs)
+    _delete(tx, links.c.occurrence_id, keys)
     _delete(tx, events.c.occurrence_id, keys)
     on_its_way = sa.exists().where(
         deliveries.c.occurrence_id == occurrences.c.id, deliveries.c.due_at.is_not(None)

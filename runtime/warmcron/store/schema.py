@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from warmcron.store import records
 from warmcron.store.columns import column_type
 
-REVISION = "0001"  # the newest migration; a store at this revision opens without loading Alembic
+REVISION = "0002"  # the newest migration; a store at this revision opens without loading Alembic
 
 metadata = sa.MetaData()
 TABLES: dict[type, sa.Table] = {}
@@ -60,6 +60,7 @@ prefixes = _table("prefixes", records.Prefix, "ping_at")
 prefix_users = _table("prefix_users", records.PrefixUser, "schedule_id", "prefix_id id")
 calls = _table("calls", records.Call, "session_id")
 outputs = _table("outputs", records.KeptOutput, "session_id")
+links = _table("links", records.Links, "occurrence_id")
 waits = _table("waits", records.Wait, "state", "session_id")
 accounts = _table("accounts", records.Account)
 deliveries = _table("deliveries", records.Delivery, "due_at", "occurrence_id", "state")

@@ -20,6 +20,7 @@ class Status(StrEnum):
 
 
 LIVE = (Status.QUEUED, Status.RUNNING, Status.WAITING)
+DONE = (Status.SUCCEEDED, Status.QUIET)  # the work was done, whether or not there was anything to tell
 
 
 class Reason(StrEnum):
@@ -105,6 +106,7 @@ class AttemptState(StrEnum):
 class CallState(StrEnum):
     NEW = "new"  # permission is not yet decided
     WAITING = "waiting"
+    QUEUED = "queued"  # permitted, and behind an earlier call of its turn
     READY = "ready"
     STARTED = "started"  # the intent; found like this after a crash, the outcome is unknown
     DONE = "done"

@@ -16,6 +16,7 @@ from warmcron.store.schema import TABLES, blobs
 P = ParamSpec("P")
 R = TypeVar("R")
 Mask = Callable[[str], str]
+DIGEST_LENGTH = 24
 Subject = Session | Occurrence | Attempt | str | None
 
 
@@ -134,7 +135,7 @@ class Tx:
 
 
 def digest(body: bytes) -> str:
-    return hashlib.sha256(body).hexdigest()[:24]
+    return hashlib.sha256(body).hexdigest()[:DIGEST_LENGTH]
 
 
 def _once(build: Callable[P, R]) -> Callable[P, R]:

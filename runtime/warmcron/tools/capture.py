@@ -1,7 +1,5 @@
 """Keeps both ends of what a command prints, since a long build fails at its end."""
 
-from hashlib import sha256
-
 from anyio.abc import ByteReceiveStream
 
 from warmcron.config.masking import cut_mark
@@ -38,8 +36,7 @@ class Capture:
                 text if len(text.replace("\0", UNREADABLE).encode()) <= room + 500 else self._text(room // 3)
             )
         except NotText as error:
-            digest = sha256(self._kept).hexdigest()[:12]  # so that a change still shows
-            return note(f"{self.size:,} bytes of {error.kind}, not text, are left out. Checksum {digest}.")
+            return note(f"{self.size:,} bytes of {error.kind}, not text, are left out.")
 
     def _text(self, room: int) -> str:
         data = bytes(self._kept)

@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from warmcron.config.parameters import WORKSPACE, fill, placeholders
+from warmcron.config.parameters import WORKSPACE, fill, parse
 from warmcron.config.settings import DeclaredTool
 from warmcron.errors import WarmcronError
 from warmcron.tools.kit import Kit
@@ -20,19 +20,16 @@ async def run_command(
     launcher: Launcher, kit: Kit, declared: DeclaredTool, arguments: Mapping[str, Any]
 ) -> Output:
     argv = argv_of(declared, arguments, kit.workspace.folder)
-    if WORKSPACE not in declared.parameters and any(
-        WORKSPACE in placeholders(each) for each in declared.command
-    ):
-        await anyio.to_thread.run_sync(kit.workspace.create, abandon_on_cancel=True)
     plain = declared.env | await schedule_variables(kit)
     return (await launcher.run(argv, kit.root, declared.secrets, plain)).output()
 
 
 async def schedule_variables(kit: Kit) -> dict[str, str]:
     """What tells a tool whose call it serves. The workspace is made if it can be."""
-    with suppress(WarmcronError):  # most tools never use it, and the config folder may be read-only
-        await anyio.to_thread.run_sync(kit.workspace.create, abandon_on_cancel=True)
-    return {"WARMCRON_SCHEDULE": kit.schedule_id, "WARMCRON_WORKSPACE": str(kit.workspace.folder)}
+    if not kit.workspace.folder.is_dir():
+        with suppress(WarmcronError):  # most tools never use it, and the config folder may be read-only
+            await anyio.to_thread.run_sync(kit.workspace.create, abandon_on_cancel=True)
+    return kit.variables
 
 
 def with_defaults(declared: DeclaredTool, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,19 +39,19 @@ def with_defaults(declared: DeclaredTool, arguments: Mapping[str, Any]) -> dict[
     return defaults | dict(arguments)
 
 
-def argv_of(declared: DeclaredTool, arguments: Mapping[str, Any], workspace: Path | None = None) -> list[str]:
+def argv_of(declared: DeclaredTool, arguments: Mapping[str, Any], workspace: Path) -> list[str]:
     """One argument for each of the command's. Braces that are no placeholder stay."""
     values = with_defaults(declared, arguments)
     if missing := sorted(declared.parameters.keys() - values.keys()):
         raise WarmcronError(f"The input lacks {', '.join(missing)}.")
-    texts = {WORKSPACE: str(workspace)} if workspace else {}
+    texts = {WORKSPACE: str(workspace)}
     texts |= {name: _as_text(values[name]) for name in declared.parameters}
 
     argv = []
     options_ended = False
-    for template in declared.command:
-        argument = fill(template, texts)
-        names = [name for name in placeholders(template) if name in declared.parameters]
+    for template, parts in zip(declared.command, parse(declared.command, declared.parameters), strict=True):
+        argument = fill(parts, texts)
+        names = [name for name in parts[1::2] if name in declared.parameters]
         if not names:
             # A fixed word after "--" may be a program with options of its own, as in `env -- rm {path}`.
             options_ended = template == "--"

@@ -9,6 +9,13 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from warmcron.errors import WarmcronError
 
 _ENTRY = re.compile(r"(?P<host>\*|(\*\.)?[\w.-]+|\[[\da-f:.]+\])(:(?P<port>\d{1,5}))?")
+_IN_URL = re.compile(r"(?i)https?://(?:[^\s/@]*@)?([\w-]+(?:\.[\w-]+)*|\[[\da-f:.]+\])")
+# Anyone can register notes.md or setup.py, so a name that could be a file's or a field's needs its URL.
+_LIKE_A_FILE = "ac|ai|am|cc|db|go|gz|id|in|js|md|mk|ml|mo|pl|pm|ps|py|rb|rs|sh|so|tf|ts"
+_BARE = re.compile(
+    rf"(?i)(?<![\w@./-])(www(?:\.[\w-]+){{2,}}|(?:[\w-]+\.)+(?:com|org|net|edu|gov|dev|(?!{_LIKE_A_FILE})[a-z]{{2}}"
+    r"|[a-z]{2,}(?=/)))(?![\w@(-]|\.\w)"
+)
 _PUBLIC_IPV6 = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")
 # Some Python versions count the first as global. The second is Azure's host agent.
@@ -26,13 +33,35 @@ class FetchPolicy:
     """Where one call to `fetch` may go."""
 
     listed: tuple[str, ...]  # the schedule's `fetch_hosts`
+    named: tuple[str, ...] | None = None  # where that is empty, the only public hosts; None for any
 
     def reach(self, host: str, port: int | None) -> Reach:
         """How far the host may be reached. Raises if it may not."""
+        if self.named is not None and ascii_host(host).removeprefix("www.") not in self.named:
+            raise WarmcronError(
+                f"{host} is not allowed, since this schedule reads private data. It may fetch from the hosts "
+                f"that its instructions name ({', '.join(self.named) or 'none'}), and a URL exactly as a "
+                "fetched page or the gate gave it. Its operator can allow more with options.fetch_hosts."
+            )
         reach = reach_of(host, port, self.listed)
         if reach is Reach.NONE:
             raise WarmcronError(f"{host} is not among this schedule's fetch_hosts: {', '.join(self.listed)}.")
         return reach
+
+
+def hosts_named(prose: str, code: str) -> tuple[str, ...]:
+    """The hosts in the URLs of both texts, and those that `prose` gives bare, each without "www."."""
+    found = [*_IN_URL.findall(f"{prose}\n{code}"), *_BARE.findall(prose)]
+    return tuple(sorted({ascii_host(host.strip("[]")).removeprefix("www.") for host in found}))
+
+
+def ascii_host(host: str) -> str:
+    """One spelling for all that name the same host."""
+    host = host.lower().removesuffix(".")
+    try:
+        return host.encode("idna").decode()
+    except UnicodeError:
+        return host
 
 
 def is_entry(entry: str) -> bool:
@@ -43,8 +72,10 @@ def reach_of(host: str, port: int | None, host_list: Iterable[str]) -> Reach:
     entries = [_ENTRY.fullmatch(entry.lower()) for entry in host_list]
     if not entries:
         return Reach.PUBLIC
-    host = host.lower().removesuffix(".")
-    names = [e["host"].strip("[]") for e in entries if e and (not e["port"] or int(e["port"]) == port)]
+    host = ascii_host(host)
+    names = [
+        ascii_host(e["host"].strip("[]")) for e in entries if e and (not e["port"] or int(e["port"]) == port)
+    ]
     if host in names and "*" not in host:
         return Reach.ANY
     if any(name.startswith("*") and host.endswith(name[1:]) for name in names):

@@ -10,13 +10,16 @@ from warmcron.config.loader import Config
 from warmcron.config.problems import Problem
 from warmcron.config.schedule import Schedule, ToolOptions
 from warmcron.config.settings import DeclaredTool, McpServer
-from warmcron.tools.hosts import FetchPolicy
+from warmcron.tools.hosts import FetchPolicy, hosts_named
 from warmcron.tools.mistakes import schedule_mistakes, shared_mistakes
 from warmcron.tools.names import covers, server_of
 from warmcron.tools.protection import workspace_for
 from warmcron.tools.skills import READ_SKILL_FILE, Skill, read_skill
 from warmcron.tools.workspace import Workspace
 
+_READ_NOTHING_PRIVATE = frozenset(
+    {"delegate", "fetch", "finish", "remember", "web_fetch", "web_search", "write_file"}
+)
 _IN_USE: WeakValueDictionary[str, DeclaredTool] = WeakValueDictionary()
 
 
@@ -40,10 +43,18 @@ class Kit(BaseModel):
     skills: tuple[Skill, ...]
     gate: tuple[str, ...]
     gate_secrets: tuple[str, ...]
+    named_hosts: tuple[str, ...] | None = (
+        None  # all that `fetch` may be asked for; None if it is not held to any
+    )
 
     @property
     def fetch_policy(self) -> FetchPolicy:
-        return FetchPolicy(self.options.fetch_hosts)
+        return FetchPolicy(self.options.fetch_hosts, self.named_hosts)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What tells a gate or a tool whose run it serves."""
+        return {"WARMCRON_SCHEDULE": self.schedule_id, "WARMCRON_WORKSPACE": str(self.workspace.folder)}
 
     def lists(self, name: str) -> bool:
         return covers(self.tools, name, self.servers) or (name == READ_SKILL_FILE and bool(self.skills))
@@ -54,7 +65,7 @@ def kit_for(config: Config, schedule: Schedule) -> Kit:
     declared, servers = config.settings.tools, config.settings.mcp
     used_servers = {server_of(name, servers) for name in schedule.tools}
     skills = (read_skill(config, schedule, folder) for folder in schedule.skills)
-    return Kit(
+    kit = Kit(
         schedule_id=schedule.id,
         root=config.root,
         workspace=workspace_for(config, schedule),
@@ -66,6 +77,22 @@ def kit_for(config: Config, schedule: Schedule) -> Kit:
         gate=schedule.gate,
         gate_secrets=schedule.gate_secrets,
     )
+    reads_private_data = schedule.gate or schedule.skills or not _READ_NOTHING_PRIVATE.issuperset(kit.tools)
+    if "fetch" in kit.tools and reads_private_data and not kit.options.fetch_hosts:
+        named = hosts_named(*operators_text(kit, schedule, config.settings.context.system))
+        return kit.model_copy(update={"named_hosts": named})
+    return kit
+
+
+def operators_text(kit: Kit, schedule: Schedule, shared_text: str) -> tuple[str, str]:
+    """What the operator has given a schedule to go by: its prose, and then its gate and skills."""
+    prose = [
+        shared_text,
+        schedule.system,
+        schedule.prompt,
+        *(each.description for each in kit.declared.values()),
+    ]
+    return "\n".join(prose), "\n".join([*kit.gate, *(skill.body for skill in kit.skills)])
 
 
 def problems_of(config: Config, schedule: Schedule) -> list[Problem]:

@@ -3,11 +3,12 @@
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
+from typing import Any
 
 import anyio
 from anyio.abc import ByteReceiveStream, Process
@@ -23,6 +24,8 @@ from warmcron.tools.tool import Output
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER")
 # Lets a program remove its lock files after SIGTERM, yet keeps a timeout close to its stated length.
 _GRACE_SECONDS = 0.5
+
+Reader = Callable[[ByteReceiveStream | None], Coroutine[Any, Any, None]]
 
 
 @dataclass(frozen=True)
@@ -75,16 +78,20 @@ class Launcher:
         plain: Mapping[str, str] | None = None,
     ) -> Exit:
         stdout, stderr = Capture(), Capture()
-        async with (
-            self.start(argv, folder, self.variables(secrets, plain)) as process,
-            anyio.create_task_group() as readers,
-        ):
-            readers.start_soon(stdout.read, process.stdout)
-            readers.start_soon(stderr.read, process.stderr)
+        status = await self.wait_for(argv, folder, self.variables(secrets, plain), stdout.read, stderr.read)
+        return Exit(status, stdout.text(beside=stderr), stderr.text(beside=stdout))
+
+    async def wait_for(
+        self, argv: Sequence[str], folder: Path, variables: Mapping[str, str], stdout: Reader, stderr: Reader
+    ) -> int:
+        """Run a process to its end while the readers take its output, and return its exit status."""
+        async with self.start(argv, folder, variables) as process, anyio.create_task_group() as readers:
+            readers.start_soon(stdout, process.stdout)
+            readers.start_soon(stderr, process.stderr)
             status = await outlast(process)
             # A process that has left the group could hold the pipes open for good.
             readers.cancel_scope.deadline = anyio.current_time() + 2 * _GRACE_SECONDS
-        return Exit(status, stdout.text(beside=stderr), stderr.text(beside=stdout))
+        return status
 
     @asynccontextmanager
     async def start(

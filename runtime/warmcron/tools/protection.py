@@ -15,7 +15,7 @@ from shlex import split
 
 from warmcron.config.loader import Config
 from warmcron.config.location import DOTENV_NAME
-from warmcron.config.parameters import WORKSPACE, placeholders
+from warmcron.config.parameters import WORKSPACE
 from warmcron.config.schedule import Schedule
 from warmcron.errors import WarmcronError
 from warmcron.tools.shell import entry_problem
@@ -81,7 +81,7 @@ class _Survey:
             if path.suffix not in _DATA_SUFFIXES:
                 in_workspaces.add(path)
             # Locked before it exists, or the model could supply it.
-            if _GIVEN_FOLDER.match(word) and path.suffix in _SCRIPT_SUFFIXES and not placeholders(path.name):
+            if _GIVEN_FOLDER.match(word) and path.suffix in _SCRIPT_SUFFIXES and "{" not in path.name:
                 programs.add(path)
         starts |= {*_folders_in(config, "PYTHONPATH")}
         starts |= {real_path(program).parent for program in programs if program.suffix == ".py"}
@@ -153,7 +153,7 @@ def _workspace_words(config: Config) -> Iterator[tuple[Path, str]]:
     tools = config.settings.tools
     for schedule in config.schedules.values():
         for argv in (schedule.gate, *(tools[name].command for name in schedule.tools if name in tools)):
-            if any(WORKSPACE in placeholders(each) or "WARMCRON_WORKSPACE" in each for each in argv):
+            if any(f"{{{WORKSPACE}}}" in each or "WARMCRON_WORKSPACE" in each for each in argv):
                 yield from ((schedule.workspace, word) for word in (argv[0], *_words(argv)))
 
 

@@ -21,6 +21,7 @@ from warmcron.tools.protection import workspace_for
 from warmcron.tools.workspace import Workspace
 
 READ_SKILL_FILE = "read_skill_file"
+SKILL_FILES = ("SKILL.md", "skill.md")
 # A skill is stored with every occurrence that may load it.
 _MAX_BYTES = 1_000_000
 # Keeps a folder of assets from crowding out the instructions.
@@ -60,10 +61,9 @@ class Skill:
 
 
 def read_skill(config: Config, schedule: Schedule, folder: Path) -> Skill:
-    file = folder / "SKILL.md"
+    file = folder / SKILL_FILES[0]
     try:
-        if not file.exists() and (folder / "skill.md").exists():
-            file = folder / "skill.md"
+        file = next((folder / name for name in SKILL_FILES if (folder / name).exists()), file)
         decoded = _read(file)
         document = front_matter.parse(decoded.text.replace("\0", ""))
     except (OSError, ValueError, NotText) as error:

@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import IO, Any, Self, TypeVar
 
 import anyio
 
@@ -19,12 +19,13 @@ from warmcron.tools.built_in import Builtins
 from warmcron.tools.command import run_command, with_defaults
 from warmcron.tools.definitions import TOOL_SEARCH, builtin_tools, declared_tool, object_schema
 from warmcron.tools.fetch.fetcher import Fetcher
+from warmcron.tools.gate import GateResult, run_gate
 from warmcron.tools.input_schemas import with_schema
 from warmcron.tools.kit import Kit
 from warmcron.tools.mcp_servers import McpServers
 from warmcron.tools.names import covers, server_of
 from warmcron.tools.output import capped
-from warmcron.tools.processes import Launcher, ending
+from warmcron.tools.processes import Launcher
 from warmcron.tools.python import Function, PythonWorkers
 from warmcron.tools.skills import READ_SKILL_FILE
 from warmcron.tools.slots import Slots
@@ -39,13 +40,6 @@ _DESCRIBE_TIME = timedelta(minutes=2)
 _MAX_BUSY_WORKERS = 32
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class GateResult:
-    exit_status: int | None  # None if it did not start, timed out or was killed
-    output: str
-    error: str
 
 
 class Toolbox:
@@ -87,24 +81,28 @@ class Toolbox:
             output = await self._run_in_time(kit, tool, input)
         except Exception as error:
             output = Output(_explained(error), is_error=True)
-        text = self._masker(kit)(self._capped(output.text))
+        text = self.masker(kit)(self._capped(output.text))
         return Output(text if text.strip() else "(no output)", output.is_error)
 
-    async def run_gate(self, kit: Kit) -> GateResult:
+    async def run_gate(self, kit: Kit, variables: Mapping[str, str], output: IO[bytes]) -> GateResult:
+        """Run the gate with these further variables, and write its standard output, unmasked, to `output`."""
         try:
             done = await within(
-                self._clock, GATE_TIME, partial(self._launcher.run, kit.gate, kit.root, kit.gate_secrets)
+                self._clock, GATE_TIME, partial(run_gate, self._launcher, kit, variables, output)
             )
         except Exception as error:
-            return GateResult(None, "", _explained(error))
-        mask = self._masker(kit)
-        if done.status < 0:
-            return GateResult(None, "", mask(self._capped(f"It {ending(done.status)}.\n{done.stderr}")))
-        return GateResult(done.status, mask(self._capped(done.stdout)), mask(self._capped(done.stderr)))
+            return GateResult(None, _explained(error))
+        return replace(done, error=self.masker(kit)(self._capped(done.error)))
 
     async def release(self, kit: Kit) -> None:
         """Stop a schedule's MCP servers now that its occurrence has ended, unless a call is using them."""
         await self._servers.release(kit)
+
+    def masker(self, kit: Kit) -> Masker:
+        """The mask for the kit's own secrets. A run can outlive the config that named them."""
+        tables: list[DeclaredTool | McpServer] = [*kit.declared.values(), *kit.servers.values()]
+        names = {*kit.gate_secrets, *(name for table in tables for _, name in variables_of(table))}
+        return Masker(self._environment().get(name, "") for name in names)
 
     async def _declared(self, kit: Kit, name: str) -> Tool:
         declared = kit.declared[name]
@@ -116,7 +114,7 @@ class Toolbox:
         return with_schema(declared_tool(name, declared, description, {}), schema)
 
     async def _served(self, kit: Kit, server: str) -> list[Tool]:
-        mask = self._masker(kit)
+        mask = self.masker(kit)
         try:
             tools = await self._servers.describe(kit, server)
         except WarmcronError as error:
@@ -152,12 +150,6 @@ class Toolbox:
             return await within(self._clock, _DESCRIBE_TIME, work)
         except Exception as error:
             raise WarmcronError(self._capped(f"The {subject} cannot be used. {_explained(error)}")) from error
-
-    def _masker(self, kit: Kit) -> Masker:
-        """A run can outlive the config that named its secrets, and then nobody else knows them."""
-        tables: list[DeclaredTool | McpServer] = [*kit.declared.values(), *kit.servers.values()]
-        names = {*kit.gate_secrets, *(name for table in tables for _, name in variables_of(table))}
-        return Masker(self._environment().get(name, "") for name in names)
 
     def _capped(self, text: str) -> str:
         return capped(text, self._environment().values())

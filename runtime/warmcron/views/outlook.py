@@ -15,10 +15,10 @@ from warmcron.cache.forecast import Keeping
 from warmcron.cache.ttl_choice import HORIZON, bursts
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.config.timetable import Cron, Timetable, timetable_of
-from warmcron.context.plan import Breakpoint, Place, Plan
-from warmcron.runs import opening
+from warmcron.context.plan import Breakpoint, Place
+from warmcron.runs import allowance
 from warmcron.runs.definition import Catalog
-from warmcron.runs.run import can_ping
+from warmcron.runs.run import Run, can_ping
 from warmcron.runs.sizing import usual_tokens
 from warmcron.runs.warmth.prefixes import is_cacheable
 from warmcron.store.records import ZERO, Occurrence
@@ -26,6 +26,7 @@ from warmcron.store.schema import occurrences
 from warmcron.store.states import Reason, Ttl
 from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Tool
+from warmcron.views import cap_advice
 
 DAYS = 30
 _NEXT_TIMES = 3
@@ -70,12 +71,11 @@ class _Planner:
         self._catalog, self._now = catalog, now
         self._coming = cache(lambda timetable: list(islice(timetable.times(now, now + _FAR), HORIZON)))
         self._count = cache(lambda timetable: _due_times(timetable, now))
-        self._plans: dict[str, Plan] = {}
+        self._runs: dict[str, Run] = {}
         self._users: defaultdict[object, list[Schedule]] = defaultdict(list)
         for name, described in tools.items():
             definition = catalog.define(schedule := catalog.config.schedules[name])
-            every_tool = opening.all_tools(definition, described)
-            self._plans[name] = opening.plan_for(definition, every_tool, catalog.registry)
+            self._runs[name] = allowance.unstarted_run(catalog, definition, described, now)
             for key in {_key(schedule, each) for each in self._cacheable(schedule)}:
                 self._users[key].append(schedule)
 
@@ -89,17 +89,24 @@ class _Planner:
         marks, stretches = self._cacheable(schedule), self._stretches(schedule)
         sharers = self._users[_key(schedule, marks[0])][: _SHARERS + 1] if marks else []
         others = [each.id for each in sharers if each.id != schedule.id][:_SHARERS]
-        return Outlook(
-            *head, self._sentence(schedule, stretches), others, self._forecast(tx, schedule, stretches)
-        )
+        recorded = _recorded(tx, schedule) if tx else []
+        cold_usd = self._assumed_run(schedule, prefix_tokens=0)[0]
+        notes += cap_advice.notes(self._runs[schedule.id], self._catalog.config, recorded, cold_usd)
+        if (hosts := self._runs[schedule.id].definition.kit.named_hosts) is not None:
+            notes.append(
+                f"It reads private data, so fetch reaches only links that it is shown, and these hosts: "
+                f"{', '.join(hosts) or 'none'}. Set options.fetch_hosts to change that."
+            )
+        forecast = self._forecast(schedule, stretches, recorded)
+        return Outlook(*head, self._sentence(schedule, stretches), others, forecast)
 
     def _cacheable(self, schedule: Schedule) -> list[Breakpoint]:
         model = self._catalog.registry.models[schedule.model]
-        return [each for each in self._plans[schedule.id].breakpoints if is_cacheable(each, model)]
+        return [each for each in self._runs[schedule.id].plan.breakpoints if is_cacheable(each, model)]
 
     def _stretches(self, schedule: Schedule) -> list[tuple[int, Keeping]]:
         model, longest = self._catalog.registry.models[schedule.model], Ttl.ONE_HOUR
-        model = replace(model, pings=can_ping(self._plans[schedule.id], model))
+        model = replace(model, pings=can_ping(self._runs[schedule.id].plan, model))
         marks, stretches = self._cacheable(schedule), []
         for mark, (start, end) in zip(
             marks, pairwise([0, *(usual_tokens(m.size) for m in marks)]), strict=True
@@ -132,9 +139,10 @@ class _Planner:
         how = f"is kept warm by {pings} ping{'s' * (pings != 1)}" if pings else "stays warm"
         return f"{subject} and {how} between runs{', unless the gate skips many' * bool(schedule.gate)}."
 
-    def _forecast(self, tx: Tx | None, schedule: Schedule, stretches: list[tuple[int, Keeping]]) -> Forecast:
+    def _forecast(
+        self, schedule: Schedule, stretches: list[tuple[int, Keeping]], recorded: list[Occurrence]
+    ) -> Forecast:
         first_call, pings = forecast.prefix_usd(stretches)
-        recorded = _recorded(tx, schedule) if tx else []
         ran = sum(each.model_calls > 0 for each in recorded)
         if len(recorded) >= _ENOUGH_RECORDED and ran:
             usd = (float(sum(each.cost_usd for each in recorded)) + pings * ran) / len(recorded)
@@ -148,7 +156,7 @@ class _Planner:
         return Forecast(due, min(round(Decimal(usd * due), 4), at_most), at_most, assumes)
 
     def _assumed_run(self, schedule: Schedule, prefix_tokens: int) -> tuple[float, str]:
-        plan, kit = self._plans[schedule.id], self._catalog.define(schedule).kit
+        plan, kit = self._runs[schedule.id].plan, self._catalog.define(schedule).kit
         works = set(schedule.tools) - {"remember"}
         calls = min(forecast.ASSUMED_CALLS if works else 1, schedule.limits.model_calls)
         model, opening_tokens = self._catalog.registry.models[schedule.model], plan.stops[Place.PROMPT].size

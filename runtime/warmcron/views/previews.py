@@ -12,12 +12,12 @@ from warmcron.context.plan import Place, Plan
 from warmcron.context.request import Request
 from warmcron.providers.anthropic.wire import valid_ttls
 from warmcron.providers.encoding import encode
-from warmcron.runs import drafts, opening, sizing
+from warmcron.runs import allowance, drafts, sizing
 from warmcron.runs.definition import Catalog, Definition
 from warmcron.runs.run import Run
 from warmcron.runs.warmth import ttl_review
-from warmcron.store.records import ScheduleState, Session
-from warmcron.store.states import Source, Ttl
+from warmcron.store.records import ScheduleState
+from warmcron.store.states import Ttl
 from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Tool
 from warmcron.views.encoding import plain
@@ -47,25 +47,12 @@ def preview(
     tx: Tx | None, catalog: Catalog, definition: Definition, described: Sequence[Tool], now: datetime
 ) -> Preview:
     """A write transaction, where there is a journal, brings its memory and TTLs. Nothing is changed."""
-    schedule, tools = definition.schedule, opening.all_tools(definition, described)
-    session = Session(
-        id="",
-        schedule_id=schedule.id,
-        occurrence_id="",
-        source=Source.SCHEDULED,
-        created_at=now,
-        definition="",
-        registry="",
-        cap_usd=schedule.limits.cost_usd,
-    )
-    run = Run(
-        session, definition, catalog.registry, opening.plan_for(definition, tools, catalog.registry), tools
-    )
-    state = tx.find(ScheduleState, schedule.id) if tx and "remember" in tools else None
-    run.messages = (opening.first_message(schedule, now, now, state.memory if state else ""),)
+    schedule = definition.schedule
+    state = tx.find(ScheduleState, schedule.id) if tx else None
+    run = allowance.unstarted_run(catalog, definition, described, now, state.memory if state else "")
     if tx and run.plans_cache:
         run.plan = _with_chosen_ttls(tx, run)
-    draft = drafts.work(run, (), None, session.cap_usd) or drafts.wrap_up(run, (), None, session.cap_usd)
+    draft = allowance.first_call(run, run.session.cap_usd)
     request = Request(run.plan, run.messages, draft.max_tokens if draft else drafts.most_tokens(run))
     return Preview(
         schedule_id=schedule.id,
@@ -74,7 +61,7 @@ def preview(
         breakpoints=_markers(run, request),
         min_cacheable_tokens=run.model.min_cacheable_tokens,
         worst_case_usd=draft.worst if draft else None,
-        cap_usd=session.cap_usd,
+        cap_usd=run.session.cap_usd,
         request=plain(msgspec.json.decode(encode(request, run.model)), catalog.mask),
     )
 

@@ -18,6 +18,7 @@ from warmcron.runs.validation import load_catalog
 from warmcron.store.database import StoreUnavailable
 from warmcron.store.records import ZERO
 from warmcron.tools.tool import Tool
+from warmcron.views import cap_advice
 from warmcron.views.outlook import DAYS, Outlook, outlooks
 from warmcron.views.wording import counted
 
@@ -27,6 +28,8 @@ def check_command(ctx: typer.Context) -> None:
     cli = Invocation(ctx)
     catalog = load_catalog(cli.config_file, os.environ)
     tools, now = anyio.run(_tools, catalog), datetime.now(UTC)
+    if problems := list(cap_advice.problems(catalog, tools, now)):
+        raise ConfigError(problems)
     found = None
     try:
         if cli.has_journal:

@@ -54,7 +54,7 @@ def _print(cli: Invocation, shown: Preview, schedule: Schedule) -> None:
     out.say()
     cap = f"limits.cost_usd = {dollars(shown.cap_usd)}"
     if shown.worst_case_usd is None:
-        out.say((f"The run would fail: {cap} cannot pay for the worst case of one call.", "red"))
+        out.say((f"The run could do no work: {cap} cannot pay for the worst case of one call.", "red"))
     else:
         out.say(f"Worst case: {dollars(shown.worst_case_usd)} for this call; the whole run stops at {cap}.")
     gate = " The gate did not run; its output would end the first message." if schedule.gate else ""

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Callable, Mapping
 from random import Random
-from typing import Any
+from typing import IO, Any
 
 import anyio
 
 from warmcron.clock import Clock
 from warmcron.simulator.script import Asked, Fail, Reply, Say, finish, tool_use
 from warmcron.simulator.tokens import Json, text_of
+from warmcron.tools.gate import GateResult
 from warmcron.tools.kit import Kit
 from warmcron.tools.tool import Output, Tool
-from warmcron.tools.toolbox import GateResult, Toolbox
+from warmcron.tools.toolbox import Toolbox
 
 _OVERLOADED_SHARE = 0.02
 
@@ -91,7 +92,8 @@ class Cast:
                 await anyio.sleep(seconds * cast.pace)
                 return Output(text_of(cast.dice.randint(800, 5000)))
 
-            async def run_gate(self, kit: Kit) -> GateResult:
-                return GateResult(int(cast.dice.random() < 0.7), "There are new errors.", "")
+            async def run_gate(self, kit: Kit, variables: Mapping[str, str], output: IO[bytes]) -> GateResult:
+                output.write(b"There are new errors.")
+                return GateResult(int(cast.dice.random() < 0.7), "")
 
         return StandIns(environment, clock)

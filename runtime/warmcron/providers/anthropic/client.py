@@ -64,6 +64,11 @@ class AnthropicProvider:
 
     async def count(self, request: Request, model: Model) -> int | None:
         body = msgspec.json.decode(encode(request, model))
+        # The endpoint refuses server-side and deferred tools. The caller adds a bound for them.
+        if tools := [
+            each for each in body.pop("tools") if "type" not in each and "defer_loading" not in each
+        ]:
+            body["tools"] = tools
         prompt = msgspec.json.encode({key: body[key] for key in _COUNTED if key in body})
         with suppress(anthropic.APIError, ValueError, TypeError, KeyError):  # not every gateway has it
             answer: Any = await self._client.post(

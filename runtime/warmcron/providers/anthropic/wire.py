@@ -65,7 +65,7 @@ def _head(encoded_plan: bytes, ttls: tuple[tuple[Place, Ttl], ...]) -> bytes:
     plan = msgspec.json.decode(encoded_plan, type=Plan)
     tools = [_json(tool) for tool in plan.tools]
     system = [_json(text_block(text)) for text in plan.system]
-    last_loaded = max(index for index, tool in enumerate(plan.tools) if not tool.get("defer_loading"))
+    last_loaded = max((at for at, tool in enumerate(plan.tools) if not tool.get("defer_loading")), default=0)
     spots = {
         Place.TOOLS: (tools, last_loaded),
         Place.SHARED_TEXT: (system, len(plan.shared_text) - 1),

@@ -6,12 +6,12 @@ from datetime import timedelta
 from enum import Enum, auto
 
 from warmcron.budget import tracker
-from warmcron.budget.pricing import Exposure, worst_case
+from warmcron.budget.pricing import Exposure, likely_case, worst_case
 from warmcron.budget.registry import Model, Registry
 from warmcron.budget.tracker import Cap
 from warmcron.context.request import Request
 from warmcron.runs import attempts, shelf
-from warmcron.store.records import Attempt
+from warmcron.store.records import Attempt, Session
 from warmcron.store.transaction import Tx
 
 LOOK_AGAIN = timedelta(seconds=3)  # for money that other attempts hold; allows several tries before expiry
@@ -37,14 +37,16 @@ class Ping:
 def reserve(
     tx: Tx, draft: Attempt, request: Request, exposure: Exposure, caps: Sequence[Cap], keeps: str | int
 ) -> Ping | NoRoom:
-    """A ping is optional, so it never touches what is kept for a wrap-up."""
+    """Reserve a ping. It is optional, so at its likely price it leaves all that is kept for wrap-ups."""
     registry = shelf.registry(tx, draft.registry)
+    model, session = registry.models[draft.model], tx.find(Session, draft.session_id)
     # Some compatible servers answer `max_tokens: 0` with one token.
-    worst = worst_case(registry, registry.models[draft.model], exposure, max_tokens=1)
+    worst = worst_case(registry, model, exposure, max_tokens=1)
+    read = likely_case(registry, model, exposure, exposure.prompt_tokens, max_tokens=1)
     # Between runs there must be money for the run too: a call and a wrap-up, each as dear as this at worst.
-    needed = worst if draft.session_id else 2 * worst
-    purse = tracker.purse(tx, caps)
-    if needed > purse.free_now:
-        return NoRoom.SPENT if needed > purse.free else NoRoom.RESERVED
+    needed = max(worst, read + session.held_usd) if session else 2 * worst
+    purse = tracker.purse(tx, caps, session)
+    if needed > purse.free_now():
+        return NoRoom.SPENT if needed > purse.left() else NoRoom.RESERVED
     attempt = replace(draft, accounts=tuple(cap.account for cap in caps), reserved_usd=worst)
     return Ping(attempts.begin(tx, attempt), request, registry, keeps)

@@ -1,5 +1,6 @@
 """Keeps a waiting run's history warm, for as long as that is likely to pay."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
@@ -47,7 +48,7 @@ def plan(tx: Tx, session: Session, budget: Budget, owner: str) -> Ping | None:
         return _stop(tx, session, "Further pings would cost more than they are likely to save.")
 
     request = Request(run.plan, run.messages[: last.messages], last.max_tokens, last.follows).as_ping()
-    exposure = sizing.exposure(run, request.messages).of_the_prompt()
+    exposure = sizing.size_of(replace(run, messages=request.messages)).at_most.of_the_prompt()
     draft = Attempt(
         **{name: vars(last)[name] for name in _SAME_AS_THE_CALL},
         owner=owner,
@@ -83,7 +84,7 @@ def _still_waiting(tx: Tx, sent: Ping) -> Session | None:
 def _stakes(tx: Tx, run: Run, last: Attempt) -> Stakes:
     """A prefix that outlasts the history is not at stake, since it gets pings of its own."""
     in_flight = last.state is AttemptState.OPEN
-    tokens = sizing.likely_tokens(run, run.messages) if in_flight else run.session.cached_tokens
+    tokens = sizing.size_of(run).likely.prompt_tokens if in_flight else run.session.cached_tokens
     assert run.session.warm_until
     rows, ttls = prefixes.known(tx, run), {each.hash: each.ttl for each in run.plan.breakpoints}
     safe = max((row.tokens for row in rows if is_warm(row.warm_until, run.session.warm_until)), default=0)

@@ -26,12 +26,20 @@ def expect(tx: Tx, run: Run, previous: Attempt | None) -> Expectation:
         return _expect_prefix(tx, run)
     tokens = session.cached_tokens or previous.prompt_tokens
     if previous.epoch != session.epoch:
-        return Expectation(tokens, cause=Cause.REWRITE, detail="The history was replaced by a summary.")
+        return Expectation(tokens, cause=Cause.REWRITE, detail="The history was rewritten.")
     if not is_warm(session.warm_until, tx.now):
         return Expectation(
             tokens, cause=Cause.EXPIRED, detail=_after_gap("history", previous.started_at, tx.now)
         )
     return Expectation(tokens)
+
+
+def warm_tokens(tx: Tx, run: Run) -> int:
+    """How much of a later call is likely to be read from the cache."""
+    session = run.session
+    if not session.cached_tokens or (session.counted_messages and is_warm(session.warm_until, tx.now)):
+        return session.cached_tokens
+    return max((row.tokens for row in prefixes.known(tx, run) if is_warm(row.warm_until, tx.now)), default=0)
 
 
 def _expect_prefix(tx: Tx, run: Run) -> Expectation:
@@ -111,6 +119,9 @@ def on_reply(tx: Tx, run: Run, attempt: Attempt, expected: Expectation, reply: R
     seen = reply.first_pass
     cached = seen.cache_read + seen.cache_write
     run.update(tx, cached_tokens=cached, ping_at=run.session.ping_at if cached else None)
+    if cached and run.session.one_hour_tokens is None:
+        # Each one-hour marker that counts lies within what was read, or written for an hour.
+        run.update(tx, one_hour_tokens=seen.cache_read + seen.cache_write_1h)
     if first:
         first_writer.written(attempt.started_at, tx, run)
         prefixes.note_first_reply(tx, run, attempt.started_at, seen)

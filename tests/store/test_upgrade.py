@@ -1,0 +1,69 @@
+"""A journal that the first release really wrote opens whole, and its waiting runs go on."""
+
+import io
+import subprocess
+import tarfile
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import command_in, until
+from tests.support.world import SONNET, cache_key
+from warmcron.simulator.script import Say, finish, tool_use
+
+FIRST_RELEASE = "198a6ef"
+CONFIG = """
+[web]
+enabled = false
+[tools.push]
+command = ["echo", "pushed"]
+approval = true
+"""
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """The folder of its source, out of the repository's history."""
+    archive = subprocess.run(
+        ["git", "archive", FIRST_RELEASE, "runtime"], cwd=Path(__file__).parents[2], capture_output=True
+    )
+    if archive.returncode:
+        pytest.skip(f"this checkout lacks the commit {FIRST_RELEASE}")
+    folder = tmp_path_factory.mktemp("first-release")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return str(folder / "runtime")
+
+
+def test_history_memory_spend_and_a_parked_run_outlast_the_upgrade(tmp_path, database_url, first_release):
+    with command_in(tmp_path) as warmcron:
+        warmcron.environ["WARMCRON_RUNTIME__DATABASE_URL"] = database_url or ""
+        warmcron.configure(CONFIG)
+        warmcron.schedule('tools = ["remember"]\ngate = ["cat", "state"]\nonly_on_change = true', "watch")
+        warmcron.schedule('tools = ["push"]', "deploy", when='at = 2020-01-01T00:00:00Z\ncatch_up = "30000d"')
+        warmcron.write("state", "one")
+        warmcron.script(Say(tool_use("remember", text="Told of one."), finish("One.")))
+        (watched,) = warmcron.json("run", "watch", PYTHONPATH=first_release)
+        warmcron.script(Say(tool_use("push")), Say("Deployed."))
+        old = warmcron.daemon(PYTHONPATH=first_release)
+        (request,) = until(lambda: old.events("approval.requested"))
+        old.stop()
+        assert b'"name":"read_output"' not in warmcron.sim.exchanges[0].asked.raw  # it was the old code
+
+        assert warmcron.json("history", "watch") == [watched]
+        new = warmcron.daemon()
+        warmcron("approve", request["approval_id"])
+        (ended,) = until(lambda: new.events("occurrence.finished"))
+        new.stop()
+        before, after = warmcron.sim.exchanges[1:]
+        assert (ended["status"], after.asked.results[0].text) == ("succeeded", "pushed\n")
+        assert cache_key(after).startswith(cache_key(before))
+
+        assert warmcron.json("run", "watch")[0]["reason"] == "unchanged"
+        warmcron.write("state", "two")
+        warmcron.script(Say("Two."))
+        warmcron("run", "watch")
+        assert "Told of one." in warmcron.sim.exchanges[-1].asked.first_text
+        spent = sum(Decimal(each["cost_usd"]) for each in warmcron.json("history"))
+        assert spent == warmcron.sim.bill(SONNET)
