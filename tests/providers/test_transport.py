@@ -1,8 +1,9 @@
-"""The way to a provider: TLS, proxies, and streams that are read in batches."""
+"""The way to a provider: TLS, proxies, timeouts and the number of connections."""
 
 import socket
 import ssl
 
+import anyio
 import httpx2
 import pytest
 import trustme
@@ -10,8 +11,11 @@ from anyio.from_thread import start_blocking_portal
 
 from tests.support.chat_server import DROP, HANG, PAUSE, ChatServer, delta, says, usage
 from tests.support.command import command_in, until
-from tests.support.sinks import WebhookSink
-from warmcron.providers.transport import Transport
+from tests.support.sinks import WebhookSink, closed_port
+from warmcron.providers.connections import transport_for
+from warmcron.providers.provider import Progress
+from warmcron.providers.sending import attempt
+from warmcron.simulator.script import Broken, Say, in_order
 
 
 @pytest.fixture
@@ -85,9 +89,72 @@ async def test_an_upload_that_nobody_reads_times_out(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        async with httpx2.AsyncClient(transport=Transport(url), timeout=0.2) as client:
-            with pytest.raises(TimeoutError):
-                await client.post(url, content=bytes(30_000_000))
+        progress = Progress()
+        async with httpx2.AsyncClient(transport=transport_for(url), timeout=0.2) as client:
+            failure = await attempt(client.post(url, content=bytes(30_000_000)), progress, httpx2.HTTPError)
+    assert "timed out while sending the request" in failure.message
+    assert progress.may_be_billed
+
+
+async def test_a_silent_stream_times_out_and_is_charged_an_estimate(world):
+    world.expects_rejections = True
+    world.configure()
+    world.schedule()
+    world.sim.model = in_order(Broken(Say("Half of an answer."), "hang"), Say("Done."))
+    assert (await world.run()).status == "succeeded"
+    (failure,) = world.events("model.attempt.failed")
+    assert "timed out while waiting for the reply" in failure.fields["error"]
+    assert float(failure.fields["cost_usd"]) > 0
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_a_refused_connection_names_its_address_and_is_free(warmcron, provider):
+    with closed_port() as address:
+        table = f'provider = "{provider}"\nbase_url = "http://{address}"'
+        warmcron.configure(f"[models.claude-sonnet-5-5]\n{table}\ninput_per_mtok = 1\noutput_per_mtok = 1")
+        failure = first_failure(warmcron)
+
+    assert address.partition(":")[2] in failure["error"]
+    assert float(failure["cost_usd"]) == 0
+
+
+def test_a_request_that_is_read_and_never_answered_is_charged_an_estimate(warmcron):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(30)
+        warmcron.start("run", "job", ANTHROPIC_BASE_URL=f"http://127.0.0.1:{server.getsockname()[1]}")
+        with server.accept()[0] as connection:
+            connection.recv(1_000_000)
+        failure = until(lambda: warmcron.json("logs", "--event", "model.attempt.failed", status=None))[0]
+
+    assert float(failure["cost_usd"]) > 0
+
+
+@pytest.mark.anyio
+async def test_more_requests_than_the_librarys_default_pool_holds_are_sent_at_once(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    async with (
+        ChatServer([delta(content="Hm"), HANG]).serve() as server,
+        httpx2.AsyncClient(transport=transport_for(server.origin), timeout=None) as client,
+        anyio.create_task_group() as requests,
+    ):
+        for _ in range(150):
+            requests.start_soon(client.post, f"{server.origin}/v1/messages")
+        with anyio.move_on_after(30):
+            while len(server.received) < 150:  # noqa: ASYNC110
+                await anyio.sleep(0.02)
+        requests.cancel_scope.cancel()
+    assert len(server.received) == 150
+
+
+def test_a_socks_proxy_matters_only_where_it_would_be_used(warmcron):
+    with closed_port() as address:
+        socks = f"socks5://me:hunter2@{address}"
+        warmcron("run", "job", ALL_PROXY=socks, NO_PROXY="127.0.0.1")
+        refused = first_failure(warmcron, ALL_PROXY=socks)
+
+    assert "ALL_PROXY must name an HTTP proxy" in refused["error"]
+    assert "hunter2" not in refused["error"]
+    assert float(refused["cost_usd"]) == 0
 
 
 def test_a_host_in_no_proxy_is_reached_directly(warmcron):

@@ -1,45 +1,51 @@
-"""What every adapter does around one HTTP exchange: whether it was billed, and whether it counts."""
+"""One HTTP exchange with a provider: its connection errors, and whether it may have been billed."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-import aiohttp
 import anyio
 import httpx2
 
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
 
 _DRAIN_SECONDS = 1  # a stream that is read to its end leaves its connection open for the next call
-_BROKEN = (httpx2.RequestError, aiohttp.ClientError, OSError)
-# The SDKs call a connection that drops after the request a ConnectError too, so only aiohttp's word counts.
+_CONNECTION_ERRORS = (httpx2.RequestError, OSError)
 _NEVER_SENT = (
-    aiohttp.ClientConnectorError,
-    aiohttp.ClientHttpProxyError,
-    aiohttp.ConnectionTimeoutError,
-    aiohttp.InvalidURL,
-    aiohttp.ClientConnectionResetError,  # a kept connection had closed, so the body was not written
+    httpx2.ConnectError,
+    httpx2.ConnectTimeout,
+    httpx2.ProxyError,
+    httpx2.UnsupportedProtocol,
+    httpx2.LocalProtocolError,
 )
+# These errors have no text of their own.
+_TIMEOUTS: dict[type[BaseException], str] = {
+    httpx2.ConnectTimeout: "timed out while connecting",
+    httpx2.WriteTimeout: "timed out while sending the request",
+    httpx2.ReadTimeout: "timed out while waiting for the reply",
+}
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 async def attempt(
-    exchange: Awaitable[Reply | Failure], progress: Progress, sdk_broken: type[Exception]
+    exchange: Awaitable[Reply | Failure], progress: Progress, sdk_error: type[Exception]
 ) -> Reply | Failure:
-    """It may be billed from the start, until something shows that it is not."""
+    """Await one exchange. It counts as billed unless its error shows that the request was never sent."""
     progress.may_be_billed = True
     try:
         return await exchange
-    except (sdk_broken, *_BROKEN) as error:
-        causes = list(_causes(error))
-        progress.may_be_billed = not any(isinstance(each, _NEVER_SENT) for each in causes)
-        return Failure(Fault.TRANSIENT, f"The connection to the provider failed: {_in_words(causes)}")
+    except (sdk_error, *_CONNECTION_ERRORS) as error:
+        cause = error if isinstance(error, _CONNECTION_ERRORS) else error.__cause__ or error
+        progress.may_be_billed = not isinstance(cause, _NEVER_SENT)
+        return Failure(Fault.TRANSIENT, f"The connection to the provider failed: {_describe(cause)}")
     except _MALFORMED as error:
         return Failure(Fault.TRANSIENT, f"The provider's reply is not a message: {error!r}")
 
 
 @dataclass
-class Reading:
+class StreamState:
+    """The outcome of a stream so far, and the cancel scope in which the stream is read."""
+
     outcome: Reply | Failure | None = None
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
 
@@ -51,16 +57,16 @@ class Reading:
 
 
 @asynccontextmanager
-async def reading_of(
-    close: Callable[[], Awaitable[None]], sdk_broken: type[Exception]
-) -> AsyncIterator[Reading]:
-    """Once a stream has given its outcome, that is complete and paid for, whatever happens next."""
-    reading = Reading()
+async def open_stream(
+    close: Callable[[], Awaitable[None]], sdk_error: type[Exception]
+) -> AsyncIterator[StreamState]:
+    """Close a stream after the block. An error after its outcome is ignored, since the reply is paid for."""
+    state = StreamState()
     try:
-        with reading.scope:
-            yield reading
-    except (sdk_broken, *_BROKEN, *_MALFORMED, anyio.get_cancelled_exc_class()):
-        if reading.outcome is None:
+        with state.scope:
+            yield state
+    except (sdk_error, *_CONNECTION_ERRORS, *_MALFORMED, anyio.get_cancelled_exc_class()):
+        if state.outcome is None:
             raise
     finally:
         await shielded(close)
@@ -71,15 +77,19 @@ async def shielded(close: Callable[[], Awaitable[None]]) -> None:
         await close()
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
+def _describe(error: BaseException) -> str:
+    """The cause of a connection error, in the operating system's words where it has any."""
+    if isinstance(error, httpx2.ProxyError):
+        return f"the proxy answered {error}"
+    if timeout := _TIMEOUTS.get(type(error)):
+        return timeout
+    system = [each for each in _chain(error) if isinstance(each, OSError) and str(each)]
+    return str(system[-1] if system else error) or type(error).__name__
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
     while error:
         yield error
-        error = error.__cause__
-
-
-def _in_words(causes: list[BaseException]) -> str:
-    """The SDKs say only "Connection error", so the innermost cause that has words is quoted."""
-    root = next((each for each in reversed(causes) if str(each)), causes[0])
-    if isinstance(root, aiohttp.ClientHttpProxyError):  # its text has the proxy's password
-        return f"the proxy answered {root.status} {root.message}"
-    return str(root) or type(root).__name__
+        error = (
+            error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__ or error.__context__
+        )

@@ -42,11 +42,6 @@ class CountedSocket:
         self.received += (count := self._socket.recv_into(buffer))
         return count
 
-    def setsockopt(self, level: int, option: int, value: int) -> None:
-        # Virtual time stands still while bytes are unread, so a reader cannot wait for more of them.
-        if (level, option) != (socket.SOL_SOCKET, socket.SO_RCVLOWAT):
-            self._socket.setsockopt(level, option, value)
-
     def shutdown(self, how: int) -> None:
         self.has_hung_up = True
         self._socket.shutdown(how)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta, tzinfo
+from types import SimpleNamespace
 from typing import Any, TypeVar
 from unittest.mock import patch
 
@@ -147,6 +148,8 @@ def run_in_virtual_time(main: Callable[[VirtualTime], Awaitable[T]], *, start: d
         patch("anyio.to_thread.run_sync", in_thread_holding),
         # On real time, aiohttp would look at its idle connections all through each simulated night.
         patch("aiohttp.connector.monotonic", loop.time),
+        # On real time, the SDKs would reuse a connection that has been idle for simulated hours.
+        patch("httpcore2._async.http11.time", SimpleNamespace(monotonic=loop.time)),
     ):
         return anyio.run(main, virtual, backend_options={"loop_factory": lambda: loop})
 

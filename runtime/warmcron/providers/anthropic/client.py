@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import anthropic
@@ -12,10 +11,10 @@ from warmcron.budget.registry import Model
 from warmcron.context.request import Request
 from warmcron.providers.anthropic.replies import Assembler, reply_of
 from warmcron.providers.anthropic.wire import encode
+from warmcron.providers.connections import transport_for
 from warmcron.providers.failures import failure_of
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
-from warmcron.providers.sending import attempt, reading_of, shielded
-from warmcron.providers.transport import Fleeting, Transport
+from warmcron.providers.sending import attempt, open_stream, shielded
 
 DEFAULT_BASE_URL = "https://api.anthropic.com"
 _PATH = "/v1/messages"
@@ -32,7 +31,7 @@ class AnthropicProvider:
             base_url=base_url,
             max_retries=0,  # every attempt is ours to reserve and count
             open_telemetry=False,
-            http_client=anthropic.DefaultAsyncHttpxClient(transport=Transport(base_url)),
+            http_client=anthropic.DefaultAsyncHttpxClient(transport=transport_for(base_url)),
         )
         if isolated:
             # ANTHROPIC_CUSTOM_HEADERS can hold another server's credentials, and no option turns it off.
@@ -46,9 +45,7 @@ class AnthropicProvider:
         await shielded(self._client.close)
 
     async def send(self, request: Request, model: Model, progress: Progress) -> Reply | Failure:
-        body = Fleeting(
-            partial(encode, request, model if self._diagnostics else replace(model, diagnostics=False))
-        )
+        body = encode(request, model if self._diagnostics else replace(model, diagnostics=False))
         exchange = self._post(body) if request.is_ping else self._stream(body, model, progress)
         try:
             return await attempt(exchange, progress, anthropic.APIConnectionError)
@@ -56,7 +53,7 @@ class AnthropicProvider:
             progress.may_be_billed = False
             failure = failure_of(error.status_code, error.body, error.response.headers, model)
             is_refused = error.status_code == 400 and "diagnostics" in failure.message
-            if is_refused and b'"diagnostics":' in body.make():
+            if is_refused and b'"diagnostics":' in body:
                 # Only Anthropic's own platform has them, and a gateway does not say what is behind it.
                 self._diagnostics = False
                 return replace(failure, fault=Fault.TRANSIENT)
@@ -77,11 +74,11 @@ class AnthropicProvider:
             return int(answer["input_tokens"])
         return None
 
-    async def _post(self, body: Fleeting) -> Reply:
+    async def _post(self, body: bytes) -> Reply:
         message: Any = await self._client.post(_PATH, cast_to=object, content=body, options=self._options)
         return reply_of(message)
 
-    async def _stream(self, body: Fleeting, model: Model, progress: Progress) -> Reply | Failure:
+    async def _stream(self, body: bytes, model: Model, progress: Progress) -> Reply | Failure:
         stream = await self._client.post(
             _PATH,
             cast_to=object,
@@ -91,15 +88,15 @@ class AnthropicProvider:
             stream_cls=anthropic.AsyncStream[object],
         )
         assembler = Assembler(progress)
-        async with reading_of(stream.close, anthropic.APIConnectionError) as reading:
+        async with open_stream(stream.close, anthropic.APIConnectionError) as state:
             async for sse in anthropic.AsyncStream.raw_events(stream.response):
                 if sse.event and sse.event.startswith(_MESSAGE_EVENTS):
                     assembler.take(msgspec.json.decode(sse.data))
                 elif sse.event == "message_stop":
-                    reading.outcome = assembler.reply()
-                    reading.expect_no_more()
+                    state.outcome = assembler.reply()
+                    state.expect_no_more()
                 elif sse.event == "error":
                     progress.output_at_most = assembler.output_at_most()
-                    reading.outcome = failure_of(200, msgspec.json.decode(sse.data), {}, model)
-                    reading.expect_no_more()
-        return reading.result()
+                    state.outcome = failure_of(200, msgspec.json.decode(sse.data), {}, model)
+                    state.expect_no_more()
+        return state.result()

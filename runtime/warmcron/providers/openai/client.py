@@ -8,12 +8,12 @@ import openai
 
 from warmcron.budget.registry import Model
 from warmcron.context.request import Request
+from warmcron.providers.connections import transport_for
 from warmcron.providers.failures import failure_of
 from warmcron.providers.openai.replies import Assembler
 from warmcron.providers.openai.wire import LIMIT_KEY, NEWER_LIMIT_KEY, encode
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
-from warmcron.providers.sending import attempt, reading_of, shielded
-from warmcron.providers.transport import Transport
+from warmcron.providers.sending import attempt, open_stream, shielded
 
 _PATH = "/chat/completions"
 
@@ -35,7 +35,7 @@ class OpenAIProvider:
             admin_api_key="",  # None would have the SDK look in the environment
             base_url=base_url,
             max_retries=0,  # every attempt is ours to reserve and count
-            http_client=openai.DefaultAsyncHttpxClient(transport=Transport(base_url)),
+            http_client=openai.DefaultAsyncHttpxClient(transport=transport_for(base_url)),
         )
         self._options: openai.RequestOptions = {
             "headers": {"Authorization": f"Bearer {api_key}" if api_key else openai.omit}
@@ -72,13 +72,13 @@ class OpenAIProvider:
             stream=True,
             stream_cls=openai.AsyncStream[object],
         )
-        async with reading_of(stream.close, openai.APIError) as reading:
+        async with open_stream(stream.close, openai.APIError) as state:
             async for chunk in stream:
                 assembler.take(chunk)
-                reading.outcome = outcome = assembler.outcome()
+                state.outcome = outcome = assembler.outcome()
                 if isinstance(outcome, Reply) and outcome.usage:
-                    reading.expect_no_more()
-        return reading.result()
+                    state.expect_no_more()
+        return state.result()
 
 
 def _status_in(error: object) -> int:
