@@ -1,14 +1,13 @@
-"""APScheduler says which schedules are due. What is owed is always read from the store."""
+"""Runs an APScheduler job for each timetable. A job says who is due; the store says which times are owed."""
 
+import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import anyio
-from apscheduler.executors.base import BaseExecutor
 from apscheduler.job import Job
 from apscheduler.jobstores.base import JobLookupError
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
@@ -25,6 +24,8 @@ from warmcron.store.transaction import Tx
 _GLANCES = 8
 _BATCH = 50  # schedules in one transaction, so that the first runs start while the rest are recorded
 _STEP_BACK = timedelta(seconds=5)
+# By default APScheduler drops a fire that is a second late, or that overlaps the one before it.
+_NEVER_DROPPED = {"misfire_grace_time": None, "max_instances": sys.maxsize}
 
 
 class _Trigger(BaseTrigger):  # type: ignore[misc]
@@ -33,20 +34,6 @@ class _Trigger(BaseTrigger):  # type: ignore[misc]
 
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime | None:
         return self.timetable.next_after(max(now, previous_fire_time or now))
-
-
-class _Executor(BaseExecutor):  # type: ignore[misc]
-    """Replaces APScheduler's own, which drops a fire that is late."""
-
-    def __init__(self, on_due: Callable[[Timetable], None]) -> None:
-        super().__init__()
-        self._on_due = on_due
-
-    def submit_job(self, job: Any, run_times: list[datetime]) -> None:
-        self._do_submit_job(job, run_times)
-
-    def _do_submit_job(self, job: Any, run_times: list[datetime]) -> None:
-        self._on_due(job.trigger.timetable)
 
 
 class Timers:
@@ -58,29 +45,30 @@ class Timers:
         self._jobs: dict[Timetable, Job] = {}
         self._fired: set[Timetable] = set()
         self._due: dict[str, None] = {}
-        self._bell = anyio.Event()
+        self._wake = anyio.Event()
         self.ticked_at = self._awake_since = store.clock.now()
 
     def nudge(self) -> None:
-        """Look now whether the config has been replaced."""
-        self._bell.set()
+        """Check now whether the config has been replaced."""
+        self._wake.set()
 
     async def serve(self) -> None:
-        scheduler = AsyncIOScheduler(timezone=UTC, executors={"default": _Executor(self._note_fired)})
+        scheduler = AsyncIOScheduler(timezone=UTC, job_defaults=_NEVER_DROPPED)
         scheduler.start()
         try:
             while True:
                 catalog = self._catalog()
-                await self._store.write(partial(_take_up, catalog))
+                await self._store.write(partial(_register, catalog))
                 roster = await self._store.read(partial(due_times.roster, catalog=catalog))
                 self._due |= dict.fromkeys(roster.owed)
                 self._set(scheduler, roster.names, roster.at)
                 await self._follow(scheduler, catalog, roster)
         finally:
+            scheduler.pause()  # or a job could start just in time to be cancelled, and be logged as an error
             scheduler.shutdown(wait=False)
 
     def _set(self, scheduler: AsyncIOScheduler, timetables: Collection[Timetable], since: datetime) -> None:
-        """Timers that are still wanted run on, since setting thousands afresh would hold up the runs."""
+        """Add and remove jobs to match the timetables. Replacing thousands of them would hold up the runs."""
         scheduler.pause()
         for timetable, job in list(self._jobs.items()):
             if timetable not in timetables:
@@ -89,11 +77,13 @@ class Timers:
                     job.remove()
         for timetable in timetables:
             if timetable not in self._jobs and (first := timetable.next_after(since)):
-                self._jobs[timetable] = scheduler.add_job(_nothing, _Trigger(timetable), next_run_time=first)
+                self._jobs[timetable] = scheduler.add_job(
+                    self._fire, _Trigger(timetable), args=[timetable], next_run_time=first
+                )
         scheduler.resume()
 
     async def _follow(self, scheduler: AsyncIOScheduler, catalog: Catalog, roster: due_times.Roster) -> None:
-        """Until the timers must be set again: the config is replaced, or the clock steps back."""
+        """Record due times as jobs fire, until the config is replaced or the clock steps back."""
         clock = self._store.clock
         while self._catalog() is catalog:
             before, self.ticked_at = self.ticked_at, clock.now()
@@ -107,15 +97,16 @@ class Timers:
                     del self._due[name]
                 await self._store.write(partial(self._account_for, catalog, batch))
                 continue
-            self._bell = anyio.Event()
+            self._wake = anyio.Event()
             with anyio.move_on_after(clock.glance_seconds * _GLANCES) as quiet:
-                await self._bell.wait()
+                await self._wake.wait()
             if quiet.cancelled_caught:
                 scheduler.wakeup()  # its own timer is monotonic, and sleeps through a suspend
 
-    def _note_fired(self, timetable: Timetable) -> None:
+    async def _fire(self, timetable: Timetable) -> None:
+        """The job. It leaves the writing to `_follow`, since APScheduler would swallow a store's error."""
         self._fired.add(timetable)
-        self._bell.set()
+        self._wake.set()
 
     def _account_for(self, catalog: Catalog, names: list[str], tx: Tx) -> None:
         for schedule in map(catalog.config.schedules.get, names):
@@ -123,10 +114,6 @@ class Timers:
                 due_times.account_for(tx, catalog, schedule, self._awake_since)
 
 
-def _take_up(catalog: Catalog, tx: Tx) -> None:
+def _register(catalog: Catalog, tx: Tx) -> None:
     rewind(tx, Audience(catalog.config.settings.runtime.notify))
     due_times.register(tx, catalog)
-
-
-def _nothing() -> None:
-    """APScheduler wants a function for each job, but our executor never calls it."""
