@@ -209,3 +209,12 @@ async def test_paused_times_are_recorded_and_disabled_ones_are_not_owed(world):
             daemon.adopt(world.catalog())
             await world.sleep("1h")
     assert story(world) == [("01:00", "skipped"), ("03:00", "succeeded")]
+
+
+async def test_a_fire_that_the_event_loop_delays_is_not_dropped(world):
+    world.schedule(when="at = 2027-01-04T00:01:00Z")
+    async with world.daemon():
+        await world.sleep("10s")
+        world.time.step(timedelta(seconds=20))  # the timer is now that much late
+        await world.sleep("1m")
+    assert story(world) == [("00:01", "succeeded")]

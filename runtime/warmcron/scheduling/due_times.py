@@ -13,7 +13,7 @@ from warmcron.config.schedule import Schedule
 from warmcron.config.timetable import EPOCH, Timetable, timetable_of
 from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.runs.definition import Catalog
-from warmcron.scheduling import intake
+from warmcron.scheduling import intake, renames
 from warmcron.store.prepared import Prepared
 from warmcron.store.records import Outcome, ScheduleState
 from warmcron.store.schema import occurrences
@@ -41,7 +41,7 @@ class Roster:
 
 
 def register(tx: Tx, catalog: Catalog) -> None:
-    """Nothing is owed from before the daemon saw a timetable, except the one time of an `at` schedule."""
+    """Store each enabled schedule's timetable. No earlier time is owed, except that of an `at` schedule."""
     known = {state.id: state for state in tx.where(ScheduleState)}
     new = []
     for schedule in catalog.config.schedules.values():
@@ -56,10 +56,11 @@ def register(tx: Tx, catalog: Catalog) -> None:
     for gone in known.values():
         if gone.timetable:
             tx.update(gone, timetable="")
+    renames.carry_over(tx, catalog.config.schedules)
 
 
 def roster(tx: Tx, catalog: Catalog) -> Roster:
-    """Of a catalog that has been registered."""
+    """The roster of a catalog that has been registered."""
     accounted = {state.id: state.accounted_until for state in tx.where(ScheduleState)}
     newest = cache(lambda timetable: timetable.last_until(tx.now))
     found = Roster(tx.now, {}, [])
@@ -73,7 +74,7 @@ def roster(tx: Tx, catalog: Catalog) -> Roster:
 
 
 def account_for(tx: Tx, catalog: Catalog, schedule: Schedule, awake_since: datetime) -> None:
-    """Catch up to now. Only the newest time can still run."""
+    """Record a schedule's due times up to now. Only the newest can still run."""
     state, timetable = tx.get(ScheduleState, schedule.id), timetable_of(schedule)
     owed = list(islice(_newest_first(timetable, state.accounted_until, tx.now), STORED_MISSES + 1))
     if not owed:

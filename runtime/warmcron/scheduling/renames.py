@@ -1,0 +1,63 @@
+"""Recognises a renamed `at` schedule by its time and prompt, so that its task is not run again.
+
+A mark, "at TASK NAME", records the task that each schedule had when the daemon last saw it.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import datetime
+
+from warmcron.config.schedule import Schedule
+from warmcron.scheduling import intake
+from warmcron.store.records import Mark, Occurrence, Outcome
+from warmcron.store.schema import marks, occurrences
+from warmcron.store.states import Reason, Status
+from warmcron.store.transaction import Tx, digest
+
+_PREFIX = "at "
+
+
+def carry_over(tx: Tx, schedules: Mapping[str, Schedule]) -> None:
+    """Skip the time of each new `at` schedule whose task had its occurrence under a name that has gone.
+
+    Each old name accounts for one new name, so schedules that exist side by side each run.
+    """
+    current = {_mark_id(each): each for each in schedules.values() if each.at}
+    known = {mark.id: mark for mark in tx.where(Mark, marks.c.id.startswith(_PREFIX))}
+    gone: defaultdict[str, list[str]] = defaultdict(list)
+    for key in sorted(known.keys() - current.keys()):
+        gone[key.rpartition(" ")[0]].append(key)
+
+    for key, schedule in current.items():
+        if key in known or not schedule.enabled or schedule.at is None:
+            continue
+        tx.add(Mark(id=key, at=schedule.at))
+        candidates = gone[key.rpartition(" ")[0]]
+        while candidates:
+            tx.delete(Mark, "id", old := candidates.pop())
+            if earlier := _occurrence(tx, old.rpartition(" ")[2], schedule.at):
+                _skip(tx, schedule, earlier)
+                break
+
+    # A removed schedule's mark stays, since its file may come back under another name. An edited one's goes.
+    for keys in gone.values():
+        for key in keys:
+            edited = schedules.get(key.rpartition(" ")[2])
+            if edited and edited.at == known[key].at:
+                tx.delete(Mark, "id", key)
+
+
+def _mark_id(schedule: Schedule) -> str:
+    task = digest(f"{schedule.at} {schedule.prompt.strip()}".encode())
+    return f"{_PREFIX}{task} {schedule.id}"
+
+
+def _occurrence(tx: Tx, schedule_id: str, due: datetime) -> Occurrence | None:
+    found = tx.where(Occurrence, occurrences.c.schedule_id == schedule_id, occurrences.c.scheduled_for == due)
+    return found[0] if found else None
+
+
+def _skip(tx: Tx, schedule: Schedule, earlier: Occurrence) -> None:
+    if not _occurrence(tx, schedule.id, earlier.scheduled_for):  # it has one if it is renamed back
+        why = f"The same task at the same time is occurrence {earlier.id} of {earlier.schedule_id}."
+        intake.pass_over(tx, schedule, earlier.scheduled_for, Outcome(Status.SKIPPED, Reason.SUPERSEDED, why))
