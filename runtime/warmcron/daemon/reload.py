@@ -1,12 +1,10 @@
 """Applies edits to the config while the daemon runs. A bad edit leaves the last good config live."""
 
 import os
-import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from heapq import nlargest
 from typing import TypeVar
 
 import anyio
@@ -29,12 +27,11 @@ from warmcron.tools.skills import SKILL_FILES
 
 T = TypeVar("T")
 
-_GLANCES = 4  # between two looks; a file that is the same at both has settled
-_RESTLESS_LOOKS = 60  # after so many, the operator hears why edits are not applied
-_CPU_SHARE = 0.002  # of one core: with very many files the looks are spaced out to stay under it
-_PROMPTED_CPU_SHARE = 0.05  # likewise, for looks that are brought forward by a sign of an edit
-_LIKELY_FILES = 8  # the last to have changed, and so the likeliest to change again
-_RETRY_CPU_SHARE = 0.002  # likewise, for loading a refused edit again
+_GLANCES = 4  # the shortest interval between polls; a file that is the same across it has settled
+# Files for each such interval. More files lengthen the wait, so that an idle daemon stays under 1% of a core.
+_POLLED_FILES = 1000
+_RETRIED_FILES = 10  # for loading a refused edit again, which costs far more than a poll
+_RESTLESS_POLLS = 60  # after so many, the operator hears why edits are not applied
 _STAMP_LAG_SECONDS = 0.02  # the kernel stamps files from a coarser clock
 _SHOWN_LINES = 20  # keeps one mistake in thousands of files from flooding a chat
 
@@ -44,12 +41,12 @@ _Stamps = dict[str, _Stamp]
 
 
 def reloading(environ: Mapping[str, str]) -> Sidecar:
-    """`environ` is the process's own, without the variables of .env."""
+    """The daemon's task that applies edits. `environ` is the process's own, without the variables of .env."""
     return lambda daemon: _Reloader(daemon, environ).serve()
 
 
 class _Reloader:
-    """It polls, since change notices miss swapped links, network folders and some container mounts."""
+    """Polls the config's files, since change notices miss swapped links, network folders and some mounts."""
 
     def __init__(self, daemon: Daemon, environ: Mapping[str, str]) -> None:
         self._daemon = daemon
@@ -57,7 +54,6 @@ class _Reloader:
         self._pause = daemon.services.store.clock.glance_seconds * _GLANCES
         self._watched: set[str] = set()
         self._seen: _Stamps = {}
-        self._retry_at = 0.0
         self._had_content = False
         self._refusal: str | None = None
         self._retired: list[tuple[set[str], set[str]]] = []  # secrets, and the occurrences that knew them
@@ -68,57 +64,45 @@ class _Reloader:
 
     async def serve(self) -> None:
         await self._daemon.services.store.write(self._forget_old_alerts)
-        self._seen, _ = await _timed(self._first_look)
+        self._seen = await _in_thread(self._first_poll)
+        retry_at = 0.0
         while True:
-            (signs, stamps), cost = await _timed(lambda: (self._signs(), self._look()))
+            stamps = await _in_thread(self._poll)
             # A refused edit can be put right by a file or a program that no loaded config names.
-            if stamps != self._seen or (self._refusal and anyio.current_time() >= self._retry_at):
+            if stamps != self._seen or (self._refusal and anyio.current_time() >= retry_at):
                 await self._reload(await self._settled(stamps))
-            await self._rest(signs, cost)
+                retry_at = anyio.current_time() + self._pause * len(stamps) / _RETRIED_FILES
+            await anyio.sleep(self._pause * max(1, len(stamps) / _POLLED_FILES))
 
-    async def _rest(self, signs: _Stamps, cost: float) -> None:
-        """Until the next look at all files, which a change in one of a few brings forward."""
-        look_at = anyio.current_time() + cost / _CPU_SHARE
-        await anyio.sleep(max(self._pause, cost / _PROMPTED_CPU_SHARE))
-        while anyio.current_time() < look_at and signs == await anyio.to_thread.run_sync(_stamps, signs):  # noqa: ASYNC110
-            await anyio.sleep(self._pause * 2)
-
-    def _signs(self) -> _Stamps:
-        """The folder's stamp changes when a file is added, removed, or saved by renaming."""
-        config = self._live.config
-        newest = nlargest(_LIKELY_FILES, self._seen, key=lambda path: self._seen[path] or ())
-        return _stamps([str(config.path), str(config.settings.runtime.schedules_dir), *newest])
-
-    def _first_look(self) -> _Stamps:
-        """Empty if something was edited while the daemon was starting."""
+    def _first_poll(self) -> _Stamps:
+        """The files' stamps, or none if a file was edited while the daemon was starting."""
         self._watched = _sources(self._live.config)
         with suppress(ConfigError):
             self._had_content = bool(read_config(self._live.config.path))
-        stamps, read_at = self._look(), self._live.read_at - _STAMP_LAG_SECONDS
+        stamps, read_at = self._poll(), self._live.read_at - _STAMP_LAG_SECONDS
         return {} if any(stamp and stamp[0] >= read_at for stamp in stamps.values()) else stamps
 
-    def _look(self) -> _Stamps:
+    def _poll(self) -> _Stamps:
         folder = str(self._live.config.settings.runtime.schedules_dir)
         listed: list[str] = []
         with suppress(OSError), os.scandir(folder) as entries:
             listed = [entry.path for entry in entries if entry.name.lower().endswith(".toml")]
-        return _stamps(self._watched.union(listed))
+        return {path: _stamp(path) for path in self._watched.union(listed)}
 
     async def _settled(self, stamps: _Stamps) -> _Stamps:
-        looks = 0
+        polls = 0
         while True:
             await anyio.sleep(self._pause)
-            before, (stamps, _) = stamps, await _timed(self._look)
+            before, stamps = stamps, await _in_thread(self._poll)
             if stamps == before:
                 return stamps
-            if (looks := looks + 1) == _RESTLESS_LOOKS:
+            if (polls := polls + 1) == _RESTLESS_POLLS:
                 restless = min(path for path, _ in stamps.items() ^ before.items())
                 await self._refuse(str(Problem(restless, "", "keeps changing, so it is not read yet.")))
 
     async def _reload(self, settled: _Stamps) -> None:
-        outcome, cost = await _timed(self._load)
-        self._retry_at = anyio.current_time() + cost / _RETRY_CPU_SHARE
-        self._seen, _ = await _timed(self._look)
+        outcome = await _in_thread(self._load)
+        self._seen = await _in_thread(self._poll)
         if self._seen.items() - settled.items():
             self._seen = {}  # it has read a file that had not settled, so it starts over
         elif isinstance(outcome, str):
@@ -162,7 +146,7 @@ class _Reloader:
         store, old, self._refusal = self._daemon.services.store, self._live, None
         gone: set[str] = set()
         if catalog is not old:
-            (secrets, before), _ = await _timed(
+            secrets, before = await _in_thread(
                 lambda: (secret_values(catalog.config), secret_values(old.config))
             )
             gone = before - secrets
@@ -172,7 +156,7 @@ class _Reloader:
         self._retired = [each for each in (*self._retired, (gone, live)) if each[0] and each[1] & live]
 
     def _report(self, changed: bool, kept: list[str], tx: Tx) -> set[str]:
-        """Returns the occurrences in flight."""
+        """Log the reload and update its alerts. Returns the occurrences in flight."""
         if changed:
             enabled = sum(schedule.enabled for schedule in self._live.config.schedules.values())
             tx.log("config.reloaded", schedules=enabled, registry_version=self._live.registry.version)
@@ -192,18 +176,8 @@ class _Reloader:
         alert_on_change(tx, Audience(self._live.config.settings.runtime.notify), topic, state, text)
 
 
-async def _timed(work: Callable[[], T]) -> tuple[T, float]:
-    """The result of `work`, done in a thread, and its processor time."""
-
-    def timed() -> tuple[T, float]:
-        began = time.thread_time()
-        return work(), time.thread_time() - began
-
-    return await anyio.to_thread.run_sync(timed, abandon_on_cancel=True)
-
-
-def _stamps(paths: Iterable[str]) -> _Stamps:
-    return {path: _stamp(path) for path in paths}
+async def _in_thread(work: Callable[[], T]) -> T:
+    return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
 
 
 def _stamp(path: str) -> _Stamp:
