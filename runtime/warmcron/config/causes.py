@@ -1,4 +1,4 @@
-"""Puts pydantic's findings into the words of a config file."""
+"""Turns pydantic's validation errors into messages about a config file's keys."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,24 +37,26 @@ _CAUSES = {
 
 
 @dataclass(frozen=True)
-class Finding:
+class FieldError:
     key: str
     cause: str
     standalone: bool  # wrong whatever the table's other keys say
 
 
-def findings(model: type[BaseModel], error: ValidationError) -> Iterator[Finding]:
+def field_errors(model: type[BaseModel], error: ValidationError) -> Iterator[FieldError]:
     for detail in error.errors(include_url=False, include_input=False):
         path = [part for part in detail["loc"] if part != "[key]"]
         raised = detail.get("ctx", {}).get("error")
         if path == ["id"]:  # the name of the file or table, not a key in it
             path = []
         if isinstance(raised, Conflict):
-            yield Finding(dotted(_key(path[:-1]), raised.key), str(raised), standalone=False)
+            yield FieldError(dotted(_key(path[:-1]), raised.key), str(raised), standalone=False)
         elif detail["type"] == "extra_forbidden":
-            yield Finding(_key(path), _unknown_key(model, tuple(map(str, path))), standalone=True)
+            yield FieldError(_key(path), _unknown_key(model, tuple(map(str, path))), standalone=True)
         elif detail["type"] != "default_factory_not_called":  # only an echo of another mistake
-            yield Finding(_key(path), str(raised or _cause(detail)), standalone=detail["type"] != "missing")
+            yield FieldError(
+                _key(path), str(raised or _cause(detail)), standalone=detail["type"] != "missing"
+            )
 
 
 def keys_of(model: type[BaseModel]) -> list[str]:
@@ -85,9 +87,11 @@ def _unknown_key(model: type[BaseModel], path: tuple[str, ...]) -> str:
     *heading, key = path
     tables = _keys_by_heading(model)
     here = tables[dotted(*heading[:1], "NAME" if heading[1:] else "")]
-    homes = [home for home, keys in tables.items() if key in keys]
-    if homes:
-        places = (f"under [{home}]" if home else "above the first [heading] of its table" for home in homes)
+    headings = [each for each, keys in tables.items() if key in keys]
+    if headings:
+        places = (
+            f"under [{each}]" if each else "above the first [heading] of its table" for each in headings
+        )
         return f"unknown key here. It belongs {' or '.join(places)}."
     if model is Settings and not heading and key in keys_of(Schedule):
         return "unknown key here. It belongs in a schedule, or under [defaults]."

@@ -1,4 +1,4 @@
-"""Holds the limits on calls to the ceilings in `[runtime]`."""
+"""Applies the ceilings in `[runtime]` to the limits on model calls and tool calls."""
 
 from typing import TypeVar
 
@@ -16,7 +16,7 @@ _CEILINGS = {
 }
 
 
-def under_ceilings(section: S, name: str, runtime: Runtime, stack: Stack, problems: list[Problem]) -> S:
+def apply_ceilings(section: S, name: str, runtime: Runtime, stack: Stack, problems: list[Problem]) -> S:
     """Lower each default to its ceiling. A value that was written above one is added to `problems`."""
     lowered = {}
     for key, setting in _CEILINGS.items():

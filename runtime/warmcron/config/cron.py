@@ -1,4 +1,4 @@
-"""Checks a cron expression and brings it into the one form that cronsim reads."""
+"""Checks a cron expression and normalises it for cronsim."""
 
 import re
 from datetime import datetime
@@ -38,7 +38,7 @@ _ANY_TIME = datetime(2000, 1, 1)  # noqa: DTZ001 (cronsim is given wall time thr
 
 @lru_cache(maxsize=16_384)  # more than there can be schedules, or each load would push out the last
 def normal_cron(text: str) -> str:
-    """Five lower-case fields that name at least one time."""
+    """The expression as five lower-case fields. Raises if it is invalid or never due."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"is longer than {MAX_LENGTH} characters.")
     text = re.sub(r" ?([,-]) ?", r"\1", " ".join(text.lower().replace("\u2013", "-").split()))
@@ -53,7 +53,7 @@ def normal_cron(text: str) -> str:
     fields[-1] = _RANGE_TO_SUNDAY.sub(r"\1-7", fields[-1])
     expression = " ".join(fields)
     if not _ever_fires(expression):
-        raise ValueError(_fault(fields))
+        raise ValueError(_explain_invalid(fields))
     return expression
 
 
@@ -68,7 +68,7 @@ def _ever_fires(expression: str) -> bool:
         return False
 
 
-def _fault(fields: list[str]) -> str:
+def _explain_invalid(fields: list[str]) -> str:
     for index, (name, values) in enumerate(_FIELDS.items()):
         alone = ["*"] * len(_FIELDS)
         alone[index] = fields[index]

@@ -7,7 +7,7 @@ from warmcron.config.files import absolute, read_toml
 from warmcron.config.layers import Layer, Stack
 from warmcron.config.location import DEFAULT_SCHEDULES_DIR, as_path
 from warmcron.config.problems import ConfigError, Problem, quoted, suggest
-from warmcron.config.reading import Reading
+from warmcron.config.validator import Validator
 
 # Keeps a load, and so every reload, to seconds.
 MAX_SCHEDULES = 10_000
@@ -17,44 +17,44 @@ _IGNORED_STARTS = (".", "#", "~")
 _IGNORED_ENDS = ("~.toml", ".bak.toml", ".orig.toml")
 
 
-def schedule_files(top: Stack, reading: Reading) -> list[Path]:
-    """Works from the raw setting, so that schedules are checked even while another setting is wrong."""
+def schedule_files(top: Stack, validator: Validator) -> list[Path]:
+    """The schedule files. The folder is the raw setting, so they are checked even if another is wrong."""
     named = top.within("runtime").merged().get("schedules_dir", DEFAULT_SCHEDULES_DIR)
     try:
-        folder = absolute(as_path(named), reading.root)
-        files = [file for file in folder.iterdir() if _is_schedule(file.name) and file != reading.path]
+        folder = absolute(as_path(named), validator.root)
+        files = [file for file in folder.iterdir() if _is_schedule(file.name) and file != validator.path]
     except ValueError:
         return []  # reported with the other settings
     except OSError as error:
-        if not isinstance(error, FileNotFoundError) or folder != reading.root / DEFAULT_SCHEDULES_DIR:
+        if not isinstance(error, FileNotFoundError) or folder != validator.root / DEFAULT_SCHEDULES_DIR:
             cause = f"{folder} cannot be listed: {error.strerror}."
-            reading.problems.append(top.problem("runtime.schedules_dir", cause))
+            validator.problems.append(top.problem("runtime.schedules_dir", cause))
         return []
     return sorted(files, key=lambda file: file.name)
 
 
-def schedule_stacks(top: Stack, files: list[Path], reading: Reading) -> dict[str, Stack]:
+def schedule_stacks(top: Stack, files: list[Path], validator: Validator) -> dict[str, Stack]:
     """Each schedule's table between [defaults] and its overrides, sorted by name."""
     for key in ("defaults", "schedules"):
         if not isinstance(top.own.table.get(key, {}), dict):
-            reading.problems.append(top.own.problem(key, NOT_A_TABLE))
+            validator.problems.append(top.own.problem(key, NOT_A_TABLE))
     inline = top.within("schedules")
     count = len(inline.own.table) + len(files)
     if count > MAX_SCHEDULES:
         cause = f"has {count:,} schedules, and the limit is {MAX_SCHEDULES:,}."
-        raise ConfigError([*reading.problems, Problem(reading.path, "", cause)])
+        raise ConfigError([*validator.problems, Problem(validator.path, "", cause)])
     for layer in inline.layers:
-        strays = [name for name, table in layer.table.items() if not isinstance(table, dict)]
-        reading.problems += [layer.problem(name, NOT_A_TABLE) for name in strays]
+        not_tables = [name for name, table in layer.table.items() if not isinstance(table, dict)]
+        validator.problems += [layer.problem(name, NOT_A_TABLE) for name in not_tables]
 
     found = [
         (name, inline.own.within(name)) for name, table in inline.own.table.items() if isinstance(table, dict)
     ]
     for file in files:
-        with reading.collecting():
+        with validator.collecting():
             found.append((file.stem, Layer(file, read_toml(file))))
-    reading.problems += _duplicates(found)
-    reading.problems += _overrides_of_nothing(inline, [*inline.own.table, *(file.stem for file in files)])
+    validator.problems += _duplicates(found)
+    validator.problems += _unknown_overrides(inline, [*inline.own.table, *(file.stem for file in files)])
 
     defaults = top.within("defaults").layers
     return {
@@ -71,7 +71,7 @@ def _is_schedule(name: str) -> bool:
 
 
 def _duplicates(found: list[tuple[str, Layer]]) -> list[Problem]:
-    """Names that differ only in case would share a workspace on some file systems."""
+    """A problem for each repeated name, in any case: some file systems would give both one workspace."""
     problems = []
     seen: dict[str, Layer] = {}
     for name, layer in found:
@@ -82,7 +82,7 @@ def _duplicates(found: list[tuple[str, Layer]]) -> list[Problem]:
     return problems
 
 
-def _overrides_of_nothing(inline: Stack, names: list[str]) -> list[Problem]:
+def _unknown_overrides(inline: Stack, names: list[str]) -> list[Problem]:
     known = {name.lower() for name in names}
     return [
         layer.problem(name, f"there is no such schedule.{suggest(name, names)}")

@@ -1,4 +1,4 @@
-"""Lengths of time as text: "15m", "1h 30m", "2 days"."""
+"""Parses and formats durations: "15m", "1h 30m", "2 days"."""
 
 import re
 from datetime import timedelta

@@ -22,7 +22,7 @@ _ASSIGNED_KEY = re.compile(r"\s*([a-z_.]{1,32})\s*=")
 
 
 def absolute(path: Path, root: Path) -> Path:
-    """Where a path in the configuration points. Links are kept, so that a reload follows them anew."""
+    """The absolute form of a configured path. Links are kept, so that a reload follows them anew."""
     return Path(os.path.normpath(root / os.path.expanduser(path)))  # noqa: PTH111 (Path's raises on "~name")
 
 
@@ -74,7 +74,7 @@ def read_dotenv(path: Path) -> dict[str, str]:
 
 
 def _first_line(statement: str, start: int) -> int:
-    """The parser counts the blank lines above a statement as part of it."""
+    """The line number of a statement, without the blank lines above it that the parser includes."""
     return start + statement.removesuffix(statement.lstrip()).count("\n")
 
 
@@ -83,7 +83,7 @@ def _unreadable(path: Path, cause: str) -> ConfigError:
 
 
 def _syntax_problem(path: Path, text: str, message: str) -> Problem:
-    """Names the line and its key, but never quotes the line, which may hold a secret."""
+    """A TOML syntax error with its line and key. The line is never quoted, since it may hold a secret."""
     cause = f"is not valid TOML: {_POSITION.sub('', message)}."
     position = _POSITION.search(message)
     if not position:

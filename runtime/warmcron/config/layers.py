@@ -1,4 +1,4 @@
-"""Tables laid over one another, each remembering where it came from."""
+"""Merges a table with its defaults and overrides, and traces each key to its file or variable."""
 
 import re
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ class Stack:
         return Stack(self.own.within(key), above=tuple(layer.within(key) for layer in self.above))
 
     def problem(self, key: str, cause: str) -> Problem:
-        """Blames the layer whose value counts, or the table's own file if none has the key."""
+        """A problem at the top layer that sets the key, or at the table's own file if none does."""
         if isinstance(self.own.get(key), dict):
             return self.own.problem(key, cause)
         for layer in reversed(self.layers):
@@ -66,7 +66,7 @@ class Stack:
 
 
 def merge(lower: Table, upper: Table) -> Table:
-    """Tables merge key by key; any other value, a list too, replaces the lower one."""
+    """Merge two tables key by key. Any other value, a list too, replaces the lower one."""
     displaced = {key for group in _ALTERNATIVES if not upper.keys().isdisjoint(group) for key in group}
     merged = {key: value for key, value in lower.items() if key not in displaced}
     for key, value in upper.items():

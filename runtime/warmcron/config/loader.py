@@ -11,10 +11,10 @@ from warmcron.config.layers import Layer, Stack
 from warmcron.config.location import DOTENV_NAME, config_path, overrides, read_config
 from warmcron.config.masking import Masker
 from warmcron.config.problems import ConfigError, Problem, quoted, suggest
-from warmcron.config.reading import Reading
 from warmcron.config.schedule import Schedule
 from warmcron.config.secrets import credentials
 from warmcron.config.settings import DeclaredTool, McpServer, Runtime, Settings
+from warmcron.config.validator import Validator
 from warmcron.config.variables import not_set, variables_of
 from warmcron.errors import UsageError
 
@@ -30,7 +30,7 @@ class Config:
     sources: tuple[Path, ...]  # config.toml, .env and the schedules folder are listed even while absent
     _top: Stack = field(repr=False, compare=False)
     _stacks: Mapping[str, Stack] = field(repr=False, compare=False)
-    _lacking: Mapping[str, list[Problem]] = field(repr=False, compare=False)
+    _missing: Mapping[str, list[Problem]] = field(repr=False, compare=False)
 
     def schedule(self, name: str) -> Schedule:
         if name not in self.schedules:
@@ -40,81 +40,90 @@ class Config:
         return self.schedules[name]
 
     def runnable(self, name: str) -> Schedule:
-        """Like `schedule`, but refuses a disabled one whose files or variables are missing."""
-        if self._lacking.get(name):
-            raise ConfigError(self._lacking[name])
+        """The named schedule. Raises for a disabled one whose files or variables are missing."""
+        if self._missing.get(name):
+            raise ConfigError(self._missing[name])
         return self.schedule(name)
 
+    def tables(self) -> list[Runtime | Schedule | DeclaredTool | McpServer]:
+        """The tables that can refer to environment variables."""
+        settings = self.settings
+        return [settings.runtime, *settings.tools.values(), *settings.mcp.values(), *self.schedules.values()]
+
+    def key_variables(self) -> list[str]:
+        """The environment variables that hold the keys of the models' tables."""
+        return [model.api_key_env for model in self.settings.models.values() if model.api_key_env]
+
     def problem(self, key: str, cause: str, *, schedule_id: str | None = None) -> Problem:
-        """Places a finding at the file or variable that set a schedule's, or the settings', dotted key."""
+        """A problem at the file or variable that set a dotted key, of the settings or of one schedule."""
         stack = self._top if schedule_id is None else self._stacks[schedule_id]
         return stack.problem(key, cause)
 
 
 Lookups = Callable[[Config], Iterable[Problem]]
-"""Finds the mistakes that only a higher layer can see, in the part of a config that is sound."""
+"""Checks from a higher layer, such as for unknown tools and models, on the valid part of a config."""
 
 
 def load(path: Path | None, environ: Mapping[str, str], lookups: Lookups = lambda config: ()) -> Config:
-    """Raises a ConfigError that lists every mistake in every file."""
-    reading = Reading(config_path(path, environ))
+    """Load and check the config. Raises a ConfigError that lists every mistake in every file."""
+    validator = Validator(config_path(path, environ))
     dotenv: dict[str, str] = {}
-    with reading.collecting():
-        dotenv = read_dotenv(reading.root / DOTENV_NAME)
-    reading.environment = MappingProxyType({**dotenv, **environ})
+    with validator.collecting():
+        dotenv = read_dotenv(validator.root / DOTENV_NAME)
+    validator.environment = MappingProxyType({**dotenv, **environ})
     try:
-        return _assemble(reading, dotenv, lookups)
+        return _assemble(validator, dotenv, lookups)
     except ConfigError as error:
-        mask = Masker(credentials(reading.environment, dotenv))
+        mask = Masker(credentials(validator.environment, dotenv))
         masked = [replace(each, key=mask(each.key), cause=mask(each.cause)) for each in error.problems]
     raise ConfigError(masked)
 
 
-def _assemble(reading: Reading, dotenv: Mapping[str, str], lookups: Lookups) -> Config:
+def _assemble(validator: Validator, dotenv: Mapping[str, str], lookups: Lookups) -> Config:
     table: Table | None = None
-    with reading.collecting():
-        table = read_config(reading.path)
-    top = Stack(Layer(reading.path, table or {}), above=tuple(_override_layers(reading.environment)))
-    settings = reading.settings(top)
+    with validator.collecting():
+        table = read_config(validator.path)
+    top = Stack(Layer(validator.path, table or {}), above=tuple(_override_layers(validator.environment)))
+    settings = validator.settings(top)
     if settings:
-        reading.problems += _unset(settings.runtime, top.within("runtime"), reading.environment)
-    reading.check_part(top.within("defaults"))
-    files = schedule_files(top, reading)
-    stacks = schedule_stacks(top, files, reading)
+        validator.problems += _unset_variables(settings.runtime, top.within("runtime"), validator.environment)
+    validator.check_part(top.within("defaults"))
+    files = schedule_files(top, validator)
+    stacks = schedule_stacks(top, files, validator)
     if table is None:
         # Without [defaults], only what a schedule says itself can be judged.
         for stack in stacks.values():
-            reading.check_part(stack)
-        raise ConfigError(reading.problems)
+            validator.check_part(stack)
+        raise ConfigError(validator.problems)
 
-    schedules, lacking = {}, {}
+    schedules, missing_by_name = {}, {}
     for name, stack in stacks.items():
-        schedule, missing = reading.schedule(name, stack)
+        schedule, missing = validator.schedule(name, stack)
         if schedule:
             schedules[name] = schedule
-            missing += _unset(schedule, stack, reading.environment)
-            missing += _unset_for_tools(schedule, settings or Settings(), top, reading.environment)
+            missing += _unset_variables(schedule, stack, validator.environment)
+            missing += _unset_tool_variables(schedule, settings or Settings(), top, validator.environment)
         if schedule.enabled if schedule else stack.merged().get("enabled", True):
-            reading.problems += missing
+            validator.problems += missing
         elif missing:
-            lacking[name] = missing
+            missing_by_name[name] = missing
     if not settings:
-        raise ConfigError(reading.problems)
+        raise ConfigError(validator.problems)
 
-    watched = (reading.path, reading.root / DOTENV_NAME, settings.runtime.schedules_dir)
+    watched = (validator.path, validator.root / DOTENV_NAME, settings.runtime.schedules_dir)
     config = Config(
-        path=reading.path,
-        root=reading.root,
+        path=validator.path,
+        root=validator.root,
         settings=settings,
         schedules=schedules,
-        environment=reading.environment,
+        environment=validator.environment,
         dotenv=MappingProxyType(dotenv),
-        sources=tuple(dict.fromkeys([*watched, *files, *reading.texts])),
+        sources=tuple(dict.fromkeys([*watched, *files, *validator.texts])),
         _top=top,
         _stacks=stacks,
-        _lacking=lacking,
+        _missing=missing_by_name,
     )
-    if problems := [*reading.problems, *lookups(config)]:
+    if problems := [*validator.problems, *lookups(config)]:
         raise ConfigError(problems)
     return config
 
@@ -127,7 +136,7 @@ def _override_layers(environment: Mapping[str, str]) -> Iterator[Layer]:
         yield Layer(name, override_table(name, value))
 
 
-def _unset(
+def _unset_variables(
     table: Runtime | Schedule | DeclaredTool | McpServer, stack: Stack, environment: Mapping[str, str]
 ) -> list[Problem]:
     return [
@@ -135,11 +144,11 @@ def _unset(
     ]
 
 
-def _unset_for_tools(
+def _unset_tool_variables(
     schedule: Schedule, settings: Settings, top: Stack, environment: Mapping[str, str]
 ) -> Iterator[Problem]:
     for name in schedule.tools:
         if name in settings.tools:
-            yield from _unset(settings.tools[name], top.within("tools").within(name), environment)
+            yield from _unset_variables(settings.tools[name], top.within("tools").within(name), environment)
         elif (server := name.partition("__")[0]) in settings.mcp:
-            yield from _unset(settings.mcp[server], top.within("mcp").within(server), environment)
+            yield from _unset_variables(settings.mcp[server], top.within("mcp").within(server), environment)

@@ -32,7 +32,7 @@ def config_path(path: Path | None, environ: Mapping[str, str]) -> Path:
 
 
 def read_config(path: Path) -> Table:
-    """A link to nowhere is an error, not an absent file: the caps that it held must not lapse."""
+    """The config file's table, empty if it is absent. A broken link is an error, so no cap lapses."""
     return read_toml(path) if path.exists() or path.is_symlink() else {}
 
 

@@ -30,7 +30,7 @@ def valid_schema(schema: dict[str, Any]) -> dict[str, Any]:
 
 @lru_cache(maxsize=4096)
 def _check(schema: str) -> None:
-    """Cached, since every run that is loaded from the journal has its tools validated again."""
+    """Validate a JSON Schema. Cached, since each run loaded from the journal validates its tools again."""
     from jsonschema import Draft202012Validator, SchemaError
 
     try:

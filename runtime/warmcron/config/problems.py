@@ -38,10 +38,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def quoted(word: str) -> str:
-    """An overlong word may be a pasted key, which could not be masked once cut, so little of it shows."""
+    """A word in quotes. An overlong one is cut short, since it may be a pasted key that no mask matches."""
     return f'"{printable(word)}"' if len(word) <= LONGEST_WORD else f'"{printable(word[:10])}..."'
 
 
 def printable(text: str) -> str:
-    """Each invisible character is written as its escape."""
+    """The text with each invisible character written as its escape."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

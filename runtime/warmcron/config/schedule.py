@@ -1,4 +1,4 @@
-"""What a schedule file may say."""
+"""The keys of a schedule, with their types, defaults and checks."""
 
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
@@ -37,7 +37,7 @@ from warmcron.config.values import (
     off_means,
     one_of,
 )
-from warmcron.config.zones import readings
+from warmcron.config.zones import instants_of
 
 TIME_KEYS = ("cron", "every", "at")
 SHORTEST_PERIOD = timedelta(seconds=1)
@@ -70,7 +70,7 @@ class CachePolicy(StrEnum):
     OFF = "off"
 
 
-def _moment(value: object) -> datetime:
+def _parse_datetime(value: object) -> datetime:
     example = "such as 2027-03-01T09:00:00"
     if not isinstance(value, str | date):
         raise ValueError(f"must be a date and time, {example}.")
@@ -88,7 +88,7 @@ def _moment(value: object) -> datetime:
 def _in_utc(moment: datetime, zone: str) -> datetime:
     if moment.tzinfo:
         return moment.astimezone(UTC)
-    instants = readings(moment, ZoneInfo(zone))
+    instants = instants_of(moment, ZoneInfo(zone))
     if not instants:
         raise ValueError(f"{moment} does not exist in {zone}: the clocks jump over it. Choose another time.")
     if len(instants) > 1:
@@ -169,7 +169,7 @@ class Schedule(Section):
     every: Annotated[Duration, between(SHORTEST_PERIOD)] | None = Field(
         None, description="A period, counted from the Unix epoch."
     )
-    at: Annotated[datetime, BeforeValidator(_moment)] | None = Field(
+    at: Annotated[datetime, BeforeValidator(_parse_datetime)] | None = Field(
         None, validate_default=True, description="A single time."
     )
     prompt: Annotated[Text, matching(r"(?s)\s*\S.*", "is blank. Say what the agent should do.")] = Field(

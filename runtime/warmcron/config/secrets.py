@@ -1,16 +1,11 @@
-"""Finds the values that must never be shown."""
+"""Finds the secrets in a config and its environment, for masking."""
 
 import re
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import Protocol
 from urllib.parse import unquote
 
 from warmcron.config.variables import RANDOM_RUN, REFERENCE, templates_of, variables_of
-
-if TYPE_CHECKING:
-    from warmcron.config.loader import Config
-    from warmcron.config.schedule import Schedule
-    from warmcron.config.settings import DeclaredTool, McpServer, Runtime
 
 ANTHROPIC_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _CREDENTIAL_NAME = re.compile(
@@ -22,17 +17,28 @@ _TOKEN = re.compile(r"(?=.*[\dA-Z])[\w%+-]{16,}")
 _URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]*)://(?:(?P<login>[^/?#]*)@)?(?P<host>[^/?#]*)(?P<rest>.*)")
 
 
-def secret_values(config: "Config") -> set[str]:
-    """Everything to mask, for disabled schedules too, since they can be run by hand."""
-    settings = config.settings
+class LoadedConfig(Protocol):
+    """The part of `Config` that holds secrets. The loader masks its errors, so it imports this module."""
+
+    @property
+    def environment(self) -> Mapping[str, str]: ...
+
+    @property
+    def dotenv(self) -> Mapping[str, str]: ...
+
+    def key_variables(self) -> Iterable[str]: ...
+
+    def tables(self) -> Iterable[object]: ...
+
+
+def secret_values(config: LoadedConfig) -> set[str]:
+    """Every value to mask. Disabled schedules count too, since they can be run by hand."""
     values = credentials(config.environment, config.dotenv)
-    values.update(config.environment.get(each.api_key_env or "", "") for each in settings.models.values())
-    tables: list[Runtime | Schedule | DeclaredTool | McpServer] = [settings.runtime]
-    tables += [*settings.tools.values(), *settings.mcp.values(), *config.schedules.values()]
-    for table in tables:
+    values.update(config.environment.get(name, "") for name in config.key_variables())
+    for table in config.tables():
         values.update(config.environment.get(name, "") for _, name in variables_of(table))
         for key, template in templates_of(table):
-            values.update(_written_out(key, template))
+            values.update(_literal_secrets(key, template))
     return values - {""}
 
 
@@ -43,7 +49,7 @@ def credentials(environment: Mapping[str, str], dotenv: Mapping[str, str]) -> se
     return values - {""}
 
 
-def _written_out(key: str, template: str) -> list[str]:
+def _literal_secrets(key: str, template: str) -> list[str]:
     """Credentials that were typed into the config itself, in a URL or a header."""
     if key.startswith("headers.") and _looks_secret(key, template) and not REFERENCE.search(template):
         return [template, template.split()[-1]]  # with and without "Bearer"

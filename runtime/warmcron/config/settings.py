@@ -1,4 +1,4 @@
-"""What config.toml may say."""
+"""The keys of config.toml, with their types, defaults and checks."""
 
 import re
 from datetime import timedelta
@@ -174,7 +174,7 @@ class ModelOverlay(Section):
 
     @field_validator("api_key_env")
     @classmethod
-    def _anthropic_key_stays_home(cls, name: str | None, info: ValidationInfo) -> str | None:
+    def _no_anthropic_key_for_a_base_url(cls, name: str | None, info: ValidationInfo) -> str | None:
         if name in ANTHROPIC_KEYS and info.data.get("base_url"):
             raise ValueError(f"{name} is never sent to a base_url. Give this server a key of its own.")
         return name
@@ -277,7 +277,7 @@ class Settings(Section):
     @field_validator("tools", "mcp")
     @classmethod
     def _names_are_distinct(cls, tables: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        """A schedule lists tools and servers side by side, so they share one set of names."""
+        """Refuse a name that is taken. Tools and servers share one set, since a schedule lists both."""
         taken = {name.lower(): f"tools.{name}" for name in info.data.get("tools", ())}
         for name in tables:
             key = f"{info.field_name}.{name}"

@@ -1,4 +1,4 @@
-"""When a schedule is due. Pure: every answer follows from the schedule and the time given."""
+"""A schedule's due times. Pure: every answer follows from the schedule and the time given."""
 
 import re
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ from cronsim import CronSim
 
 from warmcron.config.durations import format_duration
 from warmcron.config.schedule import Schedule
-from warmcron.config.zones import readings
+from warmcron.config.zones import instants_of
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Ends the search for a wildcard job whose every time falls where the clocks jump forward.
@@ -24,7 +24,7 @@ _DAY = timedelta(days=1)
 
 
 class Timetable(ABC):
-    """Takes aware times in any zone, and answers in UTC."""
+    """A series of due times. Its methods take aware times in any zone, and answer in UTC."""
 
     @abstractmethod
     def next_after(self, moment: datetime) -> datetime | None:
@@ -76,7 +76,7 @@ class Once(Timetable):
 
 @dataclass(frozen=True)
 class Interval(Timetable):
-    """Counted from the Unix epoch, so that a restart never moves it."""
+    """A fixed period, counted from the Unix epoch so that a restart never moves it."""
 
     every: timedelta
 
@@ -148,7 +148,7 @@ class Cron(Timetable):
         with suppress(OverflowError):  # the calendar's ends
             wall = moment.astimezone(self.zone).replace(tzinfo=None, fold=0)
             # Within a repeated hour, wall times on the far side of the moment have an instant on this side.
-            both = readings(wall, self.zone)
+            both = instants_of(wall, self.zone)
             repeat = both[-1] - both[0]
             # Given a fraction of a second, cronsim's backward walk includes the second itself.
             start = wall.replace(microsecond=1) + repeat if reverse else wall - repeat
@@ -157,11 +157,14 @@ class Cron(Timetable):
             yield from filter(None, map(self._instants, near))
 
     def _instants(self, wall: datetime) -> list[datetime]:
-        """A wildcard job follows the clock. A fixed time runs at its first reading, or as a gap ends."""
+        """The instants at which a matching wall time is due.
+
+        A wildcard job follows the clock. A fixed time runs at its first instant, or as a gap ends.
+        """
         minute, hour, *_ = self.expression.split()
         if minute.startswith("*") or hour.startswith("*"):
-            return readings(wall, self.zone)
-        while not (instants := readings(wall, self.zone)):
+            return instants_of(wall, self.zone)
+        while not (instants := instants_of(wall, self.zone)):
             wall += timedelta(minutes=1)
         return instants[:1]
 

@@ -55,7 +55,7 @@ class Conflict(ValueError):
 
 
 def exactly_one(keys: tuple[str, ...], last: object, info: ValidationInfo, example: str) -> None:
-    """For the validator of the last of the keys. One that failed its own checks was given."""
+    """Require exactly one of the keys, from the last one's validator. An invalid key counts as given."""
     values = {**info.data, keys[-1]: last}
     given = [key for key in keys if values.get(key, True)]
     choices = f"{', '.join(keys[:-1])} or {keys[-1]}"
@@ -138,7 +138,7 @@ def _dollars(value: object) -> Decimal:
 
 
 def _from_root(path: Path, info: ValidationInfo) -> Path:
-    """The loader passes the config's folder as the validation context."""
+    """Resolve a path against the config's folder, which the loader passes as the validation context."""
     return absolute(path, info.context) if isinstance(info.context, Path) else path
 
 

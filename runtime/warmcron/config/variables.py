@@ -2,13 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from warmcron.errors import WarmcronError
-
-if TYPE_CHECKING:
-    from warmcron.config.schedule import Schedule
-    from warmcron.config.settings import DeclaredTool, McpServer, Runtime
 
 VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
 REFERENCE = re.compile(rf"\$\{{({VARIABLE})\}}")
@@ -29,7 +24,7 @@ def not_set(name: str) -> str:
     return f"the environment variable{shown} is not set. Set it, or add it to the .env beside the config."
 
 
-def variables_of(table: "Runtime | Schedule | DeclaredTool | McpServer") -> Iterator[tuple[str, str]]:
+def variables_of(table: object) -> Iterator[tuple[str, str]]:
     """Each variable that a table needs, as (the key that names it, its name)."""
     for key in ("secrets", "gate_secrets"):
         yield from ((key, name) for name in getattr(table, key, ()))

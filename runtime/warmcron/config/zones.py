@@ -36,8 +36,8 @@ def host_zone(environment: Mapping[str, str]) -> str:
         raise ValueError("the host's time zone is unclear. Set TZ to a name such as Europe/Berlin.") from None
 
 
-def readings(wall: datetime, zone: ZoneInfo) -> list[datetime]:
-    """When a zone's clocks show this naive time, in UTC: once, twice as they go back, or never."""
+def instants_of(wall: datetime, zone: ZoneInfo) -> list[datetime]:
+    """The UTC instants of a naive time in a zone: one, two as the clocks go back, or none in a gap."""
     first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
     return sorted({first, second}) if first <= second else []
 

@@ -1,1 +1,1 @@
-"""A request becomes wire bytes, and a reply becomes content and usage."""
+"""The adapters for model APIs: they encode a request, send it and parse the reply."""

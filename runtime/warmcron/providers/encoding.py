@@ -1,4 +1,4 @@
-"""A request as the bytes that its model's API takes. It imports no SDK, so reading commands stay quick."""
+"""Encodes a request for its model's API. It imports no SDK, so commands that only read stay quick."""
 
 from warmcron.budget.registry import Model
 from warmcron.config.settings import Api

@@ -1,4 +1,4 @@
-"""Tells an API's errors apart: which pass by themselves, and which need a person."""
+"""Classifies an API's errors: transient, permanent, a spend limit or a prompt that is too long."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -29,7 +29,7 @@ _MESSAGE_CHARS = 500  # a proxy's error can be a whole page
 
 
 def failure_of(status: int, body: Any, headers: Mapping[str, str], model: Model) -> Failure:
-    """`status` is 200 for an error that arrives inside a stream."""
+    """The failure for an error response. `status` is 200 for an error that arrives inside a stream."""
     error = body.get("error", body) if isinstance(body, dict) else body
     if not isinstance(error, dict):
         error = {"message": error}
@@ -37,10 +37,10 @@ def failure_of(status: int, body: Any, headers: Mapping[str, str], model: Model)
     where = "in mid-stream" if status == 200 else status
     message = f"The provider answered {where} ({kind}): {text}{_advice(status, model)}"
 
-    said = str(error)
-    if status == 402 or any(words in said for words in _OUT_OF_MONEY):
+    whole_error = str(error)
+    if status == 402 or any(words in whole_error for words in _OUT_OF_MONEY):
         return Failure(Fault.SPEND_LIMIT, message)
-    if status == 413 or any(words in said for words in _TOO_LONG):
+    if status == 413 or any(words in whole_error for words in _TOO_LONG):
         return Failure(Fault.TOO_LONG, message)
     if status in _TRANSIENT_STATUSES or status >= 500 or (status == 200 and kind not in _PERMANENT_TYPES):
         return Failure(Fault.TRANSIENT, message, _retry_after(headers))

@@ -1,4 +1,4 @@
-"""What the run loop asks of a provider, and what it gets back."""
+"""The provider interface, with its replies and failures."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -52,7 +52,7 @@ class Failure:
 
 @dataclass
 class Progress:
-    """How far an attempt got. It outlives a broken or cancelled one, whose price it bounds."""
+    """The progress of one attempt, which bounds its price if it breaks or is cancelled."""
 
     on_start: Callable[[], None] = lambda: None  # what it wrote to the cache is now readable
     on_text: Callable[[str], None] | None = None
@@ -66,4 +66,4 @@ class Provider(Protocol):
         """Make one attempt, with no retry."""
 
     async def count(self, request: Request, model: Model) -> int | None:
-        """The tokens in its prompt, less server-side and deferred tools, if the provider says so for free."""
+        """The prompt's tokens, less server-side and deferred tools. None without a free way to count."""

@@ -1,4 +1,4 @@
-"""The input of a tool call, which a model writes as text."""
+"""Parses the input of a tool call."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import msgspec
 
 
 def tool_input(text: str) -> dict[str, Any] | None:
-    """None if it is not a JSON object."""
+    """The input as a dictionary, or None if the text is not a JSON object."""
     try:
         return msgspec.json.decode(text, type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError):

@@ -1,4 +1,4 @@
-"""A message, whole or as a stream of events, becomes a reply with its usage."""
+"""Parses a message, whole or as a stream of events, into a reply with its usage."""
 
 from typing import Any
 
@@ -107,7 +107,7 @@ class Assembler:
             block["citations"] = [*(block.get("citations") or []), delta["citation"]]
 
     def output_at_most(self) -> int | None:
-        """Tokens generated so far, unless some went into thinking or server-side work, which is not shown."""
+        """A bound on the output tokens so far. None after thinking or server-side work, which is hidden."""
         if any(block["type"] not in ("text", "tool_use") for block in self._blocks.values()):
             return None
         return len(msgspec.json.encode([list(self._blocks.values()), list(self._pieces.values())]))

@@ -1,4 +1,4 @@
-"""A request as the bytes that the Messages API takes."""
+"""Encodes a request for the Messages API."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -46,7 +46,7 @@ def encode(request: Request, model: Model) -> bytes:
 
 
 def valid_ttls(breakpoints: Sequence[Breakpoint], model: Model) -> dict[Place, Ttl]:
-    """The API wants longer TTLs first, so each marker takes the longest at or after it."""
+    """Each marker's TTL: the longest at or after it, since the API wants longer TTLs first."""
     ttls, longest = {}, Ttl.FIVE_MINUTES
     for each in reversed(breakpoints):
         if each.ttl is Ttl.ONE_HOUR and model.prices_one_hour:
@@ -61,7 +61,7 @@ def _marked(block: bytes, ttl: Ttl) -> bytes:
 
 @lru_cache(maxsize=64)
 def _head(encoded_plan: bytes, ttls: tuple[tuple[Place, Ttl], ...]) -> bytes:
-    """Everything before the messages, without the closing brace."""
+    """The request's bytes before the messages, without the closing brace."""
     plan = msgspec.json.decode(encoded_plan, type=Plan)
     tools = [_json(tool) for tool in plan.tools]
     system = [_json(text_block(text)) for text in plan.system]

@@ -23,7 +23,7 @@ logging.getLogger("openai").setLevel(logging.NOTSET)  # undoes OPENAI_LOG, whose
 class _Client(openai.AsyncOpenAI):
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
-        """Without those from OPENAI_ORG_ID, OPENAI_PROJECT_ID and OPENAI_CUSTOM_HEADERS."""
+        """The headers, without those from OPENAI_ORG_ID, OPENAI_PROJECT_ID and OPENAI_CUSTOM_HEADERS."""
         return {"Content-Type": "application/json", "User-Agent": self.user_agent}
 
 
@@ -82,6 +82,6 @@ class OpenAIProvider:
 
 
 def _status_in(error: object) -> int:
-    """Once its stream has begun, a server can give the status of an error only as its code."""
+    """The HTTP status in an error's code, the only place for it once a stream has begun."""
     code = error.get("code") if isinstance(error, dict) else None
     return code if isinstance(code, int) and 400 <= code < 600 else 200

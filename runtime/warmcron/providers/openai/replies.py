@@ -1,4 +1,4 @@
-"""A stream of completion chunks becomes a reply with its usage, in the transcript's own blocks."""
+"""Parses a stream of completion chunks into a reply with its usage, in the transcript's own blocks."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,13 +20,13 @@ _STOPS = {
     "model_length": Stop.CONTEXT_WINDOW,
     "content_filter": Stop.REFUSAL,
 }
-_GAVE_UP = ("error", "abort")  # the server's own doing, so another try may work
+_ABORTED = ("error", "abort")  # the server's own doing, so another try may work
 _MOST_TOKENS = 2**31  # more is no real count, and its price could overflow the ledger
 _NO_NAME = "unnamed"  # a call without one could not be sent back
 
 
 def usage_of(usage: Json) -> Usage | None:
-    """None where the counts cannot be real, as with the zeros of a server that does not count."""
+    """The usage, or None for counts that cannot be real, such as the zeros of a server that keeps none."""
     details = usage.get("prompt_tokens_details") or {}
     required = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
     optional = [usage.get("total_tokens"), details.get("cached_tokens"), details.get("cache_write_tokens")]
@@ -94,10 +94,10 @@ class Assembler:
             call.arguments.append(arguments if is_text else msgspec.json.encode(arguments).decode())
 
     def outcome(self) -> Reply | Failure | None:
-        """None until the model has finished. The usage follows, in a chunk of its own."""
+        """The reply or failure, or None until the model has finished. The usage follows in its own chunk."""
         if self._finish_reason is None:
             return None
-        if self._finish_reason in _GAVE_UP:
+        if self._finish_reason in _ABORTED:
             return Failure(Fault.TRANSIENT, f"The provider broke off its reply: {self._finish_reason}.")
         text, refusal = _joined(self._text), _joined(self._refusal)
         uses, garbled = self._tool_uses()
@@ -128,5 +128,5 @@ class Assembler:
 
 
 def _joined(pieces: list[str]) -> str:
-    """JSON can put the two halves of one character in two chunks, and a half cannot be stored."""
+    """Join text, and mend surrogate pairs: JSON can split one across chunks, and a half cannot be stored."""
     return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

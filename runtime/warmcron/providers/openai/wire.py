@@ -1,4 +1,4 @@
-"""A request as the bytes that the Chat Completions API takes.
+"""Encodes a request for the Chat Completions API.
 
 Each stored message is converted by itself, so that a request extends the one before it.
 """

@@ -1,4 +1,4 @@
-"""One reading of the configuration: builds its models, and collects every mistake on the way."""
+"""Builds the settings and the schedules from their tables, and collects every mistake."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from warmcron.config.causes import Finding, findings
-from warmcron.config.ceilings import under_ceilings
+from warmcron.config.causes import FieldError, field_errors
+from warmcron.config.ceilings import apply_ceilings
 from warmcron.config.files import Table, absolute, read_text
 from warmcron.config.layers import Stack, merge
 from warmcron.config.location import as_path
@@ -25,7 +25,7 @@ Model = TypeVar("Model", bound=BaseModel)
 _UNREAD = "(unread)"
 
 
-class Reading:
+class Validator:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.root = path.parent
@@ -33,7 +33,7 @@ class Reading:
         self.problems: list[Problem] = []
         self.texts: dict[Path, str] = {}  # many schedules may share one file
         self._runtime: Runtime | None = None
-        self._heirs: dict[Problem, str] = {}
+        self._first_affected: dict[Problem, str] = {}
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -47,13 +47,13 @@ class Reading:
         table = {key: value for key, value in table.items() if key not in ("defaults", "schedules")}
         if isinstance(table.get("context"), dict):
             table["context"] = dict(table["context"])
-            self.problems += self._read_into(table["context"], "system", stack.within("context"))
+            self.problems += self._inline_file(table["context"], "system", stack.within("context"))
         settings, found = self._validate(Settings, table)
         self._report(found, stack)
         if settings is None:
             return None
         self._runtime = settings.runtime
-        delegation = under_ceilings(settings.delegation, "delegation", self._runtime, stack, self.problems)
+        delegation = apply_ceilings(settings.delegation, "delegation", self._runtime, stack, self.problems)
         return settings.model_copy(update={"delegation": delegation})
 
     def check_part(self, stack: Stack) -> None:
@@ -62,26 +62,28 @@ class Reading:
         for key in ("prompt_file", "system_file"):
             table.pop(key, None)
         _, found = self._validate(Schedule, table)
-        self._report([finding for finding in found if finding.standalone], stack)
+        self._report([error for error in found if error.standalone], stack)
 
     def schedule(self, name: str, stack: Stack) -> tuple[Schedule | None, list[Problem]]:
-        """The schedule if it is valid, and the files that it names and cannot use."""
+        """The schedule if it is valid, and a problem for each of its files that cannot be read."""
         table = {"timezone": self._host_zone, "workspace": f"workspaces/{name}", **stack.merged()}
         if "id" in table:
             self.problems.append(
                 stack.problem("id", "unknown key. A schedule is named by its file or table.")
             )
-        unread = [*self._read_into(table, "prompt", stack), *self._read_into(table, "system", stack)]
+        unread = [*self._inline_file(table, "prompt", stack), *self._inline_file(table, "system", stack)]
         schedule, found = self._validate(Schedule, {**table, "id": name})
-        for finding in found:
-            problem = stack.problem(finding.key, finding.cause)
-            if not finding.standalone and problem != stack.own.problem(finding.key, finding.cause):
+        for error in found:
+            problem = stack.problem(error.key, error.cause)
+            if not error.standalone and problem != stack.own.problem(error.key, error.cause):
                 # An inherited value that is wrong only for some schedules: name the first of them.
-                heir = self._heirs.setdefault(problem, name)
-                problem = replace(problem, cause=f"{problem.cause} This affects the schedule {quoted(heir)}.")
+                affected = self._first_affected.setdefault(problem, name)
+                problem = replace(
+                    problem, cause=f"{problem.cause} This affects the schedule {quoted(affected)}."
+                )
             self.problems.append(problem)
         if schedule and self._runtime:
-            limits = under_ceilings(schedule.limits, "limits", self._runtime, stack, self.problems)
+            limits = apply_ceilings(schedule.limits, "limits", self._runtime, stack, self.problems)
             schedule = (
                 schedule if limits is schedule.limits else schedule.model_copy(update={"limits": limits})
             )
@@ -95,17 +97,17 @@ class Reading:
             self.problems.append(Problem("TZ", "", str(error)))
             return "UTC"
 
-    def _validate(self, model: type[Model], table: Table) -> tuple[Model | None, list[Finding]]:
+    def _validate(self, model: type[Model], table: Table) -> tuple[Model | None, list[FieldError]]:
         try:
             return model.model_validate(table, context=self.root), []
         except ValidationError as error:
-            return None, list(findings(model, error))
+            return None, list(field_errors(model, error))
 
-    def _report(self, found: list[Finding], stack: Stack) -> None:
-        self.problems += [stack.problem(finding.key, finding.cause) for finding in found]
+    def _report(self, found: list[FieldError], stack: Stack) -> None:
+        self.problems += [stack.problem(error.key, error.cause) for error in found]
 
-    def _read_into(self, table: Table, key: str, stack: Stack) -> list[Problem]:
-        """Replaces KEY_file with KEY. Returns, and does not record, the trouble with reading the file."""
+    def _inline_file(self, table: Table, key: str, stack: Stack) -> list[Problem]:
+        """Replaces KEY_file with KEY and the file's text. Read errors are returned, not recorded."""
         file_key = f"{key}_file"
         if file_key not in table:
             return []
