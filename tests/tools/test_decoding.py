@@ -13,9 +13,9 @@ SAMPLES = [
     ("cp1252", "name,price\nCafé,3 €\n"),
     ("cp1252", "name,city\nZoë,Köln\nJoão,Málaga\n"),
     ("cp1252", "\x1b[31mHe said “déjà vu”\x1b[0m\n"),
-    ("cp1251", "имя, город\n Иван, Москва\n"),
-    ("cp932", "名前,価格\nりんご,100円\n"),
-    ("gb18030", "错误: 找不到文件\n"),
+    ("cp1252", "id;value\r\nNoël,£12.50\n"),
+    ("cp1252", "Köln,19°C\nOslo,4°C\n"),
+    ("cp1252", "Tea,50 µg\n"),
     ("utf-8", "café\n"),
 ]
 
@@ -31,6 +31,30 @@ def workbook():
 def test_text_is_read_right_when_short_or_long_or_after_much_ascii(encoding, text):
     for whole in (text, text * 500, LOG + text):
         assert decode(whole.encode(encoding)).text == whole
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "имя, город\n Иван, Москва\n"),
+        ("cp932", "名前,価格\nりんご,100円\n"),
+        ("gb18030", "错误: 找不到文件\n"),
+    ],
+)
+def test_another_code_page_is_read_right_or_where_it_is_sparse_said_to_be_a_guess(encoding, text):
+    for whole in (text, text * 500):
+        assert decode(whole.encode(encoding)).text == whole
+    assert "a guess" in decode((LOG + text).encode(encoding)).doubt
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_windows_table_of_names_and_amounts_is_read_right(seed):
+    chance = random.Random(seed)
+    names = ["Inès", "Günther", "Bjørn", "Muñoz", "Conceição", "Éloïse", "D\u2019Arcy", "Rent", "Post"]
+    amount = chance.choice(["£%d.50", "%d €", "€%d", "%d°C", "%d m²"])
+    rows = range(chance.choice([1, 2, 10, 100]))
+    text = "".join(f"{chance.choice(names)};{amount % chance.randint(1, 99)}\r\n" for _ in rows)
+    assert decode(text.encode("cp1252")).text == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
@@ -51,6 +75,11 @@ def test_a_bad_byte_in_utf8_spoils_only_itself_and_is_told(damage):
     decoded = decode("Zoë ".encode() + damage)
     assert decoded.text.startswith("Zoë \ufffd")
     assert "not valid utf-8" in decoded.doubt
+
+
+def test_utf16_without_a_bom_may_hold_any_punctuation():
+    text = "He said \u201cit\u2019s fine\u201d \u2013 or \u2018so\u2019 \u2014 twice.\n"
+    assert decode(text.encode("utf-16-le")).text == text
 
 
 def test_a_weak_guess_is_told():

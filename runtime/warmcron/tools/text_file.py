@@ -1,4 +1,4 @@
-"""A file of any size, read as text in its own encoding."""
+"""Reads a file of any size as text in its own encoding."""
 
 import codecs
 import io
@@ -50,7 +50,7 @@ class Format:
 
 
 class TextFile:
-    """Raises NotText for binary content. Each reading starts again at the top."""
+    """Reads an open file's text, each time from the top. Raises NotText for binary content."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.size = os.fstat(file.fileno()).st_size
@@ -93,7 +93,7 @@ def open_file(real: Path, path: str) -> Iterator[BinaryIO]:
 
 
 def format_of(file: BinaryIO) -> Format:
-    """Raises NotText for binary content."""
+    """Find a file's encoding, byte order mark and line end. Raises NotText for binary content."""
     sample = _sample(file)
     encoding, doubt = detect(sample)
     bom = b""

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from warmcron.tools.decoding import NotText
-from warmcron.tools.fetch.charset import body_text, media_type
+from warmcron.tools.fetch.charset import body_text
 from warmcron.tools.fetch.feed import json_feed_text, xml_feed_text
 from warmcron.tools.fetch.page import read_page
 from warmcron.tools.fetch.passages import passages
@@ -27,13 +27,14 @@ _UNKNOWN_TYPES = ("", "application/octet-stream", "application/unknown", "unknow
 
 
 def read(file: str, url: str, content_type: str, raw: bool, find: str) -> str:
-    """A line that says "read" or "refused", then the text or the reason."""
+    """Convert a body. Return a line that says "read" or "refused", then the text or the reason."""
     with _memory_limit():
         try:
             decoded = body_text(Path(file).read_bytes(), content_type)
         except NotText as error:
             return f"refused\n{url} is {error.media_type}. Only pages, feeds, JSON and text can be read."
-        text = _shown(decoded.text, url, media_type(content_type), raw, find.strip())
+        label = content_type.partition(";")[0].strip().lower()
+        text = _shown(decoded.text, url, label, raw, find.strip())
     notes = [decoded.doubt] if decoded.doubt else []
     if len(text.encode(errors="replace")) > OUTPUT_BYTES:
         notes.append(f"This has {len(text):,} characters, and is cut at 1 MB. find searches all of it.")
@@ -96,7 +97,7 @@ def _root(source: str) -> str:
 
 @contextmanager
 def _memory_limit() -> Iterator[None]:
-    """The limit is lifted afterwards, since other tools share the worker."""
+    """Limit the worker's memory for a while, since other tools share it."""
     before = resource.getrlimit(resource.RLIMIT_DATA)
     with suppress(ValueError, OSError):  # the system's own limit is lower, or it has none of this kind
         resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, before[1]))
