@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 
 from benchmarks.pages.prices import measure
 from tests.tools.bench import until
+from warmcron.runs.outputs import PAGE_CHARS
 from warmcron.tools.fetch.page import read_page
 from warmcron.tools.fetch.urls import absolute, link_target
 
@@ -177,6 +178,46 @@ async def test_what_is_left_out_is_named_and_can_be_asked_for(site):
     assert "nowhere" in await site.shown(html, find="teapot")
 
 
+MENU = "".join(f'<li><a href="/c/{n}">Category {n}</a>' for n in range(1000))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("<header>%s</header>", ""),
+        (f"<header><p>%s</p>{PROSE * 200}</header>", ""),
+        (f"<nav><p>%s</p><ul>{MENU}</ul></nav>", ""),
+        ("", "<aside>%s</aside>"),
+        ("", "<dialog open>%s</dialog>"),
+        ("".join(f"<p hidden>Tip {n}</p>" for n in range(500)), "<div role=dialog>%s</div>"),
+        ("", f"<footer><ul>{MENU}</ul><p>%s</p></footer>"),
+    ],
+    ids=["header", "long header", "menu", "aside", "dialog", "pop-up", "footer"],
+)
+def test_a_notice_beside_long_content_is_in_the_first_result(before, after):
+    rows = "".join(f"<p>Incident {n} was resolved.</p>" for n in range(3000))
+    text = page(f"{before}<main><h1>History</h1>{rows}</main>{after}".replace("%s", "Payments are down"))
+    assert text.index("# History") < text.index("Payments are down") < PAGE_CHARS
+    assert re.findall(r"Incident (\d+)", text) == [str(n) for n in range(3000)]
+
+
+async def test_a_price_that_only_an_attribute_holds_is_shown_or_can_be_asked_for(site):
+    assert "price: 49.90" in await site.shown(f'{PROSE}<span itemprop="price" content="49.90"></span>')
+    html = f'{PROSE}<div data-price="49.90"></div>'
+    assert "data attributes (raw=true)" in await site.shown(html)
+    assert "49.90" in await site.shown(html, find="price")
+
+
+async def test_a_site_that_negotiates_gives_what_a_browser_gets(site):
+    async def negotiate(request):
+        if request.headers["Accept"].startswith("application/json"):
+            return web.json_response({"id": 7})
+        return web.Response(text="<h1>Sold out</h1>", content_type="text/html")
+
+    site.routes["/a/doc"] = negotiate
+    assert (await site.get()).text == "# Sold out"
+
+
 async def test_find_reaches_past_the_cut(site):
     log = "All is well.\n" * 200_000 + "ERROR disk full\n"
     assert "find searches all of it" in (await site.shown(log, "text/plain"))[:200]
@@ -293,12 +334,13 @@ async def test_text_is_decoded_as_a_browser_would(site):
         assert text.endswith(csv)
         assert "\ufeff" not in text
     assert await site.shown(b'<meta charset="iso-8859-1"><p>5 \x80', "text/html") == "5 €"
+    assert "Open" in await site.shown(b"<p>\x01\x02\x03\x04\x05 Open</p>")
     feed = RSS.replace("UTF-8", "koi8-r").replace("Tides", "Прилив")
     assert (await site.shown(feed.encode("koi8-r"), "text/xml")).startswith("# Прилив")
 
 
 async def test_a_doubtful_decoding_is_pointed_out(site):
-    assert "not valid" in await site.shown(b"caf\xe9 au lait", "text/plain; charset=utf-8")
+    assert "may be wrong" in await site.shown(b"caf\xe9 au lait", "text/plain; charset=utf-8")
     assert "looks like utf-8" in await site.shown("café au lait", "text/plain; charset=latin1")
 
 

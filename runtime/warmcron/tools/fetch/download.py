@@ -22,8 +22,8 @@ _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 # aiohttp adds Accept-Encoding for each compression that it can undo.
 _HEADERS = {
     "User-Agent": "Mozilla/5.0 (compatible; warmcron)",
-    # An API that can also draw itself as a page gives its data.
-    "Accept": "application/json, text/html;q=0.9, application/xhtml+xml;q=0.9, */*;q=0.8",
+    # A site that negotiates must give the document that its operator sees in a browser.
+    "Accept": "text/html, application/xhtml+xml, application/json;q=0.9, */*;q=0.8",
 }
 
 

@@ -23,7 +23,7 @@ _PLACED = frozenset(
 
 
 def xml_feed_text(source: str, url: str) -> str | None:
-    """None if the document is some other XML."""
+    """Write an RSS, Atom or RDF feed as Markdown. None if the document is some other XML."""
     source = _BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", source)
     parsed = feedparser.parse(
         # A stream, because feedparser takes anything else for the name of a file or a URL to open.
@@ -92,7 +92,7 @@ def _links(item: Any, url: str, *relations: str) -> list[str]:
 
 
 def json_feed_text(source: str, url: str) -> str | None:
-    """None if the document is other JSON, or is too far from the format to be shown as anything else."""
+    """Write a JSON Feed as Markdown. None if the document is other JSON, or too far from the format."""
     if "jsonfeed.org" not in source:
         return None
     try:

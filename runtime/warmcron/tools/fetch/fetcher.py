@@ -36,7 +36,7 @@ class Fetcher:
         self._readers = anyio.Semaphore(_MAX_READERS)
 
     async def fetch(self, kit: Kit, arguments: dict[str, Any], timeout: timedelta) -> Output:  # noqa: ASYNC109
-        """The download has `timeout`. Waiting for a turn is no part of it."""
+        """Download a URL within `timeout`, and convert it. Waiting for a turn is not timed."""
         from warmcron.tools.fetch.download import download
 
         async with self._downloads.take(kit.schedule_id):

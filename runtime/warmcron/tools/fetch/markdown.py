@@ -43,7 +43,7 @@ def fragment_markdown(html: str, base: str) -> str:
 
 
 def to_markdown(html: str) -> str:
-    """Text is not escaped, since a model reads and quotes it, and no renderer does."""
+    """Convert HTML to Markdown. Text is not escaped, since a model reads it and no renderer does."""
     html = html.replace("\\", _BACKSLASH)
     result = html_to_markdown.convert(html, _OPTIONS)
     if result.warnings:  # it has skipped what lies too deep

@@ -7,7 +7,10 @@ from typing import Any
 from selectolax.lexbor import LexborHTMLParser
 
 _OFFER_KEYS = ("price", "lowPrice", "highPrice", "priceCurrency", "availability")
-_OFFER_TAGS = 'meta:is([property*=":price:"], [property$=":availability"])'
+_OFFER_TAGS = (
+    'meta:is([property*=":price:"], [property$=":availability"]), '
+    '[content]:is([itemprop="price"], [itemprop="priceCurrency"], [itemprop="availability"])'
+)
 _DESCRIPTIONS = 'meta:is([name="description" i], [property="og:title"], [property="og:description"])'
 # The line on offers stands above the page's own text, and must not push it down.
 _OFFER_CHARS = 400
@@ -39,7 +42,8 @@ def _json_ld(tree: LexborHTMLParser) -> list[str]:
 
 def _tags(tree: LexborHTMLParser, selector: str) -> list[str]:
     tags = [tag.attrs for tag in tree.css(selector) if tag.attrs.sget("content").strip()]
-    return [f"{tag.sget('property') or tag.sget('name')}: {tag.sget('content').strip()}" for tag in tags]
+    names = (tag.sget("property") or tag.sget("itemprop") or tag.sget("name") for tag in tags)
+    return [f"{name}: {tag.sget('content').strip()}" for name, tag in zip(names, tags, strict=True)]
 
 
 def _items(value: Any) -> Iterator[dict[str, Any]]:

@@ -1,22 +1,15 @@
-"""Arranges a web page for the model: its main content first, and its menus and hidden text last."""
+"""Divides a web page into its main content, what surrounds that, and its menus and hidden text."""
 
 import re
-from dataclasses import dataclass
-from enum import StrEnum
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from warmcron.tools.fetch.flatten import flattened, is_unwieldy
+from warmcron.tools.fetch.layout import Page, Part, Section
 from warmcron.tools.fetch.markdown import spell_out, to_markdown
 from warmcron.tools.fetch.metadata import declared_data, declared_offer
 from warmcron.tools.fetch.urls import link_target
 
-# The appendix fills a page up to this size, since every later request pays for what the model was shown.
-_COMFORTABLE_CHARS = 16_000
-# Even a long page keeps its small parts, such as the link to the next page.
-_MIN_APPENDIX_CHARS = 1_500
-# With less text than this, a page's content is in its appendix or is drawn by a script.
-_BARE_CHARS = 200
 # Above a page's heading, this much is a menu or a legal notice, and no longer a banner or a status line.
 _PREAMBLE_CHARS = 4_000
 # Noncharacters, which mark the main element and the heading while the page is converted.
@@ -34,66 +27,8 @@ _HIDDEN = (
 )
 _NAMED_MENU = ':is(div, ul):is([class*="nav" i], [class*="menu" i], [id*="nav" i], [id*="menu" i])'
 _SELF_CLOSED = re.compile(r"<(script|style|title|textarea|iframe|noscript|select|a)(\s[^<>]*)?/>")
+_DATA_ATTRIBUTE = re.compile(r"\sdata-[\w-]+=")
 _REFRESH = re.compile(r"""[\d.\s]*[;,]\s*(?:url\s*=\s*)?["']?([^"']+)""", re.IGNORECASE)
-
-
-class Section(StrEnum):
-    """A part of the appendix. Its value is its heading, and what `find` takes to return all of it."""
-
-    NAVIGATION = "[navigation]"
-    FOOTER = "[footer]"
-    POP_UPS = "[pop-ups]"
-    HIDDEN = "[hidden text]"
-    DATA = "[page data]"
-
-
-@dataclass(frozen=True)
-class _Part:
-    section: Section
-    text: str
-
-
-@dataclass(frozen=True)
-class Page:
-    head: list[str]
-    content: str
-    appendix: list[_Part]
-    never_shown: list[str]  # the kinds of things that only the source holds
-
-    def brief(self) -> str:
-        """The content, with as much of the appendix as is cheap, and a note that names the rest."""
-        bare = len(self.content) < _BARE_CHARS
-        room = max(_COMFORTABLE_CHARS - len(self.content), _MIN_APPENDIX_CHARS)
-        kept = set()
-        for part in sorted(self.appendix, key=lambda part: len(part.text)):
-            if bare or (part.section is not Section.DATA and len(part.text) <= room):
-                room -= len(part.text)
-                kept.add(part)
-        notes = self._notes([part for part in self.appendix if part not in kept])
-        if bare and "scripts" in self.never_shown:
-            notes.append("[The page has next to no text. It may need JavaScript, which fetch does not run.]")
-        return self._text(notes, [part for part in self.appendix if part in kept]) or "[The page is empty.]"
-
-    def whole(self) -> str:
-        return self._text([], self.appendix)
-
-    def section(self, heading: str) -> str:
-        parts = [part.text for part in self.appendix if part.section == heading.lower()]
-        return "\n\n".join([heading, *parts]) if parts else ""
-
-    def _notes(self, left_out: list[_Part]) -> list[str]:
-        sizes = {name: sum(len(part.text) for part in left_out if part.section is name) for name in Section}
-        ways = [f'{size:,} characters of find="{name}"' for name, size in sizes.items() if size]
-        if self.never_shown:
-            ways.append(f"{', '.join(self.never_shown)} (raw=true)")
-        return [f"[Left out, and how to fetch it: {'; '.join(ways)}.]"] if ways else []
-
-    def _text(self, notes: list[str], parts: list[_Part]) -> str:
-        blocks = ["\n".join([*self.head, *notes]), self.content]
-        for section in Section:
-            if texts := [part.text for part in parts if part.section is section]:
-                blocks += [section, *texts]
-        return "\n\n".join(filter(None, blocks))
 
 
 def read_page(html: str, url: str, *, xhtml: bool) -> Page:
@@ -106,9 +41,11 @@ def read_page(html: str, url: str, *, xhtml: bool) -> Page:
     title = _take_title(tree)
     head = [f"Title: {title}"] if title else []
     head += _head(tree, base)
-    data = [_Part(Section.DATA, text) for text in declared_data(tree)]
+    data = [Part(Section.DATA, text) for text in declared_data(tree)]
     kinds = {"scripts": "script", "templates": "template", "image addresses": "img"}
     never_shown = [kind for kind, selector in kinds.items() if tree.css_first(selector)]
+    if _DATA_ATTRIBUTE.search(html):
+        never_shown.append("data attributes")
     if unwieldy:
         never_shown.append("all but the text and links of this very large or deeply nested page")
     if tree.head:
@@ -117,7 +54,7 @@ def read_page(html: str, url: str, *, xhtml: bool) -> Page:
     heading = _heading(tree, title)
     main = _main(tree, heading)
     appendix = _take_appendix(tree, main, heading)
-    return Page(head, _content(tree, main, heading), list(dict.fromkeys([*appendix, *data])), never_shown)
+    return Page(head, *_content(tree, main, heading), list(dict.fromkeys([*appendix, *data])), never_shown)
 
 
 def _take_title(tree: LexborHTMLParser) -> str:
@@ -163,15 +100,13 @@ def _heading(tree: LexborHTMLParser, title: str) -> LexborNode | None:
 
 
 def _main(tree: LexborHTMLParser, heading: LexborNode | None) -> LexborNode | None:
-    """An id such as "content" can name anything, so it counts only if it holds the page's heading."""
+    """Find the main element. An id such as "content" counts only if it holds the page's heading."""
     around_heading = {node.mem_id for node in _lineage(heading)}
     named = [node for node in _candidates(tree, _NAMED_MAIN) if not heading or node.mem_id in around_heading]
     return next(iter(_candidates(tree, _MAIN) or named), None)
 
 
-def _take_appendix(
-    tree: LexborHTMLParser, main: LexborNode | None, heading: LexborNode | None
-) -> list[_Part]:
+def _take_appendix(tree: LexborHTMLParser, main: LexborNode | None, heading: LexborNode | None) -> list[Part]:
     """Remove the page's menus, footers and hidden elements, and return them as text."""
     # Whatever holds the main content stays: a tag was left open, or a script reveals the whole page.
     staying = {node.mem_id for anchor in (main, heading, tree.body) for node in _lineage(anchor)}
@@ -198,7 +133,7 @@ def _take_appendix(
     for section, node in taken:
         html = node.html or ""
         if text := to_markdown(f"<table>{html}</table>" if node.tag in ("tr", "tbody", "td") else html):
-            parts.append(_Part(section, text))
+            parts.append(Part(section, text))
         node.decompose()
     return parts
 
@@ -216,8 +151,10 @@ def _is_mostly_links(node: LexborNode) -> bool:
     return len(links) >= 10 and sum(links) >= 0.8 * len(node.text(strip=True))
 
 
-def _content(tree: LexborHTMLParser, main: LexborNode | None, heading: LexborNode | None) -> str:
-    """The page's text, starting at its main element, or at its heading if that is a long way down."""
+def _content(
+    tree: LexborHTMLParser, main: LexborNode | None, heading: LexborNode | None
+) -> tuple[str, str, str]:
+    """The text above, of and below the main content, which starts at the heading if that is far down."""
     if main:
         main.insert_before(_START)
         main.insert_after(_END)
@@ -233,9 +170,4 @@ def _content(tree: LexborHTMLParser, main: LexborNode | None, heading: LexborNod
     above, middle, below = (
         _MARK.sub("", part).strip() for part in (text[:start], text[start:end], text[end:])
     )
-    blocks = [
-        middle,
-        above and f"[above the main content]\n\n{above}",
-        below and f"[below the main content]\n\n{below}",
-    ]
-    return "\n\n".join(filter(None, blocks))
+    return above, middle, below
