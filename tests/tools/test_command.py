@@ -207,6 +207,12 @@ async def test_the_token_of_a_basic_login_is_masked(bench):
     assert (await bench.call(kit, "it")).text == "Authorization: Basic Ym90O[secret]==\n"
 
 
+async def test_a_secret_is_masked_in_a_url_with_lower_case_escapes(bench):
+    bench.environment["TOKEN"] = "S3cr3t/tok+en"
+    output = await bench.call(script(bench, "echo 'key=S3cr3t%2ftok%2ben'", 'secrets = ["TOKEN"]'), "it")
+    assert output.text == "key=[secret]\n"
+
+
 async def test_output_is_always_valid_text(bench):
     output = await bench.call(script(bench, r"printf 'a\377b\000c'"), "it")
     assert output.text.endswith("are shown as U+FFFD.]\na\ufffdb\ufffdc")

@@ -116,6 +116,9 @@ def _spans(spelling: str, text: str) -> Iterator[Span]:
 def _spellings(secret: str) -> set[str]:
     raw = secret.encode(errors="surrogateescape")
     in_url = {quote(raw), quote(raw, safe=""), quote_plus(raw)}
+    in_url |= {
+        re.sub("%..", lambda escape: escape[0].lower(), each) for each in in_url
+    }  # as .NET writes them
     in_json = {json.dumps(secret, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False)}
     slashes_escaped = {spelling.replace("/", r"\/") for spelling in in_json}
     in_html = {
