@@ -181,6 +181,14 @@ async def test_a_log_that_starts_with_a_hole_is_text(bench):
     assert (await bench.call(bench.kit(TOOLS), "search_files", pattern="ERR")).text == "log:2: ERROR disk"
 
 
+async def test_a_mark_can_be_searched_for_and_is_said_to_be_taken_literally(bench):
+    put(bench, "[secret] plan", "Zoë\n".encode() + b"bad \xff\n")
+    kit = bench.kit(TOOLS)
+    found = (await bench.call(kit, "search_files", pattern="\ufffd")).text
+    assert found.endswith("taken literally.]\n[secret] plan:2: bad \ufffd")
+    assert "Zoë" in (await bench.call(kit, "read_file", path="[secret] plan")).text
+
+
 async def test_a_binary_file_is_named_and_never_shown(bench):
     put(bench, "a.pdf", b"%PDF-1.4\n1 0 obj\n<< /Type /Catalog >>\nendobj\n")
     kit = bench.kit(TOOLS)

@@ -5,6 +5,8 @@ from datetime import timedelta
 
 import anyio
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from tests.tools.bench import until
 from warmcron.tools import toolbox
@@ -29,13 +31,21 @@ async def test_slow_calls_starve_no_other_schedule_and_queueing_is_no_part_of_a_
     folder.write("mine.py", CODE)
     folder.write("workspaces/other/log", "needle")
     busy = folder.kit('tools = ["slow", "quick"]', SETTINGS, "busy")
-    other = folder.kit('tools = ["search_files", "quick"]', SETTINGS, "other")
+    listed = 'tools = ["search_files", "quick", "fetch"]\noptions.fetch_hosts = ["127.0.0.1"]'
+    other = folder.kit(listed, SETTINGS, "other")
     results = []
 
     async def call(tool):
         results.append((await folder.toolbox.call(busy, tool, {})).text)
 
-    async with folder.toolbox, anyio.create_task_group() as calls:
+    async def page(request):
+        return web.Response(text="Open.")
+
+    async with (
+        RawTestServer(page, host="127.0.0.1") as site,
+        folder.toolbox,
+        anyio.create_task_group() as calls,
+    ):
         tools = await folder.tools(busy)
         for tool in [tools["slow"]] * 3 + [replace(tools["quick"], timeout=timedelta(minutes=1))]:
             calls.start_soon(call, tool)
@@ -44,6 +54,7 @@ async def test_slow_calls_starve_no_other_schedule_and_queueing_is_no_part_of_a_
 
         assert (await folder.call(other, "search_files", pattern="needle")).text == "log:1: needle"
         assert (await folder.call(other, "quick")).text == "done"
+        assert (await folder.call(other, "fetch", url=str(site.make_url("/")))).text == "Open."
         assert not results
         folder.write("go", "")
     assert sorted(results) == ["(no output)"] * 3 + ["done"]

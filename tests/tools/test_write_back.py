@@ -177,7 +177,7 @@ def test_a_character_that_the_encoding_lacks_is_refused_until_the_file_is_conver
 @pytest.mark.parametrize(
     "value", ["echo [secret] > x", {"rows": [{"url": "https://x/%5Bsecret%5D"}]}, ["\ufffd"]]
 )
-def test_no_tool_is_handed_a_mark(value):
+def test_no_tool_that_changes_things_is_handed_a_mark(value):
     tool = Tool("desk__save", {"input_schema": {"type": "object"}})
     assert "was not called: body holds" in input_problem(tool, {"body": value})
     assert input_problem(tool, {"body": json.dumps(["secret"])}) is None

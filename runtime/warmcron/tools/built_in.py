@@ -1,4 +1,4 @@
-"""Running the file tools and the shell."""
+"""Runs the file tools and the shell."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +8,7 @@ import anyio
 from pydantic_core import to_jsonable_python
 
 from warmcron.errors import WarmcronError
-from warmcron.tools import files, writing
+from warmcron.tools import files, search, writing
 from warmcron.tools.command import schedule_variables
 from warmcron.tools.definitions import WORKSPACE_NAMES
 from warmcron.tools.kit import Kit
@@ -17,10 +17,10 @@ from warmcron.tools.python import Function, PythonWorkers
 from warmcron.tools.shell import allowed_argv
 from warmcron.tools.tool import Output
 
-_READERS: dict[str, Callable[..., str]] = {"read_file": files.read_file, "list_files": files.list_files}
+_READERS: dict[str, Callable[..., str]] = {"read_file": files.read_file, "list_files": search.list_files}
 _WRITERS: dict[str, Callable[..., str]] = {"write_file": writing.write_file, "edit_file": writing.edit_file}
 # In a worker, where a timeout can stop a pattern that backtracks without end.
-_SEARCH = Function("warmcron.tools.files:search_files")
+_SEARCH = Function("warmcron.tools.search:search_files")
 
 
 class Builtins:

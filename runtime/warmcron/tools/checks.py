@@ -1,4 +1,4 @@
-"""What the run loop asks about a call before it is made."""
+"""Checks a call before it is made: whether its input is valid, and whether it needs approval."""
 
 from collections.abc import Iterator
 from functools import cache, lru_cache
@@ -12,7 +12,7 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 from referencing import Registry
 
 from warmcron.tools.kit import Kit
-from warmcron.tools.marks import explained, marks_in
+from warmcron.tools.marks import marked_input
 from warmcron.tools.shell import allowed_argv
 from warmcron.tools.tool import Kind, Tool
 
@@ -45,22 +45,16 @@ def needs_approval(kit: Kit, tool: Tool, input: object) -> bool:  # noqa: A002
 
 
 def _mark_problem(tool: Tool, arguments: dict[str, Any]) -> str | None:
-    """Refuses a mask or a note copied from a result, which the tool would take for the real thing."""
-    if tool.kind is Kind.RUNTIME:  # a report or a memory is only read
+    """Refuse a mask or a note copied from a result, which the tool would take for the real thing."""
+    # A report or a memory is only read, and looking for a mark harms nothing.
+    if tool.kind is Kind.RUNTIME or tool.read_only:
         return None
-    pending = [item for item in arguments.items() if item[0] not in _FILE_TEXT.get(tool.name, ())]
-    while pending:
-        name, value = pending.pop()
-        if isinstance(value, dict | list):
-            pending += (
-                (name, each) for each in (value if isinstance(value, list) else [*value, *value.values()])
-            )
-        elif isinstance(value, str) and (marks := marks_in(value)):
-            return (
-                f"{tool.name} was not called: {name} holds {explained(marks[0])}. The tool would take it "
-                "literally. Leave it out or describe it in words, or have the tool work on the original."
-            )
-    return None
+    unchecked = _FILE_TEXT.get(tool.name, ())
+    found = marked_input({name: value for name, value in arguments.items() if name not in unchecked})
+    return found and (
+        f"{tool.name} was not called: {found}. The tool would take it literally. "
+        "Leave it out or describe it in words, or have the tool work on the original."
+    )
 
 
 @lru_cache(maxsize=1024)

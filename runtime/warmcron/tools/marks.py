@@ -1,6 +1,7 @@
-"""What warmcron puts into a result in place of the real content, and must not get back as content."""
+"""Writes and finds the marks that stand in a result for real content: masks, notes and U+FFFD."""
 
 import re
+from typing import Any
 
 from warmcron.config.masking import CUT, MASK
 
@@ -17,6 +18,20 @@ def note(text: str) -> str:
 
 def marks_in(text: str) -> list[str]:
     return _MARK.findall(text)
+
+
+def marked_input(arguments: dict[str, Any]) -> str | None:
+    """Say which argument of a call holds a mark, at any depth, and what that mark is."""
+    pending = list(arguments.items())
+    while pending:
+        name, value = pending.pop()
+        if isinstance(value, dict):
+            value = [*value, *value.values()]
+        if isinstance(value, list):
+            pending += ((name, each) for each in value)
+        elif isinstance(value, str) and (marks := marks_in(value)):
+            return f"{name} holds {explained(marks[0])}"
+    return None
 
 
 def explained(mark: str) -> str:

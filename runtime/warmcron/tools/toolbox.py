@@ -22,6 +22,7 @@ from warmcron.tools.fetch.fetcher import Fetcher
 from warmcron.tools.gate import GateResult, run_gate
 from warmcron.tools.input_schemas import with_schema
 from warmcron.tools.kit import Kit
+from warmcron.tools.marks import marked_input, note
 from warmcron.tools.mcp_servers import McpServers
 from warmcron.tools.names import covers, server_of
 from warmcron.tools.output import capped
@@ -65,7 +66,7 @@ class Toolbox:
         await self._stack.aclose()
 
     async def describe(self, kit: Kit) -> tuple[Tool, ...]:
-        """Includes the tools that are left out, each with its reason."""
+        """List a kit's tools, with those that are left out and the reason for each."""
         tools = [tool for name, tool in builtin_tools(kit.options).items() if name in kit.tools]
         for name in kit.declared:
             tools.append(await self._described(f"tool {name}", partial(self._declared, kit, name)))
@@ -81,7 +82,10 @@ class Toolbox:
             output = await self._run_in_time(kit, tool, input)
         except Exception as error:
             output = Output(_explained(error), is_error=True)
-        text = self.masker(kit)(self._capped(output.text))
+        text = output.text
+        if tool.read_only and (found := marked_input(input)):  # or an empty answer would pass for the truth
+            text = f"{note(f'The input {found}. It was taken literally.')}\n{text}"
+        text = self.masker(kit)(self._capped(text))
         return Output(text if text.strip() else "(no output)", output.is_error)
 
     async def run_gate(self, kit: Kit, variables: Mapping[str, str], output: IO[bytes]) -> GateResult:
@@ -122,7 +126,7 @@ class Toolbox:
         return [tool.masked(mask) for tool in tools]
 
     async def _run_in_time(self, kit: Kit, tool: Tool, arguments: dict[str, Any]) -> Output:
-        """Waiting for a free worker is no part of the tool's timeout."""
+        """Run a call within the tool's timeout, which starts once a worker is free."""
         if tool.kind is not Kind.LOCAL or not kit.lists(tool.name):
             raise WarmcronError(f"{tool.name} is not a tool that this schedule may run.")
         if tool.name == "fetch":
