@@ -1,4 +1,4 @@
-"""Filling a declared command's placeholders with the model's arguments."""
+"""Runs a declared command, with the model's arguments in its placeholders."""
 
 import json
 from collections.abc import Mapping

@@ -55,7 +55,7 @@ def parse(text: str) -> Document:
 
 
 def _yaml(text: str) -> Any:
-    """With every scalar as text, so that a name such as 007 or no stays as it is. None if it is not YAML."""
+    """Parse YAML with every scalar as text, so that 007 or no stays as it is. None if it is not YAML."""
     with suppress(yaml.YAMLError, RecursionError, ValueError):
         return yaml.load(text, yaml.BaseLoader)
     return None

@@ -57,7 +57,7 @@ def with_schema(tool: Tool, schema: object) -> Tool:
 
 @lru_cache(maxsize=4096)
 def _accepted(text: str) -> _Accepted:
-    """Cached, since a check takes milliseconds and every occurrence lists its tools again."""
+    """Rewrite a schema. Cached, since a check takes milliseconds and every occurrence lists its tools."""
     # The Infinity that Python's servers write for "no limit" is not JSON.
     schema = json.loads(text, parse_constant=lambda _: None)
     if not isinstance(schema, dict):
@@ -92,7 +92,7 @@ class _Flattener:
         self._branches = 0
 
     def flat(self, schema: Schema | bool) -> Schema | None:
-        """None if no object fits it."""
+        """Merge a schema into one object schema. None if no object fits it."""
         self._branches += 1
         if self._branches > _MAX_BRANCHES:
             raise _Unacceptable(f"its input schema has over {_MAX_BRANCHES} alternatives")

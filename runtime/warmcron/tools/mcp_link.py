@@ -15,9 +15,11 @@ from mcp_types.methods import validate_server_result
 
 from warmcron.config.settings import McpServer
 from warmcron.errors import WarmcronError
+from warmcron.tools.mcp_http import http_transports, network_problem
 from warmcron.tools.mcp_listing import Listed, read_listing
 from warmcron.tools.mcp_results import as_json, text_of
-from warmcron.tools.mcp_transports import Transport, network_problem, transports_for
+from warmcron.tools.mcp_stdio import Stdio
+from warmcron.tools.mcp_transport import Transport
 from warmcron.tools.processes import Launcher
 from warmcron.tools.residents import Stale
 from warmcron.tools.tool import Output
@@ -48,10 +50,10 @@ class Link:
     async def connected(
         self, launcher: Launcher, folder: Path, environment: Mapping[str, str]
     ) -> AsyncIterator["Link"]:
-        # Making an HTTP client reads the machine's certificates.
-        transports = await anyio.to_thread.run_sync(
-            transports_for, self._server, launcher, folder, environment
-        )
+        if self._server.url:  # making an HTTP client reads the machine's certificates
+            transports = await anyio.to_thread.run_sync(http_transports, self._server, environment)
+        else:
+            transports = [Stdio(self._server, launcher, folder, environment)]
         try:
             async with AsyncExitStack() as stack:
                 await self._open(stack, transports)

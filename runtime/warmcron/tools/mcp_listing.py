@@ -19,7 +19,7 @@ class Listed:
 
 
 def read_listing(name: str, server: McpServer, entries: Iterable[object]) -> dict[str, Listed]:
-    """The same result for any order of the entries."""
+    """Make a tool of each entry, by name, with the same result for any order of the entries."""
     namesakes: dict[str, list[Listed]] = {}
     for entry in entries:
         listed = _listed(name, server, entry if isinstance(entry, dict) else {})
@@ -48,7 +48,7 @@ def _listed(server_name: str, server: McpServer, entry: dict[str, Any]) -> Liste
 
 
 def _one_of(namesakes: list[Listed]) -> Listed:
-    """A call goes by name, so there is no telling which would answer. The most cautious hints count."""
+    """Choose the most cautious of tools with one name, and leave it out if their inputs differ."""
     chosen = min(namesakes, key=lambda each: (each.tool.read_only, each.tool.idempotent, repr(each)))
     inputs = {(each.own_name, json.dumps(each.tool.definition.get("input_schema"))) for each in namesakes}
     if len(inputs) == 1:

@@ -22,7 +22,7 @@ FILE_READERS = frozenset({"list_files", "read_file", "search_files"})
 
 
 def reader_tool() -> Tool:
-    """Takes whatever `read_file` takes, and the skill's name."""
+    """Define `read_skill_file`, which takes whatever `read_file` takes, and the skill's name."""
     read_file = builtin_tools(ToolOptions())["read_file"]
     parameters = read_file.definition["input_schema"]["properties"] | {
         "name": {"type": "string", "description": "The skill's name."},
@@ -91,7 +91,7 @@ def _outside_workspace(kit: Kit, path: str) -> _Found | None:
 
 
 def _locate(kit: Kit, path: Path) -> _Found | None:
-    """Skills that are published together refer to each other's files, so any of the schedule's will do."""
+    """Find the skill that holds a path. Skills that are published together refer to each other's files."""
     real = real_path(path)
     for name, files in _folders(kit).items():
         if real.is_relative_to(files.folder) and lexists(real):

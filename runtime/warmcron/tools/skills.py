@@ -1,4 +1,4 @@
-"""Reading a skill from its folder."""
+"""Reads a skill from its folder."""
 
 import re
 from collections import deque
@@ -109,7 +109,7 @@ def _one_line(value: str | list[str]) -> str:
 
 
 def _first_paragraph(body: str) -> str:
-    """With the heading above it, if there is one."""
+    """Take the first paragraph, with the heading above it if there is one."""
     opening = re.match(r"(?:#.*\s*)*(?:.+\n?)*", body[: 10 * _GUESSED_DESCRIPTION_CHARS])
     assert opening
     text = re.sub(r"(?m)^#+ *(.*)", r"\1:", opening[0])
@@ -118,7 +118,7 @@ def _first_paragraph(body: str) -> str:
 
 
 def _narrowing(value: str | list[str], known_tools: Collection[str]) -> tuple[str, ...] | None:
-    """For other agents the field is a pre-approval, so only a list with one of our names in it narrows."""
+    """Read `allowed-tools`. To other agents it is a pre-approval, so it narrows only with a name of ours."""
     if value == []:
         return ()
     ours: list[str] = []
@@ -150,7 +150,7 @@ def _introduction(files: Workspace, main_file: str) -> str:
 
 
 def _contents(files: Workspace) -> list[str]:
-    """The shallowest first. A folder that was not opened ends in a slash."""
+    """List a skill's files, the shallowest first. A folder that was not opened ends in a slash."""
     names: list[str] = []
     pending = deque([files.folder])
     while pending and len(names) + len(pending) <= _MAX_LISTED:

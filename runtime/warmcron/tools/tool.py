@@ -28,7 +28,7 @@ class Tool:
     left_out: str = ""  # why it is not offered to the model, if it is not
 
     def masked(self, mask: Callable[[str], str]) -> "Tool":
-        """With no secret in the words that a server has put in it for the system text."""
+        """Mask the words that a server has put in this tool for the system text."""
         return replace(self, instructions=mask(self.instructions), left_out=mask(self.left_out))
 
 

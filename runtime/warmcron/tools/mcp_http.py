@@ -1,18 +1,13 @@
-"""The three ways to reach an MCP server, and what to tell people when one fails."""
+"""Reaches an MCP server at a URL, by streamable HTTP or SSE, and explains a failure."""
 
 import json
 import math
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager, suppress
-from pathlib import Path
-from subprocess import PIPE
-from typing import Any, Protocol
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any
 
 import anyio
 import httpx2
-from anyio.abc import ByteReceiveStream, ByteSendStream
-from anyio.streams.buffered import BufferedByteReceiveStream
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
@@ -21,12 +16,9 @@ from mcp.shared.message import SessionMessage
 from warmcron.config.settings import McpServer
 from warmcron.config.variables import expand
 from warmcron.errors import WarmcronError
+from warmcron.tools.mcp_transport import MAX_MESSAGE_BYTES, Transport
 from warmcron.tools.output import capped
-from warmcron.tools.processes import Launcher, gather, outlast
 
-# Protects memory from a server that never ends a line or an event.
-_MAX_MESSAGE_BYTES = 20_000_000
-_SHOWN_STDERR_BYTES = 4000
 _SHOWN_BODY_BYTES = 1000
 _READ_BODY_BYTES = 100_000
 # For a connection to open, and for an SSE server to name its endpoint. A call's own deadline covers the rest.
@@ -42,23 +34,10 @@ _ADVICE = {
 }
 _SERVER_FAULT = "The fault is at the server. Try again later, or look at its log."
 
-_Inbox = MemoryObjectSendStream[SessionMessage | Exception]
 
-
-class Transport(Protocol):
-    ended: bool  # nothing more can come from the server
-    mismatched: bool  # the server may speak another transport
-    said: str  # what helps to explain a failure to connect
-
-    def streams(self) -> AbstractAsyncContextManager[Any]: ...
-
-
-def transports_for(
-    server: McpServer, launcher: Launcher, folder: Path, environment: Mapping[str, str]
-) -> list[Transport]:
-    """Those to try, in order."""
-    if not server.url:
-        return [_Stdio(server, launcher, folder, environment)]
+def http_transports(server: McpServer, environment: Mapping[str, str]) -> list[Transport]:
+    """Make both transports, in the order in which to try them."""
+    assert server.url
     url = expand(server.url, environment)
     headers = {name: expand(value, environment) for name, value in server.headers.items()}
     both: list[Transport] = [kind(url, headers, environment) for kind in (_Streamable, _Sse)]
@@ -76,72 +55,8 @@ def network_problem(error: httpx2.HTTPError) -> str:
     return f"The connection was lost ({type(error).__name__}), so a call may or may not have taken effect."
 
 
-class _Stdio:
-    """The package's own transport leaves a wrapper's children running, and holds a line of any length."""
-
-    def __init__(
-        self, server: McpServer, launcher: Launcher, folder: Path, environment: Mapping[str, str]
-    ) -> None:
-        self.ended = self.mismatched = False
-        self.said = ""
-        self._server = server
-        self._launcher = launcher
-        self._folder = folder
-        self._environment = environment
-
-    @asynccontextmanager
-    async def streams(self) -> AsyncIterator[Any]:
-        inbox, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        outgoing, outbox = anyio.create_memory_object_stream[SessionMessage]()
-        variables = self._launcher.variables(self._server.secrets, self._server.env)
-        with inbox, incoming, outgoing, outbox, self._listening() as stderr:
-            async with (
-                self._launcher.start(self._server.command, self._folder, variables, stdin=PIPE) as process,
-                anyio.create_task_group() as pumps,
-            ):
-                assert process.stdin
-                assert process.stdout
-                pumps.start_soon(outlast, process)
-                pumps.start_soon(gather, process.stderr, stderr)
-                pumps.start_soon(self._read, process.stdout, inbox)
-                pumps.start_soon(_write, outbox, process.stdin)
-                yield incoming, outgoing
-                pumps.cancel_scope.cancel()
-
-    @contextmanager
-    def _listening(self) -> Iterator[bytearray]:
-        stderr = bytearray()
-        try:
-            yield stderr
-        finally:
-            text = stderr.decode(errors="replace")
-            self.said = capped(text, self._environment.values(), _SHOWN_STDERR_BYTES)
-
-    async def _read(self, stdout: ByteReceiveStream, inbox: _Inbox) -> None:
-        lines = BufferedByteReceiveStream(stdout)
-        with inbox, suppress(anyio.IncompleteRead, anyio.BrokenResourceError):
-            try:
-                while True:
-                    line = await lines.receive_until(b"\n", _MAX_MESSAGE_BYTES)
-                    with suppress(ValueError, RecursionError):  # servers print banners and logs here too
-                        # Pydantic's own parser refuses a text that was cut in the middle of an emoji.
-                        parsed = json.loads(line.decode(errors="replace"))
-                        await inbox.send(
-                            SessionMessage(types.jsonrpc_message_adapter.validate_python(parsed))
-                        )
-            except anyio.DelimiterNotFound:
-                self.said = f"It sent a message of over {_MAX_MESSAGE_BYTES:,} bytes. Ask for less."
-        self.ended = True
-
-
-async def _write(outbox: MemoryObjectReceiveStream[SessionMessage], stdin: ByteSendStream) -> None:
-    with outbox, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
-        async for item in outbox:
-            await stdin.send(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
-
-
 class _Http(httpx2.AsyncClient):
-    """A transport is its own HTTP client, as the package reports every status in the same words."""
+    """Makes a transport's HTTP requests, since the package reports every status in the same words."""
 
     def __init__(self, url: str, headers: Mapping[str, str], environment: Mapping[str, str]) -> None:
         super().__init__(headers=headers, timeout=httpx2.Timeout(None, connect=_OPENING_SECONDS))
@@ -186,7 +101,7 @@ class _Streamable(_Http):
         transport = streamable_http_client(
             self._url,
             http_client=self,
-            max_sse_event_size=_MAX_MESSAGE_BYTES,
+            max_sse_event_size=MAX_MESSAGE_BYTES,
             keep_open_on_network_error=True,
         )
         async with self, transport as streams:
@@ -221,7 +136,7 @@ class _Sse(_Http):
         self.mismatched = True  # until it has named its endpoint
         self._inbox, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
         transport = sse_client(
-            self._url, httpx_client_factory=lambda *_, **__: self, max_sse_event_size=_MAX_MESSAGE_BYTES
+            self._url, httpx_client_factory=lambda *_, **__: self, max_sse_event_size=MAX_MESSAGE_BYTES
         )
         with self._inbox, incoming, anyio.fail_after(_OPENING_SECONDS) as opening:
             async with transport as (events, outgoing), anyio.create_task_group() as pumps:
