@@ -194,3 +194,15 @@ async def test_the_write_ahead_log_shrinks_once_a_long_reader_has_left(world):
             assert megabytes(world, "journal.db-wal") > 16
         await world.sleep("1h")
         assert megabytes(world, "journal.db-wal") < 1
+
+
+async def test_pruning_blobs_does_not_read_the_runs_that_use_others(world, steps):
+    configure(world)
+    await world.run()
+    (session,) = world.all(records.Session)
+    await world.do(lambda tx: tx.add_all([replace(session, id=f"copy{n}") for n in range(5000)]))
+    unused = await world.do(lambda tx: tx.keep(b"unused"))
+    steps.clear()
+    assert await world.do(lambda tx: retention.prune_blobs(tx, retention.unused_blobs(tx))) == 1
+    assert len(steps) <= 1
+    assert unused not in {blob.id for blob in world.all(records.Blob)}

@@ -3,6 +3,7 @@ import pytest
 from tests.warmth.support import seconds_between, written
 from warmcron.simulator.script import Fail, Say, in_order, tool_use, turns
 from warmcron.simulator.tokens import text_of
+from warmcron.store.records import Session
 
 SLOW = Say("Done.", first_token_seconds=3, seconds=40)
 STALLED = Say("Done.", first_token_seconds=200)
@@ -73,3 +74,17 @@ async def test_children_on_a_cold_prefix_write_it_once(world):
     children = world.calls[1:5]
     assert [seconds_between(children[0], child) for child in children] == [0, 3, 3, 3]
     assert [written(child) > 5000 for child in children] == [True, False, False, False]
+
+
+async def test_writing_one_prefix_wakes_only_its_own_followers(world):
+    for name in ("quick", "slow"):
+        for n in range(2):
+            keys = (
+                f'system = "{text_of(3000, name)}"\ntools = ["{"fetch" if name == "slow" else "remember"}"]'
+            )
+            world.schedule(keys, f"{name}{n}", 'cron = "1 0 * * *"')
+    world.sim.model = lambda asked: Say("Done.", first_token_seconds=15 if "slow" in asked.first_text else 2)
+    async with world.daemon():
+        await world.sleep("40s")
+        (follower,) = (each for each in world.all(Session) if each.pause == "prefix")
+    assert (follower.schedule_id[:4], follower.fence) == ("slow", 1)

@@ -250,15 +250,23 @@ async def test_a_ping_waits_for_a_reservation_that_is_in_its_way(world):
     assert 280 <= seconds_between(world.calls[1], world.pings[0]) < 295
 
 
-async def test_a_waiting_run_that_cannot_be_loaded_does_not_stop_the_daemon(world):
+async def test_a_fault_in_one_ping_costs_no_other_its_timer(world):
+    world.schedule('tools = ["work", "push"]', name="sound")
+    world.schedule('tools = ["work", "push"]')
     world.script(*wait_on(tool_use("push")))
     async with world.daemon():
-        await world.start()
+        spoilt, sound = await world.start(), await world.start("sound")
         await world.sleep("1m")
-        await world.do(lambda tx: tx.update(tx.where(Session)[0], registry="lost"))
-        await world.sleep("10m")
+
+        def spoil(tx):
+            due = tx.get(Session, sound.session_id).ping_at
+            tx.update(tx.get(Session, spoilt.session_id), registry="lost", ping_at=due)
+
+        await world.do(spoil)
+        await world.sleep("5m")
     (event,) = world.events("cache.keepalive.stopped")
-    assert (event.level, world.pings) == ("error", [])
+    assert (event.level, event.schedule_id) == ("error", "job")
+    assert ["sound" in ping.asked.first_text for ping in world.pings] == [True]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from warmcron.daemon.wiring import Surroundings, open_store, services_on
 from warmcron.delivery.courier import Courier
 from warmcron.errors import WarmcronError
 from warmcron.runs.definition import Catalog
-from warmcron.runs.journal import Services
+from warmcron.runs.lease import Services
 from warmcron.scheduling.timers import Timers
 from warmcron.workers.crew import EVERY_OCCURRENCE, working
 

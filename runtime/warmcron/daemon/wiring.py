@@ -9,7 +9,7 @@ from warmcron.clock import Clock
 from warmcron.config.location import database_url
 from warmcron.daemon.endpoints import routed_provider
 from warmcron.runs.definition import Catalog
-from warmcron.runs.journal import Services
+from warmcron.runs.lease import Services
 from warmcron.store.records import Event, new_id
 from warmcron.store.store import Store
 from warmcron.tools.toolbox import Toolbox

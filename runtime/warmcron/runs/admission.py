@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from decimal import Decimal
-from functools import partial
 
 from warmcron.budget import tracker
 from warmcron.budget.tracker import Purse
 from warmcron.runs import (
     child_terms,
     compaction,
-    counting,
     deadlines,
     drafts,
     limits,
@@ -20,8 +18,9 @@ from warmcron.runs import (
     sizing,
     wording,
 )
-from warmcron.runs.drafts import Count, Draft, Money
-from warmcron.runs.journal import Services, Step
+from warmcron.runs.actions import CallModel, CountTokens, End, Park
+from warmcron.runs.drafts import Draft, Money
+from warmcron.runs.lease import Services
 from warmcron.runs.run import Run
 from warmcron.runs.warmth import first_writer, session_cache
 from warmcron.store.records import Call, Limit
@@ -34,20 +33,21 @@ _WORTH_ONE_CALL = (Reason.MODEL_CALLS, Reason.COST_USD, Reason.RUN_TIME)  # even
 _USUAL_WRAP_UP = Decimal("0.2")
 
 
-def admit(tx: Tx, run: Run, calls: Sequence[Call], services: Services) -> Step | None:
-    """`calls` are finished, and the model has not seen their results. None means the run parked or ended."""
-    if tx.now < run.deadline and _waits_its_turn(tx, run, services):
-        return None
+def next_action(
+    tx: Tx, run: Run, calls: Sequence[Call], services: Services
+) -> CallModel | CountTokens | Park | End:
+    """Reserve the next model call, or say what must come first. The model has yet to see `calls`' results."""
+    if tx.now < run.deadline and (wait := _wait_for_turn(tx, run, services)):
+        return wait
     child_terms.top_up(tx, run, calls)
     caps = tracker.caps_of(tx, run.session, run.schedule, services.catalog.config.settings.budget)
     purse = tracker.purse(tx, caps, run.session)
     limit = run.session.wrap_up or limits.reached(run, calls, tx.now)
     draft = _wrap_up(tx, run, calls, purse, limit) if limit else _work(tx, run, calls, purse)
-    if isinstance(draft, Count):
-        return partial(counting.count, draft)
-    if draft is None:
+    if isinstance(draft, Park | End):
         first_writer.step_aside(tx, run)
-        return None
+    if not isinstance(draft, Draft):
+        return draft
     if calls:
         limits.note_turn(tx, run, calls)
         tx.delete(Call, "session_id", run.session.id)
@@ -61,20 +61,20 @@ def admit(tx: Tx, run: Run, calls: Sequence[Call], services: Services) -> Step |
     return model_call.open_call(tx, run, draft, [cap.account for cap in caps], services.owner)
 
 
-def _waits_its_turn(tx: Tx, run: Run, services: Services) -> bool:
+def _wait_for_turn(tx: Tx, run: Run, services: Services) -> Park | None:
     if until := services.backoff.holds_until(run.plan.model, run.session.id, tx.now):
-        run.park(tx, Pause.RETRY, min(until, run.deadline))
-    elif until := first_writer.wait_until(tx, run):
-        run.park(tx, Pause.PREFIX, min(until, run.deadline))
-    return until is not None
+        return Park(Pause.RETRY, min(until, run.deadline))
+    if until := first_writer.wait_until(tx, run):
+        return Park(Pause.PREFIX, min(until, run.deadline))
+    return None
 
 
-def _work(tx: Tx, run: Run, calls: Sequence[Call], purse: Purse) -> Draft | Count | None:
+def _work(tx: Tx, run: Run, calls: Sequence[Call], purse: Purse) -> Draft | CountTokens | Park | End:
     summarise = not run.session.compacting and compaction.is_due(run, calls)
     money = _money_for_work(run, purse)
     cached = session_cache.warm_tokens(tx, run)
     draft = drafts.work(run, calls, wording.SUMMARISE if summarise else None, money, cached)
-    if isinstance(draft, Count):
+    if isinstance(draft, CountTokens):
         return draft
     if draft is None:
         return _wrap_up(tx, run, calls, purse, limits.lacking(run, calls, purse))
@@ -96,11 +96,13 @@ def _money_for_work(run: Run, purse: Purse) -> Money:
     return Money(purse.left(holds=0), purse.free_now())
 
 
-def _wrap_up(tx: Tx, run: Run, calls: Sequence[Call], purse: Purse, limit: Limit) -> Draft | Count | None:
+def _wrap_up(
+    tx: Tx, run: Run, calls: Sequence[Call], purse: Purse, limit: Limit
+) -> Draft | CountTokens | Park | End:
     session = run.session
     if not session.model_calls and limit.reason not in _WORTH_ONE_CALL:
         run.end(tx, Status.SKIPPED, limit.reason, limit.detail)
-        return None
+        return End()
     if run.awaits_server_tool:
         rewrites.withdraw_server_calls(tx, run)
         run.update(tx, stuck=limit)  # the transcript now needs the notice, even if the limit passes
@@ -110,8 +112,8 @@ def _wrap_up(tx: Tx, run: Run, calls: Sequence[Call], purse: Purse, limit: Limit
     draft = drafts.wrap_up(run, calls, notice, money)
     if draft is None or deadlines.is_too_late(run, tx.now):
         run.cut_short(tx, limit.reason, limit.detail)
-        return None
-    if isinstance(draft, Count):
+        return End()
+    if isinstance(draft, CountTokens):
         return draft
     if draft.needs > free_now:
         return _wait_for_money(tx, run, purse)
@@ -121,8 +123,7 @@ def _wrap_up(tx: Tx, run: Run, calls: Sequence[Call], purse: Purse, limit: Limit
     return draft
 
 
-def _wait_for_money(tx: Tx, run: Run, purse: Purse) -> Draft | None:
+def _wait_for_money(tx: Tx, run: Run, purse: Purse) -> Park:
     if run.session.pause is not Pause.BUDGET:
         tx.log("run.parked", run.session, on=Pause.BUDGET, cap=purse.busiest.reason)
-    run.park(tx, Pause.BUDGET, min(tx.now + _LOOK_AGAIN, run.deadline))
-    return None
+    return Park(Pause.BUDGET, min(tx.now + _LOOK_AGAIN, run.deadline))

@@ -1,7 +1,7 @@
 """What an ended occurrence means for its schedule: delivery, memory, alerts and the automatic pause."""
 
 from warmcron.delivery.outbox import FINE, alert_on_change, post_deadman, post_result
-from warmcron.runs.definition import Definition
+from warmcron.runs.definition import Recipients, audience_of
 from warmcron.store.records import Occurrence, ScheduleState, Session
 from warmcron.store.states import DONE, Reason, Status
 from warmcron.store.transaction import Tx
@@ -13,6 +13,7 @@ _PERMANENT = frozenset(
         Reason.PROVIDER_ERROR,
         Reason.UNPRICED,
         Reason.CRASH_LOOP,
+        Reason.INTERNAL_ERROR,
         Reason.REFUSAL,
         Reason.EMPTY_ANSWER,
         Reason.UNEXPECTED_STOP,
@@ -20,15 +21,15 @@ _PERMANENT = frozenset(
 )
 
 
-def follow_up_on(tx: Tx, occurrence: Occurrence, session: Session, definition: Definition) -> None:
-    schedule = definition.schedule
+def follow_up_on(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipients) -> None:
+    schedule = recipients.schedule
     delivered = occurrence.status in (Status.SUCCEEDED, Status.PARTIAL) and bool(occurrence.result)
     if delivered:
         post_result(tx, occurrence, schedule.deliver)
     if schedule.deadman:
         post_deadman(tx, occurrence, schedule.deadman)
 
-    state = tx.get(ScheduleState, schedule.id)
+    state = tx.get(ScheduleState, occurrence.schedule_id)
     # A run that reported nothing must not remember that it did.
     if session.memory is not None and (delivered or occurrence.status in DONE):
         state = tx.update(state, memory=session.memory)
@@ -39,24 +40,24 @@ def follow_up_on(tx: Tx, occurrence: Occurrence, session: Session, definition: D
             state, gate_digest=None, gate_lines=None
         )  # trouble that clears and comes back is news again
     elif occurrence.status is Status.FAILED and occurrence.reason in _PERMANENT:
-        _count_failure(tx, state, occurrence, definition)
+        _count_failure(tx, state, occurrence, recipients)
     if session.gate_lines:  # it can be megabytes, and only the schedule's is used again
         tx.update(session, gate_lines=None)
-    _alert(tx, occurrence, definition, delivered)
+    _alert(tx, occurrence, recipients, delivered)
 
 
-def _count_failure(tx: Tx, state: ScheduleState, occurrence: Occurrence, definition: Definition) -> None:
+def _count_failure(tx: Tx, state: ScheduleState, occurrence: Occurrence, recipients: Recipients) -> None:
     state = tx.update(state, failures=state.failures + 1)
     if state.failures >= FAILURES_BEFORE_PAUSE and not state.paused:
         why = f"It failed {state.failures} times in a row. {occurrence.detail}"
         tx.update(state, paused=why)
         tx.log("schedule.paused", state.id, "error", detail=why)
         text = f"{state.id} is paused. {why} When that is put right, run: warmcron resume {state.id}"
-        alert_on_change(tx, definition.audience, "pause", occurrence.id, text)
+        alert_on_change(tx, audience_of(recipients, occurrence.schedule_id), "pause", occurrence.id, text)
 
 
-def _alert(tx: Tx, occurrence: Occurrence, definition: Definition, delivered: bool) -> None:
-    name, audience = occurrence.schedule_id, definition.audience
+def _alert(tx: Tx, occurrence: Occurrence, recipients: Recipients, delivered: bool) -> None:
+    name, audience = occurrence.schedule_id, audience_of(recipients, occurrence.schedule_id)
     trouble = f"{name}: {occurrence.status} ({occurrence.reason}). {occurrence.detail}"
     trouble += f"\nSee: warmcron show {occurrence.id}"
 
@@ -68,11 +69,11 @@ def _alert(tx: Tx, occurrence: Occurrence, definition: Definition, delivered: bo
     if occurrence.reason is Reason.GATE_FAILED:
         say("gate", "failed", trouble)
         return
-    if definition.schedule.gate:
+    if recipients.schedule.gate:
         say("gate", FINE, f"The gate of {name} works again.")
     if occurrence.status in DONE:
         say("outcome", FINE, f"{name} works again.")
     elif occurrence.reason not in (Reason.GATE, Reason.UNCHANGED):
-        told_by_the_result = delivered and not definition.notify
+        told_by_the_result = delivered and not recipients.notify
         if not told_by_the_result:
             say("outcome", f"{occurrence.status}: {occurrence.reason}", trouble)

@@ -14,8 +14,9 @@ from warmcron.config.values import MAX_DOLLARS
 from warmcron.context.plan import Plan
 from warmcron.context.transcript import Message, text_block
 from warmcron.runs import drafts, opening, sizing
+from warmcron.runs.actions import CountTokens
 from warmcron.runs.definition import Catalog, Definition
-from warmcron.runs.drafts import Count, Draft, Money
+from warmcron.runs.drafts import Draft, Money
 from warmcron.runs.run import Run
 from warmcron.store.records import Session
 from warmcron.store.states import Reason, Source
@@ -79,7 +80,7 @@ def unstarted_run(
 def first_call(run: Run, money: Decimal) -> Draft | None:
     """The first call that the money would pay for, at the usual tokens to a byte. None if there is none."""
     draft = drafts.work(_as_if_counted(run), (), None, Money(money, money))
-    assert not isinstance(draft, Count)
+    assert not isinstance(draft, CountTokens)
     return draft
 
 

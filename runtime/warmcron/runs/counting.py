@@ -1,28 +1,37 @@
 """Has the provider count the tokens that are so far known only by their bytes."""
 
+from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 
 from warmcron.context.plan import Plan
 from warmcron.context.request import Request
 from warmcron.context.transcript import Block, Message, text_block
-from warmcron.runs.drafts import Count
-from warmcron.runs.journal import Journal, Record
+from warmcron.runs.actions import CountTokens
+from warmcron.runs.lease import RunLease
 from warmcron.runs.run import Run
-from warmcron.store.transaction import Tx
 
 _SHORTEST_WAIT = timedelta(seconds=2)
 _LONGEST_WAIT = timedelta(seconds=20)
 
 
-async def count(wanted: Count, journal: Journal) -> Record:
+@dataclass(frozen=True)
+class TokensCounted:
+    messages: tuple[Message, ...]
+    tokens: int | None  # None where the provider gave no count
+
+
+async def count_tokens(lease: RunLease, wanted: CountTokens) -> TokensCounted:
     """Ask for the count, which is free and no attempt. Without an answer, the bound by bytes stands."""
-    run, services, tokens = journal.run, journal.services, None
+    run, services, tokens = lease.run, lease.services, None
     clock = services.store.clock
     patience = min(max((run.ends_at - clock.now()) / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
     with clock.move_on_at(clock.now() + patience):
         tokens = await services.provider.count(_request(run, wanted.messages), run.model)
-    return partial(_record, wanted, tokens)
+    return TokensCounted(wanted.messages, tokens or None)
+
+
+def store(run: Run, counted: TokensCounted) -> None:
+    run.counts = {**run.counts, counted.messages: counted.tokens}
 
 
 def _request(run: Run, messages: tuple[Message, ...]) -> Request:
@@ -35,7 +44,3 @@ def _request(run: Run, messages: tuple[Message, ...]) -> Request:
 
 def _as_text(block: Block) -> Block:
     return text_block(block["content"] if block["type"] == "tool_result" else block.get("text") or str(block))
-
-
-def _record(wanted: Count, tokens: int | None, tx: Tx, run: Run) -> None:
-    run.counts = {**run.counts, wanted.messages: tokens or None}

@@ -2,7 +2,9 @@
 
 import sys
 from collections import Counter
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
@@ -18,6 +20,21 @@ from warmcron.store.transaction import digest
 from warmcron.tools.kit import Kit, kit_for
 
 
+@dataclass(frozen=True)
+class _Targets:
+    deliver: tuple[str, ...] = ()
+    deadman: str | None = None
+    gate: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Recipients:
+    """Who hears how a run ended. It is read from a stored `Definition`, whatever else that holds."""
+
+    schedule: _Targets = _Targets()
+    notify: tuple[str, ...] = ()
+
+
 class Definition(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -30,10 +47,35 @@ class Definition(BaseModel):
 
     @property
     def audience(self) -> Audience:
-        return Audience(self.notify or self.schedule.deliver, self.schedule.id)
+        return audience_of(self, self.schedule.id)
+
+    def moved_to(self, root: Path) -> "Definition":
+        """This definition, with its paths inside the config's folder following that folder to `root`."""
+        if root == self.kit.root:
+            return self
+        kit = Kit.model_validate(_with_paths_moved(self.kit.model_dump(), self.kit.root, root))
+        skills = (
+            replace(each, body=each.body.replace(f"{self.kit.root}/", f"{root}/")) for each in kit.skills
+        )
+        return self.model_copy(update={"kit": kit.model_copy(update={"skills": tuple(skills)})})
 
     def encoded(self) -> bytes:
         return self.model_dump_json().encode()
+
+
+def audience_of(definition: Definition | Recipients, schedule_id: str) -> Audience:
+    return Audience(definition.notify or definition.schedule.deliver, schedule_id)
+
+
+def _with_paths_moved(value: object, old: Path, new: Path) -> object:
+    match value:
+        case Path() if value.is_relative_to(old):
+            return new / value.relative_to(old)
+        case dict():
+            return {key: _with_paths_moved(each, old, new) for key, each in value.items()}
+        case tuple():
+            return tuple(_with_paths_moved(each, old, new) for each in value)
+    return value
 
 
 class Catalog:

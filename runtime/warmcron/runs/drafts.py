@@ -11,6 +11,7 @@ from warmcron.budget.pricing import MILLION, Exposure, likely_case, worst_case
 from warmcron.config.schedule import DEFAULT_MAX_TOKENS
 from warmcron.context.transcript import Message, result_block, text_block
 from warmcron.runs import outputs, sizing
+from warmcron.runs.actions import CountTokens
 from warmcron.runs.run import Run
 from warmcron.runs.sizing import Size
 from warmcron.store.records import ZERO, Call
@@ -53,16 +54,9 @@ class Draft:
     cut: tuple[str, ...] = ()  # the results that `new` shows only in part
 
 
-@dataclass(frozen=True)
-class Count:
-    """A request that fits better, or sooner, if the provider first counts these messages."""
-
-    messages: tuple[Message, ...]
-
-
 def work(
     run: Run, calls: Sequence[Call], notice: str | None, money: Money, cached: int = 0
-) -> Draft | Count | None:
+) -> Draft | CountTokens | None:
     """An ordinary call. Its results are cut only for the window, never for money.
 
     `cached` is the number of tokens that it can expect to read from the cache.
@@ -70,18 +64,18 @@ def work(
     for new, cut in _ever_shorter(run, calls, notice, outputs.first_page):
         size = sizing.size_of(run, new)
         if calls and _window_is_in_doubt(run, size):
-            return Count(sizing.uncounted(run, new))
+            return CountTokens(sizing.uncounted(run, new))
         if not calls or _fits_window(run, size):
             draft = _largest(
                 run, partial(_work, run, new, size, cached), _output(run, *_LEAST_WORK), money.left
             )
             if _bound_is_in_the_way(run, size, draft, most_tokens(run), money):
-                return Count(sizing.uncounted(run, new))
+                return CountTokens(sizing.uncounted(run, new))
             return draft and replace(draft, cut=cut)
     return None
 
 
-def wrap_up(run: Run, calls: Sequence[Call], notice: str | None, money: Money) -> Draft | Count | None:
+def wrap_up(run: Run, calls: Sequence[Call], notice: str | None, money: Money) -> Draft | CountTokens | None:
     """The last call. Its results are cut until the answer has the room that was kept for it."""
     best, wanted = None, _wrap_up_tokens(run)
     for new, _ in _ever_shorter(run, calls, notice, outputs.start_of):
@@ -91,7 +85,7 @@ def wrap_up(run: Run, calls: Sequence[Call], notice: str | None, money: Money) -
         if (calls and _window_is_in_doubt(run, size)) or _bound_is_in_the_way(
             run, size, draft, wanted, money
         ):
-            return Count(sizing.uncounted(run, new))
+            return CountTokens(sizing.uncounted(run, new))
         if not calls or _fits_window(run, size):
             best = draft
             if best and best.max_tokens >= wanted:

@@ -67,7 +67,7 @@ def _close_occurrence(tx: Tx, session: Session, outcome: Outcome) -> None:
         cost_usd=tracker.spent_by(tx, session.id),
     )
     _log(tx, "occurrence.finished", session, outcome)
-    aftermath.follow_up_on(tx, occurrence, session, shelf.definition(tx, session.definition))
+    aftermath.follow_up_on(tx, occurrence, session, shelf.recipients(tx, session.definition))
     for next_in_line in live_runs(tx, session.schedule_id)[:1]:
         if next_in_line.status is Status.QUEUED:
             wake(tx, next_in_line)

@@ -8,7 +8,7 @@ import anyio
 
 from warmcron.errors import WarmcronError
 from warmcron.runs import links, outputs, wording
-from warmcron.runs.journal import Journal
+from warmcron.runs.lease import RunLease
 from warmcron.runs.outputs import PAGE_CHARS
 from warmcron.runs.run import Run
 from warmcron.store.records import Blob, Occurrence, Outcome, ScheduleState
@@ -30,13 +30,13 @@ class Passed:
     error: str
 
 
-async def ask(journal: Journal) -> Passed | Outcome:
+async def ask(lease: RunLease) -> Passed | Outcome:
     """Run the gate. An `Outcome` ends the occurrence."""
-    run, store = journal.run, journal.services.store
+    run, store = lease.run, lease.services.store
     state, last_success = await store.read(partial(_history, run.schedule.id))
     variables = {"WARMCRON_OCCURRENCE": run.session.occurrence_id, "WARMCRON_LAST_SUCCESS": last_success}
     with TemporaryFile() as output:
-        gate = await journal.services.toolbox.run_gate(run.definition.kit, variables, output)
+        gate = await lease.services.toolbox.run_gate(run.definition.kit, variables, output)
         error = store.mask(gate.error).strip()[-_ERROR_CHARS:]
         if outcome := _verdict(gate, error):
             return outcome
@@ -45,7 +45,7 @@ async def ask(journal: Journal) -> Passed | Outcome:
                 Status.SKIPPED, Reason.UNCHANGED, "The gate's output is the same as at the last success."
             )
         earlier = await store.read(lambda tx: tx.find(Blob, state.gate_lines))
-        mask = journal.services.toolbox.masker(run.definition.kit)
+        mask = lease.services.toolbox.masker(run.definition.kit)
         try:
             changes = await anyio.to_thread.run_sync(
                 compare, output, earlier.body if earlier else b"", lambda text: store.mask(mask(text))

@@ -1,51 +1,111 @@
-"""The agent loop: commit an intent, do it, and commit its result together with the next intent."""
+"""The agent loop: decide the next action, commit it, carry it out, and commit its result with the next."""
 
+import traceback
 from functools import partial
+from typing import assert_never
 
-from warmcron.runs import admission, ownership, tool_calls
-from warmcron.runs.journal import Fenced, Journal, Record, Services, Step
+from warmcron.runs import admission, counting, model_call, ownership, setup, tool_calls
+from warmcron.runs.actions import Action, CallModel, CountTokens, End, HandBack, Park, RunTools, SetUp
+from warmcron.runs.counting import TokensCounted
+from warmcron.runs.lease import Fenced, RunLease, Services
+from warmcron.runs.model_call import ModelCalled
 from warmcron.runs.run import Run
-from warmcron.runs.setup import set_up
+from warmcron.runs.setup import Prepared
 from warmcron.runs.spend_alerts import warn_of_spend
-from warmcron.store.states import Status
+from warmcron.runs.tool_calls import ToolsRan
+from warmcron.store.database import StoreUnavailable
+from warmcron.store.records import Outcome
 from warmcron.store.transaction import Tx
+
+Result = Prepared | Outcome | TokensCounted | ModelCalled | ToolsRan
 
 
 async def advance(services: Services, run_id: str) -> None:
-    """Work on a run until it ends or must wait. Calling it for a run that is not due does nothing."""
-    run = await services.store.write(lambda tx: ownership.claim(tx, run_id, services.owner))
+    """Work on a run until it ends or must wait. A run that is not due is left alone."""
+    root = services.catalog.config.root
+    run = await services.store.write(lambda tx: ownership.claim(tx, run_id, services.owner, root))
     if run is None:
         return
-    journal = Journal(services, run)
-    record: Record | None = None
+    lease = RunLease(services, run)
+    result: Result | None = None
     try:
-        while step := await journal.commit(partial(_turn, services, record)):
-            record = await step(journal)
+        while True:
+            match action := await _commit(lease, result):
+                case SetUp():
+                    result = await setup.set_up(lease)
+                case CountTokens():
+                    result = await counting.count_tokens(lease, action)
+                case CallModel():
+                    result = await model_call.call_model(lease, action)
+                case RunTools():
+                    result = await tool_calls.run_tools(lease, action)
+                case Park() | HandBack() | End():
+                    break
+                case _:
+                    assert_never(action)
     except* Fenced:
-        pass  # whoever took the run over carries on
-    if journal.run.session.outcome and not journal.run.session.parent_id:
+        pass  # the worker that took the run over carries on
+    if lease.run.session.outcome and not run.session.parent_id:
         await services.toolbox.release(run.definition.kit)
 
 
-def _turn(services: Services, record: Record | None, tx: Tx, run: Run) -> Step | None:
-    if record:
-        record(tx, run)
-    if _may_go_on(run) and not services.draining and (step := _next_step(services, tx, run)):
-        return step
-    warn_of_spend(tx, run, services.catalog.config.settings.budget)
-    ownership.release(tx, run.session)
+async def _commit(lease: RunLease, result: Result | None) -> Action:
+    """Store the last action's result and the next action's intent in one transaction."""
+    try:
+        return await lease.commit(partial(_store_and_decide, lease.services, result))
+    except (Fenced, StoreUnavailable):
+        raise
+    except Exception:
+        await _salvage(lease, result)
+        raise
+
+
+def _store_and_decide(services: Services, result: Result | None, tx: Tx, run: Run) -> Action:
+    action = _store(result, tx, run) or _decide(services, tx, run)
+    if isinstance(action, Park):
+        run.park(tx, action)
+    if isinstance(action, Park | HandBack | End):
+        warn_of_spend(tx, run, services.catalog.config.settings.budget)
+        ownership.release(tx, run.session)
+    return action
+
+
+def _store(result: Result | None, tx: Tx, run: Run) -> Park | None:
+    """Write an action's result to the journal. A model call that must be retried returns its wait."""
+    match result:
+        case Prepared():
+            setup.freeze(tx, run, result)
+        case Outcome():
+            run.end(tx, result.status, result.reason, result.detail)
+        case TokensCounted():
+            counting.store(run, result)
+        case ModelCalled():
+            return model_call.store(tx, run, result)
+        case ToolsRan():
+            tool_calls.store(tx, run, result)
     return None
 
 
-def _next_step(services: Services, tx: Tx, run: Run) -> Step | None:
-    """None means that the run has parked or ended."""
+def _decide(services: Services, tx: Tx, run: Run) -> Action:
+    """Choose the next action, and write its intent."""
+    if run.session.outcome:
+        return End()
+    if services.draining:
+        return HandBack()
     if run.session.plan is None:
-        return set_up
+        return SetUp()
     calls = tool_calls.settle(tx, run)
-    if step := tool_calls.start(tx, run, calls):
-        return step
-    return admission.admit(tx, run, calls, services) if _may_go_on(run) else None
+    if run.session.outcome:  # one of them was `finish`
+        return End()
+    return tool_calls.next_action(tx, run, calls) or admission.next_action(tx, run, calls, services)
 
 
-def _may_go_on(run: Run) -> bool:
-    return run.session.status is Status.RUNNING and run.session.outcome is None
+async def _salvage(lease: RunLease, result: Result | None) -> None:
+    """Store a result by itself after a fault of ours, so that what was paid for is not bought again."""
+    try:
+        await lease.commit(partial(_store, result))
+    except (Fenced, StoreUnavailable):
+        raise
+    except Exception:
+        if isinstance(result, ModelCalled):
+            await lease.commit(partial(model_call.store_and_fail, result, traceback.format_exc()))

@@ -2,22 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
 import anyio
 
 from warmcron.budget import tracker
-from warmcron.cache.misses import Expectation
 from warmcron.context.request import Request
+from warmcron.context.transcript import Message
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
 from warmcron.runs import attempts, replies, retries
+from warmcron.runs.actions import CallModel, Park
 from warmcron.runs.drafts import Draft
-from warmcron.runs.journal import Journal, Record, Step
+from warmcron.runs.lease import RunLease
 from warmcron.runs.run import Run
 from warmcron.runs.warmth import first_writer, session_cache
-from warmcron.store.records import Attempt, Session
-from warmcron.store.states import Source
+from warmcron.store.records import Attempt
+from warmcron.store.states import Reason, Source, Status
 from warmcron.store.transaction import Tx
 
 _LONGEST_ATTEMPT = timedelta(minutes=65)  # the provider gives up after an hour, so a longer stream is stuck
@@ -25,16 +26,14 @@ _SILENCE = timedelta(seconds=260)  # ends just before the call's first ping is d
 
 
 @dataclass(frozen=True)
-class _Call:
-    attempt: Attempt
-    request: Request
-    before: Session  # as it stood, for a call that never reaches the cache
-    expected: Expectation
-    stop_at: datetime
-    uses_server_tools: bool
+class ModelCalled:
+    call: CallModel
+    outcome: Reply | Failure
+    progress: Progress
 
 
-def open_call(tx: Tx, run: Run, draft: Draft, accounts: Sequence[str], owner: str) -> Step:
+def open_call(tx: Tx, run: Run, draft: Draft, accounts: Sequence[str], owner: str) -> CallModel:
+    """Reserve the draft's worst case, and store its attempt."""
     before = run.session
     assert before.plan
     previous = tx.get(Attempt, before.last_attempt) if before.last_attempt else None
@@ -70,56 +69,76 @@ def open_call(tx: Tx, run: Run, draft: Draft, accounts: Sequence[str], owner: st
 
     request = Request(run.plan, run.messages, draft.max_tokens, follows)
     stop_at = min(run.ends_at if before.wrap_up else run.deadline, tx.now + _LONGEST_ATTEMPT)
-    return partial(
-        _send, _Call(attempt, request, before, expected, stop_at, draft.exposure.server_tool_uses > 0)
-    )
+    return CallModel(attempt, request, before, expected, stop_at, draft.exposure.server_tool_uses > 0)
 
 
-async def _send(call: _Call, journal: Journal) -> Record:
-    services, model = journal.services, journal.run.model
+async def call_model(lease: RunLease, call: CallModel) -> ModelCalled:
+    services, model = lease.services, lease.run.model
     clock, started = services.store.clock, anyio.Event()
     progress = Progress(on_start=started.set, on_text=services.on_text)
     outcome: Reply | Failure = Failure(Fault.TRANSIENT, "It was stopped before its reply was complete.")
 
     try:
         async with anyio.create_task_group() as group:
-            group.start_soon(_watch_start, call, journal, started)
+            group.start_soon(_watch_start, call, lease, started)
             with clock.move_on_at(call.stop_at):
                 outcome = await services.provider.send(call.request, model, progress)
                 services.backoff.note(call.attempt, outcome, clock.now())
             group.cancel_scope.cancel()
     except anyio.get_cancelled_exc_class():
-        await journal.commit(partial(_record, call, outcome, progress, False))
+        await lease.commit(partial(_store_stopped, ModelCalled(call, outcome, progress)))
         raise
-    return partial(_record, call, outcome, progress, True)
+    return ModelCalled(call, outcome, progress)
 
 
-async def _watch_start(call: _Call, journal: Journal, started: anyio.Event) -> None:
+async def _watch_start(call: CallModel, lease: RunLease, started: anyio.Event) -> None:
     """What a call writes to the cache can be read, by a ping or by a follower, once its response starts."""
-    with journal.services.store.clock.move_on_at(call.attempt.started_at + _SILENCE) as waiting:
+    with lease.services.store.clock.move_on_at(call.attempt.started_at + _SILENCE) as waiting:
         await started.wait()
     if waiting.cancelled_caught:
-        await journal.commit(session_cache.on_silence)
+        await lease.commit(session_cache.on_silence)
     if first_writer.may_lead(call.before):
         await started.wait()
-        await journal.commit(partial(first_writer.written, call.attempt.started_at))
+        await lease.commit(partial(first_writer.written, call.attempt.started_at))
 
 
-def _record(
-    call: _Call, outcome: Reply | Failure, progress: Progress, goes_on: bool, tx: Tx, run: Run
-) -> None:
+def store(tx: Tx, run: Run, called: ModelCalled) -> Park | None:
+    """Charge the attempt and act on its reply or its failure. Returns the wait before a retry."""
+    call, outcome = called.call, called.outcome
+    unpriced = _charge(tx, run, called)
     if isinstance(outcome, Failure):
-        # A server-side tool's passes are not in the stream's opening count.
-        if call.uses_server_tools and progress.output_at_most is None:
-            progress = replace(progress, prompt=None)
-        attempts.failed(tx, call.attempt, run.registry, outcome, progress)
-        session_cache.on_failure(tx, run, call.before)
-        if goes_on and run.session.outcome is None:
-            retries.after_failure(tx, run, outcome)
-        return
-    identity = {"prefix_hash": run.plan.prefix_hash, "epoch": run.session.epoch}
-    unpriced = attempts.answered(tx, call.attempt, run.registry, outcome, **identity)
-    session_cache.on_reply(
-        tx, run, call.attempt, call.expected, outcome, first=call.before.last_attempt is None
-    )
+        return None if run.session.outcome else retries.after_failure(tx, run, outcome)
+    is_first = call.before.last_attempt is None
+    session_cache.on_reply(tx, run, call.attempt, call.expected, outcome, first=is_first)
     replies.take(tx, run, outcome, unpriced)
+    return None
+
+
+def store_and_fail(called: ModelCalled, fault: str, tx: Tx, run: Run) -> None:
+    """Charge the attempt, keep its reply and end the run, where acting on the reply hit a fault of ours."""
+    _charge(tx, run, called)
+    if isinstance(called.outcome, Reply) and called.outcome.content:
+        run.append(tx, Message.of("assistant", called.outcome.content))
+    run.end(tx, Status.FAILED, Reason.INTERNAL_ERROR, f"It hit a fault in warmcron.\n{fault}")
+
+
+def _store_stopped(called: ModelCalled, tx: Tx, run: Run) -> None:
+    """A call that was stopped from outside is charged, but is no failure of the provider's."""
+    if isinstance(called.outcome, Failure):
+        _charge(tx, run, called)
+    else:
+        store(tx, run, called)
+
+
+def _charge(tx: Tx, run: Run, called: ModelCalled) -> str | None:
+    """Returns what has no price, if anything."""
+    call, outcome, progress = called.call, called.outcome, called.progress
+    if isinstance(outcome, Reply):
+        identity = {"prefix_hash": run.plan.prefix_hash, "epoch": run.session.epoch}
+        return attempts.answered(tx, call.attempt, run.registry, outcome, **identity)
+    # A server-side tool's passes are not in the stream's opening count.
+    if call.uses_server_tools and progress.output_at_most is None:
+        progress = replace(progress, prompt=None)
+    attempts.failed(tx, call.attempt, run.registry, outcome, progress)
+    session_cache.on_failure(tx, run, call.before)
+    return None

@@ -1,32 +1,39 @@
 """Taking a run, giving it back, and taking it from a worker that has died."""
 
-from datetime import timedelta
+from pathlib import Path
 
 from warmcron.runs import attempts, deadlines, ending, shelf
+from warmcron.runs.definition import Definition
 from warmcron.runs.run import Run
-from warmcron.runs.status import set_status, wake
+from warmcron.runs.status import set_status
 from warmcron.store.records import Attempt, Outcome, Session
 from warmcron.store.schema import sessions
 from warmcron.store.states import LIVE, AttemptState, Reason, Source, Status
 from warmcron.store.transaction import Tx
 
 _CRASHES_BEFORE_FAILING = 5  # with no reply between them; ends a loop in which the run itself is the cause
-_SET_ASIDE = timedelta(minutes=10)
 
 
-def claim(tx: Tx, run_id: str, owner: str) -> Run | None:
+def claim(tx: Tx, run_id: str, owner: str, root: Path) -> Run | None:
+    """Take a run that is due, for a process whose config is in `root`. One that is unreadable is failed."""
     session = tx.find(Session, run_id)
     if session is None or session.wake_at is None or session.wake_at > tx.now:
         return None
+    try:
+        run = Run.load(tx, session)
+    except shelf.Unreadable as error:
+        ending.decide(tx, session, Outcome(Status.FAILED, Reason.UNREADABLE, str(error)))
+        return None
+    run.definition = run.definition.moved_to(root)
     if session.started_at is None:
-        session = _start(tx, session)
-    session = set_status(tx, session, Status.RUNNING, owner=owner, fence=session.fence + 1, wake_at=None)
-    return Run.load(tx, session)
+        session = _start(tx, session, run.definition)
+    run.session = set_status(tx, session, Status.RUNNING, owner=owner, fence=session.fence + 1, wake_at=None)
+    return run
 
 
-def _start(tx: Tx, session: Session) -> Session:
+def _start(tx: Tx, session: Session, definition: Definition) -> Session:
     parent = tx.find(Session, session.parent_id)
-    deadline, ends_at = deadlines.from_start(shelf.definition(tx, session.definition), parent, tx.now)
+    deadline, ends_at = deadlines.from_start(definition, parent, tx.now)
     event = "occurrence.started" if session.source is Source.SCHEDULED else "session.started"
     tx.log(event, session, cache_source=session.source, registry_version=session.registry)
     return tx.update(session, started_at=tx.now, deadline=deadline, ends_at=ends_at)
@@ -44,9 +51,8 @@ def interrupt(tx: Tx, run_id: str, owner: str, crash: str | None = None) -> None
     """Take a run from a worker that stopped in mid-step. What it had in flight stays charged."""
     session = tx.get(Session, run_id)
     if crash and session.wake_at and session.wake_at <= tx.now:
-        # It could not even be loaded, and would be handed out again at once.
-        tx.log("run.interrupted", session, "error", detail=crash, crashes=session.crashes)
-        wake(tx, session, tx.now + _SET_ASIDE)
+        # The claim itself failed, so it would be handed out again at once.
+        ending.decide(tx, session, Outcome(Status.FAILED, Reason.INTERNAL_ERROR, crash))
     if session.status is not Status.RUNNING or session.owner != owner:
         return
     for attempt in ending.open_attempts(tx, session):

@@ -9,10 +9,11 @@ from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.context.plan import Plan
 from warmcron.context.transcript import Message, text_of
 from warmcron.runs import citations, ending, shelf, wording
+from warmcron.runs.actions import Park
 from warmcron.runs.definition import Definition
 from warmcron.runs.status import set_status
 from warmcron.store.records import Outcome, Session, StoredMessage
-from warmcron.store.states import Pause, Reason, Source, Status
+from warmcron.store.states import Reason, Source, Status
 from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Tool
 
@@ -107,10 +108,9 @@ class Run:
         tx.add_all(rows)
         self.messages += messages
 
-    def park(self, tx: Tx, pause: Pause, wake_at: datetime | None, ends_by: datetime | None = None) -> None:
-        """Give up the worker until the time comes or something wakes the session."""
+    def park(self, tx: Tx, wait: Park) -> None:
         self.session = set_status(
-            tx, self.session, Status.WAITING, wake_at=wake_at, pause=pause, pause_ends_by=ends_by
+            tx, self.session, Status.WAITING, wake_at=wait.wake_at, pause=wait.on, pause_ends_by=wait.ends_by
         )
 
     def cut_short(self, tx: Tx, reason: Reason, detail: str) -> None:

@@ -1,6 +1,6 @@
 """An occurrence's first step: ask the gate, list the tools, and freeze the plan."""
 
-from functools import partial
+from dataclasses import dataclass
 
 import msgspec
 
@@ -8,7 +8,7 @@ from warmcron.config.settings import Budget
 from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.errors import WarmcronError
 from warmcron.runs import allowance, gate, links, opening
-from warmcron.runs.journal import Journal, Record
+from warmcron.runs.lease import RunLease
 from warmcron.runs.run import Run
 from warmcron.runs.warmth import ttl_review
 from warmcron.store.records import Occurrence, Outcome, ScheduleState
@@ -18,37 +18,45 @@ from warmcron.tools.kit import operators_text
 from warmcron.tools.tool import Tool
 
 
-async def set_up(journal: Journal) -> Record:
-    run, services = journal.run, journal.services
+@dataclass(frozen=True)
+class Prepared:
+    tools: dict[str, Tool]
+    passed: gate.Passed | None
+    budget: Budget
+
+
+async def set_up(lease: RunLease) -> Prepared | Outcome:
+    """Ask the gate and list the tools. An `Outcome` ends the occurrence before any model call."""
+    run, services = lease.run, lease.services
     with services.store.clock.move_on_at(run.deadline):
-        answer = await gate.ask(journal) if run.schedule.gate else None
+        answer = await gate.ask(lease) if run.schedule.gate else None
         if isinstance(answer, Outcome):
-            return _end(answer.status, answer.reason, answer.detail)
+            return answer
         try:
             described = await services.toolbox.describe(run.definition.kit)
         except WarmcronError as error:
-            return _end(Status.FAILED, Reason.TOOL_SETUP, str(error))
+            return Outcome(Status.FAILED, Reason.TOOL_SETUP, str(error))
         described = tuple(tool.masked(services.store.mask) for tool in described)
-        budget = services.catalog.config.settings.budget
-        return partial(_freeze, opening.all_tools(run.definition, described), answer, budget)
-    return _end(Status.FAILED, Reason.RUN_TIME, "Its time ran out before the gate and the tools were ready.")
+        return Prepared(
+            opening.all_tools(run.definition, described), answer, services.catalog.config.settings.budget
+        )
+    return Outcome(
+        Status.FAILED, Reason.RUN_TIME, "Its time ran out before the gate and the tools were ready."
+    )
 
 
-def _end(status: Status, reason: Reason | None, detail: str | None) -> Record:
-    return lambda tx, run: run.end(tx, status, reason, detail)
-
-
-def _freeze(tools: dict[str, Tool], passed: gate.Passed | None, budget: Budget, tx: Tx, run: Run) -> None:
-    definition = run.definition
+def freeze(tx: Tx, run: Run, prepared: Prepared) -> None:
+    """Store the session's tools, its plan and its first message."""
+    definition, tools = run.definition, prepared.tools
     run.tools = tools
     run.plan = opening.plan_for(definition, tools, run.registry)
-    run.plan = allowance.with_affordable_uses(run, allowance.smallest_cap(run.schedule, budget)[1])
+    run.plan = allowance.with_affordable_uses(run, allowance.smallest_cap(run.schedule, prepared.budget)[1])
     if run.plans_cache:
         run.plan = ttl_review.with_chosen_ttls(tx, run)
     run.update(tx, tools=tx.keep(msgspec.json.encode(tools)), plan=tx.keep(run.plan.encoded))
     due = tx.get(Occurrence, run.session.occurrence_id).scheduled_for
     memory = tx.get(ScheduleState, run.schedule.id).memory if "remember" in tools else ""
-    gate_output = gate.take(tx, run, passed) if passed else ""
+    gate_output = gate.take(tx, run, prepared.passed) if prepared.passed else ""
     run.append(tx, opening.first_message(definition, due, tx.now, memory, gate_output))
     links.note(tx, run, *operators_text(definition.kit, run.schedule, definition.shared_text))
     log_frozen(tx, run)

@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from warmcron.budget.registry import Registry
+from warmcron.config.schedule import Schedule
 from warmcron.context.plan import Plan
 from warmcron.context.transcript import Message
-from warmcron.runs.definition import Definition
+from warmcron.errors import WarmcronError
+from warmcron.runs.definition import Definition, Recipients
 from warmcron.store.records import Blob, StoredMessage
 from warmcron.store.schema import messages
 from warmcron.store.transaction import Tx
@@ -17,21 +19,47 @@ from warmcron.tools.tool import Tool
 
 T = TypeVar("T")
 
+_CAUSE_CHARS = 300
+_RECIPIENTS = msgspec.json.Decoder(Recipients).decode
+_REGISTRY = msgspec.json.Decoder(Registry).decode
+_PLAN = msgspec.json.Decoder(Plan).decode
+_TOOLS = msgspec.json.Decoder(dict[str, Tool]).decode
+
+
+class Unreadable(WarmcronError):
+    """A stored part of a session is lost, or was written by another version."""
+
 
 def definition(tx: Tx, key: str) -> Definition:
     return _load(tx, key, Definition.model_validate_json)
 
 
+def schedule_if_readable(tx: Tx, key: str) -> Schedule | None:
+    """The schedule of another run's definition, whose trouble must not become this run's."""
+    try:
+        return definition(tx, key).schedule
+    except Unreadable:
+        return None
+
+
+def recipients(tx: Tx, key: str) -> Recipients:
+    """The part of a definition that a run needs to end, even if the rest is unreadable."""
+    try:
+        return _load(tx, key, _RECIPIENTS)
+    except Unreadable:
+        return Recipients()
+
+
 def registry(tx: Tx, key: str) -> Registry:
-    return _load(tx, key, lambda body: msgspec.json.decode(body, type=Registry))
+    return _load(tx, key, _REGISTRY)
 
 
 def plan(tx: Tx, key: str) -> Plan:
-    return _load(tx, key, lambda body: msgspec.json.decode(body, type=Plan))
+    return _load(tx, key, _PLAN)
 
 
 def tools(tx: Tx, key: str) -> dict[str, Tool]:
-    return _load(tx, key, lambda body: msgspec.json.decode(body, type=dict[str, Tool]))
+    return _load(tx, key, _TOOLS)
 
 
 def transcript(tx: Tx, session_id: str, epoch: int) -> tuple[Message, ...]:
@@ -45,13 +73,18 @@ def transcript(tx: Tx, session_id: str, epoch: int) -> tuple[Message, ...]:
 
 
 def _load(tx: Tx, key: str, decode: Callable[[bytes], T]) -> T:
-    slot: list[T] = _slot(key)
+    slot: list[T] = _slot(key, decode)
     if not slot:
-        slot.append(decode(tx.get(Blob, key).body))
+        blob = tx.find(Blob, key)
+        try:
+            slot.append(decode(blob.body if blob else b""))
+        except (ValueError, msgspec.DecodeError) as error:
+            cause = " ".join(str(error).split())[:_CAUSE_CHARS] if blob else "It is missing."
+            raise Unreadable(f"This version cannot read what was stored for the run. {cause}") from error
     return slot[0]
 
 
 @lru_cache(maxsize=256)
-def _slot(key: str) -> list[Any]:
-    """A digest always names the same bytes, so all runs share one parsed copy."""
+def _slot(key: str, decode: object) -> list[Any]:
+    """Where all runs share one parsed copy of a blob. A digest always names the same bytes."""
     return []

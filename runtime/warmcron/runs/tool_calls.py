@@ -1,26 +1,31 @@
 """Takes a turn's tool calls through permission, waits and execution to their results."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import Enum, auto
-from functools import partial
 
 import anyio
 import msgspec
 
 from warmcron.runs import delegation, drafts, finishing, links, outputs, permission, waits, wording
-from warmcron.runs.journal import Journal, Record, Step
+from warmcron.runs.actions import Park, RunTools
+from warmcron.runs.lease import RunLease
 from warmcron.runs.own_tools import DELEGATE, FINISH, LOAD_SKILL, READ_OUTPUT, REMEMBER
 from warmcron.runs.run import Run
 from warmcron.store.records import Call, Wait
 from warmcron.store.states import CallState, Pause, WaitState
 from warmcron.store.transaction import Tx
 from warmcron.tools.checks import needs_approval
-from warmcron.tools.kit import Kit
 from warmcron.tools.tool import Kind, Output
 
 _LOGGED_CHARS = 500
 _STOPPED = Output("The run's time ran out, so this call was stopped. It may have had effects.", is_error=True)
+
+
+@dataclass(frozen=True)
+class ToolsRan:
+    results: list[tuple[Call, Output]]
+    began: datetime
 
 
 class _Effect(Enum):
@@ -53,8 +58,8 @@ def settle(tx: Tx, run: Run) -> list[Call]:
     return calls
 
 
-def start(tx: Tx, run: Run, calls: list[Call]) -> Step | None:
-    """Commit to the calls that can run now, or park for those that cannot."""
+def next_action(tx: Tx, run: Run, calls: list[Call]) -> RunTools | Park | None:
+    """Start the calls that can run now, or wait for those that cannot. None once all are done."""
     if ready := [call for call in calls if call.state is CallState.READY]:
         tx.update_all(Call, [{"key": call.id, "state": CallState.STARTED} for call in ready])
         for call in ready:
@@ -64,9 +69,9 @@ def start(tx: Tx, run: Run, calls: list[Call]) -> Step | None:
         # An approved call stays on record as a wait for approval, since the cache planner learns by kind.
         pause = Pause.APPROVAL if run.session.pause is Pause.APPROVAL else Pause.TOOLS
         run.update(tx, pause=pause, pause_ends_by=tx.now + longest if alone else None)
-        return partial(_execute, ready, links.kits_for(tx, run, ready))
+        return RunTools(ready, links.kits_for(tx, run, ready))
     if waiting := [call for call in calls if call.state is CallState.WAITING]:
-        _park(tx, run, waiting)
+        return _park(tx, run, waiting)
     return None
 
 
@@ -166,20 +171,22 @@ def _hear(tx: Tx, run: Run, call: Call, wait: Wait) -> Call:
     return _refuse(tx, run, call, "The request for approval expired, so the call is denied.")
 
 
-def _park(tx: Tx, run: Run, waiting: list[Call]) -> None:
+def _park(tx: Tx, run: Run, waiting: list[Call]) -> Park:
     questions = [tx.get(Wait, call.wait_id) for call in waiting if call.wait_id]
     ends = [wait.expires_at for wait in questions]
     wake_at = min(ends, default=None)
     if len(questions) < len(waiting):
         ends.append(delegation.last_deadline(tx, run))
     drafts.lower_hold(tx, run)
-    run.park(tx, questions[0].kind if questions else Pause.CHILDREN, wake_at, max(ends))
-    tx.log("run.parked", run.session, on=run.session.pause, until=max(ends).isoformat())
+    on = questions[0].kind if questions else Pause.CHILDREN
+    tx.log("run.parked", run.session, on=on, until=max(ends).isoformat())
+    return Park(on, wake_at, max(ends))
 
 
-async def _execute(calls: list[Call], kits: dict[str, Kit], journal: Journal) -> Record:
-    """Run them side by side. Each result is stored as it comes, the last one with the next intent."""
-    run, services = journal.run, journal.services
+async def run_tools(lease: RunLease, action: RunTools) -> ToolsRan:
+    """Run the calls side by side. Each result is stored as it comes, the last one with the next intent."""
+    calls, kits = action.calls, action.kits
+    run, services = lease.run, lease.services
     clock, began = services.store.clock, services.store.clock.now()
     unstored = {call.id: (call, _STOPPED) for call in calls}
     running = set(unstored)
@@ -189,19 +196,20 @@ async def _execute(calls: list[Call], kits: dict[str, Kit], journal: Journal) ->
         running.remove(call.id)
         unstored[call.id] = call, output
         if running:
-            await journal.commit(partial(_store_results, [unstored[call.id]], began))
+            ran = ToolsRan([unstored[call.id]], began)
+            await lease.commit(lambda tx, run: store(tx, run, ran))
             del unstored[call.id]
 
     with clock.move_on_at(run.deadline):
         async with anyio.create_task_group() as group:
             for call in calls:
                 group.start_soon(execute, call)
-    return partial(_store_results, list(unstored.values()), began)
+    return ToolsRan(list(unstored.values()), began)
 
 
-def _store_results(results: list[tuple[Call, Output]], began: datetime, tx: Tx, run: Run) -> None:
-    seconds = round((tx.now - began).total_seconds(), 3)
-    for call, output in results:
+def store(tx: Tx, run: Run, ran: ToolsRan) -> None:
+    seconds = round((tx.now - ran.began).total_seconds(), 3)
+    for call, output in ran.results:
         if not output.is_error:
             links.note_page(tx, run, call, output.text)
         _complete(

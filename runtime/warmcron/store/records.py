@@ -136,6 +136,7 @@ class Session:
 
     # Keeping its cache warm.
     last_attempt: int | None = None  # the newest model call that reached the provider
+    leader: str | None = None  # the session whose first write of a prefix it last waited for
     cached_tokens: int = 0
     warm_until: datetime | None = None
     pause: Pause | None = None

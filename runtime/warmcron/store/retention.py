@@ -48,6 +48,7 @@ _BLOB_USES = (
     *(attempts.c[name] for name in ("registry", "plan")),
     *(prefix_users.c[name] for name in ("definition", "registry", "plan")),
 )
+_BLOB_IS_UNUSED = [~sa.exists().where(use == blobs.c.id) for use in _BLOB_USES]
 
 
 def believed_time(tx: Tx, awake: timedelta) -> datetime:
@@ -136,18 +137,14 @@ def prune_prefixes(tx: Tx, until: datetime) -> int:
     return _delete_some(tx, prefixes, _SMALL_ROWS, unused, *cold)
 
 
-def unused_blobs(tx: Tx, among: Collection[str] | None = None) -> list[str]:
-    """This reads every session and attempt."""
-    unused = set(_keys(tx, blobs, None) if among is None else among)
-    for column in _BLOB_USES:
-        if unused:
-            unused.difference_update(tx.connection.scalars(sa.select(column).distinct()))
-    return sorted(unused)[:_SMALL_ROWS]
+def unused_blobs(tx: Tx) -> Sequence[str]:
+    """Some blobs that nothing refers to. Each costs a probe of each index, however many rows use it."""
+    return _keys(tx, blobs, _SMALL_ROWS, *_BLOB_IS_UNUSED)
 
 
 def prune_blobs(tx: Tx, candidates: Collection[str]) -> int:
-    """A new run may have taken one up since it was found unused."""
-    return _delete(tx, blobs.c.id, unused_blobs(tx, candidates))
+    """Delete those that are still unused, since a new run may have taken one up."""
+    return _delete_some(tx, blobs, _SMALL_ROWS, blobs.c.id.in_(candidates), *_BLOB_IS_UNUSED)
 
 
 def bare_occurrences(tx: Tx) -> int:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from warmcron.store import records
 from warmcron.store.columns import column_type
 
-REVISION = "0002"  # the newest migration; a store at this revision opens without loading Alembic
+REVISION = "0003"  # the newest migration; a store at this revision opens without loading Alembic
 
 metadata = sa.MetaData()
 TABLES: dict[type, sa.Table] = {}
@@ -32,7 +32,7 @@ def _table(name: str, record: type, *indexes: str, unique: str | None = None) ->
     return table
 
 
-schedules = _table("schedules", records.ScheduleState)
+schedules = _table("schedules", records.ScheduleState, "gate_lines")
 occurrences = _table(
     "occurrences",
     records.Occurrence,
@@ -52,12 +52,22 @@ sessions = _table(
     "occurrence_id",
     "parent_id",
     "ended_at",
+    "leader",
+    "definition",
+    "registry",
+    "tools",
+    "plan",
+    "gate_lines",
 )
 blobs = _table("blobs", records.Blob)
 messages = _table("messages", records.StoredMessage, unique="session_id epoch position")
-attempts = _table("attempts", records.Attempt, "session_id", "state", "schedule_id started_at")
+attempts = _table(
+    "attempts", records.Attempt, "session_id", "state", "schedule_id started_at", "registry", "plan"
+)
 prefixes = _table("prefixes", records.Prefix, "ping_at")
-prefix_users = _table("prefix_users", records.PrefixUser, "schedule_id", "prefix_id id")
+prefix_users = _table(
+    "prefix_users", records.PrefixUser, "schedule_id", "prefix_id id", "definition", "registry", "plan"
+)
 calls = _table("calls", records.Call, "session_id")
 outputs = _table("outputs", records.KeptOutput, "session_id")
 links = _table("links", records.Links, "occurrence_id")

@@ -61,6 +61,8 @@ class Reason(StrEnum):
     SPEND_LIMIT = "spend_limit"
     UNPRICED = "unpriced"
     CRASH_LOOP = "crash_loop"
+    UNREADABLE = "unreadable"
+    INTERNAL_ERROR = "internal_error"
 
 
 class Source(StrEnum):

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
-from warmcron.runs.journal import Services
+from warmcron.runs.lease import Services
 from warmcron.runs.warmth.keeper import Keeper
 from warmcron.store.schema import sessions
 from warmcron.store.states import Source

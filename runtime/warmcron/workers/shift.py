@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from anyio.abc import TaskGroup
 
 from warmcron.runs import ownership
-from warmcron.runs.journal import Services
+from warmcron.runs.lease import Services
 from warmcron.runs.loop import advance
 from warmcron.store.schema import sessions
 from warmcron.store.states import Status

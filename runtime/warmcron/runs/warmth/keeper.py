@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from warmcron.cache.misses import Expectation, found_its_entry
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
 from warmcron.runs import attempts, ending
-from warmcron.runs.journal import Services
+from warmcron.runs.lease import Services
 from warmcron.runs.warmth import prefix_pings, run_pings, session_cache
 from warmcron.runs.warmth.outlook import Outlook
 from warmcron.runs.warmth.ping import Ping
@@ -59,31 +59,40 @@ class Keeper:
         ]
 
     async def _due_pings(self) -> list[Ping]:
+        """Reserve the pings that are due. A fault in one costs only its own timer."""
+        store = self.services.store
+        due = await store.read(self._due)
         try:
-            return await self.services.store.write(self._plan)
+            return await store.write(partial(self._plan, due))
+        except StoreDamaged:
+            raise
+        except Exception:
+            return [ping for timer in due for ping in await self._plan_alone(timer)]
+
+    async def _plan_alone(self, timer: Session | Prefix) -> list[Ping]:
+        try:
+            return await self.services.store.write(partial(self._plan, [timer]))
         except StoreDamaged:
             raise
         except Exception:  # the timer would still be due after a restart, and end the daemon again
-            await self.services.store.write(partial(self._give_up, traceback.format_exc()))
+            await self.services.store.write(partial(_give_up, timer, traceback.format_exc()))
             return []
 
-    def _due(self, tx: Tx) -> tuple[list[Session], list[Prefix]]:
+    def _due(self, tx: Tx) -> list[Session | Prefix]:
         waiting = tx.where(Session, sessions.c.ping_at <= tx.now, *self.scope, limit=_BATCH)
         idle = tx.where(Prefix, prefixes.c.ping_at <= tx.now, limit=_BATCH) if self.between_runs else []
-        return waiting, idle
+        return [*waiting, *idle]
 
-    def _plan(self, tx: Tx) -> list[Ping]:
+    def _plan(self, timers: Sequence[Session | Prefix], tx: Tx) -> list[Ping]:
         catalog, owner = self.services.catalog, self.services.owner
-        (waiting, idle), outlook = self._due(tx), Outlook(tx, catalog)
-        pings = [run_pings.plan(tx, each, catalog.config.settings.budget, owner) for each in waiting]
-        pings += [prefix_pings.plan(tx, each, outlook, owner) for each in idle]
+        outlook, pings = Outlook(tx, catalog), []
+        for timer in timers:
+            match tx.find(type(timer), timer.id):  # another process may have been first
+                case Session(ping_at=at) as session if at and at <= tx.now:
+                    pings.append(run_pings.plan(tx, session, catalog.config.settings.budget, owner))
+                case Prefix(ping_at=at) as prefix if at and at <= tx.now:
+                    pings.append(prefix_pings.plan(tx, prefix, outlook, owner))
         return [ping for ping in pings if ping]
-
-    def _give_up(self, fault: str, tx: Tx) -> None:
-        waiting, idle = self._due(tx)
-        for row in (*waiting, *idle):
-            tx.update(row, ping_at=None)
-        tx.log("cache.keepalive.stopped", None, "error", detail=f"It hit a fault in warmcron.\n{fault}")
 
     async def _send(self, ping: Ping) -> None:
         store, progress = self.services.store, Progress()
@@ -93,6 +102,12 @@ class Keeper:
                 outcome = await self.services.provider.send(ping.request, ping.model, progress)
         finally:
             await store.write(partial(_record, ping, outcome, progress))
+
+
+def _give_up(timer: Session | Prefix, fault: str, tx: Tx) -> None:
+    tx.update(timer, ping_at=None)
+    about = timer if isinstance(timer, Session) else None
+    tx.log("cache.keepalive.stopped", about, "error", detail=f"It hit a fault in warmcron.\n{fault}")
 
 
 def _record(ping: Ping, outcome: Reply | Failure, progress: Progress, tx: Tx) -> None:

@@ -169,7 +169,8 @@ def _note_user(tx: Tx, run: Run, chain: tuple[str, ...]) -> set[str]:
     tx.delete(PrefixUser, "schedule_id", session.schedule_id)
     user = partial(PrefixUser, schedule_id=session.schedule_id, chain=chain, **facts)
     tx.add_all([user(id=new_id(), prefix_id=prefix_id) for prefix_id in chain])
-    if before and _times(shelf.definition(tx, before.definition).schedule) == _times(run.schedule):
+    old = before and shelf.schedule_if_readable(tx, before.definition)
+    if before and old and _times(old) == _times(run.schedule):
         return set(chain) - set(before.chain)
     return set(chain)
 

@@ -64,7 +64,7 @@ def _still_fires(tx: Tx, user: PrefixUser) -> bool:
 
 def _stretch(tx: Tx, row: Prefix, users: Sequence[PrefixUser], tier: Tier, start: int, fork: int) -> Stretch:
     """In tokens, `start` is where the stretch begins and `fork` where its users part from others."""
-    schedules = [shelf.definition(tx, user.definition).schedule for user in users]
+    schedules = [each for user in users if (each := shelf.schedule_if_readable(tx, user.definition))]
     due = merge(*(timetable_of(each).times(tx.now, tx.now + _FAR) for each in schedules))
     onward: dict[str, list[PrefixUser]] = {}
     for user in users:

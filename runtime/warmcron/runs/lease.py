@@ -1,6 +1,6 @@
 """One worker's hold on one run. Every write through it is conditional on the fencing token."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -35,13 +35,17 @@ class Fenced(Exception):
     """Another worker has taken the run over."""
 
 
-class Journal:
+class RunLease:
+    """A worker's right to advance one run, and its copy of that run's state."""
+
     def __init__(self, services: Services, run: Run) -> None:
         self.services = services
         self.run = run
         self._fence = run.session.fence
 
     async def commit(self, change: Callable[[Tx, Run], T]) -> T:
+        """Apply a change to the run in one transaction. Raises Fenced if the lease is no longer ours."""
+
         def fenced(tx: Tx) -> tuple[Run, T]:
             run = copy(self.run)  # so that a rollback leaves ours as it was
             run.session = tx.get(Session, run.session.id)
@@ -51,10 +55,3 @@ class Journal:
 
         self.run, result = await self.services.store.write(fenced)
         return result
-
-
-Record = Callable[[Tx, Run], None]
-"""Writes down the result of a step."""
-
-Step = Callable[[Journal], Awaitable[Record]]
-"""Something paid or with side effects, whose intent is already committed."""
