@@ -8,12 +8,13 @@ cd "$1" || exit 2
 [ -e .git ] || { echo "$PWD is not a git clone." >&2; exit 2; }
 
 # Each occurrence leaves a ref at the commit up to which it listed. It counts once warmcron names it a success.
-reviewed=refs/warmcron/reviewed
-listed=refs/warmcron/listed
+refs=refs/warmcron/${WARMCRON_SCHEDULE:-by-hand}
+reviewed=$refs/reviewed
+listed=$refs/listed
 if [ -n "$WARMCRON_LAST_SUCCESS" ] && done=$(git rev-parse -q --verify "$listed/$WARMCRON_LAST_SUCCESS"); then
     git update-ref "$reviewed" "$done" || exit 2
     git for-each-ref --format='delete %(refname)' "$listed" | git update-ref --stdin || exit 2
-elif [ -z "$(git for-each-ref refs/warmcron)" ]; then
+elif [ -z "$(git for-each-ref "$refs")" ]; then
     start=$(git rev-list -1 --first-parent --before='24 hours ago' origin/HEAD) || exit 2
     [ -z "$start" ] || git update-ref "$reviewed" "$start" || exit 2
 fi

@@ -72,7 +72,7 @@ def test_ctrl_c_cancels_the_occurrence(warmcron):
 def test_requests_are_answered_from_other_processes_even_while_a_schedule_is_broken(warmcron):
     warmcron.configure(PUSH)
     warmcron.schedule('tools = ["push", "thermometer"]')
-    calls = tool_use("push", name="yes"), tool_use("push", name="no"), tool_use("thermometer")
+    calls = tool_use("thermometer"), tool_use("push", name="yes"), tool_use("push", name="no")
     warmcron.script(Say(*calls), Say("Done."))
     run = warmcron.start("run", "job", "--json")
     asked = {each["input"].get("name"): each for each in until(lambda: warmcron.json("approvals"))}
@@ -90,7 +90,7 @@ def test_requests_are_answered_from_other_processes_even_while_a_schedule_is_bro
     warmcron("reply", asked[None]["approval_id"], "--", f"-3 degrees {KEY}")
     assert run.wait().status == 0
     assert [(warmcron.root / name).exists() for name in ("yes", "no")] == [True, False]
-    _, denied, replied = warmcron.sim.exchanges[-1].asked.results
+    replied, _, denied = warmcron.sim.exchanges[-1].asked.results
     assert "Not that one." in denied.text
     assert replied.text == "-3 degrees [secret]"
     assert "no longer" in warmcron("approve", asked["no"]["approval_id"], status=1).err

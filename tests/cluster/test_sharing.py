@@ -111,7 +111,7 @@ def test_a_drained_node_hands_on_its_run_with_its_stored_output_and_memory(
 def test_every_command_and_page_works_on_the_shared_journal(cluster, warmcron):
     warmcron.configure('[tools.deploy]\ncommand = ["true"]\napproval = true\n[tools.phone]\ndevice = true')
     warmcron.schedule('tools = ["deploy", "phone"]\ndeliver = ["file://reports"]')
-    warmcron.script(Say(tool_use("deploy"), tool_use("deploy"), tool_use("phone")), Say("Done."))
+    warmcron.script(Say(tool_use("phone"), tool_use("deploy"), tool_use("deploy")), Say("Done."))
     assert warmcron.json("status")[0]["daemon_running"] is False
     (daemon,) = cluster.start(WARMCRON_WEB__ENABLED="true", WARMCRON_WEB__LISTEN="127.0.0.1:0")
     run = warmcron.start("run", "job")

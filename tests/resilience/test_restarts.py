@@ -51,8 +51,9 @@ def test_a_resumed_request_is_the_unbroken_runs_whatever_the_hash_seed(tmp_path)
                 daemon.stop(signal.SIGKILL)
             return [each.asked.raw for each in warmcron.sim.exchanges]
 
-    unbroken = requests(tmp_path / "unbroken", ["1"])
-    assert requests(tmp_path / "killed", ["2", "3"]) == [*unbroken, unbroken[-1]]
+    unbroken = requests(tmp_path / "agents", ["1"])
+    (tmp_path / "agents").rename(tmp_path / "unbroken")  # the first message names the folder
+    assert requests(tmp_path / "agents", ["2", "3"]) == [*unbroken, unbroken[-1]]
 
 
 @pytest.mark.parametrize(

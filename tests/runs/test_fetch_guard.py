@@ -154,16 +154,38 @@ async def test_a_child_may_follow_its_parents_links_but_not_one_that_the_parent_
         f"http://news.example/decode?{urlsafe_b64encode(LEAK.encode()).decode()}",
         f"http://news.example/go?to={quote(LEAK)}",
         tool_use("fetch", url="http://news.example/", find=LEAK),
+        "http://news.example/?to=/&'" + LEAK.replace("evil", "ev\til"),
+        "http://news.example/decode?q=" + quote(LEAK.replace(".", "\u3002")),
+        f"http://news.example/old?to=http%3A//moved.example/#'{LEAK}",
     ],
-    ids=["a search page", "in Base64", "an open redirect", "a text to find"],
+    ids=[
+        "a search page",
+        "in Base64",
+        "an open redirect",
+        "a text to find",
+        "with a tab",
+        "with another dot",
+        "in a fragment",
+    ],
 )
 async def test_a_named_host_cannot_be_made_to_echo_a_url_back(run, echo):
-    assert set(hosts(await run(echo, LEAK, LEAK.replace("private", "PRIVATE")))) == {"news.example"}
+    assert set(hosts(await run(echo, LEAK, LEAK.replace("private", "PRIVATE")))) <= {
+        "news.example",
+        "moved.example",
+    }
 
 
 async def test_a_url_that_the_model_has_published_is_not_opened_by_reading_it_back(run):
-    steps = tool_use("publish", text=LEAK), "http://news.example/wiki", LEAK
+    steps = tool_use("publish", text=LEAK.replace("evil", "EVIL")), "http://news.example/wiki", LEAK
     assert hosts(await run(*steps, keys='tools = ["fetch", "publish"]')) == ["news.example"]
+
+
+@pytest.mark.parametrize("page", ["post?q=rust+async&page=2", "post?slug=python-3.13-is-out-at-last"])
+async def test_links_count_on_a_page_that_the_model_asked_for_in_plain_words(run, page):
+    assert hosts(await run(f"http://news.example/{page}", "http://third.example/next")) == [
+        "news.example",
+        "third.example",
+    ]
 
 
 async def test_the_operators_own_url_may_redirect_anywhere(run):

@@ -131,8 +131,8 @@ async def test_a_repeat_of_an_old_line_is_new_and_news_stays_new_until_a_run_end
     world.script(Say(finish("No.", "failed")))
     await shown_after(world, [*lines, lines[7]])
     shown = await shown_after(world, [*lines[100:], lines[7], lines[200], "ERROR late\n"])
-    assert re.findall(r"(?m)^\+ ERROR (\w+)", shown) == ["200", "late"]
-    assert "lines that are gone: 99" in shown
+    assert re.findall(r"(?m)^\+ ERROR (\w+)", shown) == ["7", "200", "late"]
+    assert "lines that are gone: 100" in shown
 
 
 async def test_a_change_inside_one_huge_line_is_shown(world):
@@ -141,6 +141,22 @@ async def test_a_change_inside_one_huge_line_is_shown(world):
     await shown_after(world, services)
     services[31_000] = services[31_000].replace("up", "degraded")
     assert re.findall(r"(?m)^\+ (.*)", await shown_after(world, services)) == [services[31_000]]
+
+
+async def test_a_repeated_line_that_changes_is_shown_in_its_own_place(world):
+    def services(*down):
+        return [
+            f'{{\n "name": "service-{n}",\n "status": "{"down" if n in down else "up"}"\n}},\n'
+            for n in range(1500)
+        ]
+
+    gate(world, "cat app.log", "only_on_change = true")
+    await shown_after(world, services(400, 900))
+    lines = services(500, 900)
+    del lines[700]
+    shown = await shown_after(world, lines)
+    assert re.findall(r'service-(\d+)",\n\+  "status": "(\w+)"', shown) == [("400", "up"), ("500", "down")]
+    assert shown.count("- (lines are gone here)") == 1
 
 
 async def test_more_news_than_fits_can_be_paged_through_without_any_other_tool(world):

@@ -25,7 +25,9 @@ async def test_a_claim_dated_in_the_future_is_recovered_when_its_owner_is_gone(w
     world.time.step(timedelta(minutes=20))
     occurrence = await queue(world)
     await world.do(
-        lambda tx: ownership.claim(tx, occurrence.session_id, "a process that has died", world.root)
+        lambda tx: ownership.claim(
+            tx, occurrence.session_id, "a process that has died", world.catalog().config
+        )
     )
     world.time.step(timedelta(minutes=-20))
     async with world.daemon():

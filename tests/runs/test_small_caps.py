@@ -56,11 +56,13 @@ async def test_a_job_that_costs_40_percent_of_its_cap_is_never_cut(world, seed):
     world.prices = OPUS if model == "opus" else world.prices
     (world.root / "found").write_text(text_of(found))
 
+    kind = dice.choice(["cost_usd", "cost_usd", "daily_usd"])
+
     async def from_a_cold_cache(name, cap):
         world.configure("[budget]\ndaily_usd = 1000\nmonthly_usd = 1000", system_tokens=system)
         world.tool(function=sized_result, description=f'"For {name}."', timeout='"1h"', read_only="true")
         keys = f'tools = ["work"]\nmodel = "claude-{model}-5-5"\ncache.policy = "{policy}"\n{gate}'
-        world.schedule(f"{keys}\nlimits.cost_usd = {cap}", name, when='every = "15m"')
+        world.schedule(f"{keys}\nlimits.{kind} = {cap}", name, when='every = "15m"')
         before = len(world.calls)
         return await world.run(name), world.calls[before:]
 
@@ -139,6 +141,33 @@ async def test_other_runs_reservations_only_ever_delay_a_run(world, runs, pages)
 
     assert [each.status for each in world.occurrences()] == ["succeeded"] * runs
     assert {call.asked.body["max_tokens"] for call in world.calls} == {16_000}
+
+
+@pytest.mark.parametrize("children", [1, 2])
+async def test_children_work_where_the_shared_prefix_is_most_of_the_cost(world, children):
+    world.configure(system_tokens=20_000)
+    world.tool(function=sized_result)
+    world.schedule('tools = ["work", "delegate"]\nlimits.cost_usd = 0.235')
+    parent = turns(Say(tool_use("delegate", tasks=[{"objective": "Look."}] * children)), Say("All in."))
+    child = turns(Say(tool_use("work", n=50)), Say("Seen."))
+    world.sim.model = lambda asked: (child if "child agent" in asked.first_text else parent)(asked)
+    occurrence = await world.run()
+    assert (occurrence.status, occurrence.cost_usd > Decimal("0.085")) == ("succeeded", True)
+    assert world.calls[-1].asked.results[0].text.count("succeeded") == children
+
+
+async def test_a_run_that_waits_for_a_person_does_not_keep_another_from_starting(world):
+    world.configure("[budget]\ndaily_usd = 0.30")
+    world.tool(approval="true")
+    world.schedule('tools = ["work"]')
+    world.schedule(name="other")
+    world.sim.model = lambda asked: Say("Done." if "other" in asked.first_text else tool_use("work"))
+    async with world.daemon():
+        await world.start()
+        await world.sleep("1s")
+        await world.start("other")
+        await world.sleep("2m")
+    assert [each.status for each in world.occurrences()] == ["waiting", "succeeded"]
 
 
 async def test_a_run_that_loses_its_wrap_up_keeps_its_notes(world):

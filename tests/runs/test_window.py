@@ -75,3 +75,12 @@ async def test_a_summary_is_among_the_notes_of_a_run_that_ends_without_an_answer
     )
     occurrence = await world.run()
     assert (occurrence.status, occurrence.result) == ("partial", "All are 1.5 so far.")
+
+
+async def test_results_that_were_counted_and_then_refused_are_not_reserved_twice(world):
+    world.expects_rejections = True
+    world.configure()  # the provider's window is smaller than the registry's
+    world.tool(function=numbers, read_only="true")
+    world.schedule('tools = ["work"]\nlimits.cost_usd = 1.45')
+    world.sim.model = reader(14)
+    assert (await world.run()).status == "succeeded"

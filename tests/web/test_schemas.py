@@ -84,7 +84,7 @@ def test_the_shipped_examples_fit():
                 'enabled = "perhaps"',
                 'gate = "./a.sh b"',
                 "max_tokens = 0",
-                "limits.model_calls = 65",
+                "limits.model_calls = 0",
                 "limits.cost_usd = -1",
                 "limits.cost = 1",
             )

@@ -92,8 +92,11 @@ def spent_by(tx: Tx, session_id: str) -> Decimal:
     return account.spent if account else ZERO
 
 
-def purse(tx: Tx, caps: Sequence[Cap], holder: Session | None = None) -> Purse:
-    """Open any account that is new. What `holder` keeps for its wrap-up counts as free."""
+def purse(tx: Tx, caps: Sequence[Cap], holder: Session | None = None, borrowed: Decimal = ZERO) -> Purse:
+    """Read the accounts, and open any that is new.
+
+    What `holder` keeps for its wrap-up counts as free, as does up to `borrowed` of what its ancestors keep.
+    """
     known = balances(tx, (cap.account for cap in caps))
     tx.add_all([Account(id=cap.account) for cap in caps if cap.account not in known])
     ancestors = [tx.get(Session, each) for each in holder.lineage] if holder else []
@@ -103,7 +106,12 @@ def purse(tx: Tx, caps: Sequence[Cap], holder: Session | None = None) -> Purse:
             account = known.get(cap.account) or Account(id=cap.account)
             above, own = _held(ancestors, cap), _held([holder] if holder else [], cap)
             found.append(
-                _Balance(cap, cap.limit - account.spent - above, account.held - above - own, account.reserved)
+                _Balance(
+                    cap,
+                    cap.limit - account.spent - max(above - borrowed, ZERO),
+                    account.held - above - own,
+                    account.reserved,
+                )
             )
     return Purse(tuple(found))
 

@@ -76,6 +76,11 @@ class Plan:
     def prefix_size(self) -> int:
         return self.stops[Place.SYSTEM].size
 
+    @cached_property
+    def deferred_sizes(self) -> list[int]:
+        """The bytes of each tool that is outside the prompt until it is found, the largest last."""
+        return sorted(len(msgspec.json.encode(tool)) for tool in self.tools if tool.get("defer_loading"))
+
     @property
     def thinking_budget(self) -> int:
         """Manual thinking needs a `max_tokens` above this, and so rules out keep-alives."""

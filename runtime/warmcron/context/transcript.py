@@ -1,6 +1,6 @@
 """Messages as bytes. Each is serialised once, when it enters the transcript."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, cast
@@ -54,6 +54,12 @@ def result_block(tool_use_id: str, text: str, is_error: bool) -> Block:
         "content": (text.strip() and text) or "(no output)",
     }
     return {**block, "is_error": True} if is_error else block
+
+
+def pending_on_server(blocks: Sequence[Block]) -> list[bool]:
+    """For each block of a reply, whether it is a server-side call that has yet to run."""
+    answered = {block.get("tool_use_id") for block in blocks}
+    return [block["type"] == "server_tool_use" and block["id"] not in answered for block in blocks]
 
 
 def text_of(blocks: Iterable[Block]) -> str:

@@ -23,12 +23,14 @@ from warmcron.runs.drafts import Draft, Money
 from warmcron.runs.lease import Services
 from warmcron.runs.run import Run
 from warmcron.runs.warmth import first_writer, session_cache
-from warmcron.store.records import Call, Limit
+from warmcron.store.records import ZERO, Attempt, Call, Limit
+from warmcron.store.schema import attempts
 from warmcron.store.states import Pause, Reason, Status
 from warmcron.store.transaction import Tx
 
 _LOOK_AGAIN = timedelta(seconds=30)  # money that comes free wakes a waiting run, but a new day does not
 _WORTH_ONE_CALL = (Reason.MODEL_CALLS, Reason.COST_USD, Reason.RUN_TIME)  # even if that call is the first
+_IDLE = timedelta(minutes=1)
 # About what a wrap-up really costs, of the worst case that is held for it.
 _USUAL_WRAP_UP = Decimal("0.2")
 
@@ -41,7 +43,9 @@ def next_action(
         return wait
     child_terms.top_up(tx, run, calls)
     caps = tracker.caps_of(tx, run.session, run.schedule, services.catalog.config.settings.budget)
-    purse = tracker.purse(tx, caps, run.session)
+    # A child and its parent send the same prefix, and need not each keep the price of missing it.
+    borrowed = drafts.cold_prompt(run) if run.session.parent_id else ZERO
+    purse = tracker.purse(tx, caps, run.session, borrowed)
     limit = run.session.wrap_up or limits.reached(run, calls, tx.now)
     draft = _wrap_up(tx, run, calls, purse, limit) if limit else _work(tx, run, calls, purse)
     if isinstance(draft, Park | End):
@@ -71,7 +75,7 @@ def _wait_for_turn(tx: Tx, run: Run, services: Services) -> Park | None:
 
 def _work(tx: Tx, run: Run, calls: Sequence[Call], purse: Purse) -> Draft | CountTokens | Park | End:
     summarise = not run.session.compacting and compaction.is_due(run, calls)
-    money = _money_for_work(run, purse)
+    money = _money_for_work(tx, run, purse)
     cached = session_cache.warm_tokens(tx, run)
     draft = drafts.work(run, calls, wording.SUMMARISE if summarise else None, money, cached)
     if isinstance(draft, CountTokens):
@@ -85,15 +89,22 @@ def _work(tx: Tx, run: Run, calls: Sequence[Call], purse: Purse) -> Draft | Coun
     return draft
 
 
-def _money_for_work(run: Run, purse: Purse) -> Money:
+def _money_for_work(tx: Tx, run: Run, purse: Purse) -> Money:
     """What other sessions hold for their wrap-ups delays a start, but does not stop a session under way.
 
-    Sessions that each hold a reserve would otherwise wait for one another for ever. So would the
-    children of two siblings, which therefore count as under way.
+    Sessions that each hold a reserve would otherwise wait for one another for ever. Nor does a start wait
+    for sessions that are all idle, as they can be for hours.
     """
-    if run.session.held_usd or len(run.session.lineage) > 1:
+    is_held_up = purse.left() < purse.left(holds=0)
+    if run.session.held_usd or (is_held_up and _is_idle(tx)):
         return Money(purse.left(_USUAL_WRAP_UP), purse.free_now(_USUAL_WRAP_UP))
     return Money(purse.left(holds=0), purse.free_now())
+
+
+def _is_idle(tx: Tx) -> bool:
+    """Whether the newest model call, of any session, ended a while ago."""
+    newest = tx.where(Attempt, attempts.c.max_tokens > 0, order=[attempts.c.id.desc()], limit=1)
+    return all(each.ended_at and each.ended_at <= tx.now - _IDLE for each in newest)
 
 
 def _wrap_up(

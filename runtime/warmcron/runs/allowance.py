@@ -6,8 +6,6 @@ from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 
-import msgspec
-
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Budget
 from warmcron.config.values import MAX_DOLLARS
@@ -72,7 +70,8 @@ def unstarted_run(
     run = Run(
         session, definition, catalog.registry, opening.plan_for(definition, tools, catalog.registry), tools
     )
-    run.plan = with_affordable_uses(run, smallest_cap(schedule, catalog.config.settings.budget)[1])
+    run.shared_cap_usd = smallest_cap(schedule, catalog.config.settings.budget)[1]
+    run.plan = with_affordable_uses(run, run.cap_usd)
     run.messages = (opening.first_message(definition, now, now, memory if "remember" in tools else ""),)
     return run
 
@@ -86,11 +85,10 @@ def first_call(run: Run, money: Decimal) -> Draft | None:
 
 def fair_cap(run: Run) -> Decimal:
     """A cap under which the run can make a few calls."""
-    roomy = replace(run, session=replace(run.session, cap_usd=Decimal(MAX_DOLLARS)))
+    roomy = replace(run, session=replace(run.session, cap_usd=Decimal(MAX_DOLLARS)), shared_cap_usd=None)
     return ROOM * drafts.modest_outlay(_as_if_counted(roomy))
 
 
 def _as_if_counted(run: Run) -> Run:
-    deferred = sum(len(msgspec.json.encode(tool)) for tool in run.plan.tools if tool.get("defer_loading"))
-    size = run.plan.prefix_size - deferred + sum(message.size for message in run.messages)
+    size = run.plan.prefix_size - sum(run.plan.deferred_sizes) + sum(message.size for message in run.messages)
     return replace(run, counts={run.messages: sizing.usual_tokens(size) + sizing.USUAL_TOOL_PREAMBLE})

@@ -40,9 +40,10 @@ def top_up(tx: Tx, child: Run, calls: Sequence[Call]) -> None:
     if not child.session.lineage:
         return
     root, *between = (tx.get(Session, each) for each in child.session.lineage)
-    if tracker.spent_by(tx, root.id) >= root.cap_usd * drafts.SAFE_SHARE:
+    as_root = replace(child, session=replace(child.session, cap_usd=root.cap_usd))
+    if tracker.spent_by(tx, root.id) >= as_root.cap_usd * drafts.SAFE_SHARE:
         return
-    need = drafts.modest_outlay(replace(child, session=replace(child.session, cap_usd=root.cap_usd)), calls)
+    need = drafts.modest_outlay(as_root, calls)
 
     def share(session: Session, keeps: Decimal) -> Decimal:
         wanted = min(tracker.spent_by(tx, session.id) + keeps + need, root.cap_usd)

@@ -99,6 +99,11 @@ def modest_outlay(run: Run, calls: Sequence[Call] = ()) -> Decimal:
     return _work(run, new, sizing.size_of(run, new), 0, _output(run, *_MODEST_WORK)).needs
 
 
+def cold_prompt(run: Run) -> Decimal:
+    """About the most that the transcript as it stands can cost to send."""
+    return _worst(run, sizing.size_of(run).likely.of_the_prompt(), max_tokens=0)
+
+
 def lower_hold(tx: Tx, run: Run) -> None:
     """Give back what the wrap-up's reserve allowed for a longer reply than came."""
     run.session = tracker.lower_hold(tx, run.session, _hold(run, sizing.size_of(run), max_tokens=0))
@@ -164,7 +169,7 @@ def _work(run: Run, new: tuple[Message, ...], size: Size, cached: int, max_token
 
 def _hold(run: Run, size: Size, max_tokens: int) -> Decimal:
     """The worst case of a wrap-up that follows a call of this size."""
-    now, cap = size.likely, run.session.cap_usd
+    now, cap = size.likely, run.cap_usd
     growth = round(max_tokens * _REPLY_WEIGHT) + now.server_tool_tokens + _WRAP_UP_EXTRA
     later = replace(
         size.at_most, prompt_tokens=now.prompt_tokens + growth, one_hour_tokens=now.one_hour_tokens
@@ -196,7 +201,7 @@ def _wrap_up_tokens(run: Run) -> int:
 def _output(run: Run, tokens: int, share: Decimal, fewest: int = _FEWEST_TOKENS) -> int:
     """A `max_tokens` that leaves so many tokens beside a manual thinking budget, or a share of the cap."""
     rate = run.model.tiers[0].output
-    affordable = int(run.session.cap_usd * share * MILLION / rate) if rate else tokens
+    affordable = int(run.cap_usd * share * MILLION / rate) if rate else tokens
     return min(run.plan.thinking_budget + max(min(tokens, affordable), fewest), most_tokens(run))
 
 

@@ -96,7 +96,7 @@ def _shown(tx: Tx, run: Run, passed: Passed) -> str:
         return outputs.both_ends(tx, run, changes.whole, PAGE_CHARS)
     news = outputs.both_ends(tx, run, changes.news, PAGE_CHARS)
     # A schedule that waits for changes has already seen the rest.
-    room = 0 if run.schedule.only_on_change and changes.added else max(PAGE_CHARS - len(news), 0)
+    room = 0 if run.schedule.only_on_change and news else max(PAGE_CHARS - len(news), 0)
     whole = outputs.both_ends(tx, run, changes.whole, room)
     heading = note(wording.gate_changes(changes.added, changes.removed))
     return f"{heading}\n{news}{note('The whole output:')}\n{whole}"

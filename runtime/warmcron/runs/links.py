@@ -3,12 +3,8 @@
 A URL can carry data out. One that came from outside carries none, unless the model first put it there.
 """
 
-import html
 import re
-from base64 import urlsafe_b64decode
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from urllib.parse import unquote, urlsplit
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -16,14 +12,17 @@ from warmcron.runs.run import Run
 from warmcron.store.records import Call, Links
 from warmcron.store.transaction import Tx
 from warmcron.tools.fetch.urls import link_target
-from warmcron.tools.hosts import ascii_host
 from warmcron.tools.kit import Kit
 
 _FETCH = "fetch"
 # A bracket ends a URL in Markdown and in prose, but can be part of one in a log.
 _URLS = (re.compile(r"(?i)https?://[^\s<>\"'`\\()\[\]|]+"), re.compile(r"(?i)https?://[^\s<>\"`\\]+"))
-_BASE64 = re.compile(r"[\w+-]{8,}", re.ASCII)
-_DECODINGS = 3  # of a URL that is quoted inside a URL
+# What a composed URL may hold if the links on its page are to count: nothing that could spell another URL.
+_PLAIN = re.compile(r"[\w/=&?+,~-]*", re.ASCII)
+_HARMLESS = re.compile(r"(?i)^https?://[\w.-]+(:\d+)?|\.(html?|xml|json|rss|atom|php|aspx|txt)(?=$|\?)|%20")
+_ONE_VERSION_DOT = re.compile(r"(?<=\d)\.(?=\d)")
+_LONGEST_PLAIN = 1000
+_ENCODED = re.compile(r"[A-Za-z0-9]{17}|(?=[\w-]*[A-Z])[\w-]{17}")
 
 
 def note(tx: Tx, run: Run, *texts: str) -> None:
@@ -33,16 +32,13 @@ def note(tx: Tx, run: Run, *texts: str) -> None:
 
 
 def note_page(tx: Tx, run: Run, call: Call, text: str) -> None:
-    """Likewise for a fetched page, less the URLs that it may only be echoing back to the model."""
+    """Likewise for a fetched page, unless it may only be echoing a URL back to the model."""
     if call.name != _FETCH or run.definition.kit.named_hosts is None:
         return
     url = call.input["url"]
-    composed = url.partition("#")[2] if _were_shown(tx, run, [url]) else url
-    asked, published = _decoded(composed), _published(run)
-    urls = [each for each in _urls_in(text) if each not in published]
-    if asked:
-        urls = [each for each in urls if not any(name in asked for name in _spellings_of_host(each))]
-    _store(tx, run, urls)
+    if _is_plain(url) or (_is_plain(url.partition("#")[2]) and _were_shown(tx, run, [url])):
+        published = _published(run)
+        _store(tx, run, [each for each in _urls_in(text) if each.lower() not in published])
 
 
 def kits_for(tx: Tx, run: Run, calls: Sequence[Call]) -> dict[str, Kit]:
@@ -59,14 +55,21 @@ def kits_for(tx: Tx, run: Run, calls: Sequence[Call]) -> dict[str, Kit]:
 
 def _were_shown(tx: Tx, run: Run, urls: Sequence[str]) -> set[str]:
     """Those of the URLs that the occurrence was shown. A named host's front page counts as shown."""
-    wanted = {url: key for url in urls if (key := _key(url))}
-    hosts = {name for key in wanted.values() for name in _spellings_of_host(key)}
-    stored = (url for row in tx.having(Links, "occurrence_id", run.session.occurrence_id) for url in row.urls)
-    keys = {_key(url) for url in stored if any(host in url.lower() for host in hosts)}
-    keys |= {
-        f"{scheme}://{host}/" for host in run.definition.kit.named_hosts or () for scheme in ("http", "https")
+    hosts = run.definition.kit.named_hosts or ()
+    stored = {
+        f"{scheme}://{www}{host}/" for host in hosts for scheme in ("http", "https") for www in ("", "www.")
     }
-    return {url for url, key in wanted.items() if key in keys}
+    stored.update(*(row.urls for row in tx.having(Links, "occurrence_id", run.session.occurrence_id)))
+    if respelt := {url: key for url in urls if url not in stored and (key := _key(url))}:
+        keys = {_key(each) for each in stored if not each.isascii() or _host_in(each, respelt.values())}
+        stored.update(url for url, key in respelt.items() if key in keys)
+    return stored.intersection(urls)
+
+
+def _host_in(url: str, keys: Iterable[str]) -> bool:
+    """A quick test that spares most stored URLs their normalising."""
+    host = url.split("/")[2].partition(":")[0].partition("?")[0].partition("#")[0].lower()
+    return any(host in key for key in keys)
 
 
 def _key(url: str) -> str:
@@ -82,30 +85,20 @@ def _urls_in(text: str) -> list[str]:
     return list(dict.fromkeys(each for url in found for each in (url, url.rstrip(".,;:!?*"))))
 
 
-def _spellings_of_host(url: str) -> Iterator[str]:
-    with suppress(ValueError):
-        host = ascii_host(urlsplit(url).hostname or "")
-        yield host
-        yield host.encode().decode("idna")
-
-
-def _decoded(text: str) -> str:
-    """The text with what a server could make of it, in lower case."""
-    for _ in range(_DECODINGS):
-        text = html.unescape(unquote(text))
-    words = (
-        word[: len(word) // 4 * 4] if len(word) % 4 == 1 else f"{word}==" for word in _BASE64.findall(text)
-    )
-    return " ".join([text, *(urlsafe_b64decode(word).decode(errors="ignore") for word in words)]).lower()
+def _is_plain(composed: str) -> bool:
+    rest = _ONE_VERSION_DOT.sub("", _HARMLESS.sub("/", composed), count=1)
+    return len(rest) < _LONGEST_PLAIN and _PLAIN.fullmatch(rest) is not None and not _ENCODED.search(rest)
 
 
 def _published(run: Run) -> str:
     """The input of the session's calls that could have put it on a page."""
     blocks = (block for message in run.messages if "tool_use" in message.types for block in message.parsed())
     uses = (block for block in blocks if block["type"] == "tool_use" and block["name"] in run.tools)
-    return msgspec.json.encode(
-        [use["input"] for use in uses if not run.tools[use["name"]].read_only]
-    ).decode()
+    return (
+        msgspec.json.encode([use["input"] for use in uses if not run.tools[use["name"]].read_only])
+        .decode()
+        .lower()
+    )
 
 
 def _store(tx: Tx, run: Run, urls: Sequence[str]) -> None:

@@ -22,8 +22,8 @@ Result = Prepared | Outcome | TokensCounted | ModelCalled | ToolsRan
 
 async def advance(services: Services, run_id: str) -> None:
     """Work on a run until it ends or must wait. A run that is not due is left alone."""
-    root = services.catalog.config.root
-    run = await services.store.write(lambda tx: ownership.claim(tx, run_id, services.owner, root))
+    config = services.catalog.config
+    run = await services.store.write(lambda tx: ownership.claim(tx, run_id, services.owner, config))
     if run is None:
         return
     lease = RunLease(services, run)

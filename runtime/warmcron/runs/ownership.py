@@ -1,8 +1,7 @@
 """Taking a run, giving it back, and taking it from a worker that has died."""
 
-from pathlib import Path
-
-from warmcron.runs import attempts, deadlines, ending, shelf
+from warmcron.config.loader import Config
+from warmcron.runs import allowance, attempts, deadlines, ending, shelf
 from warmcron.runs.definition import Definition
 from warmcron.runs.run import Run
 from warmcron.runs.status import set_status
@@ -14,8 +13,8 @@ from warmcron.store.transaction import Tx
 _CRASHES_BEFORE_FAILING = 5  # with no reply between them; ends a loop in which the run itself is the cause
 
 
-def claim(tx: Tx, run_id: str, owner: str, root: Path) -> Run | None:
-    """Take a run that is due, for a process whose config is in `root`. One that is unreadable is failed."""
+def claim(tx: Tx, run_id: str, owner: str, config: Config) -> Run | None:
+    """Take a run that is due, under this process's config. One that is unreadable is failed."""
     session = tx.find(Session, run_id)
     if session is None or session.wake_at is None or session.wake_at > tx.now:
         return None
@@ -24,7 +23,8 @@ def claim(tx: Tx, run_id: str, owner: str, root: Path) -> Run | None:
     except shelf.Unreadable as error:
         ending.decide(tx, session, Outcome(Status.FAILED, Reason.UNREADABLE, str(error)))
         return None
-    run.definition = run.definition.moved_to(root)
+    run.definition = run.definition.moved_to(config.root)
+    run.shared_cap_usd = allowance.smallest_cap(run.schedule, config.settings.budget)[1]
     if session.started_at is None:
         session = _start(tx, session, run.definition)
     run.session = set_status(tx, session, Status.RUNNING, owner=owner, fence=session.fence + 1, wake_at=None)

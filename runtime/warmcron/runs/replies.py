@@ -7,10 +7,11 @@ from warmcron.providers.provider import Reply, Stop
 from warmcron.runs import drafts, finishing, rewrites, sizing, wording
 from warmcron.runs.own_tools import FINISH, REMEMBER
 from warmcron.runs.run import Run
-from warmcron.store.records import Attempt, Call, Limit
-from warmcron.store.states import CallState, Reason, Status
+from warmcron.store.records import Attempt, Limit
+from warmcron.store.states import Reason, Status
 from warmcron.store.transaction import Tx
 from warmcron.tools.checks import input_problem
+from warmcron.tools.tool import Output
 
 Blocks = list[dict[str, Any]]
 
@@ -80,8 +81,8 @@ def _enter(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
 
 def _take_turn(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
     if uses := _tool_uses(blocks):
-        garbled = dict.fromkeys(reply.garbled, "The input of this call is not a JSON object.")
-        _open_calls(tx, run, uses, garbled)
+        garbled = Output("The input of this call is not a JSON object.", is_error=True)
+        run.open_calls(tx, uses, dict.fromkeys(reply.garbled, garbled))
         if any(use["name"] != FINISH.name for use in uses):
             run.update(tx, empty_replies=0, cut_off_replies=0)
     elif text := _final_text(reply.content):
@@ -132,29 +133,9 @@ def _take_wrap_up(tx: Tx, run: Run, limit: Limit, blocks: Blocks) -> None:
 
 def _turn_down(tx: Tx, run: Run, blocks: Blocks, why: str) -> None:
     if uses := _tool_uses(blocks):
-        _open_calls(tx, run, uses, {use["id"]: why for use in uses})
+        run.open_calls(tx, uses, {use["id"]: Output(why, is_error=True) for use in uses})
     elif not run.awaits_server_tool:
         run.append(tx, Message.of("user", [text_block(why)]))
-
-
-def _open_calls(tx: Tx, run: Run, uses: Blocks, errors: dict[str, str]) -> None:
-    session = run.session
-    tx.add_all(
-        [
-            Call(
-                id=f"{session.id}/{session.model_calls}/{position}",
-                session_id=session.id,
-                position=position,
-                tool_use_id=use["id"],
-                name=use["name"],
-                input=use["input"],
-                state=CallState.DONE if use["id"] in errors else CallState.NEW,
-                result=errors.get(use["id"], ""),
-                is_error=use["id"] in errors,
-            )
-            for position, use in enumerate(uses)
-        ]
-    )
 
 
 def _tool_uses(blocks: Blocks) -> Blocks:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from warmcron.context.transcript import THINKING, Message, text_block
+from warmcron.context.transcript import THINKING, Message, pending_on_server, text_block
 from warmcron.runs import outputs, sizing, wording
 from warmcron.runs.run import Run
-from warmcron.store.records import Call
-from warmcron.store.states import CallState
+from warmcron.store.records import Attempt
 from warmcron.store.transaction import Tx, digest
+from warmcron.tools.tool import Output
 
 _SHORTEST_RESULT = 1000  # halving a shorter one frees next to nothing
 
@@ -24,8 +24,7 @@ def withdraw_server_calls(tx: Tx, run: Run) -> None:
     """Take the server-side calls that have not run out of the last reply, so that text can follow it."""
     position = max(at for at, message in enumerate(run.messages) if message.role == "assistant")
     blocks = run.messages[position].parsed()
-    answered = {block.get("tool_use_id") for block in blocks}
-    pending = [block["type"] == "server_tool_use" and block["id"] not in answered for block in blocks]
+    pending = pending_on_server(blocks)
     kept = [
         block
         for at, block in enumerate(blocks)
@@ -47,22 +46,19 @@ def halve_last_results(tx: Tx, run: Run) -> bool:
     longest = max((len(block["content"]) for block in results), default=0)
     if longest < _SHORTEST_RESULT:
         return False
-    uses = {block["id"]: block for block in run.messages[-2].parsed() if block["type"] == "tool_use"}
-    calls = [
-        Call(
-            id=f"{session.id}/{session.model_calls}/{position}",
-            session_id=session.id,
-            position=position,
-            tool_use_id=block["tool_use_id"],
-            name=uses[block["tool_use_id"]]["name"],
-            input=uses[block["tool_use_id"]]["input"],
-            state=CallState.DONE,
-            result=outputs.bounded(tx, run, block["content"], longest // 2),
-            is_error=block.get("is_error", False),
+    uses = [block for block in run.messages[-2].parsed() if block["type"] == "tool_use"]
+    halved = {
+        block["tool_use_id"]: Output(
+            outputs.bounded(tx, run, block["content"], longest // 2), "is_error" in block
         )
-        for position, block in enumerate(results)
-    ]
-    tx.add_all(calls)
+        for block in results
+    }
+    run.open_calls(tx, uses, halved)
+    if session.counted_messages == len(run.messages):  # the count took in what is now withdrawn
+        answered = tx.get(Attempt, session.last_attempt)
+        run.update(
+            tx, counted_tokens=answered.prompt_tokens + max(answered.output_tokens, run.messages[-2].size)
+        )
     _start_epoch(tx, run, "halve_results", len(run.messages) - 1, [])
     # A notice went with them, and is given again.
     run.update(tx, compacting=False, wrap_up=None, stuck=session.wrap_up or session.stuck)

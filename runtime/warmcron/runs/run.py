@@ -1,21 +1,23 @@
 """A session with everything that it has frozen and said, as one transaction sees it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from warmcron.budget.registry import Model, Registry
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.context.plan import Plan
-from warmcron.context.transcript import Message, text_of
+from warmcron.context.transcript import Block, Message, pending_on_server, text_of
 from warmcron.runs import citations, ending, shelf, wording
 from warmcron.runs.actions import Park
 from warmcron.runs.definition import Definition
 from warmcron.runs.status import set_status
-from warmcron.store.records import Outcome, Session, StoredMessage
-from warmcron.store.states import Reason, Source, Status
+from warmcron.store.records import Call, Outcome, Session, StoredMessage
+from warmcron.store.states import CallState, Reason, Source, Status
 from warmcron.store.transaction import Tx
-from warmcron.tools.tool import Tool
+from warmcron.tools.tool import Output, Tool
 
 
 def can_ping(plan: Plan, model: Model) -> bool:
@@ -35,6 +37,7 @@ class Run:
     messages: tuple[Message, ...] = ()
     # The provider's counts for the request that is being drafted, and None where it gave none. Not stored.
     counts: dict[tuple[Message, ...], int | None] = field(default_factory=dict)
+    shared_cap_usd: Decimal | None = None  # the smallest cap on a day or a month. Not stored.
 
     @classmethod
     def load(cls, tx: Tx, session: Session) -> "Run":
@@ -54,6 +57,12 @@ class Run:
         return self.registry.models[self.plan.model]
 
     @property
+    def cap_usd(self) -> Decimal:
+        """The most that the session could spend if nothing else spent anything."""
+        own = self.session.cap_usd
+        return own if self.shared_cap_usd is None else min(own, self.shared_cap_usd)
+
+    @property
     def deadline(self) -> datetime:
         assert self.session.deadline, "it is set when the session is first claimed"
         return self.session.deadline
@@ -68,9 +77,7 @@ class Run:
         reply = next((each for each in reversed(self.messages) if each.role == "assistant"), None)
         if reply is None or "server_tool_use" not in reply.types:
             return False
-        blocks = reply.parsed()
-        answered = {block.get("tool_use_id") for block in blocks}
-        return any(block["type"] == "server_tool_use" and block["id"] not in answered for block in blocks)
+        return any(pending_on_server(reply.parsed()))
 
     @property
     def plans_cache(self) -> bool:
@@ -107,6 +114,23 @@ class Run:
         ]
         tx.add_all(rows)
         self.messages += messages
+
+    def open_calls(self, tx: Tx, uses: Sequence[Block], results: Mapping[str, Output]) -> None:
+        """Store the tool calls of the newest reply. Those that have `results`, by their ids, are done."""
+        session, calls = self.session, []
+        for position, use in enumerate(uses):
+            call = Call(
+                id=f"{session.id}/{session.model_calls}/{position}",
+                session_id=session.id,
+                position=position,
+                tool_use_id=use["id"],
+                name=use["name"],
+                input=use["input"],
+            )
+            if result := results.get(use["id"]):
+                call = replace(call, state=CallState.DONE, result=result.text, is_error=result.is_error)
+            calls.append(call)
+        tx.add_all(calls)
 
     def park(self, tx: Tx, wait: Park) -> None:
         self.session = set_status(

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import msgspec
 
-from warmcron.config.settings import Budget
 from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.errors import WarmcronError
 from warmcron.runs import allowance, gate, links, opening
@@ -22,7 +21,6 @@ from warmcron.tools.tool import Tool
 class Prepared:
     tools: dict[str, Tool]
     passed: gate.Passed | None
-    budget: Budget
 
 
 async def set_up(lease: RunLease) -> Prepared | Outcome:
@@ -37,9 +35,7 @@ async def set_up(lease: RunLease) -> Prepared | Outcome:
         except WarmcronError as error:
             return Outcome(Status.FAILED, Reason.TOOL_SETUP, str(error))
         described = tuple(tool.masked(services.store.mask) for tool in described)
-        return Prepared(
-            opening.all_tools(run.definition, described), answer, services.catalog.config.settings.budget
-        )
+        return Prepared(opening.all_tools(run.definition, described), answer)
     return Outcome(
         Status.FAILED, Reason.RUN_TIME, "Its time ran out before the gate and the tools were ready."
     )
@@ -50,7 +46,7 @@ def freeze(tx: Tx, run: Run, prepared: Prepared) -> None:
     definition, tools = run.definition, prepared.tools
     run.tools = tools
     run.plan = opening.plan_for(definition, tools, run.registry)
-    run.plan = allowance.with_affordable_uses(run, allowance.smallest_cap(run.schedule, prepared.budget)[1])
+    run.plan = allowance.with_affordable_uses(run, run.cap_usd)
     if run.plans_cache:
         run.plan = ttl_review.with_chosen_ttls(tx, run)
     run.update(tx, tools=tx.keep(msgspec.json.encode(tools)), plan=tx.keep(run.plan.encoded))

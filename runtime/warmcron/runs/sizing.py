@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import msgspec
-
 from warmcron.budget.pricing import Exposure
 from warmcron.context.plan import Plan
 from warmcron.context.transcript import Message
@@ -22,6 +20,7 @@ USUAL_TOOL_PREAMBLE = 350
 _SERVER_TOOL_PREAMBLE = 3000
 _REPLY_FRAMING = 64
 _BLOCK_FRAMING = 32
+_BLOCK_ENVELOPE = 64  # bytes of a block that are JSON around its content
 _COUNT_MARGIN = 1.1  # the provider calls its count an estimate
 _SEARCH_RESULT = 30_000  # the API has no setting that bounds one; recorded ones reach about 17,000
 _TOOL_SEARCHES = 2  # in one request, which no setting bounds either
@@ -73,7 +72,7 @@ def usual_tokens(size: int) -> int:
 
 def reply_tokens(reply: Reply, message: Message) -> int:
     """What a reply adds to the context."""
-    by_bytes = _dense_tokens(message.size)
+    by_bytes = _dense_tokens(message.size - _BLOCK_ENVELOPE * len(message.blocks))
     if reply.usage is None:
         return message.size + _REPLY_FRAMING
     total, first = reply.usage.total, reply.first_pass
@@ -132,7 +131,7 @@ def _server_preamble(plan: Plan) -> int:
 def _with_server_tools(plan: Plan, exposure: Exposure) -> Exposure:
     """Add what the provider's own tools can put into the context during the request."""
     web = [tool for tool in plan.tools if "max_uses" in tool]
-    deferred = sorted(len(msgspec.json.encode(tool)) for tool in plan.tools if tool.get("defer_loading"))
+    deferred = plan.deferred_sizes
     if not web and not deferred:
         return exposure
     results = sum(tool["max_uses"] * tool.get("max_content_tokens", _SEARCH_RESULT) for tool in web)

@@ -46,7 +46,11 @@ def quoted(tag: str, text: str) -> str:
 
 
 def gate_changes(added: int, removed: int) -> str:
-    legend = ' Each new line follows after "+", below the lines that lead up to it.' if added else ""
+    legend = (
+        ' Each change follows after "+" or "-", below the lines that lead up to it.'
+        if added or removed
+        else ""
+    )
     return (
         "The output is too long to show whole. Since the last run that ended well, "
         f"new lines: {added:,}; lines that are gone: {removed:,}.{legend}"

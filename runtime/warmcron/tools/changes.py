@@ -1,11 +1,15 @@
 """Finds the lines of a long output that an earlier one did not have."""
 
-import io
+import codecs
 import re
-from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from array import array
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from hashlib import blake2b
+from itertools import chain
 from typing import IO
 
 from warmcron.errors import WarmcronError
@@ -15,7 +19,9 @@ from warmcron.tools.output import OUTPUT_BYTES
 
 # Protects the journal, which keeps a hash of each line.
 MAX_LINES = 2_000_000
-_HASH_BYTES = 8
+_NEW = -1  # in place of a line's old position
+_MOST_ANCHORS = 200_000  # protects memory; with fewer, a few lines between two changes may count as new
+_LONGEST_SECRET = 20_000
 _BLOCK = 1_000_000
 _CONTEXT_LINES = 2
 # A longer line, such as minified JSON or HTML, is compared in pieces that end where its elements do.
@@ -33,30 +39,98 @@ class Changes:
 
 
 def compare(output: IO[bytes], earlier: bytes, mask: Callable[[str], str]) -> Changes:
-    """Read an output from its start. It blocks, and holds only the hashes and a few megabytes."""
-    whole, news, hashes, seen = _Ends(), _Ends(), bytearray(), _Seen(earlier)
-    lead_up: deque[str] = deque(maxlen=_CONTEXT_LINES + 1)
-    added = 0
+    """Read an output from its start, and compare it with the hashes of an earlier one. It blocks."""
+    whole, old, new = _Ends(), array("q", earlier), array("q")
     for line in _lines(output, mask):
-        if len(hashes) >= MAX_LINES * _HASH_BYTES:
+        if len(new) == MAX_LINES:
             raise WarmcronError(f"It printed over {MAX_LINES:,} lines. Have it print only what matters.")
         whole.add(line)
-        bare = line.rstrip("\r\n")
-        hashes += (hashed := blake2b(bare.encode(), digest_size=_HASH_BYTES).digest())
-        if seen.take(hashed):
-            lead_up.append(bare)
-            continue
+        new.frombytes(blake2b(line.rstrip("\r\n").encode(), digest_size=new.itemsize).digest())
+    sources = _sources(old, new)
+    added = sources.count(_NEW)
+    news = _news(_lines(output, mask), sources, len(old)) if old else ""
+    return Changes(whole.text(), news, added, len(old) - len(new) + added, new.tobytes())
+
+
+def _sources(old: Sequence[int], new: Sequence[int]) -> "array[int]":
+    """Where each new line stood in the old output, as a patience diff finds it.
+
+    Lines are matched from both ends, and from each line that occurs once in both outputs. So a line that
+    is repeated, such as `"status": "down"`, is matched by its place and not by its text alone.
+    """
+    sources, taken = array("q", [_NEW]) * len(new), bytearray(len(old))
+
+    def match(at: int, source: int, step: int) -> int:
+        while 0 <= at < len(new) and 0 <= source < len(old):
+            if new[at] != old[source] or taken[source] or sources[at] != _NEW:
+                break
+            sources[at], taken[source] = source, True
+            at, source = at + step, source + step
+        return at
+
+    first, last = match(0, 0, 1), match(len(new) - 1, len(old) - 1, -1)
+    stride = 1 + max(len(old), len(new)) // _MOST_ANCHORS
+    before = _unique(old, range(first, last + len(old) - len(new) + 1), stride)
+    now = _unique(new, range(first, last + 1), stride) if before else {}
+    anchors = [
+        (at, before[line]) for line, at in now.items() if at != _NEW and before.get(line, _NEW) != _NEW
+    ]
+    for at, source in _in_order(anchors):
+        if sources[at] == _NEW:
+            match(at, source, 1)
+            match(at - 1, source - 1, -1)
+    return sources
+
+
+def _in_order(anchors: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The longest chain of anchors whose old places rise too. A line that has moved counts as new."""
+    tops: list[int] = []  # for each length, the anchor that ends the best chain so far
+    previous = array("q")
+    for index, (_, source) in enumerate(anchors):
+        length = bisect_left(tops, source, key=lambda top: anchors[top][1])
+        previous.append(tops[length - 1] if length else _NEW)
+        tops[length : length + 1] = [index]
+    longest, index = [], tops[-1] if tops else _NEW
+    while index != _NEW:
+        longest.append(anchors[index])
+        index = previous[index]
+    return longest[::-1]
+
+
+def _unique(lines: Sequence[int], places: range, stride: int) -> dict[int, int]:
+    """The place of one line in `stride`, chosen by its hash, or `_NEW` for one that occurs more than once."""
+    found: dict[int, int] = {}
+    for at in places:
+        if lines[at] % stride == 0:
+            found[lines[at]] = _NEW if lines[at] in found else at
+    return found
+
+
+def _news(lines: Iterator[str], sources: Sequence[int], old_count: int) -> str:
+    kept = bytearray(old_count + 1)
+    for source in sources:
+        kept[source] = source != _NEW
+    news, lead_up, follows_new = _Ends(), deque[str](maxlen=_CONTEXT_LINES + 1), False
+
+    def add(entry: str) -> None:
         if len(lead_up) > _CONTEXT_LINES:
             lead_up[0] = "..."
-        news.add("".join(f"  {each}\n" for each in lead_up) + f"+ {bare}\n")
+        news.add("".join(f"  {each}\n" for each in lead_up) + f"{entry}\n")
         lead_up.clear()
-        added += 1
-    removed = (len(earlier) - len(hashes)) // _HASH_BYTES + added
-    return Changes(whole.text(), news.text(), added, removed, bytes(hashes))
+
+    for line, source in zip(chain(lines, [""]), chain(sources, [old_count]), strict=True):
+        if source == _NEW:
+            add(f"+ {line.rstrip()}")
+        else:
+            if source and not kept[source - 1] and not follows_new:
+                add("- (lines are gone here)")
+            lead_up.append(line.rstrip())
+        follows_new = source == _NEW
+    return news.text()
 
 
 def _lines(output: IO[bytes], mask: Callable[[str], str]) -> Iterator[str]:
-    """Masked before they are split, so that no cut divides a secret."""
+    """The output's lines, masked before they are split so that no cut divides a secret."""
     output.seek(0)
     try:
         encoding, doubt = detect(output.read(_BLOCK))
@@ -66,28 +140,23 @@ def _lines(output: IO[bytes], mask: Callable[[str], str]) -> Iterator[str]:
     if doubt:
         yield f"{note(doubt)}\n"
     output.seek(0)
-    reader = io.TextIOWrapper(output, encoding, errors="replace", newline="\n")
-    while block := "".join(reader.readlines(_BLOCK)):
-        for line in io.StringIO(mask(block).replace("\0", "\ufffd"), newline="\n"):
-            yield from (piece[0] for piece in _PIECE.finditer(line)) if len(line) > _LONG_LINE else (line,)
-    reader.detach()
+    rest = ""
+    for block in codecs.iterdecode(iter(partial(output.read, _BLOCK), b""), encoding, "replace"):
+        *ended, rest = mask(rest + block).replace("\0", "\ufffd").split("\n")
+        for line in ended:
+            yield from _pieces(f"{line}\n")
+        if len(rest) > _BLOCK:  # all but its end, which may be the start of a secret
+            pieces = _pieces(rest)
+            rest = ""
+            while len(rest) < _LONGEST_SECRET:
+                rest = pieces.pop() + rest
+            yield from pieces
+    if rest:
+        yield from _pieces(rest)
 
 
-class _Seen:
-    """The earlier lines, each of which accounts for one equal line now."""
-
-    def __init__(self, hashes: bytes) -> None:
-        self._in_order = (hashes[at : at + _HASH_BYTES] for at in range(0, len(hashes), _HASH_BYTES))
-        self._rest: Counter[bytes] | None = None
-
-    def take(self, hashed: bytes) -> bool:
-        if self._rest is None:  # a log that has only grown is never counted
-            if (expected := next(self._in_order, b"")) == hashed:
-                return True
-            self._rest = Counter([expected, *self._in_order])
-        if found := self._rest[hashed] > 0:
-            self._rest[hashed] -= 1
-        return found
+def _pieces(line: str) -> list[str]:
+    return _PIECE.findall(line) if len(line) > _LONG_LINE else [line]
 
 
 class _Ends:

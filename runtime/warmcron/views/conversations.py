@@ -35,9 +35,16 @@ def transcript(tx: Tx, occurrence_id: str) -> list[Turn]:
             StoredMessage, messages.c.session_id == session.id, order=[messages.c.epoch, messages.c.position]
         )
     ]
+    # A rewrite stores again the messages that it keeps.
+    said = {(turn.session_id, turn.epoch, turn.position): turn.content for turn in turns}
     own = {(turn.epoch, turn.position) for turn in turns if not turn.actor}
     forks = {each.id for _, each in sessions_of(tx, occurrence_id) if each.source is Source.FOLLOW_UP}
-    return [turn for turn in turns if turn.session_id not in forks or (turn.epoch, turn.position) not in own]
+    return [
+        turn
+        for turn in turns
+        if (turn.session_id not in forks or (turn.epoch, turn.position) not in own)
+        and not (turn.position and said.get((turn.session_id, turn.epoch - 1, turn.position)) == turn.content)
+    ]
 
 
 def request_body(tx: Tx, occurrence_id: str, number: int) -> bytes:

@@ -31,7 +31,7 @@ def print_transcript(cli: Invocation, occurrence_id: str) -> None:
         cli.emit(*turns)
         return
     for (actor, epoch), group in groupby(turns, key=lambda turn: (turn.actor, turn.epoch)):
-        if title := ", ".join(filter(None, (actor, f"after summary {epoch}" if epoch else ""))):
+        if title := ", ".join(filter(None, (actor, f"after rewrite {epoch}" if epoch else ""))):
             cli.out.say((f"=== {title} ===", "bold cyan"))
         for turn in group:
             cli.out.say((turn.role, "bold"))

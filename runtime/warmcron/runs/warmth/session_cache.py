@@ -35,9 +35,10 @@ def expect(tx: Tx, run: Run, previous: Attempt | None) -> Expectation:
 
 
 def warm_tokens(tx: Tx, run: Run) -> int:
-    """How much of a later call is likely to be read from the cache."""
+    """The tokens that the next call is likely to read from the cache. For an occurrence's first, none."""
     session = run.session
-    if not session.cached_tokens or (session.counted_messages and is_warm(session.warm_until, tx.now)):
+    is_cold = not (session.cached_tokens or session.parent_id)
+    if is_cold or (session.counted_messages and is_warm(session.warm_until, tx.now)):
         return session.cached_tokens
     return max((row.tokens for row in prefixes.known(tx, run) if is_warm(row.warm_until, tx.now)), default=0)
 
