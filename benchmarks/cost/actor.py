@@ -7,7 +7,7 @@ from itertools import count
 
 from benchmarks.cost.setting import prompt_of
 from benchmarks.cost.workloads import Call, Run
-from warmcron.runs.outputs import PAGE_CHARS
+from warmcron.runs.tools.outputs import PAGE_CHARS
 from warmcron.simulator.script import Asked, Say, finish, tool_use
 from warmcron.simulator.tokens import BYTES_PER_TOKEN, FRAMING_TOKENS, Json, count_block, text_of
 

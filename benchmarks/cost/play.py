@@ -18,10 +18,10 @@ from warmcron.config.schedule import CachePolicy
 from warmcron.config.timetable import EPOCH
 from warmcron.daemon import service
 from warmcron.daemon.service import Daemon
-from warmcron.daemon.wiring import Surroundings
+from warmcron.daemon.wiring import Dependencies
 from warmcron.errors import WarmcronError
-from warmcron.runs import waits
 from warmcron.runs.definition import Catalog
+from warmcron.runs.tools import waits
 from warmcron.runs.validation import load_catalog
 from warmcron.simulator.script import Asked, Say
 from warmcron.simulator.server import Billed, Simulator
@@ -29,15 +29,15 @@ from warmcron.simulator.tokens import text_of
 from warmcron.simulator.virtual_time import VirtualTime, run_in_virtual_time
 from warmcron.store.records import Attempt, Event, Wait
 from warmcron.store.states import Source, WaitState
-from warmcron.tools.kit import Kit
 from warmcron.tools.tool import Output, Tool
 from warmcron.tools.toolbox import Toolbox
+from warmcron.tools.toolset import Toolset
 
 Listener = Callable[[datetime, Asked, Say], None]
 
 _NOT_BEFORE = datetime(2027, 1, 4, tzinfo=UTC)
 _LEAD = timedelta(seconds=1)  # a config is edited this long before its due time, so pings cannot foresee it
-_GLANCE_SECONDS = 6 * 3600  # nothing outside the loop needs noticing
+_POLL_SECONDS = 6 * 3600  # nothing outside the loop needs noticing
 _SIZE_TOLERANCE = 0.02
 
 
@@ -73,7 +73,7 @@ class _Stage:
     ) -> None:
         self._workload, self._setting, self._policy, self._listener = workload, setting, policy, listener
         self._config = folder / "config.toml"
-        self._clock = replace(virtual.clock, glance_seconds=_GLANCE_SECONDS)
+        self._clock = replace(virtual.clock, poll_seconds=_POLL_SECONDS)
         self._actor = Actor()
         self._sim = Simulator(self._answer, clock=self._clock, rules=setting.refresh.rules, keep_bodies=False)
         self._unfinished = len(workload.runs) * workload.schedules
@@ -82,9 +82,9 @@ class _Stage:
     async def perform(self, first_due: datetime) -> Played:
         async with self._sim.serve() as url, anyio.create_task_group() as people:
             self._environ = {"ANTHROPIC_API_KEY": "simulated-key", "ANTHROPIC_BASE_URL": url}
-            surroundings = Surroundings(self._clock, partial(self._hear, people), self._toolbox())
+            dependencies = Dependencies(self._clock, partial(self._hear, people), self._toolbox())
             catalog = self._configure(self._workload.runs[0])
-            await service.serve(catalog, surroundings, self._stop, [partial(self._direct, first_due)])
+            await service.serve(catalog, dependencies, self._stop, [partial(self._direct, first_due)])
         self._check()
         sources = [attempt.source for attempt in self._attempts]
         return Played(self._sim.billed, *map(sources.count, (Source.RUN_KEEPALIVE, Source.PREFIX_KEEPALIVE)))
@@ -115,7 +115,7 @@ class _Stage:
         errands = self._actor.errands
 
         class Scripted(Toolbox):
-            async def call(self, kit: Kit, tool: Tool, input: dict[str, Any]) -> Output:  # noqa: A002
+            async def call(self, toolset: Toolset, tool: Tool, input: dict[str, Any]) -> Output:  # noqa: A002
                 errand = errands.pop(input["id"])
                 await anyio.sleep(errand.tool_seconds)
                 return Output(text_of(errand.tokens, input["id"]))

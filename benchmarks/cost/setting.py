@@ -6,8 +6,8 @@ from enum import StrEnum
 
 from benchmarks.cost.workloads import Run, Workload
 from warmcron.config.schedule import CachePolicy
-from warmcron.runs.own_tools import DELEGATE, FINISH, READ_OUTPUT
-from warmcron.runs.wording import PREAMBLE
+from warmcron.runs.prompts import PREAMBLE
+from warmcron.runs.tools.own_tools import DELEGATE, FINISH, READ_OUTPUT
 from warmcron.simulator.server import Prices, Rules
 from warmcron.simulator.tokens import BYTES_PER_TOKEN, count_block, text_of
 

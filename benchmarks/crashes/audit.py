@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from benchmarks.crashes.outside import PERIODS, Outside
 from warmcron.config.timetable import EPOCH
 from warmcron.context.transcript import text_of
-from warmcron.runs import shelf
+from warmcron.runs import snapshots
 from warmcron.simulator.server import Exchange, Prices
 from warmcron.store.records import Account, Attempt, Delivery, Event, Occurrence, Session, Wait
 from warmcron.store.states import LIVE, AttemptState, Status, WaitState
@@ -73,7 +73,7 @@ def _endings(tx: Tx) -> Iterator[str]:
 def _payments(tx: Tx, outside: Outside) -> Iterator[str]:
     """A turn is sent again only after an attempt whose answer was never stored."""
     tasks = {
-        session.id: [text_of([block]) for block in shelf.transcript(tx, session.id, 0)[0].parsed()]
+        session.id: [text_of([block]) for block in snapshots.transcript(tx, session.id, 0)[0].parsed()]
         for session in tx.where(Session)
         if session.plan
     }

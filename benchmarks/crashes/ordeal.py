@@ -15,7 +15,7 @@ import anyio
 from benchmarks.crashes import victim
 from benchmarks.crashes.audit import Audit, audit
 from benchmarks.crashes.outside import PERIODS, Moment, Outside
-from warmcron.runs import waits
+from warmcron.runs.tools import waits
 from warmcron.store.records import Delivery, ScheduleState, Session, Wait
 from warmcron.store.schema import deliveries, sessions
 from warmcron.store.states import LIVE, WaitState

@@ -69,7 +69,7 @@ class Outside:
         self.environ = {"ANTHROPIC_API_KEY": _KEY, "PATH": "/usr/bin:/bin"}
         self._webhook = ""
         self._serials = itertools.count()
-        self._bells: dict[Moment, anyio.Event] = {}
+        self._notices: dict[Moment, anyio.Event] = {}
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -102,12 +102,12 @@ class Outside:
         return record.read_text().split() if record.exists() else []
 
     async def next(self, moment: Moment) -> None:
-        self._bells[moment] = anyio.Event()
-        await self._bells[moment].wait()
+        self._notices[moment] = anyio.Event()
+        await self._notices[moment].wait()
 
     def _ring(self, moment: Moment) -> None:
-        if moment in self._bells:
-            self._bells.pop(moment).set()
+        if moment in self._notices:
+            self._notices.pop(moment).set()
 
     async def _answer(self, asked: Asked) -> Say:
         self._ring(Moment.CALL)

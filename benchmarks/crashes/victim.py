@@ -14,7 +14,7 @@ from warmcron.clock import Clock
 from warmcron.daemon import service
 from warmcron.daemon.housekeeping import housekeeping
 from warmcron.daemon.reload import reloading
-from warmcron.daemon.wiring import Surroundings
+from warmcron.daemon.wiring import Dependencies
 from warmcron.runs.validation import load_catalog
 from warmcron.simulator.virtual_time import libraries_following
 
@@ -30,7 +30,7 @@ class FastTime:
 
     @property
     def clock(self) -> Clock:
-        return Clock(self._now, glance_seconds=0.025)
+        return Clock(self._now, poll_seconds=0.025)
 
     def _now(self) -> datetime:
         return datetime.fromtimestamp(_START + (time.time() - self.origin) * SPEED, UTC)
@@ -40,7 +40,7 @@ def live(root: Path, environ: Mapping[str, str], fast: FastTime) -> None:
     async def serve() -> None:
         catalog = load_catalog(root, environ)
         async with stop_on_signal() as stop:
-            await service.serve(catalog, Surroundings(fast.clock), stop, [reloading(environ), housekeeping])
+            await service.serve(catalog, Dependencies(fast.clock), stop, [reloading(environ), housekeeping])
 
     os.environ.clear()
     os.environ.update(environ)

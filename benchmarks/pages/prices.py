@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import NamedTemporaryFile
 
-from warmcron.runs.outputs import PAGE_CHARS
+from warmcron.runs.tools.outputs import PAGE_CHARS
 from warmcron.tools.fetch.document import read
 
 _URL = re.compile(r"https?://\S+")

@@ -21,15 +21,15 @@ from warmcron.clock import Clock
 from warmcron.daemon import service
 from warmcron.daemon.housekeeping import housekeeping
 from warmcron.daemon.reload import reloading
-from warmcron.daemon.wiring import Surroundings
+from warmcron.daemon.wiring import Dependencies
 from warmcron.runs.validation import load_catalog
 from warmcron.simulator.server import Simulator
 from warmcron.simulator.virtual_time import VirtualTime, run_in_virtual_time
 from warmcron.store.records import Account, Event
 from warmcron.store.store import Store
-from warmcron.tools.kit import Kit
 from warmcron.tools.tool import Output, Tool
 from warmcron.tools.toolbox import Toolbox
+from warmcron.tools.toolset import Toolset
 
 _START = datetime(2027, 1, 1, 5, tzinfo=UTC)  # each day is measured at an hour when little is in flight
 _KEY = "dummy-key-for-the-simulator"
@@ -70,8 +70,8 @@ class _ToolboxOnRealTime(Toolbox):
         self._stack.enter_context(self._portal.wrap_async_context_manager(self._real))
         return await super().__aenter__()
 
-    async def call(self, kit: Kit, tool: Tool, input: dict[str, Any]) -> Output:  # noqa: A002
-        return await anyio.to_thread.run_sync(self._portal.call, self._real.call, kit, tool, input)
+    async def call(self, toolset: Toolset, tool: Tool, input: dict[str, Any]) -> Output:  # noqa: A002
+        return await anyio.to_thread.run_sync(self._portal.call, self._real.call, toolset, tool, input)
 
 
 def soak(root: Path, days: int, retention: str, report: Callable[[Sample], None]) -> Soaked:
@@ -82,7 +82,7 @@ def soak(root: Path, days: int, retention: str, report: Callable[[Sample], None]
 async def _soak(
     root: Path, days: int, retention: str, report: Callable[[Sample], None], virtual: VirtualTime
 ) -> Soaked:
-    clock, model = replace(virtual.clock, glance_seconds=300), workload.FaultyModel(seed=1)
+    clock, model = replace(virtual.clock, poll_seconds=300), workload.FaultyModel(seed=1)
     sim = Simulator(model, clock=clock, api_key=_KEY, keep_bodies=False)
     events: Counter[str] = Counter()
     endings: Counter[str] = Counter()
@@ -96,9 +96,9 @@ async def _soak(
     workload.write_config(root, retention, edition=0)
     async with sim.serve() as url, anyio.create_task_group() as group:
         environ = {"ANTHROPIC_API_KEY": _KEY, "ANTHROPIC_BASE_URL": url, "PATH": os.defpath}
-        surroundings = Surroundings(clock, count, _ToolboxOnRealTime)
+        dependencies = Dependencies(clock, count, _ToolboxOnRealTime)
         sidecars = [reloading(environ), housekeeping]
-        group.start_soon(service.serve, load_catalog(root, environ), surroundings, stop, sidecars)
+        group.start_soon(service.serve, load_catalog(root, environ), dependencies, stop, sidecars)
         for day in range(1, days + 1):
             await anyio.sleep(timedelta(days=1).total_seconds())
             sim.exchanges.clear()

@@ -18,7 +18,7 @@ class Clock:
     now: Callable[[], datetime] = _system_time
     # Timers are monotonic, so they notice neither a suspend nor a write by another process.
     # No sleep lasts longer than this before it looks again.
-    glance_seconds: float = 0.25
+    poll_seconds: float = 0.25
 
     def seconds_until(self, moment: datetime) -> float:
         return (moment - self.now()).total_seconds()
@@ -39,7 +39,7 @@ class Clock:
             if left <= 0:
                 scope.cancel()
             else:
-                timer = loop.call_later(min(left, self.glance_seconds), look)
+                timer = loop.call_later(min(left, self.poll_seconds), look)
 
         with anyio.CancelScope() as scope:
             timer = loop.call_soon(look)

@@ -24,7 +24,7 @@ async def test_a_run_that_is_as_assumed_costs_what_was_forecast(world, minutes, 
     world.script(*(Say(text_of(forecast.ASSUMED_OUTPUT_TOKENS), each) for each in [*turns, finish("Done.")]))
     catalog = world.catalog()
     async with Toolbox(dict, world.clock) as toolbox:
-        tools = await toolbox.describe(catalog.define(catalog.config.schedule("job")).kit)
+        tools = await toolbox.describe(catalog.define(catalog.config.schedule("job")).toolset)
     (outlook,) = outlooks(None, catalog, {"job": tools}, world.clock.now())
 
     async with world.daemon():

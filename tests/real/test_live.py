@@ -14,7 +14,7 @@ from warmcron.context.plan import Plan, place_breakpoints
 from warmcron.context.request import prefix_ping
 from warmcron.providers.anthropic.client import DEFAULT_BASE_URL, AnthropicProvider
 from warmcron.providers.provider import Progress, Reply
-from warmcron.runs.own_tools import FINISH
+from warmcron.runs.tools.own_tools import FINISH
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.store.states import Ttl
 

@@ -20,8 +20,8 @@ def one_schedule(world):
 
 
 def daemon(world):
-    """With glances at their real pace, so that seconds here are what an operator would wait."""
-    world.surroundings = replace(world.surroundings, clock=replace(world.clock, glance_seconds=0.25))
+    """With polls at their real pace, so that seconds here are what an operator would wait."""
+    world.dependencies = replace(world.dependencies, clock=replace(world.clock, poll_seconds=0.25))
     return world.daemon(reloading(world.environ))
 
 

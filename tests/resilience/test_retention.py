@@ -28,7 +28,7 @@ def configure(world, runtime='retention = "2h"', schedule="", when='cron = "0 0 
 
 
 def glancing_every(world, seconds):
-    world.surroundings = replace(world.surroundings, clock=replace(world.clock, glance_seconds=seconds))
+    world.dependencies = replace(world.dependencies, clock=replace(world.clock, poll_seconds=seconds))
 
 
 def totals(world):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.world import cache_key, markers
 from warmcron.errors import WarmcronError
-from warmcron.runs.outputs import PAGE_CHARS
+from warmcron.runs.tools.outputs import PAGE_CHARS
 from warmcron.simulator.script import Say, finish, thinking, tool_use
 from warmcron.simulator.tokens import text_of
 from warmcron.store.records import Attempt

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from warmcron.runs.outputs import PAGE_CHARS
+from warmcron.runs.tools.outputs import PAGE_CHARS
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.tools import gate as gate_process
 

@@ -3,7 +3,9 @@ from datetime import timedelta
 
 import pytest
 
-from warmcron.runs import ownership, replies, tool_calls
+from warmcron.runs.lifecycle import ownership
+from warmcron.runs.model import replies
+from warmcron.runs.tools import dispatch
 from warmcron.scheduling import intake
 from warmcron.simulator.script import Say, in_order, tool_use
 from warmcron.store.records import Attempt, Blob, PrefixUser, Session, StoredMessage
@@ -96,7 +98,7 @@ async def test_a_paid_reply_is_stored_and_bought_once_whatever_fault_follows_it(
     world, monkeypatch, step, reason
 ):
     world.expects_faults = True
-    monkeypatch.setattr(tool_calls if step == "_permit" else replies, step, broken)
+    monkeypatch.setattr(dispatch if step == "_permit" else replies, step, broken)
     world.script(Say("Paid for.", tool_use("work")))
     occurrence = await world.run()
     assert (occurrence.status, occurrence.reason, "A slip of ours" in occurrence.detail) == (

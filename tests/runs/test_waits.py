@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from warmcron.errors import WarmcronError
-from warmcron.runs import waits
+from warmcron.runs.tools import waits
 from warmcron.scheduling import control
 from warmcron.simulator.script import Say, tool_use
 from warmcron.store.records import Wait

@@ -11,8 +11,8 @@ import anyio
 
 from warmcron.config.durations import parse_duration
 from warmcron.daemon import foreground, service
-from warmcron.daemon.wiring import Surroundings, open_store
-from warmcron.runs import waits
+from warmcron.daemon.wiring import Dependencies, open_store
+from warmcron.runs.tools import waits
 from warmcron.runs.validation import load_catalog
 from warmcron.simulator.script import Say, finish, turns
 from warmcron.simulator.server import Prices, Rules, Simulator
@@ -45,11 +45,11 @@ class World:
 
     async def play(self, virtual, test):
         self.time = virtual
-        self.clock = replace(virtual.clock, glance_seconds=120)
+        self.clock = replace(virtual.clock, poll_seconds=120)
         self.sim = Simulator(
             self.sim.model, clock=self.clock, rules=self.rules, models=self.models, api_key=KEY
         )
-        self.surroundings = Surroundings(clock=self.clock, toolbox=self._toolbox, alone=True)
+        self.dependencies = Dependencies(clock=self.clock, toolbox=self._toolbox, alone=True)
         with closing(Store(self.root / ".warmcron", self.clock, self.database_url)) as self.store:
             async with self.sim.serve() as url:
                 self.environ = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": url, "PATH": "/usr/bin:/bin"}
@@ -75,9 +75,9 @@ class World:
         world = self
 
         class Scripted(Toolbox):
-            async def call(self, kit, tool, arguments):
+            async def call(self, toolset, tool, arguments):
                 if tool.name not in world.tools:
-                    return await super().call(kit, tool, arguments)
+                    return await super().call(toolset, tool, arguments)
                 result = world.tools[tool.name](**arguments)
                 result = await result if inspect.isawaitable(result) else result
                 return result if isinstance(result, Output) else Output(result)
@@ -121,10 +121,10 @@ class World:
     async def run(self, name="job"):
         catalog = self.catalog()
         await anyio.sleep(0.001)  # no two occurrences start in the same microsecond of real time
-        with closing(open_store(catalog, self.surroundings)) as own:
+        with closing(open_store(catalog, self.dependencies)) as own:
             store = self.running.services.store if self.running else own
             queued = await foreground.start_by_hand(store, catalog, catalog.config.schedule(name))
-            return await foreground.see_through(store, catalog, self.surroundings, queued)
+            return await foreground.see_through(store, catalog, self.dependencies, queued)
 
     async def start(self, name="job"):
         """Queue an occurrence for the running daemon, and do not wait for it."""
@@ -136,8 +136,8 @@ class World:
 
     async def ask(self, occurrence, question, on_text=lambda text: None):
         catalog = self.catalog()
-        with closing(open_store(catalog, self.surroundings)) as store:
-            return await foreground.ask(store, catalog, self.surroundings, occurrence, question, on_text)
+        with closing(open_store(catalog, self.dependencies)) as store:
+            return await foreground.ask(store, catalog, self.dependencies, occurrence, question, on_text)
 
     @asynccontextmanager
     async def daemon(self, *sidecars):
@@ -148,7 +148,7 @@ class World:
             up.set()
 
         async with anyio.create_task_group() as group:
-            group.start_soon(service.serve, self.catalog(), self.surroundings, stop, [watch, *sidecars])
+            group.start_soon(service.serve, self.catalog(), self.dependencies, stop, [watch, *sidecars])
             await up.wait()
             await anyio.sleep(0.001)
             yield self.running
@@ -159,7 +159,7 @@ class World:
         await anyio.sleep(parse_duration(duration).total_seconds())
 
     async def do(self, work):
-        """A write that the running daemon notices at once, as it would within a real glance."""
+        """A write that the running daemon notices at once, as it would within a real poll."""
         return await (self.running.services.store if self.running else self.store).write(work)
 
     async def answer(self, state=WaitState.APPROVED, text=""):

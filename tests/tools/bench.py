@@ -10,8 +10,8 @@ import anyio
 from warmcron.clock import Clock
 from warmcron.config.loader import load
 from warmcron.tools.checks import input_problem
-from warmcron.tools.kit import Kit, kit_for
 from warmcron.tools.toolbox import Toolbox
+from warmcron.tools.toolset import Toolset, toolset_for
 
 API_KEY = "sk-ant-dummy-key-for-tests"
 
@@ -21,7 +21,7 @@ class Bench:
         self.root = root
         self.environment = {"PATH": os.environ["PATH"], "HOME": str(root), "ANTHROPIC_API_KEY": API_KEY}
         self.ahead = timedelta(0)
-        self.clock = Clock(lambda: datetime.now(UTC) + self.ahead, glance_seconds=0.01)
+        self.clock = Clock(lambda: datetime.now(UTC) + self.ahead, poll_seconds=0.01)
         self.toolbox = Toolbox(lambda: self.environment, self.clock)
 
     def write(self, name, text):
@@ -37,27 +37,27 @@ class Bench:
         self.write(f"schedules/{name}.toml", 'every = "1h"\nprompt = "Work."\n' + dedent(schedule))
         return load(self.write("config.toml", settings), self.environment)
 
-    def kit(self, schedule, settings="", name="job"):
-        """Goes through JSON, as the kit of a stored occurrence does."""
+    def toolset(self, schedule, settings="", name="job"):
+        """Goes through JSON, as the toolset of a stored occurrence does."""
         config = self.config(schedule, settings, name)
-        kit = kit_for(config, config.schedules[name])
-        restored = Kit.model_validate_json(kit.model_dump_json())
-        assert restored == kit
+        toolset = toolset_for(config, config.schedules[name])
+        restored = Toolset.model_validate_json(toolset.model_dump_json())
+        assert restored == toolset
         return restored
 
-    async def tools(self, kit):
-        return {tool.name: tool for tool in await self.toolbox.describe(kit)}
+    async def tools(self, toolset):
+        return {tool.name: tool for tool in await self.toolbox.describe(toolset)}
 
-    async def call(self, kit, name, /, **arguments):
-        tool = (await self.tools(kit))[name]
+    async def call(self, toolset, name, /, **arguments):
+        tool = (await self.tools(toolset))[name]
         assert input_problem(tool, arguments) is None
-        return await self.toolbox.call(kit, tool, arguments)
+        return await self.toolbox.call(toolset, tool, arguments)
 
-    async def together(self, kit, name, inputs):
+    async def together(self, toolset, name, inputs):
         outputs = [None] * len(inputs)
 
         async def one(index):
-            outputs[index] = await self.call(kit, name, **inputs[index])
+            outputs[index] = await self.call(toolset, name, **inputs[index])
 
         async with anyio.create_task_group() as tasks:
             for index in range(len(inputs)):
@@ -70,7 +70,7 @@ class Bench:
         await until(lambda: path.exists() and path.read_text().endswith("\n"))
         return [int(pid) for pid in path.read_text().split()]
 
-    async def timed_out(self, kit, name, /, **arguments):
+    async def timed_out(self, toolset, name, /, **arguments):
         """Moves the clock past a call's timeout as soon as the tool has written its process ids."""
 
         async def jump():
@@ -79,11 +79,11 @@ class Bench:
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(jump)
-            return await self.call(kit, name, **arguments)
+            return await self.call(toolset, name, **arguments)
 
-    async def cancelled(self, kit, name, /, **arguments):
+    async def cancelled(self, toolset, name, /, **arguments):
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(lambda: self.call(kit, name, **arguments))
+            tasks.start_soon(lambda: self.call(toolset, name, **arguments))
             await self.pids()
             tasks.cancel_scope.cancel()
 

@@ -22,7 +22,7 @@ STUBBORN = "trap '' TERM; sleep 600 & echo $$ $! > pids; wait"
 
 
 def command(bench, argv, more=""):
-    return bench.kit('tools = ["it"]', f"[tools.it]\ncommand = {json.dumps(argv)}\n{more}")
+    return bench.toolset('tools = ["it"]', f"[tools.it]\ncommand = {json.dumps(argv)}\n{more}")
 
 
 def script(bench, text, more=""):
@@ -31,10 +31,10 @@ def script(bench, text, more=""):
 
 
 async def test_an_argument_stays_one_argument_and_is_filled_in_once(bench):
-    kit = command(bench, ["printf", "<%s>", "{a}", "n={b}"], TWO)
-    output = await bench.call(kit, "it", a="two words; $(echo x) {b} \\1")
+    toolset = command(bench, ["printf", "<%s>", "{a}", "n={b}"], TWO)
+    output = await bench.call(toolset, "it", a="two words; $(echo x) {b} \\1")
     assert output.text == "<two words; $(echo x) {b} \\1><n=7>"
-    assert (await bench.tools(kit))["it"].definition["input_schema"]["required"] == ["a"]
+    assert (await bench.tools(toolset))["it"].definition["input_schema"]["required"] == ["a"]
 
 
 @pytest.mark.parametrize("argv", [["echo", "{a}", "{b}"], ["env", "--", "echo", "{a}{b}"]])
@@ -97,7 +97,7 @@ async def test_a_command_that_cannot_start_is_an_error(bench):
 
 async def test_a_tool_that_the_schedule_does_not_list_is_refused(bench):
     tool = (await bench.tools(script(bench, "touch ran")))["it"]
-    output = await bench.toolbox.call(bench.kit('tools = ["read_file"]'), tool, {})
+    output = await bench.toolbox.call(bench.toolset('tools = ["read_file"]'), tool, {})
     assert output.is_error
     assert not (bench.root / "ran").exists()
 
@@ -120,20 +120,20 @@ async def test_what_a_command_leaves_in_the_background_ends_with_it(bench):
 
 
 async def test_tools_do_not_outlive_a_daemon_that_is_killed(folder):
-    kit = script(folder, STUBBORN)
+    toolset = script(folder, STUBBORN)
     program = """
         import os, sys, anyio
         from warmcron.clock import Clock
-        from warmcron.tools.kit import Kit
+        from warmcron.tools.toolset import Toolset
         from warmcron.tools.toolbox import Toolbox
 
-        async def main(kit):
+        async def main(toolset):
             async with Toolbox(lambda: os.environ, Clock()) as toolbox:
-                await toolbox.call(kit, *await toolbox.describe(kit), {})
+                await toolbox.call(toolset, *await toolbox.describe(toolset), {})
 
-        anyio.run(main, Kit.model_validate_json(sys.argv[1]))
+        anyio.run(main, Toolset.model_validate_json(sys.argv[1]))
     """
-    argv = [sys.executable, folder.write("main.py", program), kit.model_dump_json()]
+    argv = [sys.executable, folder.write("main.py", program), toolset.model_dump_json()]
     with subprocess.Popen(argv, env=folder.environment) as daemon:  # noqa: ASYNC220
         pids = await folder.pids()
         assert running(*pids) == pids
@@ -142,9 +142,9 @@ async def test_tools_do_not_outlive_a_daemon_that_is_killed(folder):
 
 
 async def test_a_gigabyte_of_output_takes_little_memory(bench):
-    kit = script(bench, "yes | head -c 1000000000; echo FAILED")
+    toolset = script(bench, "yes | head -c 1000000000; echo FAILED")
     tracemalloc.start()
-    output = await bench.call(kit, "it")
+    output = await bench.call(toolset, "it")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 30 * OUTPUT_BYTES
@@ -181,30 +181,34 @@ async def test_the_braces_of_other_programs_are_passed_on(bench):
 
 
 async def test_a_parameter_that_stands_only_after_a_sign_is_filled_in_there(bench):
-    kit = command(bench, ["echo", "me@{a}", "^{b}", "'%{b}%'", "${a}", "@{upstream}"], TWO)
-    assert (await bench.call(kit, "it", a="host", b=3)).text == "me@host ^3 '%3%' ${a} @{upstream}\n"
+    toolset = command(bench, ["echo", "me@{a}", "^{b}", "'%{b}%'", "${a}", "@{upstream}"], TWO)
+    assert (await bench.call(toolset, "it", a="host", b=3)).text == "me@host ^3 '%3%' ${a} @{upstream}\n"
 
 
 async def test_a_command_can_name_the_workspace_unless_a_parameter_has_that_name(bench):
     output = await bench.call(command(bench, ["ls", "-d", "{workspace}"]), "it")
     assert output.text == f"{bench.root}/workspaces/job\n"
-    kit = command(bench, ["echo", "{workspace}"], 'parameters = { workspace = { type = "string" } }')
-    assert (await bench.call(kit, "it", workspace="mine")).text == "mine\n"
+    toolset = command(bench, ["echo", "{workspace}"], 'parameters = { workspace = { type = "string" } }')
+    assert (await bench.call(toolset, "it", workspace="mine")).text == "mine\n"
 
 
 async def test_commands_and_the_shell_are_told_their_schedule_and_workspace(bench):
     line = 'echo $WARMCRON_SCHEDULE $(ls -d "$WARMCRON_WORKSPACE") $PWD $DESK'
-    kit = script(bench, line, 'env = { DESK = "https://desk.example.com" }')
+    toolset = script(bench, line, 'env = { DESK = "https://desk.example.com" }')
     workspace = bench.root / "workspaces/job"
-    assert (await bench.call(kit, "it")).text == f"job {workspace} {bench.root} https://desk.example.com\n"
-    output = await bench.call(bench.kit('tools = ["shell"]'), "shell", command=line)
+    assert (
+        await bench.call(toolset, "it")
+    ).text == f"job {workspace} {bench.root} https://desk.example.com\n"
+    output = await bench.call(bench.toolset('tools = ["shell"]'), "shell", command=line)
     assert output.text == f"job {workspace} {workspace}\n"
 
 
 async def test_the_token_of_a_basic_login_is_masked(bench):
     bench.environment["TOKEN"] = "hunter2-hunter2"
-    kit = script(bench, 'echo "Authorization: Basic $(printf bot:$TOKEN | base64)"', 'secrets = ["TOKEN"]')
-    assert (await bench.call(kit, "it")).text == "Authorization: Basic Ym90O[secret]==\n"
+    toolset = script(
+        bench, 'echo "Authorization: Basic $(printf bot:$TOKEN | base64)"', 'secrets = ["TOKEN"]'
+    )
+    assert (await bench.call(toolset, "it")).text == "Authorization: Basic Ym90O[secret]==\n"
 
 
 async def test_a_secret_is_masked_in_a_url_with_lower_case_escapes(bench):

@@ -53,13 +53,13 @@ async def site(bench):
 
 
 def fetcher(bench, hosts='["127.0.0.1"]'):
-    return bench.kit(f'tools = ["fetch"]\noptions.fetch_hosts = {hosts}')
+    return bench.toolset(f'tools = ["fetch"]\noptions.fetch_hosts = {hosts}')
 
 
 async def test_pages_feeds_and_data_come_back_as_readable_text(bench, site):
     paths = ["/go?to=/page", "/feed", "/xml", "/json"]
-    kit = fetcher(bench)
-    page, feed, xml, data = [(await bench.call(kit, "fetch", url=site.url + path)).text for path in paths]
+    toolset = fetcher(bench)
+    page, feed, xml, data = [(await bench.call(toolset, "fetch", url=site.url + path)).text for path in paths]
     assert "The café by the harbour" in page
     assert f"{site.url}/more" in page
     assert "track()" not in page

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from benchmarks.pages.prices import measure
 from tests.tools.bench import until
-from warmcron.runs.outputs import PAGE_CHARS
+from warmcron.runs.tools.outputs import PAGE_CHARS
 from warmcron.tools.fetch.page import read_page
 from warmcron.tools.fetch.urls import absolute, link_target
 
@@ -44,10 +44,10 @@ PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256))
 class Site:
     def __init__(self, bench):
         self.bench, self.routes, self.requests = bench, {}, []
-        self.kit = self.kit_of("job")
+        self.toolset = self.toolset_of("job")
 
-    def kit_of(self, name):
-        return self.bench.kit('tools = ["fetch"]\noptions.fetch_hosts = ["127.0.0.1"]', name=name)
+    def toolset_of(self, name):
+        return self.bench.toolset('tools = ["fetch"]\noptions.fetch_hosts = ["127.0.0.1"]', name=name)
 
     async def handle(self, request):
         self.requests.append(request)
@@ -63,7 +63,7 @@ class Site:
         self.routes[path] = answer
 
     async def get(self, path="/a/doc", **arguments):
-        return await self.bench.call(self.kit, "fetch", url=self.url + path, **arguments)
+        return await self.bench.call(self.toolset, "fetch", url=self.url + path, **arguments)
 
     async def shown(self, *document, **arguments):
         self.serve("/a/doc", *document)
@@ -405,7 +405,7 @@ async def test_slow_fetches_wait_their_turn_untimed_and_hold_up_no_other_schedul
         await anyio.sleep_forever()
 
     async def many():
-        outputs.extend(await site.bench.together(site.kit, "fetch", [{"url": f"{site.url}/slow"}] * 40))
+        outputs.extend(await site.bench.together(site.toolset, "fetch", [{"url": f"{site.url}/slow"}] * 40))
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     outputs = []
@@ -414,10 +414,12 @@ async def test_slow_fetches_wait_their_turn_untimed_and_hold_up_no_other_schedul
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(many)
         await until(lambda: len(site.requests) == 32)
-        assert (await site.bench.call(site.kit_of("other"), "fetch", url=f"{site.url}/quick")).text == "Open."
+        assert (
+            await site.bench.call(site.toolset_of("other"), "fetch", url=f"{site.url}/quick")
+        ).text == "Open."
         assert len(site.requests) == 33
         site.serve("/slow", "At last.")
-        site.bench.ahead += (await site.bench.tools(site.kit))["fetch"].timeout
+        site.bench.ahead += (await site.bench.tools(site.toolset))["fetch"].timeout
     assert [output.text for output in outputs if not output.is_error] == ["At last."] * 8
     assert list(tmp_path.glob("warmcron-fetch-*")) == []
 

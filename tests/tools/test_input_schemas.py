@@ -136,5 +136,5 @@ def test_declared_input_that_fits_the_original_fits_the_rewritten_schema_in_any_
 @pytest.mark.anyio
 async def test_a_python_tools_schema_passes_the_same_gate(bench):
     bench.write("mine.py", "def size(größe: int): return größe * 2")
-    kit = bench.kit('tools = ["size"]', 'tools.size.python = "mine:size"')
-    assert (await bench.call(kit, "size", gr_e=2)).text == "4"
+    toolset = bench.toolset('tools = ["size"]', 'tools.size.python = "mine:size"')
+    assert (await bench.call(toolset, "size", gr_e=2)).text == "4"

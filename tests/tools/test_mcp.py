@@ -17,7 +17,7 @@ from aiohttp.test_utils import RawTestServer
 from tests.tools.bench import running, until
 from tests.tools.stdio_server import answer
 from warmcron.errors import WarmcronError
-from warmcron.tools.residents import IDLE_TIME
+from warmcron.tools.process_pool import IDLE_TIME
 from warmcron.tools.tool import Kind
 
 pytestmark = pytest.mark.anyio
@@ -45,11 +45,11 @@ HTTP_SERVER = """
 def stdio(bench, schedule='tools = ["s"]', more="", order="forwards", name="job"):
     """The server runs behind a shell wrapper, and has a child of its own."""
     argv = ["sh", "-c", '"$@"; exit $?', "sh", sys.executable, "-S", str(SERVER), order]
-    return bench.kit(schedule, f"[mcp.s]\ncommand = {json.dumps(argv)}\n{more}", name)
+    return bench.toolset(schedule, f"[mcp.s]\ncommand = {json.dumps(argv)}\n{more}", name)
 
 
-async def processes(bench, kit):
-    return [int(pid) for pid in (await bench.call(kit, "s__look")).text.split()]
+async def processes(bench, toolset):
+    return [int(pid) for pid in (await bench.call(toolset, "s__look")).text.split()]
 
 
 @contextmanager
@@ -78,21 +78,21 @@ async def test_a_call_that_ran_is_no_error_though_its_result_breaks_the_servers_
 
 
 async def test_hints_are_respected_and_an_odd_name_still_reaches_its_tool(bench):
-    kit = stdio(bench, more="approval = true")
-    tools = await bench.tools(kit)
+    toolset = stdio(bench, more="approval = true")
+    tools = await bench.tools(toolset)
     (odd,) = [name for name in tools if name.startswith("s__set_flag_")]
     traits = [(tools[name].read_only, tools[name].idempotent) for name in ("s__look", odd, "s__fail")]
     assert traits == [(True, True), (False, True), (False, False)]
     assert all(tool.approval for tool in tools.values())
-    assert (await bench.call(kit, odd)).text == "set.flag"
-    assert (await bench.call(kit, "s__fail")).is_error
+    assert (await bench.call(toolset, odd)).text == "set.flag"
+    assert (await bench.call(toolset, "s__fail")).is_error
 
 
 async def test_a_schedule_that_lists_one_tool_of_a_server_gets_no_other(bench):
     other = (await bench.tools(stdio(bench)))["s__env"]
-    kit = stdio(bench, 'tools = ["s__look"]')
-    assert list(await bench.tools(kit)) == ["s__look"]
-    assert "may run" in (await bench.toolbox.call(kit, other, {})).text
+    toolset = stdio(bench, 'tools = ["s__look"]')
+    assert list(await bench.tools(toolset)) == ["s__look"]
+    assert "may run" in (await bench.toolbox.call(toolset, other, {})).text
     with pytest.raises(WarmcronError, match=r'server s .*Did you mean "s__look"'):
         await bench.tools(stdio(bench, 'tools = ["s__lok"]'))
 
@@ -112,8 +112,8 @@ async def test_a_server_gets_its_secrets_and_not_the_api_key(bench):
 
 
 async def test_a_server_gets_plain_values_which_are_not_masked(bench):
-    kit = stdio(bench, more='env = { DESK_URL = "https://desk.example.com", PAGE = 5 }')
-    seen = json.loads((await bench.call(kit, "s__env")).text)
+    toolset = stdio(bench, more='env = { DESK_URL = "https://desk.example.com", PAGE = 5 }')
+    seen = json.loads((await bench.call(toolset, "s__env")).text)
     assert (seen["DESK_URL"], seen["PAGE"]) == ("https://desk.example.com", "5")
 
 
@@ -140,8 +140,8 @@ def text(words):
     ],
 )
 async def test_structured_content_reaches_the_model_once(bench, content, data, shown):
-    kit = scripted(bench, {"result": {"content": content, "structuredContent": data}})
-    assert (await bench.call(kit, "s__it")).text == shown
+    toolset = scripted(bench, {"result": {"content": content, "structuredContent": data}})
+    assert (await bench.call(toolset, "s__it")).text == shown
 
 
 async def test_each_part_of_a_result_is_shown_or_named_however_odd_its_neighbours(bench):
@@ -157,8 +157,8 @@ async def test_each_part_of_a_result_is_shown_or_named_however_odd_its_neighbour
         {"type": "text", "text": 1234},
         None,
     ]
-    kit = scripted(bench, {"result": {"content": content, "structuredContent": {"n": 1, "shot": image}}})
-    output = await bench.call(kit, "s__it")
+    toolset = scripted(bench, {"result": {"content": content, "structuredContent": {"n": 1, "shot": image}}})
+    output = await bench.call(toolset, "s__it")
     expected = ["Cut in an emoji", "file:///q3.csv", "Third quarter", "note://1", "Embedded words"]
     expected += ["Encoded words", "note://3", "image/png; size: 300", "Unknown kind", "1234", '"n": 1']
     assert [words for words in expected if words not in output.text] == []
@@ -167,27 +167,27 @@ async def test_each_part_of_a_result_is_shown_or_named_however_odd_its_neighbour
 
 
 async def test_the_data_of_an_error_reaches_the_model(bench):
-    kit = scripted(bench, {"error": {"code": -32602, "message": "Bad input", "data": {"field": "since"}}})
-    output = await bench.call(kit, "s__it")
+    toolset = scripted(bench, {"error": {"code": -32602, "message": "Bad input", "data": {"field": "since"}}})
+    output = await bench.call(toolset, "s__it")
     assert output.is_error
     assert 'Bad input\n{"field": "since"}' in output.text
 
 
 async def test_calls_fail_while_a_server_is_down_and_work_when_it_is_back(bench):
-    kit = stdio(bench)
-    tools = await bench.tools(kit)
-    first = await processes(bench, kit)
+    toolset = stdio(bench)
+    tools = await bench.tools(toolset)
+    first = await processes(bench, toolset)
     down = bench.write("down", "")
-    assert (await bench.toolbox.call(kit, tools["s__crash"], {})).is_error
+    assert (await bench.toolbox.call(toolset, tools["s__crash"], {})).is_error
     assert not running(*first)
-    output = await bench.toolbox.call(kit, tools["s__look"], {})
+    output = await bench.toolbox.call(toolset, tools["s__look"], {})
     assert output.is_error
     assert "The database is away." in output.text
     with pytest.raises(WarmcronError, match="MCP server s "):
-        await bench.tools(kit)
+        await bench.tools(toolset)
     down.unlink()
-    assert not (await bench.toolbox.call(kit, tools["s__look"], {})).is_error
-    assert await bench.tools(kit) == tools
+    assert not (await bench.toolbox.call(toolset, tools["s__look"], {})).is_error
+    assert await bench.tools(toolset) == tools
 
 
 async def test_cancelling_ends_a_server_with_its_grandchildren_and_spares_another_schedules(bench):
@@ -199,45 +199,47 @@ async def test_cancelling_ends_a_server_with_its_grandchildren_and_spares_anothe
 
 
 async def test_a_timeout_ends_a_server_and_the_next_call_gets_a_new_one(bench):
-    kit = stdio(bench)
-    assert "timed out" in (await bench.timed_out(kit, "s__hang")).text
+    toolset = stdio(bench)
+    assert "timed out" in (await bench.timed_out(toolset, "s__hang")).text
     assert not running(*await bench.pids())
-    assert running(*await processes(bench, kit))
+    assert running(*await processes(bench, toolset))
 
 
 async def test_a_call_that_shares_a_server_with_a_cancelled_one_gets_an_error_and_does_not_hang(bench):
-    kit = stdio(bench)
+    toolset = stdio(bench)
     outputs = []
 
     async def second():
-        outputs.append(await bench.call(kit, "s__hang"))
+        outputs.append(await bench.call(toolset, "s__hang"))
 
     with anyio.fail_after(60):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(second)
             await bench.pids()
             with anyio.move_on_after(0.1):
-                await bench.call(kit, "s__look")
+                await bench.call(toolset, "s__look")
     assert outputs[0].is_error
 
 
 async def test_a_server_that_never_answers_is_named_and_stopped(bench):
-    kit = bench.kit('tools = ["s"]', '[mcp.s]\ncommand = ["sh", "-c", "echo $$ > pids; exec sleep 600"]')
+    toolset = bench.toolset(
+        'tools = ["s"]', '[mcp.s]\ncommand = ["sh", "-c", "echo $$ > pids; exec sleep 600"]'
+    )
     with pytest.RaisesGroup(pytest.RaisesExc(WarmcronError, match="server s .*timed out")):
-        await bench.timed_out(kit, "s__look")
+        await bench.timed_out(toolset, "s__look")
     assert not running(*await bench.pids())
 
 
 async def test_a_server_stops_when_idle_when_released_and_when_the_toolbox_closes(folder):
-    kit = stdio(folder)
+    toolset = stdio(folder)
     async with folder.toolbox:
-        idle = await processes(folder, kit)
+        idle = await processes(folder, toolset)
         folder.ahead += IDLE_TIME
         await until(lambda: not running(*idle))
-        released = await processes(folder, kit)
-        await folder.toolbox.release(kit)
+        released = await processes(folder, toolset)
+        await folder.toolbox.release(toolset)
         assert not running(*released)
-        last = await processes(folder, kit)
+        last = await processes(folder, toolset)
     assert not running(*last)
 
 
@@ -245,14 +247,14 @@ async def test_an_http_server_gets_its_headers_and_is_reached_again_after_a_cras
     bench.environment["TOKEN"] = "http-token"
     with http_server(bench) as port:
         table = f'[mcp.r]\nurl = "http://127.0.0.1:{port}/mcp"\nheaders.Authorization = "Bearer ${{TOKEN}}"'
-        kit = bench.kit('tools = ["r"]', table)
-        whoami = (await bench.tools(kit))["r__whoami"]
-        assert "http-token" not in kit.model_dump_json()
-        assert (await bench.call(kit, "r__whoami")).text == "Bearer [secret]"
-        assert (await bench.call(kit, "r__crash")).is_error
-    assert (await bench.toolbox.call(kit, whoami, {})).is_error
+        toolset = bench.toolset('tools = ["r"]', table)
+        whoami = (await bench.tools(toolset))["r__whoami"]
+        assert "http-token" not in toolset.model_dump_json()
+        assert (await bench.call(toolset, "r__whoami")).text == "Bearer [secret]"
+        assert (await bench.call(toolset, "r__crash")).is_error
+    assert (await bench.toolbox.call(toolset, whoami, {})).is_error
     with http_server(bench, port):
-        assert (await bench.toolbox.call(kit, whoami, {})).text == "Bearer [secret]"
+        assert (await bench.toolbox.call(toolset, whoami, {})).text == "Bearer [secret]"
 
 
 async def test_a_call_that_a_restarted_http_server_turns_away_is_made_once_on_a_new_session(bench):
@@ -274,10 +276,10 @@ async def test_a_call_that_a_restarted_http_server_turns_away_is_made_once_on_a_
         return web.json_response({"jsonrpc": "2.0", "id": message["id"], **reply}, headers=headers)
 
     async with RawTestServer(handle, host="127.0.0.1") as server:
-        kit = bench.kit('tools = ["s"]', f'[mcp.s]\nurl = "{server.make_url("/")}"')
-        assert (await bench.call(kit, "s__look")).text == "first"
+        toolset = bench.toolset('tools = ["s"]', f'[mcp.s]\nurl = "{server.make_url("/")}"')
+        assert (await bench.call(toolset, "s__look")).text == "first"
         session = "second"
-        assert (await bench.call(kit, "s__look")).text == "second"
+        assert (await bench.call(toolset, "s__look")).text == "second"
     assert calls == ["first", "second"]
 
 
@@ -285,8 +287,8 @@ async def test_the_reference_time_server_works(bench):
     program = os.environ.get("WARMCRON_TEST_MCP_TIME") or shutil.which("mcp-server-time")
     if not program:
         pytest.skip("install mcp-server-time on PATH, or set WARMCRON_TEST_MCP_TIME to its program")
-    kit = bench.kit('tools = ["time"]', f"[mcp.time]\ncommand = {json.dumps([program])}")
-    assert list(await bench.tools(kit)) == ["time__convert_time", "time__get_current_time"]
+    toolset = bench.toolset('tools = ["time"]', f"[mcp.time]\ncommand = {json.dumps([program])}")
+    assert list(await bench.tools(toolset)) == ["time__convert_time", "time__get_current_time"]
     zones = {"source_timezone": "UTC", "target_timezone": "Asia/Tokyo"}
-    assert "21:00:00+09:00" in (await bench.call(kit, "time__convert_time", time="12:00", **zones)).text
-    assert (await bench.call(kit, "time__get_current_time", timezone="Nowhere/Land")).is_error
+    assert "21:00:00+09:00" in (await bench.call(toolset, "time__convert_time", time="12:00", **zones)).text
+    assert (await bench.call(toolset, "time__get_current_time", timezone="Nowhere/Land")).is_error

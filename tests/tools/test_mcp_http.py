@@ -61,10 +61,10 @@ class Desk:
         return response
 
 
-def kit_at(bench, url):
+def toolset_at(bench, url):
     bench.environment["TOKEN"] = TOKEN
     table = f'[mcp.s]\nurl = "{url}?key=${{TOKEN}}"\nheaders.Authorization = "Bearer ${{TOKEN}}"'
-    return bench.kit('tools = ["s"]', table)
+    return bench.toolset('tools = ["s"]', table)
 
 
 @asynccontextmanager
@@ -80,32 +80,32 @@ async def serving(handle):
 @pytest.mark.parametrize(("path", "to_a_post"), [("/sse", 405), ("/sse", 200), ("/mcp", 405), ("/", 404)])
 async def test_a_server_that_speaks_only_sse_connects_with_no_setting(bench, path, to_a_post):
     async with serving(Desk("sse", to_a_post=to_a_post).handle) as server:
-        assert (await bench.call(kit_at(bench, server.make_url(path)), "s__look")).text == "first"
+        assert (await bench.call(toolset_at(bench, server.make_url(path)), "s__look")).text == "first"
 
 
 async def test_a_newer_server_is_reached_at_an_address_that_ends_in_sse(bench):
     async with serving(Desk("streamable").handle) as server:
-        assert (await bench.call(kit_at(bench, server.make_url("/sse")), "s__look")).text == "first"
+        assert (await bench.call(toolset_at(bench, server.make_url("/sse")), "s__look")).text == "first"
 
 
 async def test_a_call_after_an_sse_server_has_closed_its_stream_connects_again(bench):
     desk = Desk("sse")
     async with serving(desk.handle) as server:
-        kit = kit_at(bench, server.make_url("/sse"))
-        look = (await bench.tools(kit))["s__look"]
+        toolset = toolset_at(bench, server.make_url("/sse"))
+        look = (await bench.tools(toolset))["s__look"]
         desk.stream.close()
         await until(lambda: desk.streams_closed)
-        await bench.toolbox.call(kit, look, {})  # this one may be under way when the close is noticed
-        assert (await bench.toolbox.call(kit, look, {})).text == "first"
+        await bench.toolbox.call(toolset, look, {})  # this one may be under way when the close is noticed
+        assert (await bench.toolbox.call(toolset, look, {})).text == "first"
 
 
 async def test_a_session_that_is_refused_with_400_is_replaced(bench):
     desk = Desk("streamable")
     async with serving(desk.handle) as server:
-        kit = kit_at(bench, server.make_url("/mcp"))
-        look = (await bench.tools(kit))["s__look"]
+        toolset = toolset_at(bench, server.make_url("/mcp"))
+        look = (await bench.tools(toolset))["s__look"]
         desk.session = "second"
-        assert (await bench.toolbox.call(kit, look, {})).text == "second"
+        assert (await bench.toolbox.call(toolset, look, {})).text == "second"
 
 
 @pytest.mark.parametrize(("transport", "path"), [("streamable", "/mcp"), ("sse", "/sse")])
@@ -117,15 +117,15 @@ async def test_a_refusal_has_its_status_and_what_to_do_and_no_secret(
 ):
     desk = Desk(transport, refusing=status)
     async with serving(desk.handle) as server:
-        kit = kit_at(bench, server.make_url(path))
+        toolset = toolset_at(bench, server.make_url(path))
         with pytest.raises(WarmcronError) as at_connect:
-            await bench.tools(kit)
+            await bench.tools(toolset)
         desk.refusing = None
-        look = (await bench.tools(kit))["s__look"]
+        look = (await bench.tools(toolset))["s__look"]
         desk.refusing = status
-        at_call = await bench.toolbox.call(kit, look, {})
+        at_call = await bench.toolbox.call(toolset, look, {})
         desk.refusing = None
-        assert (await bench.toolbox.call(kit, look, {})).text == "first"
+        assert (await bench.toolbox.call(toolset, look, {})).text == "first"
     assert at_call.is_error
     for said in (str(at_connect.value), at_call.text):
         assert all(words in said for words in (f"HTTP {status}", advice, "It said: No")), said
@@ -138,7 +138,7 @@ async def test_an_address_where_nothing_listens_is_said_to_be_unreachable(bench,
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         with pytest.raises(WarmcronError, match=r"server s .*cannot be reached.*is running"):
-            await bench.tools(kit_at(bench, f"http://127.0.0.1:{reserved.getsockname()[1]}{path}"))
+            await bench.tools(toolset_at(bench, f"http://127.0.0.1:{reserved.getsockname()[1]}{path}"))
 
 
 async def test_an_address_of_a_web_page_is_said_to_be_one(bench):
@@ -147,4 +147,4 @@ async def test_an_address_of_a_web_page_is_said_to_be_one(bench):
 
     async with serving(page) as server:
         with pytest.raises(WarmcronError, match=r"web page.*url"):
-            await bench.tools(kit_at(bench, server.make_url("/")))
+            await bench.tools(toolset_at(bench, server.make_url("/")))

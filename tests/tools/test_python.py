@@ -2,7 +2,7 @@ import pytest
 
 from tests.tools.bench import running, until
 from warmcron.errors import WarmcronError
-from warmcron.tools.residents import IDLE_TIME
+from warmcron.tools.process_pool import IDLE_TIME
 
 pytestmark = pytest.mark.anyio
 
@@ -18,7 +18,7 @@ HANGS = """
 
 def function(bench, code):
     bench.write("mine.py", code)
-    return bench.kit('tools = ["it"]', '[tools.it]\npython = "mine:it"')
+    return bench.toolset('tools = ["it"]', '[tools.it]\npython = "mine:it"')
 
 
 async def test_the_schema_comes_from_the_signature_and_the_docstring(bench):
@@ -34,15 +34,15 @@ async def test_the_schema_comes_from_the_signature_and_the_docstring(bench):
             """
             return {"weekday": day.strftime("%A"), "title": title}
     '''
-    kit = function(bench, code)
-    definition = (await bench.tools(kit))["it"].definition
+    toolset = function(bench, code)
+    definition = (await bench.tools(toolset))["it"].definition
     assert definition["description"] == "Name a weekday."
     assert definition["input_schema"]["required"] == ["day"]
     assert definition["input_schema"]["properties"] == {
         "day": {"type": "string", "format": "date", "description": "Which day."},
         "title": {"type": "integer", "default": 2},
     }
-    assert (await bench.call(kit, "it", day="2027-01-04")).text == '{"weekday":"Monday","title":2}'
+    assert (await bench.call(toolset, "it", day="2027-01-04")).text == '{"weekday":"Monday","title":2}'
 
 
 async def test_an_async_function_may_print_and_read_without_harm(bench):
@@ -66,11 +66,13 @@ async def test_an_async_function_may_print_and_read_without_harm(bench):
     ],
 )
 async def test_a_failure_is_an_error_and_the_next_call_works(bench, statement, cause):
-    kit = function(bench, f"import os, sys\ndef it(fail: bool):\n    if fail: {statement}\n    return 'fine'")
-    output = await bench.call(kit, "it", fail=True)
+    toolset = function(
+        bench, f"import os, sys\ndef it(fail: bool):\n    if fail: {statement}\n    return 'fine'"
+    )
+    output = await bench.call(toolset, "it", fail=True)
     assert output.is_error
     assert cause in output.text
-    assert (await bench.call(kit, "it", fail=False)).text == "fine"
+    assert (await bench.call(toolset, "it", fail=False)).text == "fine"
 
 
 @pytest.mark.parametrize("code", ["def it(:", "def other(): ...", "import absent", "def it(*names): ..."])
@@ -81,12 +83,12 @@ async def test_a_function_that_cannot_load_is_named_and_works_once_mended(bench,
 
 
 async def test_a_worker_is_reused_until_it_has_been_idle(bench):
-    kit = function(bench, PID)
-    pid = int((await bench.call(kit, "it")).text)
-    assert int((await bench.call(kit, "it")).text) == pid
+    toolset = function(bench, PID)
+    pid = int((await bench.call(toolset, "it")).text)
+    assert int((await bench.call(toolset, "it")).text) == pid
     bench.ahead += IDLE_TIME
     await until(lambda: not running(pid))
-    assert int((await bench.call(kit, "it")).text) != pid
+    assert int((await bench.call(toolset, "it")).text) != pid
 
 
 async def test_calls_run_in_parallel(bench):
@@ -119,21 +121,21 @@ async def test_one_tools_secrets_never_reach_another(bench):
     bench.environment["TOKEN"] = "only-for-a"
     bench.write("mine.py", "import os\nSEEN = dict(os.environ)\ndef it(): return SEEN")
     settings = '[tools.a]\npython = "mine:it"\nsecrets = ["TOKEN"]\n[tools.b]\npython = "mine:it"'
-    kit = bench.kit('tools = ["a", "b"]', settings)
-    assert '"TOKEN":"[secret]"' in (await bench.call(kit, "a")).text
-    seen = (await bench.call(kit, "b")).text
+    toolset = bench.toolset('tools = ["a", "b"]', settings)
+    assert '"TOKEN":"[secret]"' in (await bench.call(toolset, "a")).text
+    seen = (await bench.call(toolset, "b")).text
     assert "TOKEN" not in seen
     assert "ANTHROPIC" not in seen
 
 
 async def test_an_edit_to_a_tool_or_to_what_it_imports_is_picked_up(bench):
     bench.write("lib/words.py", "WORD = 'one'")
-    kit = function(bench, "def it():\n    from lib.words import WORD\n    return WORD")
-    assert (await bench.call(kit, "it")).text == "one"
+    toolset = function(bench, "def it():\n    from lib.words import WORD\n    return WORD")
+    assert (await bench.call(toolset, "it")).text == "one"
     bench.write("lib/words.py", "WORD = 'two'")
-    assert (await bench.call(kit, "it")).text == "two"
+    assert (await bench.call(toolset, "it")).text == "two"
     bench.write("mine.py", "def it(word: str): return word")
-    assert (await bench.call(kit, "it", word="three")).text == "three"
+    assert (await bench.call(toolset, "it", word="three")).text == "three"
 
 
 async def test_a_huge_or_malformed_result_comes_back_as_bounded_text(bench):
@@ -166,7 +168,7 @@ async def test_a_shared_worker_tells_each_call_its_own_schedule_and_workspace(be
     settings = '[tools.it]\npython = "mine:it"\nenv = { REGION = "eu-west-1" }'
     workers = set()
     for name in ("one", "two"):
-        pid, *seen = (await bench.call(bench.kit('tools = ["it"]', settings, name), "it")).text.split()
+        pid, *seen = (await bench.call(bench.toolset('tools = ["it"]', settings, name), "it")).text.split()
         assert seen == [name, str(bench.root / "workspaces" / name), "eu-west-1"]
         workers.add(pid)
     assert len(workers) == 1

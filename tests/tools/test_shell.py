@@ -13,8 +13,8 @@ SCHEDULE = 'tools = ["shell"]\noptions.shell_allow = ["git status", "git log *",
 
 
 async def test_only_plain_commands_on_the_allow_list_go_without_approval(bench):
-    kit = bench.kit(SCHEDULE)
-    shell = (await bench.tools(kit))["shell"]
+    toolset = bench.toolset(SCHEDULE)
+    shell = (await bench.tools(toolset))["shell"]
     free = [
         "git status",
         " git  'status' ",
@@ -47,8 +47,10 @@ async def test_only_plain_commands_on_the_allow_list_go_without_approval(bench):
         "{a,b}",
     ]
     held = [*others, *(f"git log {rest}" for rest in operators)]
-    assert [command for command in free + held if needs_approval(kit, shell, {"command": command})] == held
-    assert needs_approval(kit, shell, {"command": ["git", "status"]})
+    assert [
+        command for command in free + held if needs_approval(toolset, shell, {"command": command})
+    ] == held
+    assert needs_approval(toolset, shell, {"command": ["git", "status"]})
 
 
 @pytest.mark.parametrize(
@@ -61,15 +63,15 @@ def test_an_entry_with_a_quoted_star_or_a_bracket_allows_what_it_says(entry, oth
 
 
 async def test_an_allowed_command_runs_in_the_workspace_without_a_shell(bench):
-    kit = bench.kit(SCHEDULE + '\nworkspace = "here"')
-    assert (await bench.call(kit, "shell", command="pwd")).text == f"{bench.root}/here\n"
-    kit = bench.kit('tools = ["shell"]\noptions.shell_allow = ["export *"]')
-    assert "Cannot start export" in (await bench.call(kit, "shell", command="export A")).text
+    toolset = bench.toolset(SCHEDULE + '\nworkspace = "here"')
+    assert (await bench.call(toolset, "shell", command="pwd")).text == f"{bench.root}/here\n"
+    toolset = bench.toolset('tools = ["shell"]\noptions.shell_allow = ["export *"]')
+    assert "Cannot start export" in (await bench.call(toolset, "shell", command="export A")).text
 
 
 async def test_an_approved_command_runs_in_a_shell_without_the_api_key(bench):
     output = await bench.call(
-        bench.kit(SCHEDULE), "shell", command='echo "a$ANTHROPIC_API_KEY" > f; tr a b < f'
+        bench.toolset(SCHEDULE), "shell", command='echo "a$ANTHROPIC_API_KEY" > f; tr a b < f'
     )
     assert output.text == "b\n"
 

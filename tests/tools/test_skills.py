@@ -3,15 +3,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.tools.test_kit import problems
-from warmcron.tools.kit import Kit
+from tests.tools.test_toolset import problems
+from warmcron.tools.toolset import Toolset
 
 SETTINGS = 'tools.lookup.device = true\nmcp.desk.command = ["true"]'
 
 
 def skill_of(folder, data):
     folder.write("triage/SKILL.md", "").write_bytes(data if isinstance(data, bytes) else data.encode())
-    (skill,) = folder.kit('skills = ["triage"]', SETTINGS).skills
+    (skill,) = folder.toolset('skills = ["triage"]', SETTINGS).skills
     return skill
 
 
@@ -106,8 +106,8 @@ def test_a_folder_of_many_files_is_listed_in_part_and_says_so(folder):
 
 
 def test_a_skill_that_was_stored_without_its_folder_still_parses(folder):
-    stored = folder.kit("").model_dump() | {"skills": [{"name": "a", "description": "b", "body": "c"}]}
-    assert Kit.model_validate(stored).skills[0].body == "c"
+    stored = folder.toolset("").model_dump() | {"skills": [{"name": "a", "description": "b", "body": "c"}]}
+    assert Toolset.model_validate(stored).skills[0].body == "c"
 
 
 def test_published_skills_load_and_take_no_tool_away(folder):
@@ -116,6 +116,6 @@ def test_published_skills_load_and_take_no_tool_away(folder):
     files = list(Path(place).rglob("SKILL.md"))
     assert files
     for file in files:
-        (skill,) = folder.kit(f'skills = ["{file.parent}"]').skills
+        (skill,) = folder.toolset(f'skills = ["{file.parent}"]').skills
         assert skill.allowed_tools is None, file
         assert skill.description != skill.name, file

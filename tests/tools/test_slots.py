@@ -30,9 +30,9 @@ async def test_slow_calls_starve_no_other_schedule_and_queueing_is_no_part_of_a_
     monkeypatch.setattr(toolbox, "_MAX_BUSY_WORKERS", 3)  # 32 interpreters would make this test slow
     folder.write("mine.py", CODE)
     folder.write("workspaces/other/log", "needle")
-    busy = folder.kit('tools = ["slow", "quick"]', SETTINGS, "busy")
+    busy = folder.toolset('tools = ["slow", "quick"]', SETTINGS, "busy")
     listed = 'tools = ["search_files", "quick", "fetch"]\noptions.fetch_hosts = ["127.0.0.1"]'
-    other = folder.kit(listed, SETTINGS, "other")
+    other = folder.toolset(listed, SETTINGS, "other")
     results = []
 
     async def call(tool):

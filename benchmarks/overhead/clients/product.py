@@ -10,14 +10,14 @@ import anyio
 from benchmarks.overhead import scenario
 from warmcron.cli.event_log import event_log
 from warmcron.daemon import service
-from warmcron.daemon.wiring import Surroundings
+from warmcron.daemon.wiring import Dependencies
 from warmcron.runs.validation import load_catalog
 from warmcron.scheduling import intake
 from warmcron.store.records import Event
 from warmcron.store.sqlite import DATABASE_FILE
-from warmcron.tools.kit import Kit
 from warmcron.tools.tool import Output, Tool
 from warmcron.tools.toolbox import Toolbox
+from warmcron.tools.toolset import Toolset
 
 _LOOKUP = "def lookup(number: int) -> str:\n    return {text!r}.replace('00000', f'{{number:05}}')\n"
 
@@ -25,7 +25,7 @@ _LOOKUP = "def lookup(number: int) -> str:\n    return {text!r}.replace('00000',
 class _InProcess(Toolbox):
     """Answers as the peers' tools do, with a function call."""
 
-    async def call(self, kit: Kit, tool: Tool, arguments: dict[str, Any]) -> Output:
+    async def call(self, toolset: Toolset, tool: Tool, arguments: dict[str, Any]) -> Output:
         return Output(scenario.record(**arguments))
 
 
@@ -73,8 +73,8 @@ async def main(task: scenario.Task, folder: Path, in_worker: bool) -> None:
             elif event.event == "occurrence.finished":
                 endings.release()
 
-        surroundings = Surroundings(announce=announce, toolbox=Toolbox if in_worker else _InProcess)
-        await service.serve(catalog, surroundings, stop, [drive])
+        dependencies = Dependencies(announce=announce, toolbox=Toolbox if in_worker else _InProcess)
+        await service.serve(catalog, dependencies, stop, [drive])
     task.report(stored_bytes=(catalog.config.settings.runtime.state_dir / DATABASE_FILE).stat().st_size)
 
 

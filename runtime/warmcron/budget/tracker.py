@@ -39,7 +39,7 @@ class _Balance:
 
 
 @dataclass(frozen=True)
-class Purse:
+class Headroom:
     """What a session can reserve under all of its caps. `holds` is the share of others' reserves to leave."""
 
     balances: tuple[_Balance, ...]
@@ -92,7 +92,9 @@ def spent_by(tx: Tx, session_id: str) -> Decimal:
     return account.spent if account else ZERO
 
 
-def purse(tx: Tx, caps: Sequence[Cap], holder: Session | None = None, borrowed: Decimal = ZERO) -> Purse:
+def headroom(
+    tx: Tx, caps: Sequence[Cap], holder: Session | None = None, borrowed: Decimal = ZERO
+) -> Headroom:
     """Read the accounts, and open any that is new.
 
     What `holder` keeps for its wrap-up counts as free, as does up to `borrowed` of what its ancestors keep.
@@ -113,7 +115,7 @@ def purse(tx: Tx, caps: Sequence[Cap], holder: Session | None = None, borrowed: 
                     account.reserved,
                 )
             )
-    return Purse(tuple(found))
+    return Headroom(tuple(found))
 
 
 def _held(sessions: Iterable[Session], cap: Cap) -> Decimal:

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from warmcron.budget.registry import Model
 from warmcron.cache import ttl_choice
-from warmcron.cache.keepalive import Stakes, pays_until_next_use, pings_to_bridge
+from warmcron.cache.keepalive import PingPrices, pays_until_next_use, pings_to_bridge
 from warmcron.store.states import Ttl
 
 # A run that nothing is known about yet.
@@ -32,22 +32,22 @@ def keeping(uses: Sequence[datetime], model: Model, tokens: int, *, auto: bool, 
     """`longest` is the TTL of the stretch before it, which this one cannot outlast."""
     tier = model.tier(tokens)
     longest = longest if model.prices_one_hour else Ttl.FIVE_MINUTES
-    stakes = Stakes.of_prefix(tier, tokens, tokens)
-    ping_rate = stakes.ping / tokens
+    prices = PingPrices.of_prefix(tier, tokens, tokens)
+    ping_rate = prices.ping / tokens
     ping = ping_rate if model.pings else ttl_choice.NO_PINGS
     stretch = ttl_choice.Stretch("", 1, Ttl.ONE_HOUR, uses, uses, pinned=not auto, ping=ping)
     ttl = next(ttl_choice.choose(stretch, tier, longest)).ttl
     gaps = [later - earlier for earlier, later in pairwise(uses)]
-    bridged = [need for gap in gaps if (need := _pings(gap, ttl, stakes, auto and model.pings)) is not None]
+    bridged = [need for gap in gaps if (need := _pings(gap, ttl, prices, auto and model.pings)) is not None]
     warm, pings = (len(bridged) / len(gaps), sum(bridged) / len(gaps)) if gaps else (0.0, 0.0)
     use_rate = warm * float(tier.read) + (1 - warm) * float(tier.write(ttl))
     return Keeping(ttl, warm, pings, use_rate, pings * ping_rate)
 
 
-def _pings(gap: timedelta, ttl: Ttl, stakes: Stakes, may_ping: bool) -> int | None:
+def _pings(gap: timedelta, ttl: Ttl, prices: PingPrices, may_ping: bool) -> int | None:
     """None where the entry is left to expire."""
     needed = pings_to_bridge(gap - ttl.lifetime, ttl)
-    pays = may_ping and pays_until_next_use(stakes, gap - ttl.lifetime, ttl)
+    pays = may_ping and pays_until_next_use(prices, gap - ttl.lifetime, ttl)
     return needed if needed == 0 or pays else None
 
 

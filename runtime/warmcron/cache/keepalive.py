@@ -29,7 +29,7 @@ def pings_to_bridge(gap: timedelta, ttl: Ttl) -> int:
 
 
 @dataclass(frozen=True)
-class Stakes:
+class PingPrices:
     """Prices in any one unit."""
 
     ping: float  # a ping reads everything up to the entry
@@ -37,25 +37,25 @@ class Stakes:
     write: float  # and written again
 
     @classmethod
-    def of(cls, tier: Tier, tokens: int, at_risk: int, one_hour: int = 0) -> "Stakes":
+    def of(cls, tier: Tier, tokens: int, at_risk: int, one_hour: int = 0) -> "PingPrices":
         """`one_hour` of the tokens at risk would be written again for an hour."""
         write = one_hour * tier.write(Ttl.ONE_HOUR) + (at_risk - one_hour) * tier.write_5m
         return cls(tokens * float(tier.read), at_risk * float(tier.read), float(write))
 
     @classmethod
-    def of_prefix(cls, tier: Tier, tokens: int, at_risk: int) -> "Stakes":
+    def of_prefix(cls, tier: Tier, tokens: int, at_risk: int) -> "PingPrices":
         """A ping on a prefix alone needs a message after it, which is paid for in full."""
-        stakes = cls.of(tier, tokens, at_risk)
-        return replace(stakes, ping=stakes.ping + AFTER_PREFIX_TOKENS * float(tier.input))
+        prices = cls.of(tier, tokens, at_risk)
+        return replace(prices, ping=prices.ping + AFTER_PREFIX_TOKENS * float(tier.input))
 
     @property
     def loss(self) -> float:
         return self.write - self.read
 
 
-def pays_until_next_use(stakes: Stakes, gap: timedelta, ttl: Ttl) -> bool:
+def pays_until_next_use(prices: PingPrices, gap: timedelta, ttl: Ttl) -> bool:
     """Whether to bridge a gap of known length, counted from the entry's expiry."""
-    return pings_to_bridge(gap, ttl) * stakes.ping + stakes.read <= _WORTHWHILE * stakes.write
+    return pings_to_bridge(gap, ttl) * prices.ping + prices.read <= _WORTHWHILE * prices.write
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class OpenWait:
     exact: bool = False  # it will last until its deadline
 
 
-def pays_during(stakes: Stakes, wait: OpenWait) -> bool:
+def pays_during(prices: PingPrices, wait: OpenWait) -> bool:
     """Whether to send one more ping in a wait whose length is not known."""
 
     def pings_until(length: timedelta) -> int:
@@ -77,26 +77,26 @@ def pays_during(stakes: Stakes, wait: OpenWait) -> bool:
     to_deadline = pings_until(wait.at_most)
     if to_deadline == 0:
         return False
-    if to_deadline * stakes.ping < stakes.loss:
+    if to_deadline * prices.ping < prices.loss:
         return True
     if wait.exact:
         return False
     needs = [need for need in map(pings_until, wait.recorded) if need > 0]
-    if any(_mean_cost(stakes, needs, give_up_after) < stakes.loss for give_up_after in set(needs)):
+    if any(_mean_cost(prices, needs, give_up_after) < prices.loss for give_up_after in set(needs)):
         return True
     # A wait's length is recorded whether or not it is pinged, so pings here would not even buy knowledge.
-    if needs and not _pays_from_the_start(stakes, min(wait.recorded)):
+    if needs and not _pays_from_the_start(prices, min(wait.recorded)):
         return False
     # With nothing to go by, stop once the pings have cost as much as the miss. That is never worse than
     # twice what hindsight would pay.
     sent = round((wait.covered - Ttl.FIVE_MINUTES.lifetime) / (Ttl.FIVE_MINUTES.lifetime - _MARGIN))
-    return (sent + 1) * stakes.ping <= stakes.loss * _DOUBT ** len(needs)
+    return (sent + 1) * prices.ping <= prices.loss * _DOUBT ** len(needs)
 
 
-def _pays_from_the_start(stakes: Stakes, length: timedelta) -> bool:
-    return pings_to_bridge(length - Ttl.FIVE_MINUTES.lifetime, Ttl.FIVE_MINUTES) * stakes.ping < stakes.loss
+def _pays_from_the_start(prices: PingPrices, length: timedelta) -> bool:
+    return pings_to_bridge(length - Ttl.FIVE_MINUTES.lifetime, Ttl.FIVE_MINUTES) * prices.ping < prices.loss
 
 
-def _mean_cost(stakes: Stakes, needs: Sequence[int], give_up_after: int) -> float:
-    lost = give_up_after * stakes.ping + stakes.loss
-    return sum(need * stakes.ping if need <= give_up_after else lost for need in needs) / len(needs)
+def _mean_cost(prices: PingPrices, needs: Sequence[int], give_up_after: int) -> float:
+    lost = give_up_after * prices.ping + prices.loss
+    return sum(need * prices.ping if need <= give_up_after else lost for need in needs) / len(needs)

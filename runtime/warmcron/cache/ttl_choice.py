@@ -8,7 +8,7 @@ from math import inf
 from operator import add
 
 from warmcron.budget.registry import Tier
-from warmcron.cache.keepalive import Stakes, pays_until_next_use, pings_to_bridge
+from warmcron.cache.keepalive import PingPrices, pays_until_next_use, pings_to_bridge
 from warmcron.store.states import Ttl
 
 NO_PINGS = inf  # the price of a ping that would not be sent
@@ -31,15 +31,15 @@ def replay(uses: Sequence[datetime], ttl: Ttl, tier: Tier, ping: float | None = 
 
     `ping` is what one ping costs for a million tokens that it keeps, where that is more than reading them.
     """
-    stakes, write = Stakes.of(tier, 1, 1), float(tier.write(ttl))
-    stakes = replace(stakes, ping=ping or stakes.ping)
+    prices, write = PingPrices.of(tier, 1, 1), float(tier.write(ttl))
+    prices = replace(prices, ping=ping or prices.ping)
     cost = write if uses else 0.0
     for earlier, later in pairwise(uses):
         gap = later - earlier - ttl.lifetime
         if pings := pings_to_bridge(gap, ttl):
-            cost += pings * stakes.ping + stakes.read if pays_until_next_use(stakes, gap, ttl) else write
+            cost += pings * prices.ping + prices.read if pays_until_next_use(prices, gap, ttl) else write
         else:
-            cost += stakes.read
+            cost += prices.read
     return cost
 
 

@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from warmcron.clock import Clock
 from warmcron.errors import UsageError, WarmcronError
 from warmcron.runs.definition import Catalog
-from warmcron.tools.kit import Kit
 from warmcron.tools.tool import Tool
 from warmcron.tools.toolbox import Toolbox
+from warmcron.tools.toolset import Toolset
 
 
 def open_toolbox(catalog: Catalog) -> Toolbox:
     return Toolbox(lambda: catalog.config.environment, Clock())
 
 
-async def describe(toolbox: Toolbox, catalog: Catalog, kit: Kit) -> Sequence[Tool]:
+async def describe(toolbox: Toolbox, catalog: Catalog, toolset: Toolset) -> Sequence[Tool]:
     """A tool of the operator's own that a run would leave out is a mistake here."""
     try:
-        tools = [tool.masked(catalog.mask) for tool in await toolbox.describe(kit)]
+        tools = [tool.masked(catalog.mask) for tool in await toolbox.describe(toolset)]
     except WarmcronError as error:
         raise UsageError(catalog.mask(str(error))) from None
     for tool in tools:
-        if tool.left_out and tool.name in kit.declared:
+        if tool.left_out and tool.name in toolset.declared:
             raise UsageError(f"The tool {tool.name} cannot be used: {tool.left_out}.")
     return tools

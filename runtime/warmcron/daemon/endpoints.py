@@ -17,7 +17,7 @@ from warmcron.context.request import Request
 from warmcron.errors import UsageError
 from warmcron.providers.provider import Failure, Fault, Progress, Provider, Reply
 from warmcron.runs.definition import Catalog
-from warmcron.runs.own_tools import DELEGATE
+from warmcron.runs.tools.own_tools import DELEGATE
 
 
 class _Adapter(Provider, Protocol):

@@ -6,10 +6,11 @@ from typing import TypeVar
 
 from warmcron.config.schedule import Schedule
 from warmcron.daemon.endpoints import check_endpoints
-from warmcron.daemon.wiring import Surroundings, services_on
+from warmcron.daemon.wiring import Dependencies, services_on
 from warmcron.delivery.courier import Courier
-from warmcron.runs import ending, follow_up
+from warmcron.runs import follow_up
 from warmcron.runs.definition import Catalog
+from warmcron.runs.lifecycle import ending
 from warmcron.scheduling import intake
 from warmcron.store.nodes import daemon_is_up
 from warmcron.store.records import Occurrence, Outcome, Session
@@ -17,8 +18,8 @@ from warmcron.store.schema import sessions
 from warmcron.store.states import LIVE, Reason, Status
 from warmcron.store.store import Store
 from warmcron.store.transaction import Topic, Tx
-from warmcron.workers.crew import EVERY_OCCURRENCE, working
 from warmcron.workers.recovery import sweep
+from warmcron.workers.worker import EVERY_OCCURRENCE, working
 
 Ended = TypeVar("Ended", Occurrence, Session)
 
@@ -31,7 +32,7 @@ async def start_by_hand(store: Store, catalog: Catalog, schedule: Schedule) -> O
 
 
 async def see_through(
-    store: Store, catalog: Catalog, surroundings: Surroundings, occurrence: Occurrence
+    store: Store, catalog: Catalog, dependencies: Dependencies, occurrence: Occurrence
 ) -> Occurrence:
     """Wait for it to end. A daemon runs it if there is one, and otherwise this process does."""
     occurrence = await _until_ended(store, occurrence, while_daemon_is_up=True)
@@ -39,8 +40,8 @@ async def see_through(
         check_endpoints(catalog, occurrence.schedule_id)
         scope = (*EVERY_OCCURRENCE, sessions.c.schedule_id == occurrence.schedule_id)
         async with (
-            services_on(store, catalog, surroundings) as services,
-            working(services, scope, alone=surroundings.alone),
+            services_on(store, catalog, dependencies) as services,
+            working(services, scope, alone=dependencies.alone),
         ):
             occurrence = await _until_ended(store, occurrence)
     if not await _daemon_is_up(store):
@@ -51,19 +52,19 @@ async def see_through(
 async def ask(
     store: Store,
     catalog: Catalog,
-    surroundings: Surroundings,
+    dependencies: Dependencies,
     occurrence: Occurrence,
     question: str,
     on_text: Callable[[str], None],
 ) -> Session:
     """It runs in this process, so it streams and never queues behind scheduled work."""
     check_endpoints(catalog, occurrence.schedule_id)
-    async with services_on(store, catalog, surroundings) as services:
+    async with services_on(store, catalog, dependencies) as services:
         services.on_text = on_text
         session = await store.write(
             lambda tx: follow_up.ask(tx, catalog, occurrence, question, services.owner)
         )
-        async with working(services, [sessions.c.id == session.id], alone=surroundings.alone):
+        async with working(services, [sessions.c.id == session.id], alone=dependencies.alone):
             try:
                 return await _until_ended(store, session)
             finally:

@@ -14,7 +14,7 @@ from warmcron.store import retention
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
 
-_GLANCES = 20  # between two looks at the size, which cost next to nothing
+_POLLS = 20  # between two looks at the size, which cost next to nothing
 _AGE_EVERY = timedelta(hours=1)
 _FRESH = timedelta(minutes=1)  # whoever is waiting for a run gets this long to read its result
 _LOW_WATER = 0.9  # of the size limit, so that a full journal is not trimmed at every look
@@ -46,7 +46,7 @@ async def housekeeping(daemon: Daemon) -> None:
             await store.write(partial(_alert, runtime, is_full))
             was_full = is_full
         await anyio.to_thread.run_sync(retention.shorten_log, store.state_dir)
-        await anyio.sleep(store.clock.glance_seconds * _GLANCES)
+        await anyio.sleep(store.clock.poll_seconds * _POLLS)
 
 
 async def _is_over(store: Store, runtime: Runtime, share: float = 1) -> bool:

@@ -10,7 +10,7 @@ from warmcron.store.records import Event
 from warmcron.store.schema import events
 from warmcron.store.transaction import Tx
 
-_GLANCES = 4
+_POLLS = 4
 _NEWEST = sa.select(sa.func.max(events.c.id))
 
 
@@ -18,7 +18,7 @@ async def relay(daemon: Daemon) -> None:
     store = daemon.services.store
     cursor = await store.read(lambda tx: tx.scalar(_NEWEST) or 0)
     while True:
-        await anyio.sleep(store.clock.glance_seconds * _GLANCES)
+        await anyio.sleep(store.clock.poll_seconds * _POLLS)
         cursor, found = await store.read(partial(_since, cursor))
         for event in found:
             store.announce(event)

@@ -27,7 +27,7 @@ from warmcron.tools.skills import SKILL_FILES
 
 T = TypeVar("T")
 
-_GLANCES = 4  # the shortest interval between polls; a file that is the same across it has settled
+_POLLS = 4  # the shortest interval between polls; a file that is the same across it has settled
 # Files for each such interval. More files lengthen the wait, so that an idle daemon stays under 1% of a core.
 _POLLED_FILES = 1000
 _RETRIED_FILES = 10  # for loading a refused edit again, which costs far more than a poll
@@ -51,7 +51,7 @@ class _Reloader:
     def __init__(self, daemon: Daemon, environ: Mapping[str, str]) -> None:
         self._daemon = daemon
         self._environ = environ
-        self._pause = daemon.services.store.clock.glance_seconds * _GLANCES
+        self._pause = daemon.services.store.clock.poll_seconds * _POLLS
         self._watched: set[str] = set()
         self._seen: _Stamps = {}
         self._had_content = False

@@ -9,13 +9,13 @@ import anyio
 
 from warmcron import presence
 from warmcron.daemon.endpoints import check_endpoints
-from warmcron.daemon.wiring import Surroundings, open_store, services_on
+from warmcron.daemon.wiring import Dependencies, open_store, services_on
 from warmcron.delivery.courier import Courier
 from warmcron.errors import WarmcronError
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lease import Services
 from warmcron.scheduling.timers import Timers
-from warmcron.workers.crew import EVERY_OCCURRENCE, working
+from warmcron.workers.worker import EVERY_OCCURRENCE, working
 
 
 @dataclass(frozen=True)
@@ -37,20 +37,20 @@ Sidecar = Callable[[Daemon], Coroutine[Any, Any, None]]
 
 
 async def serve(
-    catalog: Catalog, surroundings: Surroundings, stop: anyio.Event, sidecars: Sequence[Sidecar] = ()
+    catalog: Catalog, dependencies: Dependencies, stop: anyio.Event, sidecars: Sequence[Sidecar] = ()
 ) -> None:
     check_endpoints(catalog)
-    store = open_store(catalog, surroundings)
+    store = open_store(catalog, dependencies)
     store.in_daemon = True
     with closing(store), presence.as_daemon(store.state_dir, exclusive=not store.url):
-        async with services_on(store, catalog, surroundings) as services:
+        async with services_on(store, catalog, dependencies) as services:
             enabled = sum(schedule.enabled for schedule in catalog.config.schedules.values())
             facts = {"schedules": enabled, "registry_version": catalog.registry.version}
             async with anyio.create_task_group() as watch:
                 watch.start_soon(_leave_without_the_store, services, stop)
                 await store.write(lambda tx: tx.log("daemon.started", **facts))
                 daemon = Daemon(services, Timers(store, lambda: services.catalog))
-                await _work(daemon, stop, sidecars, surroundings.alone)
+                await _work(daemon, stop, sidecars, dependencies.alone)
                 await store.write(lambda tx: tx.log("daemon.stopped"))
                 watch.cancel_scope.cancel()
 
@@ -60,7 +60,7 @@ async def _leave_without_the_store(services: Services, stop: anyio.Event) -> Non
     await stop.wait()
     await anyio.sleep(services.catalog.config.settings.runtime.shutdown_grace.total_seconds())
     while not (trouble := services.store.trouble):  # noqa: ASYNC110
-        await anyio.sleep(services.store.clock.glance_seconds)
+        await anyio.sleep(services.store.clock.poll_seconds)
     raise WarmcronError(trouble)
 
 

@@ -16,7 +16,7 @@ from warmcron.tools.toolbox import Toolbox
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class Dependencies:
     """What differs between a real daemon, the demo, a test and a benchmark."""
 
     clock: Clock = field(default_factory=Clock)
@@ -25,20 +25,20 @@ class Surroundings:
     alone: bool = False  # no job queue even on PostgreSQL, whose timers cannot follow another clock
 
 
-def open_store(catalog: Catalog, surroundings: Surroundings) -> Store:
+def open_store(catalog: Catalog, dependencies: Dependencies) -> Store:
     config, runtime = catalog.config, catalog.config.settings.runtime
     url = database_url(runtime.database_url, config.environment, config.path)
-    store = Store(runtime.state_dir, surroundings.clock, url)
-    store.mask, store.announce = catalog.mask, surroundings.announce
+    store = Store(runtime.state_dir, dependencies.clock, url)
+    store.mask, store.announce = catalog.mask, dependencies.announce
     return store
 
 
 @asynccontextmanager
-async def services_on(store: Store, catalog: Catalog, surroundings: Surroundings) -> AsyncIterator[Services]:
+async def services_on(store: Store, catalog: Catalog, dependencies: Dependencies) -> AsyncIterator[Services]:
     async with AsyncExitStack() as stack:
         owner = new_id()
         stack.enter_context(presence.as_worker(store.state_dir, owner))
-        toolbox = surroundings.toolbox(lambda: services.catalog.config.environment, store.clock)
+        toolbox = dependencies.toolbox(lambda: services.catalog.config.environment, store.clock)
         provider = await stack.enter_async_context(routed_provider(lambda: services.catalog))
         services = Services(store, catalog, toolbox, provider, owner)
         await stack.enter_async_context(toolbox)

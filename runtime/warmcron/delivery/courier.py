@@ -64,7 +64,7 @@ class Courier:
                 if due_at and due_at <= self._store.clock.now():
                     await self._start_due(group)
                 else:
-                    await self._store.wait_for(Topic.OUTBOX, due_at, glances=8)
+                    await self._store.wait_for(Topic.OUTBOX, due_at, polls=8)
 
     async def flush(self, schedule_id: str) -> None:
         """Try once at what is due for a schedule or for none, and at any alert that this raises."""
@@ -117,7 +117,7 @@ class Courier:
             await self._store.write(
                 lambda tx: settle(tx, config, claim.delivery, failure, repeatable=claim.repeatable)
             )
-            self._store.ring(Topic.OUTBOX)
+            self._store.notify(Topic.OUTBOX)
 
     async def _send(self, config: Config, claim: _Claim) -> Failure | None:
         if claim.abandoned and not claim.repeatable:

@@ -78,4 +78,4 @@ def _post(tx: Tx, kind: Mail, audience: Audience, title: str, body: str, facts: 
                 due_at=tx.now,
             )
         )
-        tx.ring(Topic.OUTBOX)
+        tx.notify(Topic.OUTBOX)

@@ -8,7 +8,7 @@ from warmcron.context.request import Request
 from warmcron.context.transcript import Message
 from warmcron.store.records import Attempt, Call, Session
 from warmcron.store.states import Pause
-from warmcron.tools.kit import Kit
+from warmcron.tools.toolset import Toolset
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class RunTools:
     """Run these tool calls side by side."""
 
     calls: list[Call]
-    kits: dict[str, Kit]  # by call id
+    toolsets: dict[str, Toolset]  # by call id
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field
 
 from warmcron.budget.registry import Registry, registry_with
 from warmcron.config.loader import Config
@@ -17,7 +17,7 @@ from warmcron.config.secrets import secret_values
 from warmcron.config.settings import Delegation
 from warmcron.delivery.outbox import Audience
 from warmcron.store.transaction import digest
-from warmcron.tools.kit import Kit, kit_for
+from warmcron.tools.toolset import Toolset, toolset_for
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Definition(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     schedule: Schedule
-    kit: Kit
+    toolset: Toolset = Field(validation_alias=AliasChoices("toolset", "kit"))  # as format 0001 stores it
     shared_text: Annotated[str, AfterValidator(sys.intern)]  # one copy, however many runs are loaded
     text_is_shared: bool  # another schedule sends the same bytes up to the end of that text
     delegation: Delegation
@@ -51,13 +51,16 @@ class Definition(BaseModel):
 
     def moved_to(self, root: Path) -> "Definition":
         """This definition, with its paths inside the config's folder following that folder to `root`."""
-        if root == self.kit.root:
+        if root == self.toolset.root:
             return self
-        kit = Kit.model_validate(_with_paths_moved(self.kit.model_dump(), self.kit.root, root))
-        skills = (
-            replace(each, body=each.body.replace(f"{self.kit.root}/", f"{root}/")) for each in kit.skills
+        toolset = Toolset.model_validate(
+            _with_paths_moved(self.toolset.model_dump(), self.toolset.root, root)
         )
-        return self.model_copy(update={"kit": kit.model_copy(update={"skills": tuple(skills)})})
+        skills = (
+            replace(each, body=each.body.replace(f"{self.toolset.root}/", f"{root}/"))
+            for each in toolset.skills
+        )
+        return self.model_copy(update={"toolset": toolset.model_copy(update={"skills": tuple(skills)})})
 
     def encoded(self) -> bytes:
         return self.model_dump_json().encode()
@@ -110,7 +113,7 @@ class Catalog:
         settings = self.config.settings
         return Definition(
             schedule=schedule,
-            kit=kit_for(self.config, schedule),
+            toolset=toolset_for(self.config, schedule),
             shared_text=settings.context.system,
             text_is_shared=self._heads[_head(schedule)] > 1,
             delegation=settings.delegation,

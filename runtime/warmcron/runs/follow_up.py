@@ -2,11 +2,11 @@
 
 from warmcron.context.transcript import Block, Message, result_block, text_block
 from warmcron.errors import WarmcronError
-from warmcron.runs import wording
+from warmcron.runs import prompts
 from warmcron.runs.definition import Catalog
-from warmcron.runs.own_tools import FINISH
-from warmcron.runs.run import Run
-from warmcron.runs.setup import log_frozen
+from warmcron.runs.start.setup import log_frozen
+from warmcron.runs.state import Run
+from warmcron.runs.tools.own_tools import FINISH
 from warmcron.store.records import Call, Occurrence, Session, new_id
 from warmcron.store.states import LIVE, CallState, Source
 from warmcron.store.transaction import Topic, Tx
@@ -47,11 +47,11 @@ def ask(tx: Tx, catalog: Catalog, occurrence: Occurrence, question: str, owner: 
         warm_until=source.warm_until,
     )
     fork = Run.load(tx, tx.add(session))
-    asked = text_block(wording.follow_up(tx.mask(question)))
+    asked = text_block(prompts.follow_up(tx.mask(question)))
     fork.append(tx, *ended.messages, Message.of("user", [*_owed_results(tx, ended), asked]))
     tx.log("follow_up.asked", session, question=question)
     log_frozen(tx, fork)
-    tx.ring(Topic.RUNS)
+    tx.notify(Topic.RUNS)
     return session
 
 

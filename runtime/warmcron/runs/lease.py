@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from warmcron.providers.provider import Provider
-from warmcron.runs.backoff import Backoff
 from warmcron.runs.definition import Catalog
-from warmcron.runs.run import Run
+from warmcron.runs.model.retries import Backoff
+from warmcron.runs.state import Run
 from warmcron.store.records import Session
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx

@@ -4,15 +4,18 @@ import traceback
 from functools import partial
 from typing import assert_never
 
-from warmcron.runs import admission, counting, model_call, ownership, setup, tool_calls
 from warmcron.runs.actions import Action, CallModel, CountTokens, End, HandBack, Park, RunTools, SetUp
-from warmcron.runs.counting import TokensCounted
 from warmcron.runs.lease import Fenced, RunLease, Services
-from warmcron.runs.model_call import ModelCalled
-from warmcron.runs.run import Run
-from warmcron.runs.setup import Prepared
-from warmcron.runs.spend_alerts import warn_of_spend
-from warmcron.runs.tool_calls import ToolsRan
+from warmcron.runs.lifecycle import ownership
+from warmcron.runs.lifecycle.spend_alerts import warn_of_spend
+from warmcron.runs.model import admission, counting, model_call
+from warmcron.runs.model.counting import TokensCounted
+from warmcron.runs.model.model_call import ModelCalled
+from warmcron.runs.start import setup
+from warmcron.runs.start.setup import Prepared
+from warmcron.runs.state import Run
+from warmcron.runs.tools import dispatch
+from warmcron.runs.tools.dispatch import ToolsRan
 from warmcron.store.database import StoreUnavailable
 from warmcron.store.records import Outcome
 from warmcron.store.transaction import Tx
@@ -38,7 +41,7 @@ async def advance(services: Services, run_id: str) -> None:
                 case CallModel():
                     result = await model_call.call_model(lease, action)
                 case RunTools():
-                    result = await tool_calls.run_tools(lease, action)
+                    result = await dispatch.run_tools(lease, action)
                 case Park() | HandBack() | End():
                     break
                 case _:
@@ -46,7 +49,7 @@ async def advance(services: Services, run_id: str) -> None:
     except* Fenced:
         pass  # the worker that took the run over carries on
     if lease.run.session.outcome and not run.session.parent_id:
-        await services.toolbox.release(run.definition.kit)
+        await services.toolbox.release(run.definition.toolset)
 
 
 async def _commit(lease: RunLease, result: Result | None) -> Action:
@@ -82,7 +85,7 @@ def _store(result: Result | None, tx: Tx, run: Run) -> Park | None:
         case ModelCalled():
             return model_call.store(tx, run, result)
         case ToolsRan():
-            tool_calls.store(tx, run, result)
+            dispatch.store(tx, run, result)
     return None
 
 
@@ -94,10 +97,10 @@ def _decide(services: Services, tx: Tx, run: Run) -> Action:
         return HandBack()
     if run.session.plan is None:
         return SetUp()
-    calls = tool_calls.settle(tx, run)
+    calls = dispatch.settle(tx, run)
     if run.session.outcome:  # one of them was `finish`
         return End()
-    return tool_calls.next_action(tx, run, calls) or admission.next_action(tx, run, calls, services)
+    return dispatch.next_action(tx, run, calls) or admission.next_action(tx, run, calls, services)
 
 
 async def _salvage(lease: RunLease, result: Result | None) -> None:

@@ -10,7 +10,7 @@ from warmcron.config.problems import ConfigError, Problem, suggest
 from warmcron.config.schedule import Schedule
 from warmcron.delivery import targets
 from warmcron.runs.definition import Catalog
-from warmcron.tools import kit
+from warmcron.tools import toolset
 from warmcron.tools.definitions import SERVER_NAMES
 
 _EFFORTS_THAT_MUST_THINK = ("xhigh", "max")
@@ -41,7 +41,7 @@ def runnable(catalog: Catalog, name: str) -> Schedule:
 
 
 def _needs(config: Config, schedule: Schedule) -> Iterator[Problem]:
-    yield from kit.problems_of(config, schedule)
+    yield from toolset.problems_of(config, schedule)
     yield from targets.problems_of(config, schedule)
 
 

@@ -1,7 +1,7 @@
 """The operator's controls: cancel, pause and resume."""
 
 from warmcron.errors import WarmcronError
-from warmcron.runs import ending
+from warmcron.runs.lifecycle import ending
 from warmcron.scheduling.intake import state_of
 from warmcron.store.records import Occurrence, Outcome, Session
 from warmcron.store.states import LIVE, Reason, Status

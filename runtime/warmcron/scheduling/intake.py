@@ -3,9 +3,9 @@
 from datetime import datetime
 
 from warmcron.config.schedule import Overlap, Schedule
-from warmcron.runs import ending
 from warmcron.runs.definition import Catalog
-from warmcron.runs.status import live_runs
+from warmcron.runs.lifecycle import ending
+from warmcron.runs.lifecycle.status import live_runs
 from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, Wait, new_id
 from warmcron.store.states import Reason, Source, Status, WaitState
 from warmcron.store.transaction import Topic, Tx
@@ -58,7 +58,7 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, due: datetime, manual: b
         )
     )
     tx.log("occurrence.queued", occurrence, scheduled_for=due.isoformat(), manual=manual)
-    tx.ring(Topic.RUNS)
+    tx.notify(Topic.RUNS)
     if schedule.overlap is Overlap.REPLACE:
         for session in reversed(earlier):
             replaced = Outcome(Status.CANCELLED, Reason.REPLACED, f"Occurrence {occurrence.id} replaced it.")

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from warmcron.delivery.outbox import Audience, post_alert
-from warmcron.runs import ending
+from warmcron.runs.lifecycle import ending
 from warmcron.store.records import Outcome, ScheduleState, Session
 from warmcron.store.schema import deliveries, occurrences, prefixes, schedules, sessions
 from warmcron.store.states import LIVE, Reason, Source, Status

@@ -21,7 +21,7 @@ from warmcron.scheduling.rewind import rewind
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
 
-_GLANCES = 8
+_POLLS = 8
 _BATCH = 50  # schedules in one transaction, so that the first runs start while the rest are recorded
 _STEP_BACK = timedelta(seconds=5)
 # By default APScheduler drops a fire that is a second late, or that overlaps the one before it.
@@ -98,7 +98,7 @@ class Timers:
                 await self._store.write(partial(self._account_for, catalog, batch))
                 continue
             self._wake = anyio.Event()
-            with anyio.move_on_after(clock.glance_seconds * _GLANCES) as quiet:
+            with anyio.move_on_after(clock.poll_seconds * _POLLS) as quiet:
                 await self._wake.wait()
             if quiet.cancelled_caught:
                 scheduler.wakeup()  # its own timer is monotonic, and sleeps through a suspend

@@ -21,8 +21,8 @@ from warmcron.simulator.loopback import Address, Loopback
 T = TypeVar("T")
 _Ready = list[tuple[selectors.SelectorKey, int]]
 
-# Every glance costs a turn of the loop, and nothing outside the loop can need noticing sooner.
-_GLANCE_SECONDS = 30.0
+# Every poll costs a turn of the loop, and nothing outside the loop can need noticing sooner.
+_POLL_SECONDS = 30.0
 # Real work wakes the selector when it ends. This only bounds the wait for an end that does not.
 _LOOK_AGAIN_SECONDS = 0.05
 # asyncio's own nanosecond is lost in a float after some months, and a due timer would then never fire.
@@ -122,7 +122,7 @@ class VirtualTime:
     def __init__(self, monotonic: Callable[[], float], start: datetime) -> None:
         self._monotonic = monotonic
         self._start = start.astimezone(UTC)
-        self.clock = Clock(now=self._now, glance_seconds=_GLANCE_SECONDS)
+        self.clock = Clock(now=self._now, poll_seconds=_POLL_SECONDS)
 
     def step(self, delta: timedelta) -> None:
         """Move the wall clock and leave the timers, as a suspend or a clock change does."""

@@ -49,7 +49,7 @@ class Store:
         self._database = _open(state_dir, url, moving)
         self._queue: list[_Job] = []
         self._flush: anyio.Event | None = None
-        self._bells: defaultdict[Topic, anyio.Event] = defaultdict(anyio.Event)
+        self._notices: defaultdict[Topic, anyio.Event] = defaultdict(anyio.Event)
 
     def close(self) -> None:
         self._database.close()
@@ -72,12 +72,12 @@ class Store:
         result: T = await self._persist(lambda: self._write(work))
         return result
 
-    async def wait_for(self, topic: Topic, until: datetime | None, glances: int = 1) -> bool:
-        """Sleep until a commit rings `topic`, the time comes, or, with False, it is worth looking anyway."""
-        seconds = self.clock.glance_seconds * glances
+    async def wait_for(self, topic: Topic, until: datetime | None, polls: int = 1) -> bool:
+        """Sleep until a commit notifies `topic` or the time comes. False means only that a poll is due."""
+        seconds = self.clock.poll_seconds * polls
         with anyio.move_on_after(seconds if until is None else min(seconds, self.clock.seconds_until(until))):
-            await self._bells[topic].wait()
-            self._bells.pop(topic, None)
+            await self._notices[topic].wait()
+            self._notices.pop(topic, None)
             return True
         return until is not None and until <= self.clock.now()
 
@@ -85,8 +85,8 @@ class Store:
         """Differs after any commit, by any process. Asking costs far less than a read."""
         return self._database.version()
 
-    def ring(self, topic: Topic) -> None:
-        self._bells[topic].set()
+    def notify(self, topic: Topic) -> None:
+        self._notices[topic].set()
 
     def report(self, level: str, event: str, **fields: str) -> None:
         """To this process's log alone, since the journal may be what is wrong."""
@@ -127,7 +127,7 @@ class Store:
                 for event in tx.events:
                     self.announce(event)
                 for topic in tx.topics:
-                    self.ring(topic)
+                    self.notify(topic)
         finally:
             for job in batch:
                 job.done = True

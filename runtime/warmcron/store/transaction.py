@@ -129,8 +129,8 @@ class Tx:
             )
         )
 
-    def ring(self, topic: Topic) -> None:
-        """Have this process look for due work right after the commit. Others find it at their next glance."""
+    def notify(self, topic: Topic) -> None:
+        """Have this process look for due work right after the commit. Others find it at their next poll."""
         self.topics.add(topic)
 
 

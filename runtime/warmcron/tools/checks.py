@@ -11,10 +11,10 @@ import regex
 from jsonschema import Draft202012Validator, ValidationError, validators
 from referencing import Registry
 
-from warmcron.tools.kit import Kit
 from warmcron.tools.marks import marked_input
 from warmcron.tools.shell import allowed_argv
 from warmcron.tools.tool import Kind, Tool
+from warmcron.tools.toolset import Toolset
 
 _MAX_MISTAKES = 5
 # Protects the event loop from a schema's pattern that backtracks without end.
@@ -38,9 +38,9 @@ def input_problem(tool: Tool, input: object) -> str | None:  # noqa: A002
     return f"The input of {tool.name} is not valid: {'; '.join(mistakes)}. Correct it and call again."
 
 
-def needs_approval(kit: Kit, tool: Tool, input: object) -> bool:  # noqa: A002
+def needs_approval(toolset: Toolset, tool: Tool, input: object) -> bool:  # noqa: A002
     if tool.name == "shell" and isinstance(input, dict) and isinstance(input.get("command"), str):
-        return allowed_argv(input["command"], kit.options.shell_allow) is None
+        return allowed_argv(input["command"], toolset.options.shell_allow) is None
     return tool.approval
 
 

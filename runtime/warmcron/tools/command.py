@@ -11,25 +11,25 @@ import anyio
 from warmcron.config.parameters import WORKSPACE, fill, parse
 from warmcron.config.settings import DeclaredTool
 from warmcron.errors import WarmcronError
-from warmcron.tools.kit import Kit
 from warmcron.tools.processes import Launcher
 from warmcron.tools.tool import Output
+from warmcron.tools.toolset import Toolset
 
 
 async def run_command(
-    launcher: Launcher, kit: Kit, declared: DeclaredTool, arguments: Mapping[str, Any]
+    launcher: Launcher, toolset: Toolset, declared: DeclaredTool, arguments: Mapping[str, Any]
 ) -> Output:
-    argv = argv_of(declared, arguments, kit.workspace.folder)
-    plain = declared.env | await schedule_variables(kit)
-    return (await launcher.run(argv, kit.root, declared.secrets, plain)).output()
+    argv = argv_of(declared, arguments, toolset.workspace.folder)
+    plain = declared.env | await schedule_variables(toolset)
+    return (await launcher.run(argv, toolset.root, declared.secrets, plain)).output()
 
 
-async def schedule_variables(kit: Kit) -> dict[str, str]:
+async def schedule_variables(toolset: Toolset) -> dict[str, str]:
     """What tells a tool whose call it serves. The workspace is made if it can be."""
-    if not kit.workspace.folder.is_dir():
+    if not toolset.workspace.folder.is_dir():
         with suppress(WarmcronError):  # most tools never use it, and the config folder may be read-only
-            await anyio.to_thread.run_sync(kit.workspace.create, abandon_on_cancel=True)
-    return kit.variables
+            await anyio.to_thread.run_sync(toolset.workspace.create, abandon_on_cancel=True)
+    return toolset.variables
 
 
 def with_defaults(declared: DeclaredTool, arguments: Mapping[str, Any]) -> dict[str, Any]:

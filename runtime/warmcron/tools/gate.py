@@ -11,8 +11,8 @@ from anyio.abc import ByteReceiveStream
 from warmcron.errors import WarmcronError
 from warmcron.store.transaction import DIGEST_LENGTH
 from warmcron.tools.capture import Capture
-from warmcron.tools.kit import Kit
 from warmcron.tools.processes import Launcher, ending
+from warmcron.tools.toolset import Toolset
 
 # Protects the temporary folder from a gate that prints without end.
 MAX_BYTES = 100_000_000
@@ -26,7 +26,7 @@ class GateResult:
 
 
 async def run_gate(
-    launcher: Launcher, kit: Kit, variables: Mapping[str, str], output: IO[bytes]
+    launcher: Launcher, toolset: Toolset, variables: Mapping[str, str], output: IO[bytes]
 ) -> GateResult:
     """Run it, and write its standard output to `output`."""
     stderr, hashed = Capture(), hashlib.sha256()
@@ -39,9 +39,9 @@ async def run_gate(
             if output.tell() > MAX_BYTES:
                 raise WarmcronError(f"It printed over {MAX_BYTES:,} bytes. Have it print only what matters.")
 
-    environment = launcher.variables(kit.gate_secrets, {**kit.variables, **variables})
+    environment = launcher.variables(toolset.gate_secrets, {**toolset.variables, **variables})
     try:
-        status = await launcher.wait_for(kit.gate, kit.root, environment, save, stderr.read)
+        status = await launcher.wait_for(toolset.gate, toolset.root, environment, save, stderr.read)
     except ExceptionGroup as group:
         raise group.exceptions[0] from None
     said = stderr.text(beside=Capture())

@@ -6,7 +6,7 @@ from typing import Any
 from warmcron.config.masking import CUT, MASK
 
 UNREADABLE = "\ufffd"
-# The second and third notes are those of runs/outputs.py and tools/output.py.
+# The second and third notes are those of runs/tools/outputs.py and tools/output.py.
 _NOTES = r"\[warmcron: |\[Cut at \d+ of \d+ characters|\[The output is cut here"
 _MARK = re.compile("|".join([re.escape(MASK), "%5Bsecret%5D", UNREADABLE, CUT.pattern, _NOTES]))
 

@@ -20,8 +20,8 @@ from warmcron.tools.mcp_listing import Listed, read_listing
 from warmcron.tools.mcp_results import as_json, text_of
 from warmcron.tools.mcp_stdio import Stdio
 from warmcron.tools.mcp_transport import Transport
+from warmcron.tools.process_pool import Stale
 from warmcron.tools.processes import Launcher
-from warmcron.tools.residents import Stale
 from warmcron.tools.tool import Output
 
 # Protects against a list of tools whose pages never end.

@@ -18,11 +18,11 @@ from warmcron.clock import Clock
 from warmcron.config.settings import DeclaredTool
 from warmcron.errors import WarmcronError
 from warmcron.tools.command import schedule_variables
-from warmcron.tools.kit import Kit
 from warmcron.tools.output import GATHER_BYTES
+from warmcron.tools.process_pool import ProcessPool
 from warmcron.tools.processes import Launcher, ending
-from warmcron.tools.residents import Residents
 from warmcron.tools.tool import Output
+from warmcron.tools.toolset import Toolset
 
 # -B, because cached bytecode hides an edit that keeps a file's size within one second.
 _WORKER = (sys.executable, "-P", "-B", str(Path(__file__).with_name("python_worker.py")))
@@ -37,12 +37,12 @@ class Function:
     folder: Path = _IMPORT_ROOT
     secrets: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
-    kit: Kit | None = field(default=None, compare=False)  # of the schedule that calls it
+    toolset: Toolset | None = field(default=None, compare=False)  # of the schedule that calls it
 
     @classmethod
-    def of(cls, kit: Kit, declared: DeclaredTool) -> "Function":
+    def of(cls, toolset: Toolset, declared: DeclaredTool) -> "Function":
         assert declared.python
-        return cls(declared.python, kit.root, declared.secrets, tuple(declared.env.items()), kit)
+        return cls(declared.python, toolset.root, declared.secrets, tuple(declared.env.items()), toolset)
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class _Worker:
 class PythonWorkers:
     def __init__(self, launcher: Launcher, tasks: TaskGroup, clock: Clock) -> None:
         self._launcher = launcher
-        self._workers = Residents[_Worker](tasks, clock, shared=False)
+        self._workers = ProcessPool[_Worker](tasks, clock, shared=False)
         self._described: dict[Function, _Reply] = {}
         self._describing: defaultdict[Function, anyio.Lock] = defaultdict(anyio.Lock)
 
@@ -111,7 +111,7 @@ class PythonWorkers:
 
     async def call(self, function: Function, arguments: Mapping[str, Any]) -> Output:
         reply = await self._ask(
-            function, arguments, await schedule_variables(function.kit) if function.kit else {}
+            function, arguments, await schedule_variables(function.toolset) if function.toolset else {}
         )
         return Output(reply.text, reply.failed)
 

@@ -77,7 +77,7 @@ def _matches(file: TextFile, expression: re.Pattern[str]) -> Iterator[str]:
 
 
 def _excerpts(line: str, expression: re.Pattern[str], before: int, *, ends: bool) -> Iterator[str]:
-    """The column and the surroundings of each match in a long line, of which `before` characters are gone."""
+    """The column and the dependencies of each match in a long line, of which `before` characters are gone."""
     end = 0
     while end < len(line) and (match := expression.search(line, end)):
         start = max(0, match.start() - _EXCERPT_CHARS // 2)

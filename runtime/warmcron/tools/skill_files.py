@@ -12,9 +12,9 @@ from warmcron.config.schedule import ToolOptions
 from warmcron.errors import WarmcronError
 from warmcron.tools.built_in import Builtins
 from warmcron.tools.definitions import builtin_tools, definition, object_schema
-from warmcron.tools.kit import Kit
 from warmcron.tools.skills import READ_SKILL_FILE
 from warmcron.tools.tool import Output, Tool
+from warmcron.tools.toolset import Toolset
 from warmcron.tools.workspace import Workspace, real_path
 
 # Given a path that is a skill's, these work there.
@@ -34,22 +34,22 @@ def reader_tool() -> Tool:
     return replace(read_file, name=READ_SKILL_FILE, definition=described)
 
 
-async def read(builtins: Builtins, kit: Kit, tool: str, arguments: dict[str, Any]) -> Output:
+async def read(builtins: Builtins, toolset: Toolset, tool: str, arguments: dict[str, Any]) -> Output:
     """Run `read_skill_file` or one of the file readers, in the folder that its path is in."""
     arguments = dict(arguments)
     path = arguments.get("path", ".")
     if tool == READ_SKILL_FILE:
-        find = partial(_in_named_skill, kit, arguments.pop("name"), path)
+        find = partial(_in_named_skill, toolset, arguments.pop("name"), path)
     else:
-        find = partial(_outside_workspace, kit, path)
+        find = partial(_outside_workspace, toolset, path)
     found = await anyio.to_thread.run_sync(find, abandon_on_cancel=True)
     if found is None:
-        return await builtins.call(kit, tool, arguments)
+        return await builtins.call(toolset, tool, arguments)
     skill, inside, is_folder = found
     note = "" if tool == READ_SKILL_FILE else f"[From the folder of the skill {skill}, not the workspace.]\n"
     if tool in (READ_SKILL_FILE, "read_file"):
         tool, arguments = ("list_files", {}) if is_folder else ("read_file", arguments)
-    there = kit.model_copy(update={"workspace": _folders(kit)[skill]})
+    there = toolset.model_copy(update={"workspace": _folders(toolset)[skill]})
     output = await builtins.call(there, tool, arguments | {"path": inside})
     return replace(output, text=note + output.text)
 
@@ -57,16 +57,20 @@ async def read(builtins: Builtins, kit: Kit, tool: str, arguments: dict[str, Any
 _Found = tuple[str, str, bool]  # the skill, the path inside its folder, and whether that is a folder
 
 
-def _folders(kit: Kit) -> dict[str, Workspace]:
-    return {skill.name: skill.files for skill in kit.skills if skill.files}
+def _folders(toolset: Toolset) -> dict[str, Workspace]:
+    return {skill.name: skill.files for skill in toolset.skills if skill.files}
 
 
-def _in_named_skill(kit: Kit, name: str, path: str) -> _Found | None:
-    folders = _folders(kit)
+def _in_named_skill(toolset: Toolset, name: str, path: str) -> _Found | None:
+    folders = _folders(toolset)
     if name not in folders:
         raise WarmcronError(f"There is no skill named {name}. The skills are: {', '.join(folders)}.")
     folder = folders[name].folder
-    found = _locate(kit, folder / path) or _locate(kit, folder.parent / path) or _locate(kit, kit.root / path)
+    found = (
+        _locate(toolset, folder / path)
+        or _locate(toolset, folder.parent / path)
+        or _locate(toolset, toolset.root / path)
+    )
     if found:
         return found
     if not real_path(folder / path).is_relative_to(folder):
@@ -74,14 +78,16 @@ def _in_named_skill(kit: Kit, name: str, path: str) -> _Found | None:
     raise WarmcronError(f'The skill {name} has no {path}. The path "." lists what it has.')
 
 
-def _outside_workspace(kit: Kit, path: str) -> _Found | None:
+def _outside_workspace(toolset: Toolset, path: str) -> _Found | None:
     """The skill's file that a path stands for, unless the workspace has a file there."""
-    own = real_path(kit.workspace.folder / path)
-    if own == kit.workspace.folder or (own.is_relative_to(kit.workspace.folder) and lexists(own)):
+    own = real_path(toolset.workspace.folder / path)
+    if own == toolset.workspace.folder or (own.is_relative_to(toolset.workspace.folder) and lexists(own)):
         return None
-    starts = {kit.root, kit.workspace.folder}
-    starts.update(start for files in _folders(kit).values() for start in (files.folder, files.folder.parent))
-    found = sorted({each for start in starts if (each := _locate(kit, start / path))})
+    starts = {toolset.root, toolset.workspace.folder}
+    starts.update(
+        start for files in _folders(toolset).values() for start in (files.folder, files.folder.parent)
+    )
+    found = sorted({each for start in starts if (each := _locate(toolset, start / path))})
     if len(found) > 1:
         names = " and ".join(skill for skill, _, _ in found)
         raise WarmcronError(
@@ -90,10 +96,10 @@ def _outside_workspace(kit: Kit, path: str) -> _Found | None:
     return found[0] if found else None
 
 
-def _locate(kit: Kit, path: Path) -> _Found | None:
+def _locate(toolset: Toolset, path: Path) -> _Found | None:
     """Find the skill that holds a path. Skills that are published together refer to each other's files."""
     real = real_path(path)
-    for name, files in _folders(kit).items():
+    for name, files in _folders(toolset).items():
         if real.is_relative_to(files.folder) and lexists(real):
             files.readable(str(path))  # a link named .env is refused by its name
             return name, files.name_of(real), real.is_dir()

@@ -21,7 +21,6 @@ from warmcron.tools.definitions import TOOL_SEARCH, builtin_tools, declared_tool
 from warmcron.tools.fetch.fetcher import Fetcher
 from warmcron.tools.gate import GateResult, run_gate
 from warmcron.tools.input_schemas import with_schema
-from warmcron.tools.kit import Kit
 from warmcron.tools.marks import marked_input, note
 from warmcron.tools.mcp_servers import McpServers
 from warmcron.tools.names import covers, server_of
@@ -32,6 +31,7 @@ from warmcron.tools.skills import READ_SKILL_FILE
 from warmcron.tools.slots import Slots
 from warmcron.tools.timeouts import within
 from warmcron.tools.tool import Kind, Output, Tool
+from warmcron.tools.toolset import Toolset
 
 # Protects a schedule from a gate that hangs.
 GATE_TIME = timedelta(minutes=5)
@@ -65,89 +65,91 @@ class Toolbox:
         # The task group does not see the caller's exception, so it does not wrap it in a group.
         await self._stack.aclose()
 
-    async def describe(self, kit: Kit) -> tuple[Tool, ...]:
-        """List a kit's tools, with those that are left out and the reason for each."""
-        tools = [tool for name, tool in builtin_tools(kit.options).items() if name in kit.tools]
-        for name in kit.declared:
-            tools.append(await self._described(f"tool {name}", partial(self._declared, kit, name)))
-        for name in kit.servers:
-            tools += await self._described(f"MCP server {name}", partial(self._served, kit, name))
-        if kit.options.deferred:
-            tools = [*(_deferred_if_asked(kit, tool) for tool in tools), TOOL_SEARCH]
+    async def describe(self, toolset: Toolset) -> tuple[Tool, ...]:
+        """List a toolset's tools, with those that are left out and the reason for each."""
+        tools = [tool for name, tool in builtin_tools(toolset.options).items() if name in toolset.tools]
+        for name in toolset.declared:
+            tools.append(await self._described(f"tool {name}", partial(self._declared, toolset, name)))
+        for name in toolset.servers:
+            tools += await self._described(f"MCP server {name}", partial(self._served, toolset, name))
+        if toolset.options.deferred:
+            tools = [*(_deferred_if_asked(toolset, tool) for tool in tools), TOOL_SEARCH]
         return tuple(sorted(tools, key=lambda tool: tool.name))
 
-    async def call(self, kit: Kit, tool: Tool, input: dict[str, Any]) -> Output:  # noqa: A002
+    async def call(self, toolset: Toolset, tool: Tool, input: dict[str, Any]) -> Output:  # noqa: A002
         """Run a call whose input and approval have been checked. Every failure comes back as an output."""
         try:
-            output = await self._run_in_time(kit, tool, input)
+            output = await self._run_in_time(toolset, tool, input)
         except Exception as error:
             output = Output(_explained(error), is_error=True)
         text = output.text
         if tool.read_only and (found := marked_input(input)):  # or an empty answer would pass for the truth
             text = f"{note(f'The input {found}. It was taken literally.')}\n{text}"
-        text = self.masker(kit)(self._capped(text))
+        text = self.masker(toolset)(self._capped(text))
         return Output(text if text.strip() else "(no output)", output.is_error)
 
-    async def run_gate(self, kit: Kit, variables: Mapping[str, str], output: IO[bytes]) -> GateResult:
+    async def run_gate(self, toolset: Toolset, variables: Mapping[str, str], output: IO[bytes]) -> GateResult:
         """Run the gate with these further variables, and write its standard output, unmasked, to `output`."""
         try:
             done = await within(
-                self._clock, GATE_TIME, partial(run_gate, self._launcher, kit, variables, output)
+                self._clock, GATE_TIME, partial(run_gate, self._launcher, toolset, variables, output)
             )
         except Exception as error:
             return GateResult(None, _explained(error))
-        return replace(done, error=self.masker(kit)(self._capped(done.error)))
+        return replace(done, error=self.masker(toolset)(self._capped(done.error)))
 
-    async def release(self, kit: Kit) -> None:
+    async def release(self, toolset: Toolset) -> None:
         """Stop a schedule's MCP servers now that its occurrence has ended, unless a call is using them."""
-        await self._servers.release(kit)
+        await self._servers.release(toolset)
 
-    def masker(self, kit: Kit) -> Masker:
-        """The mask for the kit's own secrets. A run can outlive the config that named them."""
-        tables: list[DeclaredTool | McpServer] = [*kit.declared.values(), *kit.servers.values()]
-        names = {*kit.gate_secrets, *(name for table in tables for _, name in variables_of(table))}
+    def masker(self, toolset: Toolset) -> Masker:
+        """The mask for the toolset's own secrets. A run can outlive the config that named them."""
+        tables: list[DeclaredTool | McpServer] = [*toolset.declared.values(), *toolset.servers.values()]
+        names = {*toolset.gate_secrets, *(name for table in tables for _, name in variables_of(table))}
         return Masker(self._environment().get(name, "") for name in names)
 
-    async def _declared(self, kit: Kit, name: str) -> Tool:
-        declared = kit.declared[name]
+    async def _declared(self, toolset: Toolset, name: str) -> Tool:
+        declared = toolset.declared[name]
         description, schema = declared.description, object_schema(declared.parameters)
         if declared.python:
-            signature = await self._workers.describe(Function.of(kit, declared))
+            signature = await self._workers.describe(Function.of(toolset, declared))
             description = description or signature.description
             schema = schema if declared.parameters else signature.schema
         return with_schema(declared_tool(name, declared, description, {}), schema)
 
-    async def _served(self, kit: Kit, server: str) -> list[Tool]:
-        mask = self.masker(kit)
+    async def _served(self, toolset: Toolset, server: str) -> list[Tool]:
+        mask = self.masker(toolset)
         try:
-            tools = await self._servers.describe(kit, server)
+            tools = await self._servers.describe(toolset, server)
         except WarmcronError as error:
             raise WarmcronError(mask(str(error))) from error
         return [tool.masked(mask) for tool in tools]
 
-    async def _run_in_time(self, kit: Kit, tool: Tool, arguments: dict[str, Any]) -> Output:
+    async def _run_in_time(self, toolset: Toolset, tool: Tool, arguments: dict[str, Any]) -> Output:
         """Run a call within the tool's timeout, which starts once a worker is free."""
-        if tool.kind is not Kind.LOCAL or not kit.lists(tool.name):
+        if tool.kind is not Kind.LOCAL or not toolset.lists(tool.name):
             raise WarmcronError(f"{tool.name} is not a tool that this schedule may run.")
         if tool.name == "fetch":
-            return await self._fetcher.fetch(kit, arguments, tool.timeout)
-        declared = kit.declared.get(tool.name)
+            return await self._fetcher.fetch(toolset, arguments, tool.timeout)
+        declared = toolset.declared.get(tool.name)
         needs_worker = tool.name == "search_files" or (declared and declared.python)
-        async with self._worker_slots.take(kit.schedule_id) if needs_worker else nullcontext():
-            return await within(self._clock, tool.timeout, partial(self._run, kit, tool, arguments))
+        async with self._worker_slots.take(toolset.schedule_id) if needs_worker else nullcontext():
+            return await within(self._clock, tool.timeout, partial(self._run, toolset, tool, arguments))
 
-    async def _run(self, kit: Kit, tool: Tool, arguments: dict[str, Any]) -> Output:
+    async def _run(self, toolset: Toolset, tool: Tool, arguments: dict[str, Any]) -> Output:
         arguments = {tool.own_keys.get(key, key): value for key, value in arguments.items()}
-        if kit.skills and (tool.name == READ_SKILL_FILE or tool.name in skill_files.FILE_READERS):
-            return await skill_files.read(self._builtins, kit, tool.name, arguments)
-        if server := server_of(tool.name, kit.servers):
-            return await self._servers.call(kit, server, tool.name, arguments)
-        declared = kit.declared.get(tool.name)
+        if toolset.skills and (tool.name == READ_SKILL_FILE or tool.name in skill_files.FILE_READERS):
+            return await skill_files.read(self._builtins, toolset, tool.name, arguments)
+        if server := server_of(tool.name, toolset.servers):
+            return await self._servers.call(toolset, server, tool.name, arguments)
+        declared = toolset.declared.get(tool.name)
         if declared is None:
-            return await self._builtins.call(kit, tool.name, arguments)
+            return await self._builtins.call(toolset, tool.name, arguments)
         if declared.python:
-            return await self._workers.call(Function.of(kit, declared), with_defaults(declared, arguments))
-        return await run_command(self._launcher, kit, declared, arguments)
+            return await self._workers.call(
+                Function.of(toolset, declared), with_defaults(declared, arguments)
+            )
+        return await run_command(self._launcher, toolset, declared, arguments)
 
     async def _described(self, subject: str, work: Callable[[], Awaitable[T]]) -> T:
         try:
@@ -159,8 +161,8 @@ class Toolbox:
         return capped(text, self._environment().values())
 
 
-def _deferred_if_asked(kit: Kit, tool: Tool) -> Tool:
-    if covers(kit.options.deferred, tool.name, kit.servers):
+def _deferred_if_asked(toolset: Toolset, tool: Tool) -> Tool:
+    if covers(toolset.options.deferred, tool.name, toolset.servers):
         return replace(tool, definition={"defer_loading": True, **tool.definition})
     return tool
 

@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from warmcron.budget.usage import Tokens
 from warmcron.cache.counterfactual import Baseline, Sent, reprice
 from warmcron.context.plan import Plan, place_breakpoints
-from warmcron.runs import shelf
-from warmcron.runs.sizing import usual_tokens
+from warmcron.runs import snapshots
+from warmcron.runs.model.sizing import usual_tokens
 from warmcron.store.records import ZERO, Attempt, Prefix, PrefixUser
 from warmcron.store.schema import attempts, blobs
 from warmcron.store.states import AttemptState, Source, Ttl
@@ -91,7 +91,7 @@ def _replay(tx: Tx, found: Sequence[Attempt]) -> Iterator[Replayed]:
     sent = [
         Sent(
             at=each.started_at,
-            model=shelf.registry(tx, each.registry).models[each.model],
+            model=snapshots.registry(tx, each.registry).models[each.model],
             tokens=Tokens(
                 input=each.input_tokens,
                 cache_read=each.cache_read_tokens,
@@ -117,7 +117,7 @@ def _replay(tx: Tx, found: Sequence[Attempt]) -> Iterator[Replayed]:
 
 def _prefixes(tx: Tx, calls: Sequence[Attempt]) -> dict[str, list[tuple[str, int]]]:
     """For each plan, its breakpoints with their tokens."""
-    plans = {key: _marked(shelf.plan(tx, key)) for key in {each.plan for each in calls}}
+    plans = {key: _marked(snapshots.plan(tx, key)) for key in {each.plan for each in calls}}
     counted: dict[str, int] = {}
     for call in calls:
         # A first call reads, or writes for an hour, exactly as far as its last one-hour marker.

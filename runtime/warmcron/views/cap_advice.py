@@ -7,9 +7,10 @@ from decimal import ROUND_UP, Context, Decimal
 from warmcron.config.loader import Config
 from warmcron.config.problems import Problem
 from warmcron.money import dollars
-from warmcron.runs import allowance, drafts
 from warmcron.runs.definition import Catalog
-from warmcron.runs.run import Run
+from warmcron.runs.model import drafts
+from warmcron.runs.start import allowance
+from warmcron.runs.state import Run
 from warmcron.store.records import Occurrence
 from warmcron.store.states import Reason
 from warmcron.tools.tool import Tool

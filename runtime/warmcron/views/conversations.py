@@ -6,7 +6,7 @@ from typing import Any
 from warmcron.context.request import Request
 from warmcron.context.transcript import Message
 from warmcron.providers.encoding import encode
-from warmcron.runs import shelf
+from warmcron.runs import snapshots
 from warmcron.store.records import Attempt, StoredMessage
 from warmcron.store.schema import messages
 from warmcron.store.states import Source
@@ -55,11 +55,11 @@ def request_body(tx: Tx, occurrence_id: str, number: int) -> bytes:
         raise NotFound(f"Occurrence {occurrence_id} has no request {number}. {known}")
     attempt = tx.get(Attempt, sent[number - 1].attempt_id)
     assert attempt.session_id
-    said = shelf.transcript(tx, attempt.session_id, attempt.epoch)[: attempt.messages]
+    said = snapshots.transcript(tx, attempt.session_id, attempt.epoch)[: attempt.messages]
     if len(said) < attempt.messages:
         raise NotFound(f"The transcript of {occurrence_id} is no longer kept. See runtime.retention.")
-    request = Request(shelf.plan(tx, attempt.plan), said, attempt.max_tokens, attempt.follows)
-    return encode(request, shelf.registry(tx, attempt.registry).models[attempt.model])
+    request = Request(snapshots.plan(tx, attempt.plan), said, attempt.max_tokens, attempt.follows)
+    return encode(request, snapshots.registry(tx, attempt.registry).models[attempt.model])
 
 
 def _blocks(row: StoredMessage) -> list[dict[str, Any]]:

@@ -16,11 +16,11 @@ from warmcron.cache.ttl_choice import HORIZON, bursts
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.config.timetable import Cron, Timetable, timetable_of
 from warmcron.context.plan import Breakpoint, Place
-from warmcron.runs import allowance
+from warmcron.runs.cache.prefixes import is_cacheable
 from warmcron.runs.definition import Catalog
-from warmcron.runs.run import Run, can_ping
-from warmcron.runs.sizing import usual_tokens
-from warmcron.runs.warmth.prefixes import is_cacheable
+from warmcron.runs.model.sizing import usual_tokens
+from warmcron.runs.start import allowance
+from warmcron.runs.state import Run, can_ping
 from warmcron.store.records import ZERO, Occurrence
 from warmcron.store.schema import occurrences
 from warmcron.store.states import Reason, Ttl
@@ -92,7 +92,7 @@ class _Planner:
         recorded = _recorded(tx, schedule) if tx else []
         cold_usd = self._assumed_run(schedule, prefix_tokens=0)[0]
         notes += cap_advice.notes(self._runs[schedule.id], self._catalog.config, recorded, cold_usd)
-        if (hosts := self._runs[schedule.id].definition.kit.named_hosts) is not None:
+        if (hosts := self._runs[schedule.id].definition.toolset.named_hosts) is not None:
             notes.append(
                 f"It reads private data, so fetch reaches only links that it is shown, and these hosts: "
                 f"{', '.join(hosts) or 'none'}. Set options.fetch_hosts to change that."
@@ -156,7 +156,7 @@ class _Planner:
         return Forecast(due, min(round(Decimal(usd * due), 4), at_most), at_most, assumes)
 
     def _assumed_run(self, schedule: Schedule, prefix_tokens: int) -> tuple[float, str]:
-        plan, kit = self._runs[schedule.id].plan, self._catalog.define(schedule).kit
+        plan, toolset = self._runs[schedule.id].plan, self._catalog.define(schedule).toolset
         works = set(schedule.tools) - {"remember"}
         calls = min(forecast.ASSUMED_CALLS if works else 1, schedule.limits.model_calls)
         model, opening_tokens = self._catalog.registry.models[schedule.model], plan.stops[Place.PROMPT].size
@@ -169,7 +169,7 @@ class _Planner:
         assumes += [f"{forecast.ASSUMED_RESULT_TOKENS:,} tokens of results a turn"] * (calls > 1)
         assumes += ["a gate that never skips"] * bool(schedule.gate)
         assumes += ["no children"] * ("delegate" in works)
-        assumes += ["no tokens for the MCP tools' definitions"] * bool(kit.servers)
+        assumes += ["no tokens for the MCP tools' definitions"] * bool(toolset.servers)
         return usd, "; ".join(assumes)
 
 

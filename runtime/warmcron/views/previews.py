@@ -12,10 +12,11 @@ from warmcron.context.plan import Place, Plan
 from warmcron.context.request import Request
 from warmcron.providers.anthropic.wire import valid_ttls
 from warmcron.providers.encoding import encode
-from warmcron.runs import allowance, drafts, sizing
+from warmcron.runs.cache import ttl_review
 from warmcron.runs.definition import Catalog, Definition
-from warmcron.runs.run import Run
-from warmcron.runs.warmth import ttl_review
+from warmcron.runs.model import drafts, sizing
+from warmcron.runs.start import allowance
+from warmcron.runs.state import Run
 from warmcron.store.records import ScheduleState
 from warmcron.store.states import Ttl
 from warmcron.store.transaction import Tx

@@ -9,7 +9,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from warmcron.daemon.endpoints import check_endpoints
-from warmcron.runs import validation, waits
+from warmcron.runs import validation
+from warmcron.runs.tools import waits
 from warmcron.scheduling import control, intake
 from warmcron.store.states import WaitState
 from warmcron.store.transaction import Tx

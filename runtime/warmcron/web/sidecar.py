@@ -14,7 +14,7 @@ from warmcron.web import access
 from warmcron.web.site import Site
 from warmcron.web.tally import Tally
 
-_GLANCES = 20  # between two tries at a port that is taken
+_POLLS = 20  # between two tries at a port that is taken
 
 
 async def web(daemon: Daemon, simulated: bool = False) -> None:
@@ -34,7 +34,7 @@ async def web(daemon: Daemon, simulated: bool = False) -> None:
                 advice = "The schedules still run. The page comes up once this is mended; see web.listen."
                 store.report("warning", "web.unavailable", listen=settings.listen, error=cause, detail=advice)
             told = cause
-        await anyio.sleep(store.clock.glance_seconds * _GLANCES)
+        await anyio.sleep(store.clock.poll_seconds * _POLLS)
 
 
 async def _hold(daemon: Daemon, listen: str, tally: Tally, simulated: bool) -> None:

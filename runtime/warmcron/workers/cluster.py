@@ -13,8 +13,8 @@ import anyio
 from procrastinate.exceptions import ConnectorException
 
 from warmcron.delivery.outbox import FINE, Audience, alert_on_change
-from warmcron.runs import ownership
 from warmcron.runs.lease import Services
+from warmcron.runs.lifecycle import ownership
 from warmcron.store.nodes import HEARTBEAT, live_nodes, out_of_step
 from warmcron.store.records import Node
 from warmcron.store.transaction import Tx

@@ -25,7 +25,7 @@ from warmcron.store.schema import sessions
 from warmcron.store.states import Source
 from warmcron.store.store import Store
 from warmcron.store.transaction import Topic, Tx
-from warmcron.workers.shift import Shift
+from warmcron.workers.active_runs import ActiveRuns
 
 _POLL_SECONDS = 0.5  # a timer's job is announced when it is made, not when it falls due
 _RECONNECT_SECONDS = 1
@@ -99,42 +99,42 @@ class JobQueue:
         self._app = app
         self._worker: Worker | None = None
 
-    async def dispatch(self, shift: Shift) -> None:
-        """Returns once the shift is over."""
-        services, glance = shift.services, shift.services.store.clock.glance_seconds
+    async def dispatch(self, active: ActiveRuns) -> None:
+        """Returns once this process has drained."""
+        services, poll = active.services, active.services.store.clock.poll_seconds
 
         # A job only waits for its run, so that losing the queue's connection drops no reply in flight.
         @self._app.task(name=ADVANCE)
         async def advance(run_id: str) -> None:
             while not services.draining:
-                if run_id in shift.active:
+                if run_id in active.runs:
                     # Unless this job is for what comes after the run is given back, it only blocks a slot.
                     if not await services.store.read(partial(_is_due, run_id)):
                         return
-                elif shift.has_room:  # runs outlive a worker that was restarted
-                    await shift.take(run_id).wait()
+                elif active.has_room:  # runs outlive a worker that was restarted
+                    await active.take(run_id).wait()
                     return
                 await services.store.wait_for(Topic.RUNS, None)
 
         async with anyio.create_task_group() as mending:
             mending.start_soon(self._mend, services.store)
-            mending.start_soon(_drop_all_after_a_freeze, shift)
+            mending.start_soon(_drop_all_after_a_freeze, active)
             async with anyio.create_task_group() as fetching:
-                fetching.start_soon(self._fetch, shift)
-                while self._worker or not shift.is_over:
-                    if shift.active:
-                        shift.stop(await services.store.read(partial(_to_stop, shift, list(shift.active))))
-                    if self._worker and (services.draining or self._worker.concurrency != shift.slots):
+                fetching.start_soon(self._fetch, active)
+                while self._worker or not active.is_drained:
+                    if active.runs:
+                        active.stop(await services.store.read(partial(_to_stop, active, list(active.runs))))
+                    if self._worker and (services.draining or self._worker.concurrency != active.slots):
                         self._worker.stop()
-                    await anyio.sleep(glance)
+                    await anyio.sleep(poll)
             mending.cancel_scope.cancel()
 
-    async def _fetch(self, shift: Shift) -> None:
+    async def _fetch(self, active: ActiveRuns) -> None:
         """Procrastinate's worker ends when its connection breaks, so it is started again."""
-        while not shift.services.draining:
+        while not active.services.draining:
             self._worker = Worker(
                 self._app,
-                concurrency=shift.slots,
+                concurrency=active.slots,
                 fetch_job_polling_interval=_POLL_SECONDS,
                 stalled_worker_timeout=_FORGET_AFTER.total_seconds(),
                 shutdown_graceful_timeout=0,
@@ -144,7 +144,7 @@ class JobQueue:
             with self.jobs.trying():
                 await self._worker.run()
             self._worker = None
-            if not shift.services.draining:
+            if not active.services.draining:
                 await anyio.sleep(_RECONNECT_SECONDS)
 
     async def _mend(self, store: Store) -> None:
@@ -158,25 +158,25 @@ class JobQueue:
             await anyio.sleep(_OVERDUE.total_seconds())
 
 
-async def _drop_all_after_a_freeze(shift: Shift) -> None:
+async def _drop_all_after_a_freeze(active: ActiveRuns) -> None:
     """Without asking the database, since a request that was about to leave would not wait for the answer."""
     while True:
         before = anyio.current_time()
         await anyio.sleep(_POLL_SECONDS)
         if anyio.current_time() - before > _FROZEN_SECONDS:
-            shift.stop(list(shift.active))
+            active.stop(list(active.runs))
 
 
 def _is_due(run_id: str, tx: Tx) -> bool:
     return bool(tx.where(Session, sessions.c.id == run_id, sessions.c.wake_at <= tx.now))
 
 
-def _to_stop(shift: Shift, in_hand: list[str], tx: Tx) -> list[str]:
+def _to_stop(active: ActiveRuns, in_hand: list[str], tx: Tx) -> list[str]:
     """Those that were cancelled, and those that another node took over while this one was away."""
     taken = sa.select(sessions.c.id).where(
-        sessions.c.id.in_(in_hand), sessions.c.owner != shift.services.owner, sessions.c.wake_at.is_(None)
+        sessions.c.id.in_(in_hand), sessions.c.owner != active.services.owner, sessions.c.wake_at.is_(None)
     )
-    return [*shift.cancelled(tx), *tx.connection.scalars(taken)]
+    return [*active.cancelled(tx), *tx.connection.scalars(taken)]
 
 
 def _due_without_a_job(tx: Tx) -> list[Session]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from warmcron import presence
-from warmcron.runs import ownership
+from warmcron.runs.lifecycle import ownership
 from warmcron.store.nodes import maybe_alive
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx

@@ -8,7 +8,7 @@ from warmcron.cli.arguments import valid_text
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen
 from warmcron.cli.text import local
-from warmcron.runs import waits
+from warmcron.runs.tools import waits
 from warmcron.store.states import Pause, WaitState
 from warmcron.views import lookup
 from warmcron.views.approvals import Approval, approval, open_approvals

@@ -14,7 +14,7 @@ from warmcron.cli.invocation import ANSWERED, Invocation
 from warmcron.cli.screen import Screen, styled
 from warmcron.cli.signals import until_signalled
 from warmcron.daemon import foreground
-from warmcron.daemon.wiring import Surroundings, open_store
+from warmcron.daemon.wiring import Dependencies, open_store
 from warmcron.errors import UsageError
 from warmcron.money import dollars
 from warmcron.runs.validation import load_catalog
@@ -34,10 +34,10 @@ def ask_command(
         raise UsageError("The question is blank.")
     catalog = load_catalog(cli.config_file, os.environ)
     stream = None if cli.json else _Stream(cli.out, catalog.mask)
-    with closing(open_store(catalog, Surroundings())) as store:
+    with closing(open_store(catalog, Dependencies())) as store:
         occurrence = store.query(lambda tx: lookup.occurrence(tx, name, prefer=lookup.HAS_TALKED))
         on_text = stream.add if stream else lambda text: None
-        asking = partial(foreground.ask, store, catalog, Surroundings(), occurrence, question, on_text)
+        asking = partial(foreground.ask, store, catalog, Dependencies(), occurrence, question, on_text)
         session = anyio.run(until_signalled, asking, "The question was withdrawn.")
         cost = store.query(lambda tx: spent_by(tx, session.id))
     outcome = session.outcome

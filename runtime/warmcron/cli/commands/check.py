@@ -56,21 +56,29 @@ def _unset_keys(catalog: Catalog) -> set[str]:
 async def _tools(catalog: Catalog) -> dict[str, Sequence[Tool]]:
     """Each enabled schedule's. A Python tool is first tried alone, so that a mistake has its place."""
     config = catalog.config
-    kits = {name: catalog.define(each).kit for name, each in config.schedules.items() if each.enabled}
-    users = {name: kit for kit in kits.values() for name, tool in kit.declared.items() if tool.python}
+    toolsets = {name: catalog.define(each).toolset for name, each in config.schedules.items() if each.enabled}
+    users = {
+        name: toolset
+        for toolset in toolsets.values()
+        for name, tool in toolset.declared.items()
+        if tool.python
+    }
     problems: list[Problem] = []
     async with open_toolbox(catalog) as toolbox:
-        for name, kit in users.items():
-            alone = kit.model_copy(update={"servers": {}, "declared": {name: kit.declared[name]}})
+        for name, toolset in users.items():
+            alone = toolset.model_copy(update={"servers": {}, "declared": {name: toolset.declared[name]}})
             try:
                 await describe(toolbox, catalog, alone)
             except UsageError as error:
                 problems.append(config.problem(f"tools.{name}.python", " ".join(str(error).split())))
         if problems:
             raise ConfigError(problems)
-        alike = {(kit.tools, kit.options): kit.model_copy(update={"servers": {}}) for kit in kits.values()}
-        described = {key: await describe(toolbox, catalog, kit) for key, kit in alike.items()}
-    return {name: described[kit.tools, kit.options] for name, kit in kits.items()}
+        alike = {
+            (toolset.tools, toolset.options): toolset.model_copy(update={"servers": {}})
+            for toolset in toolsets.values()
+        }
+        described = {key: await describe(toolbox, catalog, toolset) for key, toolset in alike.items()}
+    return {name: described[toolset.tools, toolset.options] for name, toolset in toolsets.items()}
 
 
 def _print(out: Screen, catalog: Catalog, found: list[Outlook]) -> None:

@@ -13,7 +13,7 @@ from warmcron.daemon import service
 from warmcron.daemon.housekeeping import housekeeping
 from warmcron.daemon.relay import relay
 from warmcron.daemon.reload import reloading
-from warmcron.daemon.wiring import Surroundings
+from warmcron.daemon.wiring import Dependencies
 from warmcron.runs.definition import Catalog
 from warmcron.runs.validation import load_catalog
 from warmcron.web.sidecar import web
@@ -32,9 +32,9 @@ def daemon_command(ctx: typer.Context) -> None:
     cli = Invocation(ctx)
     catalog = load_catalog(cli.config_file, os.environ)
     with event_log(cli.json) as announce:
-        anyio.run(_serve, catalog, Surroundings(announce=announce))
+        anyio.run(_serve, catalog, Dependencies(announce=announce))
 
 
-async def _serve(catalog: Catalog, surroundings: Surroundings) -> None:
+async def _serve(catalog: Catalog, dependencies: Dependencies) -> None:
     async with stop_on_signal() as stop:
-        await service.serve(catalog, surroundings, stop, SIDECARS)
+        await service.serve(catalog, dependencies, stop, SIDECARS)

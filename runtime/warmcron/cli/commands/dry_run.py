@@ -32,7 +32,7 @@ def dry_run(cli: Invocation, catalog: Catalog, schedule: Schedule) -> None:
 
 async def _tools(catalog: Catalog, definition: Definition) -> Sequence[Tool]:
     async with open_toolbox(catalog) as toolbox:
-        return await describe(toolbox, catalog, definition.kit)
+        return await describe(toolbox, catalog, definition.toolset)
 
 
 def _print(cli: Invocation, shown: Preview, schedule: Schedule) -> None:

@@ -52,7 +52,7 @@ def logs_command(
         _print(cli, found)
         if not (follow and more_to_come):
             return
-        time.sleep(cli.store.clock.glance_seconds)
+        time.sleep(cli.store.clock.poll_seconds)
 
 
 def _print(cli: Invocation, found: list[Event]) -> None:

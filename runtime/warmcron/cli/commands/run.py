@@ -16,11 +16,11 @@ from warmcron.cli.invocation import ANSWERED, Invocation
 from warmcron.cli.signals import stop_on_signal
 from warmcron.config.schedule import Schedule
 from warmcron.daemon import foreground
-from warmcron.daemon.wiring import Surroundings, open_store
+from warmcron.daemon.wiring import Dependencies, open_store
 from warmcron.money import dollars
 from warmcron.runs import validation
 from warmcron.runs.definition import Catalog
-from warmcron.runs.status import live_runs
+from warmcron.runs.lifecycle.status import live_runs
 from warmcron.scheduling import control
 from warmcron.store.nodes import daemon_is_up, live_nodes
 from warmcron.store.records import Event, Occurrence
@@ -47,9 +47,9 @@ def run_command(
     if dry:
         dry_run(cli, catalog, schedule)
         return
-    surroundings = Surroundings(announce=partial(_tell_store_trouble, cli))
-    with closing(open_store(catalog, surroundings)) as store:
-        occurrence_id = anyio.run(_run, cli, store, catalog, surroundings, schedule)
+    dependencies = Dependencies(announce=partial(_tell_store_trouble, cli))
+    with closing(open_store(catalog, dependencies)) as store:
+        occurrence_id = anyio.run(_run, cli, store, catalog, dependencies, schedule)
         ended = store.query(lambda tx: summary(tx, occurrence_id))
         _report(cli, ended)
         if ended.reason is Reason.OVERLAP and (idle := store.query(partial(_unattended, store, schedule))):
@@ -60,7 +60,7 @@ def run_command(
 
 
 async def _run(
-    cli: Invocation, store: Store, catalog: Catalog, surroundings: Surroundings, schedule: Schedule
+    cli: Invocation, store: Store, catalog: Catalog, dependencies: Dependencies, schedule: Schedule
 ) -> str:
     async with stop_on_signal() as stop:
         occurrence = await foreground.start_by_hand(store, catalog, schedule)
@@ -72,7 +72,7 @@ async def _run(
         async with anyio.create_task_group() as following, anyio.create_task_group() as cancelling:
             following.start_soon(_follow, cli, store, occurrence, ended)
             cancelling.start_soon(_cancel_when, stop, store, occurrence)
-            await foreground.see_through(store, catalog, surroundings, occurrence)
+            await foreground.see_through(store, catalog, dependencies, occurrence)
             cancelling.cancel_scope.cancel()
             ended.set()
     return occurrence.id
@@ -86,7 +86,7 @@ async def _follow(cli: Invocation, store: Store, occurrence: Occurrence, ended: 
 
     cursor, last_look = 0, False
     while not last_look:
-        with anyio.move_on_after(store.clock.glance_seconds):
+        with anyio.move_on_after(store.clock.poll_seconds):
             await ended.wait()
         last_look = ended.is_set()
         steps, cursor = await store.read(partial(news, cursor))

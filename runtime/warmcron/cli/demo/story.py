@@ -9,7 +9,7 @@ import anyio
 from warmcron.cli.demo import model, samples
 from warmcron.cli.demo.stage import DISK_WATCH, KEY, LOG_WATCH, WEEKLY_NOTES, stage
 from warmcron.daemon import foreground, service
-from warmcron.daemon.wiring import Surroundings
+from warmcron.daemon.wiring import Dependencies
 from warmcron.simulator.server import Simulator
 from warmcron.views.details import Details, details
 
@@ -40,12 +40,12 @@ async def perform(root: Path, show: Callable[[Scene, Details], None]) -> None:
         stop.set()
 
     async with Simulator(model.answer, api_key=KEY).serve() as base_url:
-        await service.serve(stage(root, base_url), Surroundings(), stop, [direct])
+        await service.serve(stage(root, base_url), Dependencies(), stop, [direct])
 
 
 async def _play(daemon: service.Daemon, root: Path, scene: Scene) -> Details:
     store, catalog = daemon.services.store, daemon.services.catalog
     samples.add_to_log(root, scene.logged, store.clock.now().astimezone())
     queued = await foreground.start_by_hand(store, catalog, catalog.config.schedule(scene.schedule_id))
-    await foreground.see_through(store, catalog, Surroundings(), queued)
+    await foreground.see_through(store, catalog, Dependencies(), queued)
     return await store.read(lambda tx: details(tx, queued.id))

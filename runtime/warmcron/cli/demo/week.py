@@ -19,8 +19,8 @@ from warmcron.cli.signals import stop_on_signal, until_signalled
 from warmcron.clock import Clock
 from warmcron.config.location import CONFIG_NAME, DEFAULT_STATE_DIR
 from warmcron.daemon import foreground, service
-from warmcron.daemon.wiring import Surroundings
-from warmcron.runs import waits
+from warmcron.daemon.wiring import Dependencies
+from warmcron.runs.tools import waits
 from warmcron.runs.validation import load_catalog
 from warmcron.simulator.server import Simulator
 from warmcron.simulator.tokens import text_of
@@ -33,7 +33,7 @@ from warmcron.web.access import Access, published
 from warmcron.web.sidecar import web
 
 _WEEK = timedelta(days=7)
-_GLANCE_SECONDS = 3600  # nothing outside the process needs noticing, and each glance costs real time
+_POLL_SECONDS = 3600  # nothing outside the process needs noticing, and each poll costs real time
 _HANDBOOK_TOKENS = 14_000
 _OPERATOR_SECONDS = 1000  # between two looks at the open requests
 _LIVE_PACE = 0.02  # a visitor who starts a run sees it end within seconds
@@ -68,7 +68,7 @@ class _Week:
         )
 
     async def live_through(self, virtual: VirtualTime) -> None:
-        self._clock = replace(virtual.clock, glance_seconds=_GLANCE_SECONDS)
+        self._clock = replace(virtual.clock, poll_seconds=_POLL_SECONDS)
         stop, end = anyio.Event(), self._clock.now() + _WEEK
 
         async def operator(daemon: service.Daemon) -> None:
@@ -104,7 +104,7 @@ class _Week:
             environ |= {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": base_url}
             catalog = load_catalog(self._root / CONFIG_NAME, environ)
             await service.serve(
-                catalog, Surroundings(self._clock, announce, self._cast.toolbox), stop, sidecars
+                catalog, Dependencies(self._clock, announce, self._cast.toolbox), stop, sidecars
             )
 
 

@@ -11,9 +11,9 @@ from warmcron.clock import Clock
 from warmcron.simulator.script import Asked, Fail, Reply, Say, finish, tool_use
 from warmcron.simulator.tokens import Json, text_of
 from warmcron.tools.gate import GateResult
-from warmcron.tools.kit import Kit
 from warmcron.tools.tool import Output, Tool
 from warmcron.tools.toolbox import Toolbox
+from warmcron.tools.toolset import Toolset
 
 _OVERLOADED_SHARE = 0.02
 
@@ -87,12 +87,14 @@ class Cast:
         cast = self
 
         class StandIns(Toolbox):
-            async def call(self, kit: Kit, tool: Tool, input: dict[str, Any]) -> Output:  # noqa: A002
+            async def call(self, toolset: Toolset, tool: Tool, input: dict[str, Any]) -> Output:  # noqa: A002
                 seconds = cast.dice.uniform(400, 700) if tool.name == "run_tests" else cast.dice.uniform(1, 4)
                 await anyio.sleep(seconds * cast.pace)
                 return Output(text_of(cast.dice.randint(800, 5000)))
 
-            async def run_gate(self, kit: Kit, variables: Mapping[str, str], output: IO[bytes]) -> GateResult:
+            async def run_gate(
+                self, toolset: Toolset, variables: Mapping[str, str], output: IO[bytes]
+            ) -> GateResult:
                 output.write(b"There are new errors.")
                 return GateResult(int(cast.dice.random() < 0.7), "")
 

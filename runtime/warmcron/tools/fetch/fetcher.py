@@ -10,11 +10,11 @@ import anyio
 
 from warmcron.clock import Clock
 from warmcron.errors import WarmcronError
-from warmcron.tools.kit import Kit
 from warmcron.tools.python import Function, PythonWorkers
 from warmcron.tools.slots import Slots
 from warmcron.tools.timeouts import within
 from warmcron.tools.tool import Output
+from warmcron.tools.toolset import Toolset
 
 _READ = Function("warmcron.tools.fetch.document:read")
 # Protects the temporary folder, where each download can take 10 MB until it has been read.
@@ -35,13 +35,13 @@ class Fetcher:
         # Slots admit every schedule at once, and hundreds of schedules must not mean hundreds of workers.
         self._readers = anyio.Semaphore(_MAX_READERS)
 
-    async def fetch(self, kit: Kit, arguments: dict[str, Any], timeout: timedelta) -> Output:  # noqa: ASYNC109
+    async def fetch(self, toolset: Toolset, arguments: dict[str, Any], timeout: timedelta) -> Output:  # noqa: ASYNC109
         """Download a URL within `timeout`, and convert it. Waiting for a turn is not timed."""
         from warmcron.tools.fetch.download import download
 
-        async with self._downloads.take(kit.schedule_id):
+        async with self._downloads.take(toolset.schedule_id):
             with NamedTemporaryFile(prefix="warmcron-fetch-") as file:
-                save = partial(download, arguments["url"], kit.fetch_policy, Path(file.name))
+                save = partial(download, arguments["url"], toolset.fetch_policy, Path(file.name))
                 response = await within(self._clock, timeout, save)
                 request = {
                     "file": file.name,
@@ -50,7 +50,7 @@ class Fetcher:
                     "raw": arguments.get("raw", False),
                     "find": arguments.get("find", ""),
                 }
-                body = await self._read(kit, request)
+                body = await self._read(toolset, request)
         lines = [f"[Redirected to {response.url} ]"] if response.redirected else []
         failed = response.status >= 300
         if failed or not body.text:
@@ -60,9 +60,9 @@ class Fetcher:
             lines.append(f"Retry-After: {response.retry_after}")
         return Output("\n".join(filter(None, [*lines, body.text])), failed or body.is_error)
 
-    async def _read(self, kit: Kit, request: dict[str, Any]) -> Output:
+    async def _read(self, toolset: Toolset, request: dict[str, Any]) -> Output:
         try:
-            async with self._turns.take(kit.schedule_id), self._readers:
+            async with self._turns.take(toolset.schedule_id), self._readers:
                 output = await within(self._clock, _READ_TIME, partial(self._workers.call, _READ, request))
         except WarmcronError as error:  # the worker ran out of time or memory
             output = Output(str(error), is_error=True)

@@ -1,0 +1,132 @@
+"""Sends the keep-alives that fall due. Their timers are rows, so they survive a restart."""
+
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property, partial
+
+import anyio
+import sqlalchemy as sa
+
+from warmcron.cache.misses import Expectation, found_its_entry
+from warmcron.providers.provider import Failure, Fault, Progress, Reply
+from warmcron.runs.cache import prefix_pings, run_pings, session_cache
+from warmcron.runs.cache.next_use import NextUses
+from warmcron.runs.cache.ping import Ping
+from warmcron.runs.lease import Services
+from warmcron.runs.lifecycle import ending
+from warmcron.runs.model import attempts
+from warmcron.store.database import StoreDamaged
+from warmcron.store.prepared import Prepared
+from warmcron.store.records import Attempt, Prefix, Session
+from warmcron.store.schema import prefixes, sessions
+from warmcron.store.states import AttemptState
+from warmcron.store.transaction import Topic, Tx
+
+_TIMEOUT = timedelta(seconds=60)
+_RETRY_AFTER = timedelta(seconds=8)
+_BATCH = 20  # decisions in one transaction, so that model calls get their turn at the store
+_POLLS = 8
+
+
+@dataclass(frozen=True)
+class KeepAliveService:
+    services: Services
+    scope: Sequence[sa.ColumnElement[bool]]  # which sessions
+    between_runs: bool  # prefixes too; pointless in a process that ends with its run
+
+    async def serve(self) -> None:
+        store = self.services.store
+        async with anyio.create_task_group() as group:
+            while not self.services.draining:
+                due = await store.read(self._next_due)
+                if due and due <= store.clock.now():
+                    for ping in await self._due_pings():
+                        group.start_soon(self._send, ping)
+                else:
+                    await store.wait_for(Topic.PINGS, due, _POLLS)
+
+    def _next_due(self, tx: Tx) -> datetime | None:
+        rows = (row for each in self._soonest for row in each.run(tx.connection, {}))
+        return min((row["ping_at"] for row in rows), default=None)
+
+    @cached_property
+    def _soonest(self) -> list[Prepared]:
+        timers = [(sessions.c.ping_at, self.scope), *[(prefixes.c.ping_at, ())] * self.between_runs]
+        return [
+            Prepared(sa.select(at).where(at.is_not(None), *scope).order_by(at).limit(1))
+            for at, scope in timers
+        ]
+
+    async def _due_pings(self) -> list[Ping]:
+        """Reserve the pings that are due. A fault in one costs only its own timer."""
+        store = self.services.store
+        due = await store.read(self._due)
+        try:
+            return await store.write(partial(self._plan, due))
+        except StoreDamaged:
+            raise
+        except Exception:
+            return [ping for timer in due for ping in await self._plan_alone(timer)]
+
+    async def _plan_alone(self, timer: Session | Prefix) -> list[Ping]:
+        try:
+            return await self.services.store.write(partial(self._plan, [timer]))
+        except StoreDamaged:
+            raise
+        except Exception:  # the timer would still be due after a restart, and end the daemon again
+            await self.services.store.write(partial(_give_up, timer, traceback.format_exc()))
+            return []
+
+    def _due(self, tx: Tx) -> list[Session | Prefix]:
+        waiting = tx.where(Session, sessions.c.ping_at <= tx.now, *self.scope, limit=_BATCH)
+        idle = tx.where(Prefix, prefixes.c.ping_at <= tx.now, limit=_BATCH) if self.between_runs else []
+        return [*waiting, *idle]
+
+    def _plan(self, timers: Sequence[Session | Prefix], tx: Tx) -> list[Ping]:
+        catalog, owner = self.services.catalog, self.services.owner
+        next_uses, pings = NextUses(tx, catalog), []
+        for timer in timers:
+            match tx.find(type(timer), timer.id):  # another process may have been first
+                case Session(ping_at=at) as session if at and at <= tx.now:
+                    pings.append(run_pings.plan(tx, session, catalog.config.settings.budget, owner))
+                case Prefix(ping_at=at) as prefix if at and at <= tx.now:
+                    pings.append(prefix_pings.plan(tx, prefix, next_uses, owner))
+        return [ping for ping in pings if ping]
+
+    async def _send(self, ping: Ping) -> None:
+        store, progress = self.services.store, Progress()
+        outcome: Reply | Failure = Failure(Fault.PERMANENT, "It was stopped before its reply came.")
+        try:
+            with store.clock.move_on_at(store.clock.now() + _TIMEOUT):
+                outcome = await self.services.provider.send(ping.request, ping.model, progress)
+        finally:
+            await store.write(partial(_record, ping, outcome, progress))
+
+
+def _give_up(timer: Session | Prefix, fault: str, tx: Tx) -> None:
+    tx.update(timer, ping_at=None)
+    about = timer if isinstance(timer, Session) else None
+    tx.log("cache.keepalive.stopped", about, "error", detail=f"It hit a fault in warmcron.\n{fault}")
+
+
+def _record(ping: Ping, outcome: Reply | Failure, progress: Progress, tx: Tx) -> None:
+    if tx.get(Attempt, ping.attempt.id).state is not AttemptState.OPEN:
+        return  # another process took this one for dead
+    timer = prefix_pings if isinstance(ping.keeps, str) else run_pings
+    if isinstance(outcome, Failure):
+        attempts.failed(tx, ping.attempt, ping.registry, outcome, progress)
+        if outcome.fault is Fault.TRANSIENT:
+            timer.try_again(tx, ping, tx.now + max(_RETRY_AFTER, outcome.retry_after or _RETRY_AFTER))
+    else:
+        attempts.answered(tx, ping.attempt, ping.registry, outcome, prefix_hash=ping.request.plan.prefix_hash)
+        if found_its_entry(outcome.first_pass):
+            timer.renewed(tx, ping)
+        else:
+            tx.log("cache.keepalive.stopped", ping.attempt, "warning", detail="The entry was gone.")
+            cached = Expectation(outcome.first_pass.cache_read + outcome.first_pass.cache_write)
+            session_cache.note_miss(tx, ping.attempt, cached, outcome, ping.model)
+    if ping.attempt.session_id:
+        ending.close_if_idle(tx, ping.attempt.session_id)
+    tx.notify(Topic.PINGS)

@@ -1,0 +1,151 @@
+"""When each schedule is next likely to need its prefix, as far as the journal and the timetable can tell."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cache, partial
+from weakref import WeakKeyDictionary
+
+from warmcron.cache.keepalive import is_warm
+from warmcron.config.schedule import CachePolicy, Schedule
+from warmcron.config.timetable import timetable_of
+from warmcron.context.plan import Breakpoint, Place
+from warmcron.runs import snapshots
+from warmcron.runs.cache import prefixes
+from warmcron.runs.definition import Catalog
+from warmcron.runs.lifecycle.status import live_runs
+from warmcron.runs.tools.own_tools import DELEGATE
+from warmcron.store.records import Attempt, Prefix, PrefixUser, ScheduleState, Session
+from warmcron.store.states import Reason, Status, Ttl
+from warmcron.store.transaction import Tx, digest
+
+_MOST_USERS = 500  # bounds one decision on a prefix that thousands of schedules share
+_SAMPLE = 16  # of a prefix's users stand for all, since each of them may ask about the rest
+_GATE_HISTORY = 96
+_CHILD_HISTORY = 4  # occurrences, the live one included
+_CHILD_SLACK = 1.25  # a run may delegate this much later than the ones before it
+_START_UP = timedelta(seconds=10)  # from a due time to its first request
+_QUEUE = timedelta(minutes=1)  # the least that a wait for a worker is taken to last
+_NO_MONEY = (Reason.DAILY_USD, Reason.MONTHLY_USD, Reason.BUDGET_DAILY_USD, Reason.BUDGET_MONTHLY_USD)
+
+# A definition holds all of its text, which is too much to encode and hash for each decision.
+_digests: WeakKeyDictionary[Catalog, dict[str, str]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Use:
+    at: datetime
+    session: Session | None = None  # the run that it is part of, where that is under way
+
+
+class NextUses:
+    """Lasts for one transaction, in which many decisions ask the same questions."""
+
+    def __init__(self, tx: Tx, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self._tx = tx
+        self.users_of = cache(lambda prefix_id: prefixes.users_of(tx, prefix_id, _MOST_USERS))
+        self._sample_of = cache(lambda prefix_id: prefixes.users_of(tx, prefix_id, _SAMPLE))
+        self._user_count = cache(partial(prefixes.user_count, tx))
+        self._start_of = cache(self._next_start)
+        self._planned = cache(self._planned_schedule)
+        self._live_runs = cache(partial(live_runs, tx))
+        self._next_due = cache(lambda timetable: timetable.next_after(tx.now))
+        self._last_due = cache(lambda timetable: timetable.last_until(tx.now))
+
+    def next_use(self, user: PrefixUser, row: Prefix) -> Use | None:
+        """The next occurrence, unless a live run will need the prefix before it."""
+        tx, schedule = self._tx, self._planned(user)
+        if schedule is None:
+            return None
+        mark = next(each for each in snapshots.plan(tx, user.plan).breakpoints if each.hash == row.id)
+        uses = [
+            Use(at, session)
+            for session in self._live_runs(schedule.id)
+            if session.plan == user.plan and session.last_attempt and not session.outcome
+            for at in (_resumption(tx, session, row), _next_child(tx, schedule, session, mark))
+            if at
+        ]
+        if (start := self._start_of(user)) and not prefixes.changes_every_run(tx, schedule.id, mark):
+            uses.append(Use(start))
+        return min(uses, key=lambda use: use.at, default=None)
+
+    def others_due(self, shared: Prefix, own: Prefix, by: datetime) -> int:
+        """About how many schedules start on `shared` by then, and do not go on to `own`."""
+        sample = [user for user in self._sample_of(shared.id) if own.id not in user.chain]
+        due = sum(start <= by for user in sample if (start := self._start_of(user)))
+        others = self._user_count(shared.id) - self._user_count(own.id)
+        # The rule of succession, which is exact where the sample is all of them. Users' ids are random.
+        return max((due + 1) * (others + 1) // (len(sample) + 1) - 1, 0)
+
+    def _planned_schedule(self, user: PrefixUser) -> Schedule | None:
+        """None once it is removed, disabled, paused, edited or on another policy."""
+        schedule = self.catalog.config.schedules.get(user.schedule_id)
+        if schedule is None or not schedule.enabled or schedule.cache.policy is not CachePolicy.AUTO:
+            return None
+        if not self.catalog.registry.models[schedule.model].pings:  # it has moved to another provider since
+            return None
+        edited = _definition_digest(self.catalog, schedule) != user.definition
+        return None if edited or self._tx.get(ScheduleState, schedule.id).paused else schedule
+
+    def _next_start(self, user: PrefixUser) -> datetime | None:
+        """One that is overdue, for whatever reason, is taken to be as long again in coming."""
+        tx, schedule = self._tx, self._planned(user)
+        if schedule is None:
+            return None
+        first_in_line = next(iter(self._live_runs(schedule.id)), None)
+        if first_in_line and not (first_in_line.last_attempt or schedule.gate):
+            return tx.now + max(_QUEUE, tx.now - first_in_line.created_at)
+        start, last_due = self._by_timetable(schedule), self._last_due(timetable_of(schedule))
+        used_at = max(tx.get(Prefix, user.chain[-1]).uses, default=tx.now)
+        if start and last_due and used_at < last_due:
+            return max(start, tx.now + (tx.now - used_at))
+        return start
+
+    def _by_timetable(self, schedule: Schedule) -> datetime | None:
+        recent = prefixes.newest_occurrences(self._tx, schedule.id, _GATE_HISTORY if schedule.gate else 1)
+        timetable = timetable_of(schedule)
+        due: datetime | None = self._next_due(timetable)
+        if due is None or any(
+            each.status is Status.SKIPPED and each.reason in _NO_MONEY for each in recent[:1]
+        ):
+            return None
+        if not schedule.gate:
+            return due + _START_UP
+        skips = sum(each.reason in (Reason.GATE, Reason.UNCHANGED) for each in recent)
+        # The occurrence that wrote the entry is no evidence of another.
+        passes = sum(each.model_calls > 0 for each in recent) - 1
+        return due + _START_UP + (timetable.period(due) or _START_UP) * skips / passes if passes > 0 else None
+
+
+def _definition_digest(catalog: Catalog, schedule: Schedule) -> str:
+    known = _digests.setdefault(catalog, {})
+    if schedule.id not in known:
+        known[schedule.id] = digest(catalog.define(schedule).encoded())
+    return known[schedule.id]
+
+
+def _resumption(tx: Tx, session: Session, row: Prefix) -> datetime | None:
+    """A waiting run reads the prefix if it loses its history. It is taken to wait as long again."""
+    lapsed = None if session.ping_at else session.warm_until
+    if row.entry_ttl is Ttl.ONE_HOUR:
+        # One ping an hour, beside the history's thirteen, lets the run give those up and keep the prefix.
+        lapsed = tx.get(Attempt, session.last_attempt).started_at + Ttl.FIVE_MINUTES.lifetime
+    if not (lapsed and row.warm_until and is_warm(row.warm_until, lapsed)):
+        return None
+    guess, ends_by = tx.now + max(tx.now - lapsed, _QUEUE), session.pause_ends_by
+    # At its own deadline, it may have to wait for a worker.
+    return min(guess, ends_by) if ends_by and ends_by > tx.now + _QUEUE else guess
+
+
+def _next_child(tx: Tx, schedule: Schedule, session: Session, mark: Breakpoint) -> datetime | None:
+    """Children read the prefix and not the history. They are expected as late in a run as before."""
+    shares_it = mark.place is not Place.PROMPT and schedule.child_model in (None, schedule.model)
+    if not (shares_it and DELEGATE.name in schedule.tools and session.started_at):
+        return None
+    starts = [
+        session.started_at + (child.created_at - run.started_at) * _CHILD_SLACK
+        for run in prefixes.newest_runs(tx, schedule.id, _CHILD_HISTORY)
+        if run.started_at and run.id != session.id
+        for child in tx.having(Session, "parent_id", run.id)
+    ]
+    return min((at for at in starts if at > tx.now), default=None)

@@ -1,0 +1,123 @@
+"""Keeps a waiting run's history warm, for as long as that is likely to pay."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from warmcron.budget import tracker
+from warmcron.cache.keepalive import OpenWait, PingPrices, is_warm, pays_during, ping_time
+from warmcron.config.settings import Budget
+from warmcron.context.request import Request
+from warmcron.runs.cache import ping, prefixes
+from warmcron.runs.cache.ping import NoRoom, Ping
+from warmcron.runs.model import sizing
+from warmcron.runs.state import Run
+from warmcron.store.records import Attempt, Session
+from warmcron.store.schema import attempts
+from warmcron.store.states import AttemptState, Pause, Source, Ttl
+from warmcron.store.transaction import Tx
+
+_SAME_AS_THE_CALL = (
+    "schedule_id",
+    "occurrence_id",
+    "session_id",
+    "model",
+    "registry",
+    "plan",
+    "epoch",
+    "messages",
+    "follows",
+)
+_RECORDED_WAITS = 50
+_RECENT = timedelta(days=30)  # bounds the search for them
+_A_MOMENT = timedelta(seconds=1)
+
+
+def plan(tx: Tx, session: Session, budget: Budget, owner: str) -> Ping | None:
+    """Reserve the ping that is due, or log why there is none."""
+    run = Run.load(tx, tx.update(session, ping_at=None))
+    last = tx.get(Attempt, session.last_attempt)
+    if not is_warm(session.warm_until, tx.now):
+        return _stop(tx, session, "The entry has already expired.")
+    ends_by = session.pause_ends_by
+    if ends_by and tx.now <= ends_by and is_warm(session.warm_until, ends_by + _A_MOMENT):
+        tx.update(session, ping_at=ends_by + _A_MOMENT)  # another wait may follow this one
+        return None
+    if not pays_during(_prices(tx, run, last), _wait(tx, run, last)):
+        return _stop(tx, session, "Further pings would cost more than they are likely to save.")
+
+    request = Request(run.plan, run.messages[: last.messages], last.max_tokens, last.follows).as_ping()
+    exposure = sizing.size_of(replace(run, messages=request.messages)).at_most.of_the_prompt()
+    draft = Attempt(
+        **{name: vars(last)[name] for name in _SAME_AS_THE_CALL},
+        owner=owner,
+        source=Source.RUN_KEEPALIVE,
+        max_tokens=0,
+        started_at=tx.now,
+    )
+    caps = tracker.caps_of(tx, session, run.schedule, budget)
+    assert last.id
+    reserved = ping.reserve(tx, draft, request, exposure, caps, keeps=last.id)
+    if reserved is NoRoom.RESERVED:
+        tx.update(session, ping_at=tx.now + ping.LOOK_AGAIN)
+        return None
+    return _stop(tx, session, "The caps leave no room for a ping.") if reserved is NoRoom.SPENT else reserved
+
+
+def renewed(tx: Tx, sent: Ping) -> None:
+    warm_until = sent.attempt.started_at + Ttl.FIVE_MINUTES.lifetime
+    if session := _still_waiting(tx, sent):
+        tx.update(session, warm_until=warm_until, ping_at=ping_time(warm_until))
+
+
+def try_again(tx: Tx, sent: Ping, at: datetime) -> None:
+    if session := _still_waiting(tx, sent):
+        tx.update(session, ping_at=at)
+
+
+def _still_waiting(tx: Tx, sent: Ping) -> Session | None:
+    session = tx.get(Session, sent.attempt.session_id)
+    return session if session.last_attempt == sent.keeps and not session.outcome else None
+
+
+def _prices(tx: Tx, run: Run, last: Attempt) -> PingPrices:
+    """A prefix that outlasts the history is not at stake, since it gets pings of its own."""
+    in_flight = last.state is AttemptState.OPEN
+    tokens = sizing.size_of(run).likely.prompt_tokens if in_flight else run.session.cached_tokens
+    assert run.session.warm_until
+    rows, ttls = prefixes.known(tx, run), {each.hash: each.ttl for each in run.plan.breakpoints}
+    safe = max((row.tokens for row in rows if is_warm(row.warm_until, run.session.warm_until)), default=0)
+    one_hour = min(max((row.tokens for row in rows if ttls[row.id] is Ttl.ONE_HOUR), default=0), tokens)
+    return PingPrices.of(run.model.tier(tokens), tokens, max(tokens - safe, 0), max(one_hour - safe, 0))
+
+
+def _wait(tx: Tx, run: Run, last: Attempt) -> OpenWait:
+    session = run.session
+    assert session.warm_until
+    ends_by = session.pause_ends_by
+    if ends_by is None or ends_by < tx.now:  # past its own deadline, it is waiting for a worker
+        ends_by = run.deadline
+    gaps = (
+        sa.select(attempts.c.gap_seconds)
+        .where(
+            attempts.c.schedule_id == session.schedule_id,
+            attempts.c.started_at > tx.now - _RECENT,
+            attempts.c.source == session.source,
+            attempts.c.gap_seconds > Ttl.FIVE_MINUTES.lifetime.total_seconds() / 2,
+            *([attempts.c.pause == session.pause] if session.pause else []),
+        )
+        .order_by(attempts.c.started_at.desc())
+        .limit(_RECORDED_WAITS)
+    )
+    return OpenWait(
+        covered=session.warm_until - last.started_at,
+        at_most=ends_by - last.started_at,
+        recorded=[timedelta(seconds=seconds) for seconds in tx.connection.scalars(gaps)],
+        exact=session.pause is Pause.RETRY and ends_by == session.pause_ends_by,
+    )
+
+
+def _stop(tx: Tx, session: Session, why: str) -> Ping | None:
+    tx.log("cache.keepalive.stopped", session, detail=why)
+    return None

@@ -1,0 +1,21 @@
+"""Warns once a period when a daily or monthly cap is mostly spent."""
+
+from warmcron.budget import tracker
+from warmcron.config.settings import Budget
+from warmcron.delivery.outbox import Audience, alert_on_change
+from warmcron.money import dollars, is_nearly_spent
+from warmcron.runs.state import Run
+from warmcron.store.transaction import Tx
+
+
+def warn_of_spend(tx: Tx, run: Run, budget: Budget) -> None:
+    own = run.definition.audience
+    audiences = dict.fromkeys(tracker.schedule_caps(run.schedule, tx.now), own)
+    audiences |= dict.fromkeys(tracker.daemon_caps(budget, tx.now), Audience(own.targets))
+    balances = tracker.balances(tx, (cap.account for cap in audiences))
+    for cap, audience in audiences.items():
+        account = balances.get(cap.account)
+        if account and cap.limit and is_nearly_spent(account.spent, cap.limit):
+            who = f"{audience.schedule_id} has" if audience.schedule_id else "All schedules together have"
+            text = f"{who} spent {dollars(account.spent)} of {cap.reason} = {dollars(cap.limit)}."
+            alert_on_change(tx, audience, cap.reason, cap.account, text)

@@ -1,0 +1,106 @@
+"""The life of one attempt in the ledger: reserved before it is sent, and charged once after."""
+
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+from warmcron.budget import tracker
+from warmcron.budget.pricing import Unpriced, price
+from warmcron.budget.registry import Registry
+from warmcron.budget.usage import Tokens
+from warmcron.money import exact
+from warmcron.providers.provider import Failure, Progress, Reply
+from warmcron.runs.lifecycle.status import wake_those_waiting_for_money
+from warmcron.store.records import ZERO, Attempt
+from warmcron.store.states import AttemptState
+from warmcron.store.transaction import Tx
+
+
+def begin(tx: Tx, attempt: Attempt, hold: Decimal = ZERO) -> Attempt:
+    tracker.reserve(tx, attempt.accounts, attempt.reserved_usd, hold)
+    return tx.add(attempt)
+
+
+def answered(tx: Tx, attempt: Attempt, registry: Registry, reply: Reply, **facts: Any) -> str | None:
+    """Charge a reply. Where it has no price, charge the reservation and return what is missing."""
+    cost, unpriced = None, None
+    try:
+        if reply.usage:
+            cost = price(registry, attempt.model, reply.usage) if reply.billed else ZERO
+    except Unpriced as error:
+        unpriced = str(error)
+    tokens = reply.usage.total if reply.usage else Tokens()
+    attempt = _charge(tx, attempt, AttemptState.ANSWERED, cost, cost is None, tokens, reply.id)
+    tx.log(
+        "model.response.completed",
+        attempt,
+        "warning" if attempt.estimated else "info",
+        **_facts(attempt),
+        input_tokens=tokens.input,
+        output_tokens=tokens.output,
+        cache_read_input_tokens=tokens.cache_read,
+        cache_write_input_tokens=tokens.cache_write,
+        cache_write_1h_input_tokens=tokens.cache_write_1h,
+        stop_reason=reply.stop_reason,
+        **facts,
+    )
+    return unpriced
+
+
+def failed(tx: Tx, attempt: Attempt, registry: Registry, failure: Failure, progress: Progress) -> None:
+    """The provider bills a dropped request and never says how much, so charge the most it can be."""
+    cost, tokens = (None if progress.may_be_billed else ZERO), Tokens()
+    if progress.may_be_billed and progress.prompt and progress.prompt.total.prompt:
+        output = min(progress.output_at_most or attempt.max_tokens, attempt.max_tokens)
+        tokens = replace(progress.prompt.total, output=output)
+        try:
+            cost = price(registry, attempt.model, replace(progress.prompt, passes=(tokens,)))
+        except Unpriced:
+            cost = None
+    attempt = _charge(tx, attempt, AttemptState.FAILED, cost, progress.may_be_billed, tokens)
+    tx.log("model.attempt.failed", attempt, "warning", **_facts(attempt), error=failure.message)
+
+
+def abandon(tx: Tx, attempt: Attempt) -> None:
+    """Its sender is gone, so its reservation becomes its cost."""
+    attempt = _charge(tx, attempt, AttemptState.FAILED, None, True, Tokens())
+    tx.log("model.attempt.failed", attempt, "warning", **_facts(attempt), error="Its outcome is unknown.")
+
+
+def _charge(
+    tx: Tx,
+    attempt: Attempt,
+    state: AttemptState,
+    cost: Decimal | None,
+    estimated: bool,
+    tokens: Tokens,
+    message_id: str | None = None,
+) -> Attempt:
+    cost = attempt.reserved_usd if cost is None else cost
+    tracker.charge(tx, attempt.accounts, attempt.reserved_usd, cost)
+    wake_those_waiting_for_money(tx)
+    return tx.update(
+        attempt,
+        state=state,
+        ended_at=tx.now,
+        cost_usd=cost,
+        estimated=estimated,
+        input_tokens=tokens.input,
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cache_read,
+        cache_write_5m_tokens=tokens.cache_write_5m,
+        cache_write_1h_tokens=tokens.cache_write_1h,
+        message_id=message_id,
+    )
+
+
+def _facts(attempt: Attempt) -> dict[str, Any]:
+    assert attempt.ended_at
+    return {
+        "attempt_id": attempt.id,
+        "model": attempt.model,
+        "cache_source": attempt.source,
+        "cost_usd": exact(attempt.cost_usd),
+        "estimated": attempt.estimated,
+        "seconds": round((attempt.ended_at - attempt.started_at).total_seconds(), 3),
+    }

@@ -1,0 +1,46 @@
+"""Has the provider count the tokens that are so far known only by their bytes."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from warmcron.context.plan import Plan
+from warmcron.context.request import Request
+from warmcron.context.transcript import Block, Message, text_block
+from warmcron.runs.actions import CountTokens
+from warmcron.runs.lease import RunLease
+from warmcron.runs.state import Run
+
+_SHORTEST_WAIT = timedelta(seconds=2)
+_LONGEST_WAIT = timedelta(seconds=20)
+
+
+@dataclass(frozen=True)
+class TokensCounted:
+    messages: tuple[Message, ...]
+    tokens: int | None  # None where the provider gave no count
+
+
+async def count_tokens(lease: RunLease, wanted: CountTokens) -> TokensCounted:
+    """Ask for the count, which is free and no attempt. Without an answer, the bound by bytes stands."""
+    run, services, tokens = lease.run, lease.services, None
+    clock = services.store.clock
+    patience = min(max((run.ends_at - clock.now()) / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
+    with clock.move_on_at(clock.now() + patience):
+        tokens = await services.provider.count(_request(run, wanted.messages), run.model)
+    return TokensCounted(wanted.messages, tokens or None)
+
+
+def store(run: Run, counted: TokensCounted) -> None:
+    run.counts = {**run.counts, counted.messages: counted.tokens}
+
+
+def _request(run: Run, messages: tuple[Message, ...]) -> Request:
+    """After the first reply only the new text is sent, so a count never uploads the whole transcript."""
+    if not run.session.counted_messages:
+        return Request(run.plan, messages, max_tokens=1)
+    blocks = [_as_text(block) for message in messages for block in message.parsed()]
+    return Request(Plan(run.plan.model), (Message.of("user", blocks),), max_tokens=1)
+
+
+def _as_text(block: Block) -> Block:
+    return text_block(block["content"] if block["type"] == "tool_result" else block.get("text") or str(block))

@@ -1,0 +1,223 @@
+"""Fits the next request, and the wrap-up after it, into the money and the context window that are left."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import partial
+
+from warmcron.budget import tracker
+from warmcron.budget.pricing import MILLION, Exposure, likely_case, worst_case
+from warmcron.config.schedule import DEFAULT_MAX_TOKENS
+from warmcron.context.transcript import Message, result_block, text_block
+from warmcron.runs.actions import CountTokens
+from warmcron.runs.model import sizing
+from warmcron.runs.model.sizing import Size
+from warmcron.runs.state import Run
+from warmcron.runs.tools import outputs
+from warmcron.store.records import ZERO, Call
+from warmcron.store.transaction import Tx
+
+# A job that costs up to this share of its cap is never cut short.
+SAFE_SHARE = Decimal("0.4")
+# So while a prompt's worst case is within the first share, its wrap-up keeps no more than the second.
+_SAFE_PROMPT_SHARE = Decimal("0.46")
+_SAFE_HOLD_SHARE = Decimal("0.52")
+
+# Room for output, as so many tokens unless that is more than this share of the run's cap.
+_LEAST_WORK = (512, Decimal("0.03"))  # a call with less is wasted
+_MODEST_WORK = (4000, Decimal("0.1"))
+_WRAP_UP = (4000, Decimal("0.05"))
+_FEWEST_TOKENS = 16
+_LEAST_WRAP_UP_TOKENS = 128
+
+_WRAP_UP_EXTRA = 1000  # the notice, and the tool results at their shortest
+_REPLY_WEIGHT = 1.5  # a reply as input, against its output count
+_WINDOW_SHARE = 0.95
+_CROWDED = 0.8  # of the window or the cheapest price tier; leaves room for a summary and one more turn
+_WORTH_COUNTING = Decimal("0.01")  # of the money or the window, that a count could free
+
+
+@dataclass(frozen=True)
+class Money:
+    left: Decimal  # after real spend; it sizes the call
+    free_now: Decimal  # after other attempts' reservations too; the call waits for these
+
+
+@dataclass(frozen=True)
+class Draft:
+    new: tuple[Message, ...]  # what it adds to the transcript
+    max_tokens: int
+    exposure: Exposure
+    worst: Decimal
+    needs: Decimal  # the money to send it
+    hold: Decimal = ZERO  # for the wrap-up after it
+    cut: tuple[str, ...] = ()  # the results that `new` shows only in part
+
+
+def work(
+    run: Run, calls: Sequence[Call], notice: str | None, money: Money, cached: int = 0
+) -> Draft | CountTokens | None:
+    """An ordinary call. Its results are cut only for the window, never for money.
+
+    `cached` is the number of tokens that it can expect to read from the cache.
+    """
+    for new, cut in _ever_shorter(run, calls, notice, outputs.first_page):
+        size = sizing.size_of(run, new)
+        if calls and _window_is_in_doubt(run, size):
+            return CountTokens(sizing.uncounted(run, new))
+        if not calls or _fits_window(run, size):
+            draft = _largest(
+                run, partial(_work, run, new, size, cached), _output(run, *_LEAST_WORK), money.left
+            )
+            if _bound_is_in_the_way(run, size, draft, most_tokens(run), money):
+                return CountTokens(sizing.uncounted(run, new))
+            return draft and replace(draft, cut=cut)
+    return None
+
+
+def wrap_up(run: Run, calls: Sequence[Call], notice: str | None, money: Money) -> Draft | CountTokens | None:
+    """The last call. Its results are cut until the answer has the room that was kept for it."""
+    best, wanted = None, _wrap_up_tokens(run)
+    for new, _ in _ever_shorter(run, calls, notice, outputs.start_of):
+        size = sizing.size_of(run, new)
+        least = run.plan.thinking_budget + _LEAST_WRAP_UP_TOKENS
+        draft = _largest(run, partial(_last, run, new, size), least, money.left)
+        if (calls and _window_is_in_doubt(run, size)) or _bound_is_in_the_way(
+            run, size, draft, wanted, money
+        ):
+            return CountTokens(sizing.uncounted(run, new))
+        if not calls or _fits_window(run, size):
+            best = draft
+            if best and best.max_tokens >= wanted:
+                break
+    return best
+
+
+def modest_outlay(run: Run, calls: Sequence[Call] = ()) -> Decimal:
+    """The money that a session needs for one call with a fair answer, and for its wrap-up."""
+    new = whole(run, calls)
+    return _work(run, new, sizing.size_of(run, new), 0, _output(run, *_MODEST_WORK)).needs
+
+
+def cold_prompt(run: Run) -> Decimal:
+    """About the most that the transcript as it stands can cost to send."""
+    return _worst(run, sizing.size_of(run).likely.of_the_prompt(), max_tokens=0)
+
+
+def lower_hold(tx: Tx, run: Run) -> None:
+    """Give back what the wrap-up's reserve allowed for a longer reply than came."""
+    run.session = tracker.lower_hold(tx, run.session, _hold(run, sizing.size_of(run), max_tokens=0))
+
+
+def whole(run: Run, calls: Sequence[Call]) -> tuple[Message, ...]:
+    """The message that is owed, with no result cut."""
+    return next(_ever_shorter(run, calls, None, outputs.start_of))[0]
+
+
+def most_tokens(run: Run) -> int:
+    wanted = run.session.max_tokens or run.schedule.max_tokens or DEFAULT_MAX_TOKENS
+    return min(wanted, run.model.max_output_tokens)
+
+
+def crowded_at(run: Run) -> float:
+    """The tokens of context from which a summary is due."""
+    window = run.model.context_window
+    window -= min(most_tokens(run), window // 4)
+    return _CROWDED * min(window, run.model.tiers[0].up_to or window)
+
+
+def fits_window(run: Run, calls: Sequence[Call]) -> bool:
+    """Whether the results can be cut to fit. Where there are none to cut, the provider is the judge."""
+    candidates = _ever_shorter(run, calls, None, outputs.first_page)
+    return not calls or any(_fits_window(run, sizing.size_of(run, new)) for new, _ in candidates)
+
+
+def _fits_window(run: Run, size: Size) -> bool:
+    return size.likely.prompt_tokens <= run.model.context_window * _WINDOW_SHARE
+
+
+def _window_is_in_doubt(run: Run, size: Size) -> bool:
+    crowded = crowded_at(run)
+    return size.at_most.prompt_tokens > crowded and size.countable > crowded * float(_WORTH_COUNTING)
+
+
+def _bound_is_in_the_way(run: Run, size: Size, draft: Draft | None, wanted: int, money: Money) -> bool:
+    is_full = draft is not None and draft.max_tokens >= wanted
+    if not size.countable or (draft and is_full and draft.needs <= money.free_now):
+        return False
+    at_best = size.at_most.resized(max(size.at_most.prompt_tokens - size.countable, 0))
+    gain = _worst(run, size.at_most, 0) - _worst(run, at_best, 0)
+    if draft and is_full:
+        return draft.needs - gain <= money.free_now
+    return money.left > 0 and gain > money.left * _WORTH_COUNTING
+
+
+def _last(run: Run, new: tuple[Message, ...], size: Size, max_tokens: int) -> Draft:
+    worst = _worst(run, size.at_most, max_tokens)
+    return Draft(new, max_tokens, size.at_most, worst, needs=worst)
+
+
+def _work(run: Run, new: tuple[Message, ...], size: Size, cached: int, max_tokens: int) -> Draft:
+    """The cap must bear the call at its worst, and the wrap-up after the call at its likely price.
+
+    So a call that misses the cache unexpectedly can cost the run its wrap-up, but never passes the cap.
+    """
+    worst, hold = _worst(run, size.at_most, max_tokens), _hold(run, size, max_tokens)
+    likely = likely_case(run.registry, run.model, size.likely, cached, max_tokens)
+    return Draft(new, max_tokens, size.at_most, worst, max(worst, likely + hold), hold)
+
+
+def _hold(run: Run, size: Size, max_tokens: int) -> Decimal:
+    """The worst case of a wrap-up that follows a call of this size."""
+    now, cap = size.likely, run.cap_usd
+    growth = round(max_tokens * _REPLY_WEIGHT) + now.server_tool_tokens + _WRAP_UP_EXTRA
+    later = replace(
+        size.at_most, prompt_tokens=now.prompt_tokens + growth, one_hour_tokens=now.one_hour_tokens
+    )
+    hold = _worst(run, later, _wrap_up_tokens(run))
+    is_dear = hold > cap * _SAFE_HOLD_SHARE
+    if is_dear and not now.server_tool_uses and _worst(run, now, 0) <= cap * _SAFE_PROMPT_SHARE:
+        return round(cap * _SAFE_HOLD_SHARE, 9)
+    return hold
+
+
+def _largest(run: Run, draft: Callable[[int], Draft], least: int, money: Decimal) -> Draft | None:
+    most = most_tokens(run)
+    if (full := draft(most)).needs <= money:
+        return full
+    sizes = range(min(least, most), most)
+    affordable = bisect_right(sizes, money, key=lambda size: draft(size).needs)
+    return draft(sizes[affordable - 1]) if affordable else None
+
+
+def _worst(run: Run, exposure: Exposure, max_tokens: int) -> Decimal:
+    return worst_case(run.registry, run.model, exposure, max_tokens)
+
+
+def _wrap_up_tokens(run: Run) -> int:
+    return _output(run, *_WRAP_UP, fewest=_LEAST_WRAP_UP_TOKENS)
+
+
+def _output(run: Run, tokens: int, share: Decimal, fewest: int = _FEWEST_TOKENS) -> int:
+    """A `max_tokens` that leaves so many tokens beside a manual thinking budget, or a share of the cap."""
+    rate = run.model.tiers[0].output
+    affordable = int(run.cap_usd * share * MILLION / rate) if rate else tokens
+    return min(run.plan.thinking_budget + max(min(tokens, affordable), fewest), most_tokens(run))
+
+
+def _ever_shorter(
+    run: Run, calls: Sequence[Call], notice: str | None, shorten: Callable[[str, int], str]
+) -> Iterator[tuple[tuple[Message, ...], tuple[str, ...]]]:
+    """The message that is owed, with its results whole and then ever shorter, and which of them are cut."""
+    limit = max((len(call.result) for call in calls), default=0)
+    while True:
+        blocks = [
+            result_block(call.tool_use_id, shorten(call.result, limit), call.is_error) for call in calls
+        ]
+        blocks += [text_block(notice)] if notice else []
+        cut = tuple(call.result for call in calls if len(call.result) > limit)
+        yield (Message.of("user", blocks),) if blocks else (), cut
+        if limit == 0:
+            return
+        limit //= 2

@@ -1,0 +1,48 @@
+"""Which limit, if any, makes the next call the wrap-up."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import msgspec
+
+from warmcron.budget.tracker import Headroom
+from warmcron.money import dollars
+from warmcron.runs.model import drafts
+from warmcron.runs.state import Run
+from warmcron.store.records import ZERO, Call, Limit
+from warmcron.store.states import Reason
+from warmcron.store.transaction import Tx, digest
+
+_REPEATS = 8  # the same calls with the same results so many times running is a loop, not polling
+
+
+def reached(run: Run, calls: Sequence[Call], now: datetime) -> Limit | None:
+    session = run.session
+    if now >= run.deadline:
+        return Limit(Reason.RUN_TIME, "The run's time is up.")
+    if session.model_calls + 1 >= run.model_call_limit:
+        return Limit(Reason.MODEL_CALLS, f"The limit of {run.model_call_limit} model calls is reached.")
+    if calls and session.tool_calls >= run.schedule.limits.tool_calls:
+        return Limit(Reason.TOOL_CALLS, f"The limit of {session.tool_calls} tool calls is reached.")
+    if calls and session.repeats + 1 >= _REPEATS and _digest(calls) == session.last_turn:
+        return Limit(Reason.REPEATED_CALL, f"The same call gave the same result {_REPEATS} times in a row.")
+    return session.stuck
+
+
+def lacking(run: Run, calls: Sequence[Call], headroom: Headroom) -> Limit:
+    """Why no further work fits."""
+    if not drafts.fits_window(run, calls):
+        return Limit(Reason.CONTEXT_WINDOW, "The context window is full.")
+    cap = headroom.tightest
+    assert cap.limit is not None
+    left = f"{dollars(max(headroom.left(holds=0), ZERO))} is left of {cap.reason} = {dollars(cap.limit)}"
+    return Limit(cap.reason, f"{left}, too little for the worst case of more work.")
+
+
+def note_turn(tx: Tx, run: Run, calls: Sequence[Call]) -> None:
+    turn = _digest(calls)
+    run.update(tx, last_turn=turn, repeats=run.session.repeats + 1 if turn == run.session.last_turn else 1)
+
+
+def _digest(calls: Sequence[Call]) -> str:
+    return digest(msgspec.json.encode([(call.name, call.input, call.result) for call in calls]))

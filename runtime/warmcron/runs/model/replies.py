@@ -1,0 +1,150 @@
+"""What each kind of reply means for the run."""
+
+from typing import Any
+
+from warmcron.context.transcript import THINKING, Message, text_block, text_of
+from warmcron.providers.provider import Reply, Stop
+from warmcron.runs import prompts
+from warmcron.runs.model import drafts, rewrites, sizing
+from warmcron.runs.state import Run
+from warmcron.runs.tools import finishing
+from warmcron.runs.tools.own_tools import FINISH, REMEMBER
+from warmcron.store.records import Attempt, Limit
+from warmcron.store.states import Reason, Status
+from warmcron.store.transaction import Tx
+from warmcron.tools.checks import input_problem
+from warmcron.tools.tool import Output
+
+Blocks = list[dict[str, Any]]
+
+_COMPLETE = (Stop.END_TURN, Stop.STOP_SEQUENCE, Stop.TOOL_USE)
+_CUT_OFF = (Stop.MAX_TOKENS, Stop.SERVER_TIMEOUT)
+_DISCARDED = (Stop.REFUSAL, Stop.SCHEMA_FAILED)
+_CUT_OFFS_BEFORE_WRAP_UP = 3
+_MORE_ROOM = 4  # times `max_tokens`, after a reply is cut off
+
+
+def take(tx: Tx, run: Run, reply: Reply, unpriced: str | None) -> None:
+    session, stop = run.session, reply.stop_reason
+    blocks = [] if stop in _DISCARDED else _sendable(reply)
+    _enter(tx, run, reply, blocks)
+    if session.outcome:
+        return
+    if unpriced:
+        run.end(tx, Status.FAILED, Reason.UNPRICED, unpriced, run.notes())
+    elif stop == Stop.REFUSAL:
+        run.end(tx, Status.FAILED, Reason.REFUSAL, f"The model refused: {reply.refusal or 'no reason given'}")
+    elif session.wrap_up:
+        _take_wrap_up(tx, run, session.wrap_up, blocks)
+    elif stop in (Stop.PAUSE_TURN, Stop.SCHEMA_FAILED):
+        pass  # the next request lets the server go on, or try again
+    elif stop == Stop.CONTEXT_WINDOW:
+        run.cut_short(tx, Reason.CONTEXT_WINDOW, "The context window is full.")
+    elif stop not in (*_COMPLETE, *_CUT_OFF):
+        detail = f"The model stopped for a reason that this version does not know: {stop}."
+        run.end(tx, Status.FAILED, Reason.UNEXPECTED_STOP, detail, run.notes())
+    elif session.compacting:
+        _take_summary(tx, run, reply, blocks)
+    elif stop in _CUT_OFF:
+        _take_cut_off(tx, run, reply, blocks)
+    else:
+        _take_turn(tx, run, reply, blocks)
+
+
+def _sendable(reply: Reply) -> Blocks:
+    """The content unchanged, but for blocks that the API would not take back."""
+    # Blank text is refused, but a thinking block is bound to everything before it.
+    bound = max((at for at, block in enumerate(reply.content) if block["type"] in THINKING), default=0)
+    blocks = [
+        block
+        for at, block in enumerate(reply.content)
+        if block["type"] != "text" or (block["text"] if at < bound else block["text"].strip())
+    ]
+    if reply.stop_reason in _CUT_OFF:
+        # A turn cannot end in the middle of thinking, or on a server-side call without its result.
+        while blocks and blocks[-1]["type"] in (*THINKING, "server_tool_use"):
+            blocks.pop()
+    says_nothing = all(block["type"] in THINKING or block.get("text", "").isspace() for block in blocks)
+    return [] if says_nothing else blocks
+
+
+def _enter(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
+    message = Message.of("assistant", blocks)
+    if blocks:
+        run.append(tx, message)
+    counted = {}
+    if prompt := reply.first_pass.prompt or (reply.usage.total.prompt if reply.usage else 0):
+        tokens = prompt + (sizing.reply_tokens(reply, message) if blocks else 0)
+        counted = {"counted_tokens": tokens, "counted_messages": len(run.messages)}
+    is_summary = run.session.compacting and reply.stop_reason in _COMPLETE
+    calls = run.session.model_calls + (not is_summary)
+    run.update(tx, model_calls=calls, retries=0, failing_since=None, crashes=0, **counted)
+
+
+def _take_turn(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
+    if uses := _tool_uses(blocks):
+        garbled = Output("The input of this call is not a JSON object.", is_error=True)
+        run.open_calls(tx, uses, dict.fromkeys(reply.garbled, garbled))
+        if any(use["name"] != FINISH.name for use in uses):
+            run.update(tx, empty_replies=0, cut_off_replies=0)
+    elif text := _final_text(reply.content):
+        run.end(tx, Status.SUCCEEDED, result=text)
+    elif run.session.empty_replies:
+        finishing.fail_as_empty(tx, run)
+    else:
+        run.update(tx, empty_replies=1)
+        _turn_down(tx, run, blocks, prompts.EMPTY_REPLY)
+
+
+def _take_cut_off(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
+    """Have the reply redone, with more room where only the default size was in its way."""
+    had, model = tx.get(Attempt, run.session.last_attempt).max_tokens, run.model
+    more = min(had * _MORE_ROOM, model.max_output_tokens, model.context_window // 2)
+    is_default = run.schedule.max_tokens is None and had == drafts.most_tokens(run)
+    if grows := is_default and reply.stop_reason == Stop.MAX_TOKENS and more > had:
+        run.update(tx, max_tokens=more)
+    _turn_down(tx, run, blocks, prompts.REDO_WITH_ROOM if grows else prompts.REDO_BRIEFLY)
+    run.update(tx, cut_off_replies=run.session.cut_off_replies + 1)
+    if run.session.cut_off_replies >= _CUT_OFFS_BEFORE_WRAP_UP:
+        run.update(tx, stuck=Limit(Reason.MAX_TOKENS, "Replies keep running into the output limit."))
+
+
+def _take_summary(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
+    if reply.stop_reason in _COMPLETE and not _tool_uses(blocks) and (summary := text_of(blocks)):
+        rewrites.replace_with_summary(tx, run, summary)
+    else:
+        _turn_down(tx, run, blocks, "A summary was due.")
+        full = Limit(Reason.CONTEXT_WINDOW, "The context is nearly full and was not summarised.")
+        run.update(tx, compacting=False, stuck=full)
+
+
+def _take_wrap_up(tx: Tx, run: Run, limit: Limit, blocks: Blocks) -> None:
+    inputs = {use["name"]: use["input"] for use in _tool_uses(blocks)}
+    valid = {
+        tool.name: inputs[tool.name]
+        for tool in (FINISH, REMEMBER)
+        if tool.name in inputs and tool.name in run.tools and not input_problem(tool, inputs[tool.name])
+    }
+    if REMEMBER.name in valid:
+        run.update(tx, memory=tx.mask(valid[REMEMBER.name]["text"]))
+    said = valid.get(FINISH.name, {})
+    answer = said.get("text", "").strip() or (text_of(blocks) if set(inputs) <= set(valid) else "")
+    result = None if said.get("status") == "quiet" else answer or run.notes()
+    run.end(tx, Status.PARTIAL, limit.reason, limit.detail, result)
+
+
+def _turn_down(tx: Tx, run: Run, blocks: Blocks, why: str) -> None:
+    if uses := _tool_uses(blocks):
+        run.open_calls(tx, uses, {use["id"]: Output(why, is_error=True) for use in uses})
+    elif not run.awaits_server_tool:
+        run.append(tx, Message.of("user", [text_block(why)]))
+
+
+def _tool_uses(blocks: Blocks) -> Blocks:
+    return [block for block in blocks if block["type"] == "tool_use"]
+
+
+def _final_text(blocks: Blocks) -> str:
+    """What follows the last server-side result. Text before that only says what the model is about to do."""
+    results = [at for at, block in enumerate(blocks) if block["type"].endswith("_tool_result")]
+    return text_of(blocks[results[-1] :] if results else blocks) or text_of(blocks)

@@ -1,0 +1,1 @@
+"""A session's start: its gate, its tools, its plan and what its caps allow."""

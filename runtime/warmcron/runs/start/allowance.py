@@ -1,0 +1,95 @@
+"""What a schedule's caps allow a run, judged before its first call."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from decimal import Decimal
+
+from warmcron.config.schedule import Schedule
+from warmcron.config.settings import Budget
+from warmcron.config.values import MAX_DOLLARS
+from warmcron.context.plan import Plan
+from warmcron.context.transcript import Message, text_block
+from warmcron.runs.actions import CountTokens
+from warmcron.runs.definition import Catalog, Definition
+from warmcron.runs.model import drafts, sizing
+from warmcron.runs.model.drafts import Draft, Money
+from warmcron.runs.start import opening
+from warmcron.runs.state import Run
+from warmcron.store.records import Session
+from warmcron.store.states import Reason, Source
+from warmcron.tools.tool import Tool
+
+ROOM = Decimal("1.5")  # over a first call's outlay, so that a session can also make a second
+
+
+def smallest_cap(schedule: Schedule, budget: Budget) -> tuple[Reason, Decimal]:
+    """The cap that limits a run even when nothing else has been spent."""
+    limits = schedule.limits
+    caps = {
+        Reason.COST_USD: limits.cost_usd,
+        Reason.DAILY_USD: limits.daily_usd,
+        Reason.MONTHLY_USD: limits.monthly_usd,
+        Reason.BUDGET_DAILY_USD: budget.daily_usd,
+        Reason.BUDGET_MONTHLY_USD: budget.monthly_usd,
+    }
+    return min(((key, cap) for key, cap in caps.items() if cap is not None), key=lambda each: each[1])
+
+
+def with_affordable_uses(run: Run, money: Decimal) -> Plan:
+    """The run's plan, with as many uses of its server-side tools as the money can reserve, and at least one.
+
+    The first message is left out of account, so that every occurrence comes to the same prefix.
+    """
+    choices = range(2, max(tool.get("max_uses", 1) for tool in run.plan.tools) + 1)
+    if not choices:
+        return run.plan
+    bare = replace(run, messages=(Message.of("user", [text_block(run.plan.prompt)]),))
+
+    def outlay(uses: int) -> Decimal:
+        return ROOM * drafts.modest_outlay(_as_if_counted(replace(bare, plan=run.plan.with_uses(uses))))
+
+    return run.plan.with_uses(1 + bisect_right(choices, money, key=outlay))
+
+
+def unstarted_run(
+    catalog: Catalog, definition: Definition, described: Sequence[Tool], now: datetime, memory: str = ""
+) -> Run:
+    """A run as it would stand before its first call, apart from its gate. Nothing of it is stored."""
+    schedule, tools = definition.schedule, opening.all_tools(definition, described)
+    session = Session(
+        id="",
+        schedule_id=schedule.id,
+        occurrence_id="",
+        source=Source.SCHEDULED,
+        created_at=now,
+        definition="",
+        registry="",
+        cap_usd=schedule.limits.cost_usd,
+    )
+    run = Run(
+        session, definition, catalog.registry, opening.plan_for(definition, tools, catalog.registry), tools
+    )
+    run.shared_cap_usd = smallest_cap(schedule, catalog.config.settings.budget)[1]
+    run.plan = with_affordable_uses(run, run.cap_usd)
+    run.messages = (opening.first_message(definition, now, now, memory if "remember" in tools else ""),)
+    return run
+
+
+def first_call(run: Run, money: Decimal) -> Draft | None:
+    """The first call that the money would pay for, at the usual tokens to a byte. None if there is none."""
+    draft = drafts.work(_as_if_counted(run), (), None, Money(money, money))
+    assert not isinstance(draft, CountTokens)
+    return draft
+
+
+def fair_cap(run: Run) -> Decimal:
+    """A cap under which the run can make a few calls."""
+    roomy = replace(run, session=replace(run.session, cap_usd=Decimal(MAX_DOLLARS)), shared_cap_usd=None)
+    return ROOM * drafts.modest_outlay(_as_if_counted(roomy))
+
+
+def _as_if_counted(run: Run) -> Run:
+    size = run.plan.prefix_size - sum(run.plan.deferred_sizes) + sum(message.size for message in run.messages)
+    return replace(run, counts={run.messages: sizing.usual_tokens(size) + sizing.USUAL_TOOL_PREAMBLE})

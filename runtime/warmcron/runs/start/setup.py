@@ -1,0 +1,88 @@
+"""An occurrence's first step: ask the gate, list the tools, and freeze the plan."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from warmcron.delivery.outbox import FINE, alert_on_change
+from warmcron.errors import WarmcronError
+from warmcron.runs.cache import ttl_review
+from warmcron.runs.lease import RunLease
+from warmcron.runs.start import allowance, gate, opening
+from warmcron.runs.state import Run
+from warmcron.runs.tools import links
+from warmcron.store.records import Occurrence, Outcome, ScheduleState
+from warmcron.store.states import Reason, Status
+from warmcron.store.transaction import Tx, digest
+from warmcron.tools.tool import Tool
+from warmcron.tools.toolset import operators_text
+
+
+@dataclass(frozen=True)
+class Prepared:
+    tools: dict[str, Tool]
+    passed: gate.Passed | None
+
+
+async def set_up(lease: RunLease) -> Prepared | Outcome:
+    """Ask the gate and list the tools. An `Outcome` ends the occurrence before any model call."""
+    run, services = lease.run, lease.services
+    with services.store.clock.move_on_at(run.deadline):
+        answer = await gate.ask(lease) if run.schedule.gate else None
+        if isinstance(answer, Outcome):
+            return answer
+        try:
+            described = await services.toolbox.describe(run.definition.toolset)
+        except WarmcronError as error:
+            return Outcome(Status.FAILED, Reason.TOOL_SETUP, str(error))
+        described = tuple(tool.masked(services.store.mask) for tool in described)
+        return Prepared(opening.all_tools(run.definition, described), answer)
+    return Outcome(
+        Status.FAILED, Reason.RUN_TIME, "Its time ran out before the gate and the tools were ready."
+    )
+
+
+def freeze(tx: Tx, run: Run, prepared: Prepared) -> None:
+    """Store the session's tools, its plan and its first message."""
+    definition, tools = run.definition, prepared.tools
+    run.tools = tools
+    run.plan = opening.plan_for(definition, tools, run.registry)
+    run.plan = allowance.with_affordable_uses(run, run.cap_usd)
+    if run.plans_cache:
+        run.plan = ttl_review.with_chosen_ttls(tx, run)
+    run.update(tx, tools=tx.keep(msgspec.json.encode(tools)), plan=tx.keep(run.plan.encoded))
+    due = tx.get(Occurrence, run.session.occurrence_id).scheduled_for
+    memory = tx.get(ScheduleState, run.schedule.id).memory if "remember" in tools else ""
+    gate_output = gate.take(tx, run, prepared.passed) if prepared.passed else ""
+    run.append(tx, opening.first_message(definition, due, tx.now, memory, gate_output))
+    links.note(tx, run, *operators_text(definition.toolset, run.schedule, definition.shared_text))
+    log_frozen(tx, run)
+    _report_left_out(tx, run)
+
+
+def _report_left_out(tx: Tx, run: Run) -> None:
+    reasons = {
+        name: f"{name} is left out: {tool.left_out}." for name, tool in run.tools.items() if tool.left_out
+    }
+    for name, reason in reasons.items():
+        tx.log("tool.left_out", run.session, "warning", tool=name, detail=reason)
+    if reasons:
+        state = digest(" ".join(reasons).encode())[:12]
+        text = "\n".join([f"{run.schedule.id} runs without some of its tools.", *reasons.values()])
+    else:
+        state, text = FINE, f"{run.schedule.id} has all of its tools again."
+    alert_on_change(
+        tx, run.definition.audience, "tools", state, text, occurrence_id=run.session.occurrence_id
+    )
+
+
+def log_frozen(tx: Tx, run: Run) -> None:
+    tx.log(
+        "context.frozen",
+        run.session,
+        model=run.plan.model,
+        prefix_hash=run.plan.prefix_hash,
+        epoch=run.session.epoch,
+        builder_version=run.plan.builder_version,
+        breakpoints={each.place: each.ttl for each in run.plan.breakpoints},
+    )

@@ -1,0 +1,1 @@
+"""A turn's tool calls: permission, waits, execution and results."""

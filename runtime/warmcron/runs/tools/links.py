@@ -1,0 +1,107 @@
+"""The URLs that an occurrence was shown, which it may fetch although its operator did not name their hosts.
+
+A URL can carry data out. One that came from outside carries none, unless the model first put it there.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from warmcron.runs.state import Run
+from warmcron.store.records import Call, Links
+from warmcron.store.transaction import Tx
+from warmcron.tools.fetch.urls import link_target
+from warmcron.tools.toolset import Toolset
+
+_FETCH = "fetch"
+# A bracket ends a URL in Markdown and in prose, but can be part of one in a log.
+_URLS = (re.compile(r"(?i)https?://[^\s<>\"'`\\()\[\]|]+"), re.compile(r"(?i)https?://[^\s<>\"`\\]+"))
+# What a composed URL may hold if the links on its page are to count: nothing that could spell another URL.
+_PLAIN = re.compile(r"[\w/=&?+,~-]*", re.ASCII)
+_HARMLESS = re.compile(r"(?i)^https?://[\w.-]+(:\d+)?|\.(html?|xml|json|rss|atom|php|aspx|txt)(?=$|\?)|%20")
+_ONE_VERSION_DOT = re.compile(r"(?<=\d)\.(?=\d)")
+_LONGEST_PLAIN = 1000
+_ENCODED = re.compile(r"[A-Za-z0-9]{17}|(?=[\w-]*[A-Z])[\w-]{17}")
+
+
+def note(tx: Tx, run: Run, *texts: str) -> None:
+    """Let the occurrence fetch the URLs in texts that the model had no hand in."""
+    if run.definition.toolset.named_hosts is not None:
+        _store(tx, run, _urls_in("\n".join(texts)))
+
+
+def note_page(tx: Tx, run: Run, call: Call, text: str) -> None:
+    """Likewise for a fetched page, unless it may only be echoing a URL back to the model."""
+    if call.name != _FETCH or run.definition.toolset.named_hosts is None:
+        return
+    url = call.input["url"]
+    if _is_plain(url) or (_is_plain(url.partition("#")[2]) and _were_shown(tx, run, [url])):
+        published = _published(run)
+        _store(tx, run, [each for each in _urls_in(text) if each.lower() not in published])
+
+
+def toolsets_for(tx: Tx, run: Run, calls: Sequence[Call]) -> dict[str, Toolset]:
+    """The toolset of each call, by its id. A fetch of a URL that was shown may leave the named hosts."""
+    toolset = run.definition.toolset
+    toolsets = dict.fromkeys((call.id for call in calls), toolset)
+    fetches = [call for call in calls if call.name == _FETCH]
+    if fetches and toolset.named_hosts is not None:
+        shown = _were_shown(tx, run, [call.input["url"] for call in fetches])
+        free = toolset.model_copy(update={"named_hosts": None})
+        toolsets |= {call.id: free for call in fetches if call.input["url"] in shown}
+    return toolsets
+
+
+def _were_shown(tx: Tx, run: Run, urls: Sequence[str]) -> set[str]:
+    """Those of the URLs that the occurrence was shown. A named host's front page counts as shown."""
+    hosts = run.definition.toolset.named_hosts or ()
+    stored = {
+        f"{scheme}://{www}{host}/" for host in hosts for scheme in ("http", "https") for www in ("", "www.")
+    }
+    stored.update(*(row.urls for row in tx.having(Links, "occurrence_id", run.session.occurrence_id)))
+    if respelt := {url: key for url in urls if url not in stored and (key := _key(url))}:
+        keys = {_key(each) for each in stored if not each.isascii() or _host_in(each, respelt.values())}
+        stored.update(url for url, key in respelt.items() if key in keys)
+    return stored.intersection(urls)
+
+
+def _host_in(url: str, keys: Iterable[str]) -> bool:
+    """A quick test that spares most stored URLs their normalising."""
+    host = url.split("/")[2].partition(":")[0].partition("?")[0].partition("#")[0].lower()
+    return any(host in key for key in keys)
+
+
+def _key(url: str) -> str:
+    """The URL as it would be requested, or "" if it is none."""
+    return link_target(url, "").partition("#")[0]
+
+
+def _urls_in(text: str) -> list[str]:
+    plain = (
+        text.replace("\\/", "/").replace("\\u0026", "&").replace("&amp;", "&")
+    )  # as JSON and HTML write them
+    found = (url for pattern in _URLS for url in pattern.findall(plain))
+    return list(dict.fromkeys(each for url in found for each in (url, url.rstrip(".,;:!?*"))))
+
+
+def _is_plain(composed: str) -> bool:
+    rest = _ONE_VERSION_DOT.sub("", _HARMLESS.sub("/", composed), count=1)
+    return len(rest) < _LONGEST_PLAIN and _PLAIN.fullmatch(rest) is not None and not _ENCODED.search(rest)
+
+
+def _published(run: Run) -> str:
+    """The input of the session's calls that could have put it on a page."""
+    blocks = (block for message in run.messages if "tool_use" in message.types for block in message.parsed())
+    uses = (block for block in blocks if block["type"] == "tool_use" and block["name"] in run.tools)
+    return (
+        msgspec.json.encode([use["input"] for use in uses if not run.tools[use["name"]].read_only])
+        .decode()
+        .lower()
+    )
+
+
+def _store(tx: Tx, run: Run, urls: Sequence[str]) -> None:
+    if urls:
+        masked = tx.mask("\n".join(urls)).split("\n")
+        tx.add(Links(occurrence_id=run.session.occurrence_id, urls=tuple(masked)))

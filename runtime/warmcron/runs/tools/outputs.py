@@ -1,0 +1,66 @@
+"""Masks and cuts text on its way into a transcript, and keeps the whole for paging."""
+
+from warmcron.runs.state import Run
+from warmcron.runs.tools.own_tools import READ_OUTPUT
+from warmcron.store.records import KeptOutput
+from warmcron.store.transaction import Tx, digest
+from warmcron.tools.marks import note
+from warmcron.tools.tool import Output
+
+PAGE_CHARS = 32_000  # every later request pays for what enters the transcript
+
+
+def bounded(tx: Tx, run: Run, text: str, limit: int = PAGE_CHARS) -> str:
+    text = tx.mask(text)
+    if len(text) <= limit:
+        return text
+    if READ_OUTPUT.name not in run.tools:
+        return start_of(text, limit)
+    keep(tx, run, text)
+    return first_page(text, limit)
+
+
+def both_ends(tx: Tx, run: Run, text: str, limit: int) -> str:
+    """The start and the end of a masked text, and how to read what lies between."""
+    if len(text) <= limit:
+        return text
+    start, end = text[: limit // 2], text[len(text) - limit // 2 :]
+    start, end = start[: start.rfind("\n") + 1 or None], end[end.find("\n", 0, -1) + 1 :]
+    page = _page(keep(tx, run, text), text, 0, len(start))
+    return f"{page}\n{note('It ends with:')}\n{end}" if end else f"{page}\n"
+
+
+def keep(tx: Tx, run: Run, text: str) -> str:
+    """Store a masked text for paging, and return its id."""
+    name = _name(text)
+    tx.put(KeptOutput(id=f"{run.session.occurrence_id}/{name}", session_id=run.session.id, text=text))
+    return name
+
+
+def first_page(text: str, limit: int) -> str:
+    """The start of a text that is kept, and how to read on."""
+    return text if len(text) <= limit else _page(_name(text), text, 0, limit)
+
+
+def start_of(text: str, limit: int) -> str:
+    """The start of a text, for a model that cannot read on."""
+    return text if len(text) <= limit else f"{text[:limit]}\n[Cut at {limit} of {len(text)} characters.]"
+
+
+def read_on(tx: Tx, run: Run, name: str, offset: int) -> Output:
+    kept = tx.find(KeptOutput, f"{run.session.occurrence_id}/{name}")
+    if kept is None:
+        return Output(f"There is no cut result with the id {name}.", is_error=True)
+    return Output(_page(name, kept.text, offset, PAGE_CHARS))
+
+
+def _name(text: str) -> str:
+    return digest(text.encode())[:12]
+
+
+def _page(name: str, text: str, start: int, limit: int) -> str:
+    end = start + limit
+    if end >= len(text):
+        return text[start:]
+    more = f'{READ_OUTPUT.name} with id "{name}" and offset {end} has the rest'
+    return f"{text[start:end]}\n[Cut at {end} of {len(text)} characters; {more}.]"

@@ -1,0 +1,108 @@
+"""Everything needed to run one schedule's tools, apart from the config that it came from."""
+
+from pathlib import Path
+from typing import Annotated
+from weakref import WeakValueDictionary
+
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+from warmcron.config.loader import Config
+from warmcron.config.problems import Problem
+from warmcron.config.schedule import Schedule, ToolOptions
+from warmcron.config.settings import DeclaredTool, McpServer
+from warmcron.tools.hosts import FetchPolicy, hosts_named
+from warmcron.tools.mistakes import schedule_mistakes, shared_mistakes
+from warmcron.tools.names import covers, server_of
+from warmcron.tools.protection import workspace_for
+from warmcron.tools.skills import READ_SKILL_FILE, Skill, read_skill
+from warmcron.tools.workspace import Workspace
+
+_READ_NOTHING_PRIVATE = frozenset(
+    {"delegate", "fetch", "finish", "remember", "web_fetch", "web_search", "write_file"}
+)
+_IN_USE: WeakValueDictionary[str, DeclaredTool] = WeakValueDictionary()
+
+
+def _one_copy(tool: DeclaredTool) -> DeclaredTool:
+    """Each run loads its own toolset, and equal tools would otherwise outweigh a short transcript."""
+    return _IN_USE.setdefault(tool.model_dump_json(), tool)
+
+
+class Toolset(BaseModel):
+    """Stored with an occurrence, so it names secrets and holds none."""
+
+    model_config = ConfigDict(frozen=True)
+
+    schedule_id: str
+    root: Path
+    workspace: Workspace
+    tools: tuple[str, ...]
+    declared: dict[str, Annotated[DeclaredTool, AfterValidator(_one_copy)]]
+    servers: dict[str, McpServer]
+    options: ToolOptions
+    skills: tuple[Skill, ...]
+    gate: tuple[str, ...]
+    gate_secrets: tuple[str, ...]
+    named_hosts: tuple[str, ...] | None = (
+        None  # all that `fetch` may be asked for; None if it is not held to any
+    )
+
+    @property
+    def fetch_policy(self) -> FetchPolicy:
+        return FetchPolicy(self.options.fetch_hosts, self.named_hosts)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What tells a gate or a tool whose run it serves."""
+        return {"WARMCRON_SCHEDULE": self.schedule_id, "WARMCRON_WORKSPACE": str(self.workspace.folder)}
+
+    def lists(self, name: str) -> bool:
+        return covers(self.tools, name, self.servers) or (name == READ_SKILL_FILE and bool(self.skills))
+
+
+def toolset_for(config: Config, schedule: Schedule) -> Toolset:
+    """Reads the disk. Raises WarmcronError if a skill has broken since it was checked."""
+    declared, servers = config.settings.tools, config.settings.mcp
+    used_servers = {server_of(name, servers) for name in schedule.tools}
+    skills = (read_skill(config, schedule, folder) for folder in schedule.skills)
+    toolset = Toolset(
+        schedule_id=schedule.id,
+        root=config.root,
+        workspace=workspace_for(config, schedule),
+        tools=tuple(sorted(set(schedule.tools))),
+        declared={name: tool for name, tool in declared.items() if name in schedule.tools},
+        servers={name: server for name, server in servers.items() if name in used_servers},
+        options=schedule.options,
+        skills=tuple(sorted(skills, key=lambda skill: skill.name)),
+        gate=schedule.gate,
+        gate_secrets=schedule.gate_secrets,
+    )
+    reads_private_data = (
+        schedule.gate or schedule.skills or not _READ_NOTHING_PRIVATE.issuperset(toolset.tools)
+    )
+    if "fetch" in toolset.tools and reads_private_data and not toolset.options.fetch_hosts:
+        named = hosts_named(*operators_text(toolset, schedule, config.settings.context.system))
+        return toolset.model_copy(update={"named_hosts": named})
+    return toolset
+
+
+def operators_text(toolset: Toolset, schedule: Schedule, shared_text: str) -> tuple[str, str]:
+    """What the operator has given a schedule to go by: its prose, and then its gate and skills."""
+    prose = [
+        shared_text,
+        schedule.system,
+        schedule.prompt,
+        *(each.description for each in toolset.declared.values()),
+    ]
+    return "\n".join(prose), "\n".join([*toolset.gate, *(skill.body for skill in toolset.skills)])
+
+
+def problems_of(config: Config, schedule: Schedule) -> list[Problem]:
+    """Starts no process. A mistake in a shared tool comes back as an equal problem for each schedule."""
+    return [
+        *(config.problem(key, cause) for key, cause in shared_mistakes(config, schedule)),
+        *(
+            config.problem(key, cause, schedule_id=schedule.id)
+            for key, cause in schedule_mistakes(config, schedule)
+        ),
+    ]

@@ -1,0 +1,52 @@
+"""Sets a process to work: who hands it runs, who keeps them warm, and how it stops."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import anyio
+
+from warmcron.runs.cache.keepalive_service import KeepAliveService
+from warmcron.runs.lease import Services
+from warmcron.store.schema import sessions
+from warmcron.store.states import Source
+from warmcron.store.transaction import Topic
+from warmcron.workers import embedded
+from warmcron.workers.active_runs import ActiveRuns
+from warmcron.workers.embedded import Scope
+from warmcron.workers.recovery import sweep
+
+EVERY_OCCURRENCE: Scope = (sessions.c.source != Source.FOLLOW_UP,)  # a question stays with its asker
+
+
+@asynccontextmanager
+async def working(
+    services: Services, scope: Scope, *, is_daemon: bool = False, alone: bool = False
+) -> AsyncIterator[None]:
+    """On leaving, what is in flight gets a grace period to finish.
+
+    A process that is `alone` on its database needs neither a queue nor heartbeats.
+    """
+    store = services.store
+    async with AsyncExitStack() as stack:
+        queue = None
+        if store.url and not alone:
+            from warmcron.workers.cluster import joined
+
+            queue = await stack.enter_async_context(joined(services, is_daemon))
+        await sweep(store)
+        countdown = await stack.enter_async_context(anyio.create_task_group())
+        async with anyio.create_task_group() as paid_work:
+            active = ActiveRuns(services, paid_work)
+            if queue and is_daemon:
+                paid_work.start_soon(queue.dispatch, active)
+            else:
+                paid_work.start_soon(embedded.dispatch, active, scope)
+            paid_work.start_soon(KeepAliveService(services, scope, between_runs=is_daemon).serve)
+            yield
+            services.draining = True
+            store.notify(Topic.RUNS)
+            store.notify(Topic.PINGS)
+            countdown.start_soon(
+                active.stop_all_after, services.catalog.config.settings.runtime.shutdown_grace
+            )
+        countdown.cancel_scope.cancel()
