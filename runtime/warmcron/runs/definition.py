@@ -1,13 +1,11 @@
 """What a run keeps from the config, so that later edits do not reach it."""
 
-import sys
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from warmcron.budget.registry import Registry, registry_with
 from warmcron.config.loader import Config
@@ -40,7 +38,7 @@ class Definition(BaseModel):
 
     schedule: Schedule
     toolset: Toolset = Field(validation_alias=AliasChoices("toolset", "kit"))  # as format 0001 stores it
-    shared_text: Annotated[str, AfterValidator(sys.intern)]  # one copy, however many runs are loaded
+    shared_text: str
     text_is_shared: bool  # another schedule sends the same bytes up to the end of that text
     delegation: Delegation
     notify: tuple[str, ...]

@@ -1,10 +1,8 @@
 """Everything needed to run one schedule's tools, apart from the config that it came from."""
 
 from pathlib import Path
-from typing import Annotated
-from weakref import WeakValueDictionary
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict
 
 from warmcron.config.loader import Config
 from warmcron.config.problems import Problem
@@ -20,12 +18,6 @@ from warmcron.tools.workspace import Workspace
 _READ_NOTHING_PRIVATE = frozenset(
     {"delegate", "fetch", "finish", "remember", "web_fetch", "web_search", "write_file"}
 )
-_IN_USE: WeakValueDictionary[str, DeclaredTool] = WeakValueDictionary()
-
-
-def _one_copy(tool: DeclaredTool) -> DeclaredTool:
-    """Each run loads its own toolset, and equal tools would otherwise outweigh a short transcript."""
-    return _IN_USE.setdefault(tool.model_dump_json(), tool)
 
 
 class Toolset(BaseModel):
@@ -37,7 +29,7 @@ class Toolset(BaseModel):
     root: Path
     workspace: Workspace
     tools: tuple[str, ...]
-    declared: dict[str, Annotated[DeclaredTool, AfterValidator(_one_copy)]]
+    declared: dict[str, DeclaredTool]
     servers: dict[str, McpServer]
     options: ToolOptions
     skills: tuple[Skill, ...]
