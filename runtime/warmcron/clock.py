@@ -15,9 +15,11 @@ def _system_time() -> datetime:
 
 @dataclass(frozen=True)
 class Clock:
+    """The wall clock, with sleeps and timeouts that follow it."""
+
     now: Callable[[], datetime] = _system_time
     # Timers are monotonic, so they notice neither a suspend nor a write by another process.
-    # No sleep lasts longer than this before it looks again.
+    # No sleep lasts longer than this before the clock is read again.
     poll_seconds: float = 0.25
 
     def seconds_until(self, moment: datetime) -> float:
@@ -33,16 +35,16 @@ class Clock:
         loop = asyncio.get_running_loop()
         timer: asyncio.Handle
 
-        def look() -> None:
+        def check() -> None:
             nonlocal timer
             left = self.seconds_until(moment)
             if left <= 0:
                 scope.cancel()
             else:
-                timer = loop.call_later(min(left, self.poll_seconds), look)
+                timer = loop.call_later(min(left, self.poll_seconds), check)
 
         with anyio.CancelScope() as scope:
-            timer = loop.call_soon(look)
+            timer = loop.call_soon(check)
             try:
                 yield scope
             finally:

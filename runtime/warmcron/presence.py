@@ -15,6 +15,7 @@ _TRIES = 20  # someone who is only checking holds the lock for an instant
 
 @contextmanager
 def as_daemon(state_dir: Path, *, exclusive: bool) -> Iterator[None]:
+    """Hold the daemon's lock for the block. With `exclusive`, raise if another process has it."""
     with _holding(state_dir / _DAEMON_LOCK) as held:
         if exclusive and not held:
             raise WarmcronError(f"Another daemon is already running on {state_dir}. Stop it first.")
@@ -23,7 +24,10 @@ def as_daemon(state_dir: Path, *, exclusive: bool) -> Iterator[None]:
 
 @contextmanager
 def as_worker(state_dir: Path, owner: str) -> Iterator[None]:
-    """The file stays, as the sign for whoever looks next to tidy up after this worker."""
+    """Hold a worker's lock file for the block.
+
+    The file stays afterwards, as the sign for the next process to tidy up after this worker.
+    """
     (state_dir / _WORKERS).mkdir(mode=0o700, exist_ok=True)
     hidden = state_dir / _WORKERS / f".{owner}"
     with _holding(hidden):
@@ -44,6 +48,7 @@ def any_worker_is_up(state_dir: Path) -> bool:
 
 
 def dead_workers(state_dir: Path) -> set[str]:
+    """The ids of the workers whose lock file is there but no longer held."""
     return {path.name for path in (state_dir / _WORKERS).glob("[!.]*") if not _is_held(path)}
 
 

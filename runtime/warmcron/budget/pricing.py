@@ -48,11 +48,12 @@ class Exposure:
     prompt_tokens: int
     one_hour_tokens: int = 0  # the part of the prompt that can be written for an hour
     server_tool_uses: int = 0
-    server_tool_tokens: int = 0  # what they can add to the context, all together
+    server_tool_tokens: int = 0  # what those uses can add to the context, all together
     web_searches: int = 0
     marked: bool = True  # for the cache; otherwise nothing is written, and nothing need be read
 
     def of_the_prompt(self) -> "Exposure":
+        """The same bounds without any use of server-side tools."""
         return Exposure(self.prompt_tokens, self.one_hour_tokens, marked=self.marked)
 
     def resized(self, prompt_tokens: int) -> "Exposure":
@@ -68,7 +69,7 @@ def worst_case(registry: Registry, model: Model, exposure: Exposure, max_tokens:
 def likely_case(
     registry: Registry, model: Model, exposure: Exposure, cached: int, max_tokens: int
 ) -> Decimal:
-    """What a request costs that reads its first `cached` tokens from the cache and uses all its output."""
+    """The cost of a request that reads its first `cached` tokens from the cache and uses all its output."""
     searches = exposure.web_searches * registry.usd_per_web_search
     return _token_cost(model, exposure, min(cached, exposure.prompt_tokens), max_tokens) + searches
 

@@ -22,7 +22,7 @@ _PRICE_KEYS = {
     "cache_write_1h_per_mtok": "write_1h",
 }
 # What each API cannot do. The planner reads these facts, and never a provider's name.
-_LACKS: dict[Api, dict[str, Any]] = {
+_UNSUPPORTED: dict[Api, dict[str, Any]] = {
     Api.ANTHROPIC: {},
     Api.OPENAI: {
         "markers": False,
@@ -36,7 +36,7 @@ _LACKS: dict[Api, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Tier:
-    """Dollars per million tokens, for prompts of up to so many tokens."""
+    """Prices in dollars per million tokens, for prompts of at most `up_to` tokens."""
 
     input: Decimal
     output: Decimal
@@ -46,12 +46,14 @@ class Tier:
     up_to: int | None = None
 
     def write(self, ttl: Ttl) -> Decimal:
-        """What a marker with this TTL is charged. One that has no price is sent as the default."""
+        """The price of a cache write with this TTL. A TTL that has no price is sent as the default."""
         return self.write_1h if ttl is Ttl.ONE_HOUR and self.write_1h is not None else self.write_5m
 
 
 @dataclass(frozen=True)
 class Model:
+    """One model's prices, limits, endpoint and cache features."""
+
     tiers: tuple[Tier, ...]
     context_window: int = 200_000
     max_output_tokens: int = 64_000
@@ -76,7 +78,10 @@ class Model:
 
     @property
     def key_variable(self) -> str | None:
-        """A server of the model's own never gets the Anthropic key."""
+        """The variable that holds the API key. A model with its own `base_url` has none by default.
+
+        So the Anthropic key is not sent to another server.
+        """
         return self.api_key_env or (None if self.base_url else "ANTHROPIC_API_KEY")
 
 
@@ -91,7 +96,7 @@ class Registry:
 
     @cached_property
     def version(self) -> str:
-        """Changes whenever any price, limit or endpoint does."""
+        """A digest that changes whenever any price, limit or endpoint does."""
         return digest(self.encoded)
 
 
@@ -110,11 +115,12 @@ def missing_prices(name: str, overlay: ModelOverlay) -> list[str]:
 
 
 def registry_with(overlays: Mapping[str, ModelOverlay]) -> Registry:
+    """Build the registry from built-in and configured models. A model that lacks a price is left out."""
     models = dict(built_in_models())
     for name, overlay in sorted(overlays.items()):
         if missing_prices(name, overlay):
             continue
-        facts = overlay.model_dump(exclude_none=True) | _LACKS[overlay.provider or Api.ANTHROPIC]
+        facts = overlay.model_dump(exclude_none=True) | _UNSUPPORTED[overlay.provider or Api.ANTHROPIC]
         prices = {field: facts.pop(key) for key, field in _PRICE_KEYS.items() if key in facts}
         base = models.get(name) or _new_model(prices["input"], prices["output"])
         models[name] = replace(base, tiers=tuple(replace(tier, **prices) for tier in base.tiers), **facts)
@@ -122,7 +128,7 @@ def registry_with(overlays: Mapping[str, ModelOverlay]) -> Registry:
 
 
 def _new_model(input_price: Decimal, output_price: Decimal) -> Model:
-    """Cached tokens cost what others do, until the table says otherwise."""
+    """A model that is not built in. Cached tokens cost what others do, until its table says otherwise."""
     return Model(
         (Tier(input_price, output_price, read=input_price, write_5m=input_price),), diagnostics=False
     )

@@ -25,6 +25,8 @@ _MOVE = Prepared(
 
 @dataclass(frozen=True)
 class Cap:
+    """A spending limit, and the account that counts against it."""
+
     reason: Reason
     account: str
     limit: Decimal | None  # None counts the money without limiting it
@@ -34,29 +36,35 @@ class Cap:
 class _Balance:
     cap: Cap
     unspent: Decimal  # less what the session's ancestors hold for their wrap-ups
-    held: Decimal  # by other sessions, for theirs
+    held: Decimal  # by other sessions, for their wrap-ups
     reserved: Decimal  # by attempts in flight
 
 
 @dataclass(frozen=True)
 class Headroom:
-    """What a session can reserve under all of its caps. `holds` is the share of others' reserves to leave."""
+    """The money that a session can reserve under all of its caps.
+
+    `holds` is the share to set aside of what other sessions hold for their wrap-ups.
+    """
 
     balances: tuple[_Balance, ...]
 
     def left(self, holds: Decimal | int = 1) -> Decimal:
-        """The money if the attempts in flight settle at no cost."""
+        """The money left under all caps, not counting the reservations of attempts in flight."""
         return min(each.unspent - holds * each.held for each in self.balances)
 
     def free_now(self, holds: Decimal | int = 1) -> Decimal:
+        """The money that can be reserved now, after the reservations of attempts in flight."""
         return min(each.unspent - holds * each.held - each.reserved for each in self.balances)
 
     @property
     def tightest(self) -> Cap:
+        """The cap with the least money unspent."""
         return min(self.balances, key=lambda each: each.unspent).cap
 
     @property
     def busiest(self) -> Cap:
+        """The cap with the least money free after all reservations and holds."""
         return min(self.balances, key=lambda each: each.unspent - each.held - each.reserved).cap
 
 
@@ -95,7 +103,7 @@ def spent_by(tx: Tx, session_id: str) -> Decimal:
 def headroom(
     tx: Tx, caps: Sequence[Cap], holder: Session | None = None, borrowed: Decimal = ZERO
 ) -> Headroom:
-    """Read the accounts, and open any that is new.
+    """Work out the headroom under these caps, and open any account that is new.
 
     What `holder` keeps for its wrap-up counts as free, as does up to `borrowed` of what its ancestors keep.
     """
@@ -123,19 +131,23 @@ def _held(sessions: Iterable[Session], cap: Cap) -> Decimal:
 
 
 def reserve(tx: Tx, keys: Sequence[str], amount: Decimal, hold: Decimal = ZERO) -> None:
+    """Reserve an attempt's worst case on each account, and add `hold` to the money held for wrap-ups."""
     _move(tx, keys, reserved=amount, held=hold)
 
 
 def charge(tx: Tx, keys: Sequence[str], reserved: Decimal, cost: Decimal) -> None:
+    """Replace an attempt's reservation with its cost on each account."""
     _move(tx, keys, reserved=-reserved, spent=cost)
 
 
 def release_hold(tx: Tx, session: Session) -> None:
+    """Free the money held for a session's wrap-up. The caller updates the session's row."""
     if session.held_usd:
         _move(tx, session.held_on, held=-session.held_usd)
 
 
 def lower_hold(tx: Tx, session: Session, hold: Decimal) -> Session:
+    """Reduce the money held for a session's wrap-up to `hold`, if that is less."""
     if hold >= session.held_usd:
         return session
     _move(tx, session.held_on, held=hold - session.held_usd)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Tokens:
-    """One pass through one model."""
+    """The token counts of one pass through one model."""
 
     input: int = 0
     output: int = 0
@@ -25,6 +25,8 @@ class Tokens:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """Everything that one attempt is billed for."""
+
     passes: tuple[Tokens, ...] = ()
     web_searches: int = 0
     us_geo: bool = False

@@ -13,6 +13,8 @@ from warmcron.store.states import Ttl
 
 
 class Baseline(StrEnum):
+    """A fixed cache policy to compare the planner with."""
+
     ALL_5M = "all_5m"
     ALL_1H = "all_1h"
     FIXED = "fixed"  # an hour on an occurrence's own prefix, and five minutes on all else
@@ -21,6 +23,8 @@ class Baseline(StrEnum):
 
 @dataclass(frozen=True)
 class Sent:
+    """A recorded model call, with what a replay needs to know of its prompt."""
+
     at: datetime
     model: Model
     tokens: Tokens
@@ -39,7 +43,10 @@ class _Entry:
 
 
 def reprice(calls: Sequence[Sent], baseline: Baseline) -> Iterator[Decimal]:
-    """One price for each call, in order of time and from a cold cache. Only the prompt's share changes."""
+    """Yield each call's price under a baseline, replayed in order of time from a cold cache.
+
+    Only the prompt's share of the price changes.
+    """
     cache: dict[Hashable, _Entry] = {}
     for call in calls:
         billed = call.tokens  # where the provider decides by itself, no policy changes anything
@@ -53,7 +60,10 @@ def reprice(calls: Sequence[Sent], baseline: Baseline) -> Iterator[Decimal]:
 
 
 def _visit(cache: dict[Hashable, _Entry], call: Sent, baseline: Baseline) -> Tokens:
-    """A read renews only the entry that it hits, which is also what the planner assumes."""
+    """Apply one call to the simulated cache, and return the tokens that it would be billed for.
+
+    A read renews only the entry that it hits, which is also what the planner assumes.
+    """
     markers = _markers(call, baseline)
     if not markers:
         return Tokens(input=call.tokens.prompt)

@@ -10,7 +10,7 @@ from warmcron.cache import ttl_choice
 from warmcron.cache.keepalive import PingPrices, pays_until_next_use, pings_to_bridge
 from warmcron.store.states import Ttl
 
-# A run that nothing is known about yet.
+# What is assumed of a schedule that has no recorded runs.
 ASSUMED_CALLS = 4
 ASSUMED_OUTPUT_TOKENS = 500  # in each call
 ASSUMED_RESULT_TOKENS = 1500  # of tool results between two calls
@@ -19,7 +19,7 @@ _MILLION = 1e6
 
 @dataclass(frozen=True)
 class Keeping:
-    """How one stretch of a prefix fares between uses. Shares and prices are means over the gaps."""
+    """The forecast for one stretch of a prefix between uses. Shares and prices are means over the gaps."""
 
     ttl: Ttl
     warm_share: float  # of uses that read it
@@ -29,7 +29,10 @@ class Keeping:
 
 
 def keeping(uses: Sequence[datetime], model: Model, tokens: int, *, auto: bool, longest: Ttl) -> Keeping:
-    """`longest` is the TTL of the stretch before it, which this one cannot outlast."""
+    """Forecast a stretch's TTL, hit rate and pings from the times of its uses.
+
+    `longest` is the TTL of the stretch before it, which this one cannot outlast.
+    """
     tier = model.tier(tokens)
     longest = longest if model.prices_one_hour else Ttl.FIVE_MINUTES
     prices = PingPrices.of_prefix(tier, tokens, tokens)
@@ -45,20 +48,23 @@ def keeping(uses: Sequence[datetime], model: Model, tokens: int, *, auto: bool, 
 
 
 def _pings(gap: timedelta, ttl: Ttl, prices: PingPrices, may_ping: bool) -> int | None:
-    """None where the entry is left to expire."""
+    """The number of pings that bridge a gap, or None if the entry is left to expire."""
     needed = pings_to_bridge(gap - ttl.lifetime, ttl)
     pays = may_ping and pays_until_next_use(prices, gap - ttl.lifetime, ttl)
     return needed if needed == 0 or pays else None
 
 
 def prefix_usd(stretches: Sequence[tuple[int, Keeping]]) -> tuple[float, float]:
-    """What a run's first call pays for stretches of so many tokens each, and what the pings before it do."""
+    """The cost of a prefix to a run's first call, and the cost of the pings before that call.
+
+    Each stretch comes with its number of tokens.
+    """
     first_call = sum(tokens * each.use_rate for tokens, each in stretches)
     return first_call / _MILLION, sum(tokens * each.ping_rate for tokens, each in stretches) / _MILLION
 
 
 def run_usd(model: Model, calls: int, opening_tokens: int, prefix_tokens: int, *, cached: bool) -> float:
-    """An assumed run, less the first call's `prefix_tokens`, which `prefix_usd` prices."""
+    """The cost of an assumed run, less the first call's `prefix_tokens`, which `prefix_usd` prices."""
     usd, prompt, known = 0.0, opening_tokens, prefix_tokens
     for call in range(calls):
         tier = model.tier(prompt)

@@ -1,4 +1,4 @@
-"""When a ping is cheaper than letting a cache entry expire."""
+"""Decides whether a ping is cheaper than letting a cache entry expire."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +20,7 @@ def ping_time(warm_until: datetime) -> datetime:
 
 
 def is_warm(warm_until: datetime | None, moment: datetime) -> bool:
+    """Whether a request sent at `moment` arrives before an entry expires."""
     return warm_until is not None and moment + _TRANSIT < warm_until
 
 
@@ -30,7 +31,7 @@ def pings_to_bridge(gap: timedelta, ttl: Ttl) -> int:
 
 @dataclass(frozen=True)
 class PingPrices:
-    """Prices in any one unit."""
+    """The price of a ping, and of reading or rewriting the tokens that it keeps, in any one unit."""
 
     ping: float  # a ping reads everything up to the entry
     read: float  # what is at risk, read from the cache,
@@ -38,18 +39,22 @@ class PingPrices:
 
     @classmethod
     def of(cls, tier: Tier, tokens: int, at_risk: int, one_hour: int = 0) -> "PingPrices":
-        """`one_hour` of the tokens at risk would be written again for an hour."""
+        """Price a ping that reads `tokens` to keep `at_risk` of them.
+
+        Of the tokens at risk, `one_hour` would be written again for an hour.
+        """
         write = one_hour * tier.write(Ttl.ONE_HOUR) + (at_risk - one_hour) * tier.write_5m
         return cls(tokens * float(tier.read), at_risk * float(tier.read), float(write))
 
     @classmethod
     def of_prefix(cls, tier: Tier, tokens: int, at_risk: int) -> "PingPrices":
-        """A ping on a prefix alone needs a message after it, which is paid for in full."""
+        """Price a ping on a prefix alone, which needs a message after it that is paid for in full."""
         prices = cls.of(tier, tokens, at_risk)
         return replace(prices, ping=prices.ping + AFTER_PREFIX_TOKENS * float(tier.input))
 
     @property
     def loss(self) -> float:
+        """The extra cost of letting the entry expire."""
         return self.write - self.read
 
 
@@ -60,7 +65,7 @@ def pays_until_next_use(prices: PingPrices, gap: timedelta, ttl: Ttl) -> bool:
 
 @dataclass(frozen=True)
 class OpenWait:
-    """Lengths of time from the start of the model call before the wait."""
+    """A wait that is under way. Its lengths count from the start of the model call before it."""
 
     covered: timedelta  # until the entry expires
     at_most: timedelta  # until the wait's deadline
@@ -98,5 +103,6 @@ def _pays_from_the_start(prices: PingPrices, length: timedelta) -> bool:
 
 
 def _mean_cost(prices: PingPrices, needs: Sequence[int], give_up_after: int) -> float:
+    """The mean cost of waits that need so many pings each, if pinging stops after `give_up_after`."""
     lost = give_up_after * prices.ping + prices.loss
     return sum(need * prices.ping if need <= give_up_after else lost for need in needs) / len(needs)

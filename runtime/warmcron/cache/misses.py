@@ -1,4 +1,4 @@
-"""Compares the cache read that was due with the one that came, and prices the difference."""
+"""Compares the expected cache read with the real one, and prices the difference."""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -39,11 +39,12 @@ class Miss:
 
 
 def found_its_entry(ping: Tokens) -> bool:
-    """A ping repeats cached bytes, so it has nothing to write."""
+    """Whether a ping hit the cache. A ping repeats cached bytes, so a hit writes next to nothing."""
     return ping.cache_read > 0 and ping.cache_write <= _FRAMING_TOKENS
 
 
 def explain(expected: Expectation, seen: Tokens, model: Model, diagnosis: str | None) -> Miss | None:
+    """The cause and the extra cost of a cache miss, or None if the request read what was expected."""
     tokens = min(expected.tokens, seen.cache_read + seen.cache_write or seen.prompt) - seen.cache_read
     if seen.cache_read >= expected.tokens - expected.slack or tokens <= 0:
         return None

@@ -13,8 +13,8 @@ from warmcron.store.states import Ttl
 
 NO_PINGS = inf  # the price of a ping that would not be sent
 HORIZON = 24  # uses that a replay looks at, in either direction
-_CLEARLY = 0.9  # a switch must save a tenth, so that a prefix does not flap
-_CONVINCING = 5  # recorded uses that outweigh a timetable which disagrees with them
+_SWITCH_RATIO = 0.9  # a switch must save a tenth, so that a prefix does not flap
+_DECISIVE_USES = 5  # recorded uses that outweigh a timetable which disagrees with them
 _ONE_BURST = timedelta(seconds=30)  # sessions that start this close together count as one use
 
 
@@ -59,6 +59,8 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Choice:
+    """A prefix's chosen TTL, and what each TTL would cost by its record and by its timetable."""
+
     hash: str
     ttl: Ttl
     recorded_usd: dict[Ttl, float]
@@ -66,14 +68,14 @@ class Choice:
 
 
 def choose(stretch: Stretch, tier: Tier, longest: Ttl = Ttl.ONE_HOUR) -> Iterator[Choice]:
-    """One choice for each stretch of the tree. None is longer than the one before it, as the API requires."""
+    """Choose a TTL for each stretch of the tree. None is longer than the one before, as the API requires."""
     recorded = {ttl: _cost(stretch, ttl, tier, by_record=True) for ttl in Ttl}
     timetable = {ttl: _cost(stretch, ttl, tier, by_record=False) for ttl in Ttl}
     now = stretch.ttl
     other = Ttl.FIVE_MINUTES if now is Ttl.ONE_HOUR else Ttl.ONE_HOUR
-    record_says_switch = recorded[other] < _CLEARLY * recorded[now]
-    timetable_says_switch = timetable[other] < _CLEARLY * timetable[now] or not stretch.timetable
-    switch = record_says_switch and (timetable_says_switch or len(stretch.recorded) >= _CONVINCING)
+    record_says_switch = recorded[other] < _SWITCH_RATIO * recorded[now]
+    timetable_says_switch = timetable[other] < _SWITCH_RATIO * timetable[now] or not stretch.timetable
+    switch = record_says_switch and (timetable_says_switch or len(stretch.recorded) >= _DECISIVE_USES)
     ttl = other if switch else now
     if stretch.pinned or longest is Ttl.FIVE_MINUTES:
         ttl = longest
@@ -92,7 +94,10 @@ def _cost(stretch: Stretch, ttl: Ttl, tier: Tier, *, by_record: bool) -> float:
 
 
 def _extended(uses: Sequence[datetime]) -> list[datetime]:
-    """The same gaps again, up to the horizon. In a short record the first write would outweigh them."""
+    """Extend recorded uses to the horizon by repeating their gaps.
+
+    In a short record, the first write would outweigh the gaps.
+    """
     gaps = (later - earlier for earlier, later in pairwise(uses))
     return (
         list(islice(accumulate(cycle(gaps), add, initial=uses[0]), max(HORIZON, len(uses)))) if uses else []

@@ -18,7 +18,7 @@ _YEARS = range(1970, 9000)  # leaves room for any zone's offset
 
 
 def valid_text(text: str | None) -> str | None:
-    """Python keeps undecodable bytes of an argument as surrogates, which cannot be stored."""
+    """Refuse an argument that is not UTF-8. Python keeps its bytes as surrogates, which cannot be stored."""
     try:
         (text or "").encode()
     except UnicodeEncodeError:
@@ -57,7 +57,7 @@ Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to a time, o
 
 
 def moment_of(option: str, text: str, zone: tzinfo | None = None) -> datetime:
-    """A time without an offset is read in `zone`, or in the host's."""
+    """Parse an option's date or time. One without an offset is read in `zone`, or in the host's zone."""
     with suppress(ValueError):
         moment = datetime.fromisoformat(text.strip().upper())
         if moment.year in _YEARS:

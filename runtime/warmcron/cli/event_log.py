@@ -22,6 +22,7 @@ _DRAIN_SECONDS = 2  # how long such a reader can delay the daemon's exit
 
 @contextmanager
 def event_log(as_json: bool) -> Iterator[Callable[[Event], None]]:
+    """Yield the function that prints an event: as readable text on a terminal, and otherwise as JSON."""
     if sys.stdout is None:  # it was closed before the program started
         yield lambda event: None
         return
@@ -30,12 +31,12 @@ def event_log(as_json: bool) -> Iterator[Callable[[Event], None]]:
     def readable(_logger: object, _level: str, fields: Mapping[str, Any]) -> str:
         return screen.rendered(*event_line(fields))
 
-    outlet = _Outlet()
+    sink = _ThreadedLogger()
     renderer = structlog.processors.JSONRenderer() if as_json or not sys.stdout.isatty() else readable
-    logger = structlog.wrap_logger(outlet, [renderer], wrapper_class=structlog.BoundLogger)
+    logger = structlog.wrap_logger(sink, [renderer], wrapper_class=structlog.BoundLogger)
 
     def announce(event: Event) -> None:
-        if lines := outlet.take_dropped():
+        if lines := sink.take_dropped():
             note = Event(
                 timestamp=datetime.now(UTC), level="warning", event="log.dropped", fields={"lines": lines}
             )
@@ -45,10 +46,10 @@ def event_log(as_json: bool) -> Iterator[Callable[[Event], None]]:
     try:
         yield announce
     finally:
-        outlet.close()
+        sink.close()
 
 
-class _Outlet:
+class _ThreadedLogger:
     """A structlog logger that leaves the writing to a thread."""
 
     def __init__(self) -> None:

@@ -30,7 +30,10 @@ ANSWERED = (Status.SUCCEEDED, Status.QUIET, Status.PARTIAL)  # `run` and `ask` e
 
 
 class Invocation:
-    """Each part is loaded on first use, so that a command pays only for what it needs."""
+    """One command's options, config, journal and output streams.
+
+    Each part is loaded on first use, so that a command pays only for what it needs.
+    """
 
     def __init__(self, ctx: typer.Context) -> None:
         self._ctx = ctx
@@ -66,7 +69,7 @@ class Invocation:
 
     @cached_property
     def store(self) -> Store:
-        """It opens whatever is wrong with the schedules."""
+        """The journal, which opens even if the schedules have mistakes."""
         store = Store(self.state_dir, url=self._journal[1])
         self._ctx.call_on_close(store.close)
         return store
@@ -76,7 +79,7 @@ class Invocation:
         return bool(self._journal[1]) or (self.state_dir / DATABASE_FILE).exists()
 
     def read_masked(self, work: Callable[[Tx], T]) -> T:
-        """For what the journal keeps as the model wrote it."""
+        """Read with the secrets' mask set, for text that the journal keeps as the model wrote it."""
         self.store.mask = self._mask
         return self.store.query(work)
 
@@ -85,11 +88,12 @@ class Invocation:
         return self.store.transact(work)
 
     def emit(self, *views: object) -> None:
+        """Print each view as a line of JSON."""
         if views:
             typer.echo("\n".join(map(json_line, views)))
 
     def require_schedule(self, name: str) -> None:
-        """One that the journal knows will do, though its file be broken or gone."""
+        """Raise unless the journal or the config knows the schedule. Its file may be broken or gone."""
         if not self.store.query(lambda tx: tx.find(ScheduleState, name)):
             self.config.schedule(name)
 

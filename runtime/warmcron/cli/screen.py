@@ -32,7 +32,7 @@ _NARROWEST = 10  # no column is cut below this, so that ids and amounts stay who
 
 
 def styled(word: str, text: str | None = None) -> Span:
-    """A status or a level, or some text, in that word's colour."""
+    """A span in the colour of a status or a level: the word itself, or `text` if given."""
     return text or word, STYLES.get(word, "")
 
 
@@ -45,13 +45,15 @@ class _Console(Console):
 
 
 class Screen:
+    """Prints to standard output or standard error, with control characters escaped."""
+
     def __init__(self, *, stderr: bool = False) -> None:
         plain = bool(os.environ.get("NO_COLOR"))
         self._console = _Console(stderr=stderr, soft_wrap=True, color_system=None if plain else "auto")
         self._width = self._console.width if self._console.is_terminal or "COLUMNS" in os.environ else None
 
     def say(self, *spans: Span, hang: int = 0) -> None:
-        """One line, wrapped to the terminal. Its first `hang` columns stay free when it wraps."""
+        """Print one line, wrapped to the terminal. The first `hang` columns stay free where it wraps."""
         text = _text(spans)
         if self._width is None or text.cell_len <= self._width:
             self._print([text])
@@ -60,10 +62,11 @@ class Screen:
         self._print([text[:hang] + first, *(Text(" " * hang) + each for each in rest)])
 
     def field(self, name: str, *spans: Span, width: int = 11) -> None:
+        """Print a label and its value on one line."""
         self.say((name.ljust(width), "dim"), *spans, hang=width)
 
     def block(self, text: str, indent: int = 0) -> None:
-        """Text of any number of lines. A pipe gets its tabs and final spaces, which may be data."""
+        """Print text of any number of lines. A pipe gets its tabs and final spaces, which may be data."""
         if self._width is None and not indent:
             self._verbatim(f"{text}\n")
             return
@@ -71,7 +74,7 @@ class Screen:
             self.say(" " * indent, line, hang=indent + len(line) - len(line.lstrip(" ")))
 
     def piece(self, text: str) -> None:
-        """A part of a stream."""
+        """Print a part of a stream, with no line end added."""
         self._verbatim(text if self._width is None else text.expandtabs(4))
 
     def rendered(self, *spans: Span) -> str:
@@ -80,7 +83,7 @@ class Screen:
         return capture.get()
 
     def table(self, heads: Sequence[str], rows: Sequence[Sequence[Span]], right: Container[int] = ()) -> None:
-        """`right` holds the columns that are right-aligned. The widest columns give way to the terminal."""
+        """Print a table, with the columns in `right` right-aligned. The widest are cut to the terminal."""
         cells = [[_styled_text(each) for each in row] for row in ([(head, "dim") for head in heads], *rows)]
         widths = [max(cell_len(text) for text, _ in column) for column in zip(*cells, strict=True)]
         excess = sum(widths) + len(_GAP) * (len(widths) - 1) - self._width if self._width else 0

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 @asynccontextmanager
 async def stop_on_signal() -> AsyncIterator[anyio.Event]:
+    """Yield an event that the first signal sets. A second signal exits the process."""
     stop = anyio.Event()
 
     async def listen(received: AsyncIterator[signal.Signals]) -> None:
@@ -31,7 +32,7 @@ async def stop_on_signal() -> AsyncIterator[anyio.Event]:
 
 
 async def until_signalled(work: Callable[[], Awaitable[T]], message: str) -> T:
-    """A signal cancels the work, and is reported with `message`."""
+    """Run `work`. A signal cancels it, and raises a WarmcronError with `message`."""
     done: list[T] = []
     async with stop_on_signal() as stop, anyio.create_task_group() as group:
 

@@ -47,7 +47,7 @@ def _usage(attempts: Sequence[AttemptView]) -> str:
 
 
 def tokens_of(attempts: Sequence[AttemptView]) -> tuple[str, str, str, str]:
-    """Cached, written, fresh and output."""
+    """The attempts' cached, written, fresh and output tokens, each summed and formatted."""
     return (
         f"{sum(each.cache_read_input_tokens for each in attempts):,}",
         f"{sum(each.cache_write_input_tokens for each in attempts):,}",

@@ -15,7 +15,7 @@ def open_toolbox(catalog: Catalog) -> Toolbox:
 
 
 async def describe(toolbox: Toolbox, catalog: Catalog, toolset: Toolset) -> Sequence[Tool]:
-    """A tool of the operator's own that a run would leave out is a mistake here."""
+    """List a toolset's tools, masked. Raises UsageError if a run would leave out a declared tool."""
     try:
         tools = [tool.masked(catalog.mask) for tool in await toolbox.describe(toolset)]
     except WarmcronError as error:

@@ -26,6 +26,8 @@ class Place(StrEnum):
 
 @dataclass(frozen=True)
 class Breakpoint:
+    """A cache marker in the frozen prefix."""
+
     place: Place
     hash: str  # of everything that the cache entry here depends on; TTLs are no part of it
     size: int  # bytes up to here
@@ -34,6 +36,8 @@ class Breakpoint:
 
 @dataclass(frozen=True)
 class Plan:
+    """The part of a request that is fixed for a session: model, tools, system text and breakpoints."""
+
     model: str = ""
     settings: dict[str, Any] = field(default_factory=dict)  # thinking and effort, as the API names them
     tools: tuple[dict[str, Any], ...] = ()
@@ -49,7 +53,7 @@ class Plan:
 
     @cached_property
     def stops(self) -> dict[Place, Breakpoint]:
-        """Every place that a breakpoint could take."""
+        """A candidate breakpoint for every place, whether or not the plan marks that place."""
         parts: dict[Place, Any] = {
             Place.TOOLS: (self.model, self.settings, self.tools),
             Place.SHARED_TEXT: self.shared_text,
@@ -83,14 +87,14 @@ class Plan:
 
     @property
     def thinking_budget(self) -> int:
-        """Manual thinking needs a `max_tokens` above this, and so rules out keep-alives."""
+        """The tokens of manual thinking, or 0. `max_tokens` must exceed them, which rules out pings."""
         return int(self.settings.get("thinking", {}).get("budget_tokens", 0))
 
     def with_ttls(self, ttls: Mapping[str, Ttl]) -> "Plan":
         return self._with([replace(each, ttl=ttls.get(each.hash, each.ttl)) for each in self.breakpoints])
 
     def up_to(self, prefix_hash: str) -> "Plan":
-        """Without the breakpoints after one, so that a request refreshes exactly that entry."""
+        """A copy without the breakpoints after `prefix_hash`, so that a request refreshes just that entry."""
         hashes = [each.hash for each in self.breakpoints]
         return self._with(self.breakpoints[: hashes.index(prefix_hash) + 1])
 
@@ -98,7 +102,7 @@ class Plan:
         return self._with([replace(each, ttl=Ttl.FIVE_MINUTES) for each in self.breakpoints])
 
     def with_uses(self, uses: int) -> "Plan":
-        """With no server-side tool allowed more than so many uses in a request."""
+        """A copy in which no server-side tool may be used more than `uses` times in a request."""
         tools = tuple(
             {**tool, "max_uses": uses} if tool.get("max_uses", 0) > uses else tool for tool in self.tools
         )
@@ -108,7 +112,10 @@ class Plan:
         return plan._with([replace(plan.stops[each.place], ttl=each.ttl) for each in self.breakpoints])
 
     def for_child(self, model: str | None) -> "Plan":
-        """The parent's tools and system text, so that a child on the same model reads its cache."""
+        """A child's plan, with the parent's tools and system text so that it can read the parent's cache.
+
+        A child on another model gets none of the parent's thinking or effort settings.
+        """
         child = replace(self, prompt="")
         if model and model != self.model:
             child = replace(child, model=model, settings={})
@@ -120,7 +127,7 @@ class Plan:
 
 
 def place_breakpoints(plan: Plan, ttl: Ttl, *, text_is_shared: bool) -> Plan:
-    """Mark the last tool and the last system block, and spend the spare where it covers most."""
+    """Mark the last tool and the last system block, and put one more marker where it covers most."""
     stops = plan.stops
     gains = {}
     if plan.own_text and text_is_shared:

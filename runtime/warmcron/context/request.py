@@ -26,7 +26,7 @@ class Request:
         return self.max_tokens == 0
 
     def as_ping(self) -> "Request":
-        """A fork that reads the cache and generates nothing. It changes no part of the cache key."""
+        """A copy that reads the cache and generates nothing. It changes no part of the cache key."""
         return replace(self, max_tokens=0)
 
     def markers(self) -> tuple[tuple[Breakpoint, ...], tuple[Spot, ...]]:
@@ -39,7 +39,10 @@ class Request:
 
 
 def prefix_ping(plan: Plan, prefix_hash: str) -> Request:
-    """Refreshes one frozen entry between occurrences. The API needs some message after it."""
+    """Build the request that refreshes one frozen entry between occurrences.
+
+    The API needs some message after the prefix.
+    """
     plan = plan.up_to(prefix_hash)
     texts = [plan.prompt] if plan.breakpoints[-1].place is Place.PROMPT else []
     if plan.breakpoints[-1].place is Place.SHARED_TEXT:
@@ -50,6 +53,7 @@ def prefix_ping(plan: Plan, prefix_hash: str) -> Request:
 
 
 def _rolling(messages: tuple[Message, ...]) -> tuple[Spot, ...]:
+    """The blocks of the history to mark: the last, and the previous request's last if it is out of reach."""
     tail = _last_markable(messages, len(messages))
     newest_reply = next((at for at in reversed(range(len(messages))) if messages[at].role == "assistant"), 0)
     previous_tail = _last_markable(messages, newest_reply)
@@ -68,4 +72,5 @@ def _last_markable(messages: tuple[Message, ...], before: int) -> Spot | None:
 
 
 def _positions(message: Message) -> int:
+    """The number of positions that a message takes up in a marker's lookback."""
     return sum(1 if kind in _MERGED_IN_RUNS else len(list(run)) for kind, run in groupby(message.types))

@@ -16,6 +16,8 @@ _TYPE_STARTS = len(b'{"type":"')
 
 @dataclass(frozen=True)
 class Message:
+    """One message of a transcript, with each content block as JSON bytes."""
+
     role: Role
     blocks: tuple[bytes, ...]
 
@@ -63,5 +65,5 @@ def pending_on_server(blocks: Sequence[Block]) -> list[bool]:
 
 
 def text_of(blocks: Iterable[Block]) -> str:
-    """The prose of a reply. Citations split it into blocks in mid-sentence, so nothing goes between them."""
+    """The text of a reply's blocks, joined with nothing between, since citations split it in mid-sentence."""
     return "".join(block["text"] for block in blocks if block["type"] == "text").strip()

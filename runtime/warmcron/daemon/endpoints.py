@@ -33,7 +33,7 @@ class _Endpoint:
 
 
 def check_endpoints(catalog: Catalog, schedule_id: str | None = None) -> None:
-    """Raises a UsageError unless this process can call the models of one schedule, or of all enabled ones.
+    """Raise a UsageError unless this process can call the models of one schedule, or of all enabled ones.
 
     It also imports their SDKs, which takes a second that is better not spent in mid-run.
     """
@@ -41,18 +41,22 @@ def check_endpoints(catalog: Catalog, schedule_id: str | None = None) -> None:
     due = [each for each in schedules if (each.id == schedule_id if schedule_id else each.enabled)]
     names = sorted({name for schedule in due for name in _models_of(schedule)})
     for endpoint in [_endpoint(catalog.config, name, catalog.registry.models[name]) for name in names]:
-        _opener(endpoint)
+        _adapter_factory(endpoint)
 
 
 @asynccontextmanager
 async def routed_provider(catalog: Callable[[], Catalog]) -> AsyncIterator[Provider]:
+    """Open a provider that sends each request through the adapter for its model."""
     async with AsyncExitStack() as stack:
         yield _Router(catalog, stack)
 
 
 @dataclass
 class _Router:
-    """Addresses and keys come from the live config, together, so that a reload never mixes old with new."""
+    """Routes each request to its model's adapter, which it opens on first use.
+
+    Addresses and keys come from the live config, together, so that a reload never mixes old with new.
+    """
 
     catalog: Callable[[], Catalog]
     stack: AsyncExitStack
@@ -69,11 +73,11 @@ class _Router:
     def _adapter(self, name: str, model: Model) -> _Adapter | Failure:
         catalog = self.catalog()
         try:
-            endpoint = _endpoint(catalog.config, name, _as_it_is_now(catalog, name, model))
+            endpoint = _endpoint(catalog.config, name, _live_model(catalog, name, model))
         except UsageError as error:  # of a disabled schedule, or of a run that has outlived its table
             return Failure(Fault.PERMANENT, str(error))
         if endpoint not in self.adapters:
-            self.adapters[endpoint] = adapter = _opener(endpoint)()
+            self.adapters[endpoint] = adapter = _adapter_factory(endpoint)()
             self.stack.push_async_callback(adapter.aclose)
         return self.adapters[endpoint]
 
@@ -84,7 +88,8 @@ def _models_of(schedule: Schedule) -> Iterator[str]:
         yield schedule.child_model
 
 
-def _as_it_is_now(catalog: Catalog, name: str, frozen: Model) -> Model:
+def _live_model(catalog: Catalog, name: str, frozen: Model) -> Model:
+    """The live config's entry for a run's model, or the frozen one if that needs no endpoint of its own."""
     live = catalog.registry.models.get(name)
     if live and live.provider is frozen.provider:
         return live
@@ -94,7 +99,7 @@ def _as_it_is_now(catalog: Catalog, name: str, frozen: Model) -> Model:
 
 
 def _endpoint(config: Config, name: str, model: Model) -> _Endpoint:
-    """There is no falling back, to the simulator or to another model's key."""
+    """Find a model's address and key, never falling back to the simulator or to another model's key."""
     if model.provider is Api.OPENAI and not find_spec("openai"):
         cause = "needs the openai package. Install it with: pip install 'warmcron[openai]'"
         raise ConfigError([config.problem(f"models.{name}.provider", cause)])
@@ -121,8 +126,8 @@ def _key(config: Config, name: str, model: Model) -> str:
     return key
 
 
-def _opener(endpoint: _Endpoint) -> Callable[[], _Adapter]:
-    """Imports only the SDK that is needed."""
+def _adapter_factory(endpoint: _Endpoint) -> Callable[[], _Adapter]:
+    """A factory for the endpoint's adapter. Only the SDK that it needs is imported."""
     match endpoint.api:
         case Api.ANTHROPIC:
             from warmcron.providers.anthropic.client import AnthropicProvider

@@ -34,7 +34,7 @@ async def start_by_hand(store: Store, catalog: Catalog, schedule: Schedule) -> O
 async def see_through(
     store: Store, catalog: Catalog, dependencies: Dependencies, occurrence: Occurrence
 ) -> Occurrence:
-    """Wait for it to end. A daemon runs it if there is one, and otherwise this process does."""
+    """Wait for an occurrence to end. A daemon runs it if there is one, and otherwise this process does."""
     occurrence = await _until_ended(store, occurrence, while_daemon_is_up=True)
     if occurrence.status in LIVE:
         check_endpoints(catalog, occurrence.schedule_id)
@@ -57,7 +57,7 @@ async def ask(
     question: str,
     on_text: Callable[[str], None],
 ) -> Session:
-    """It runs in this process, so it streams and never queues behind scheduled work."""
+    """Run a follow-up question in this process, so that it streams and never queues behind scheduled work."""
     check_endpoints(catalog, occurrence.schedule_id)
     async with services_on(store, catalog, dependencies) as services:
         services.on_text = on_text

@@ -14,13 +14,13 @@ from warmcron.store import retention
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
 
-_POLLS = 20  # between two looks at the size, which cost next to nothing
+_POLLS = 20  # between two checks of the size, which cost next to nothing
 _AGE_EVERY = timedelta(hours=1)
-_FRESH = timedelta(minutes=1)  # whoever is waiting for a run gets this long to read its result
-_LOW_WATER = 0.9  # of the size limit, so that a full journal is not trimmed at every look
+_MIN_AGE = timedelta(minutes=1)  # whoever is waiting for a run gets this long to read its result
+_LOW_WATER = 0.9  # of the size limit, so that a full journal is not trimmed at every check
 _SLICE = 0.03  # of the ended runs, pruned before the size is measured again
 _BARE_ROWS_PER_MB = 2000  # pruned occurrences, at about 250 bytes each, may fill half of the size limit
-_BREATH_SECONDS = 0.01  # lets another process take the write lock between two steps
+_PAUSE_SECONDS = 0.01  # lets another process take the write lock between two steps
 
 _STEPS = (
     retention.prune_deliveries,
@@ -31,6 +31,7 @@ _STEPS = (
 
 
 async def housekeeping(daemon: Daemon) -> None:
+    """Prune the journal by age and by size, for as long as the daemon runs."""
     store = daemon.services.store
     aged_at: float | None = None
     was_full = True  # the last daemon may have left the alert standing
@@ -40,7 +41,7 @@ async def housekeeping(daemon: Daemon) -> None:
         if aged_at is None or awake >= min(runtime.retention, _AGE_EVERY):
             aged_at = now
             believed = await store.write(partial(retention.believed_time, awake=awake))
-            await _prune(store, believed - max(runtime.retention, _FRESH), "retention")
+            await _prune(store, believed - max(runtime.retention, _MIN_AGE), "retention")
         is_full = await _is_over(store, runtime) and not await _make_room(store, runtime)
         if is_full != was_full:
             await store.write(partial(_alert, runtime, is_full))
@@ -55,7 +56,7 @@ async def _is_over(store: Store, runtime: Runtime, share: float = 1) -> bool:
 
 async def _make_room(store: Store, runtime: Runtime) -> bool:
     """Prune the oldest runs first. Returns whether the journal is then within its limit."""
-    reached, latest = EPOCH, store.clock.now() - _FRESH
+    reached, latest = EPOCH, store.clock.now() - _MIN_AGE
     while reached < latest and await _is_over(store, runtime, _LOW_WATER):
         reached = await store.read(
             partial(retention.end_of_oldest, share=_SLICE, after=reached, until=latest)
@@ -76,17 +77,18 @@ async def _prune(store: Store, until: datetime, limit: str) -> None:
 
 
 async def _forget(store: Store, kept: int) -> None:
+    """Delete the oldest rows of pruned occurrences, until `kept` are left or no more may go."""
     excess = await store.read(retention.bare_occurrences) - kept
     while excess > 0 and (gone := await store.write(partial(retention.forget_occurrences, most=excess))):
         excess -= gone
-        await anyio.sleep(_BREATH_SECONDS)
+        await anyio.sleep(_PAUSE_SECONDS)
 
 
 async def _repeat(store: Store, step: Callable[[Tx], int]) -> int:
     total = 0
     while rows := await store.write(step):
         total += rows
-        await anyio.sleep(_BREATH_SECONDS)
+        await anyio.sleep(_PAUSE_SECONDS)
     return total
 
 

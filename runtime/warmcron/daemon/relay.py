@@ -15,6 +15,7 @@ _NEWEST = sa.select(sa.func.max(events.c.id))
 
 
 async def relay(daemon: Daemon) -> None:
+    """Poll the journal for events that no daemon has logged, and announce them."""
     store = daemon.services.store
     cursor = await store.read(lambda tx: tx.scalar(_NEWEST) or 0)
     while True:

@@ -31,7 +31,7 @@ _POLLS = 4  # the shortest interval between polls; a file that is the same acros
 # Files for each such interval. More files lengthen the wait, so that an idle daemon stays under 1% of a core.
 _POLLED_FILES = 1000
 _RETRIED_FILES = 10  # for loading a refused edit again, which costs far more than a poll
-_RESTLESS_POLLS = 60  # after so many, the operator hears why edits are not applied
+_UNSETTLED_POLLS = 60  # after so many, the operator hears why edits are not applied
 _STAMP_LAG_SECONDS = 0.02  # the kernel stamps files from a coarser clock
 _SHOWN_LINES = 20  # keeps one mistake in thousands of files from flooding a chat
 
@@ -90,15 +90,16 @@ class _Reloader:
         return {path: _stamp(path) for path in self._watched.union(listed)}
 
     async def _settled(self, stamps: _Stamps) -> _Stamps:
+        """Poll until two polls in a row agree, and return their stamps."""
         polls = 0
         while True:
             await anyio.sleep(self._pause)
             before, stamps = stamps, await _in_thread(self._poll)
             if stamps == before:
                 return stamps
-            if (polls := polls + 1) == _RESTLESS_POLLS:
-                restless = min(path for path, _ in stamps.items() ^ before.items())
-                await self._refuse(str(Problem(restless, "", "keeps changing, so it is not read yet.")))
+            if (polls := polls + 1) == _UNSETTLED_POLLS:
+                changing = min(path for path, _ in stamps.items() ^ before.items())
+                await self._refuse(str(Problem(changing, "", "keeps changing, so it is not read yet.")))
 
     async def _reload(self, settled: _Stamps) -> None:
         outcome = await _in_thread(self._load)
@@ -111,7 +112,7 @@ class _Reloader:
             await self._accept(*outcome)
 
     def _load(self) -> tuple[Catalog, list[str]] | str:
-        """The catalog to go on with and the settings that it leaves as they were, or why there is none."""
+        """Load the edited config. Returns the catalog and the settings that need a restart, or an error."""
         old = self._live
         try:
             has_content = bool(read_config(old.config.path))
@@ -120,7 +121,7 @@ class _Reloader:
                 raise ConfigError([Problem(old.config.path, "", cause)])
             new = load_catalog(old.config.path, self._environ)
             check_endpoints(new)
-            new, kept = _within_this_process(new, old.config)
+            new, kept = _keep_restart_settings(new, old.config)
         except Exception as error:  # whatever an edit sets off, it must not stop the daemon
             return str(error) or repr(error)
         self._watched, self._had_content = _sources(new.config), has_content
@@ -197,12 +198,12 @@ def _sources(config: Config) -> set[str]:
 
 
 def _same(new: Catalog, old: Catalog) -> bool:
-    skilled = (each for each in new.config.schedules.values() if each.enabled and each.skills)
-    return new.config == old.config and all(new.define(each) == old.define(each) for each in skilled)
+    with_skills = (each for each in new.config.schedules.values() if each.enabled and each.skills)
+    return new.config == old.config and all(new.define(each) == old.define(each) for each in with_skills)
 
 
-def _within_this_process(catalog: Catalog, old: Config) -> tuple[Catalog, list[str]]:
-    """The catalog with the settings put back that only a restart can change, and their names."""
+def _keep_restart_settings(catalog: Catalog, old: Config) -> tuple[Catalog, list[str]]:
+    """Put back the settings that only a restart can change. Returns the catalog and their names."""
     settings, was = catalog.config.settings, old.settings
     differs = {
         "runtime.state_dir": settings.runtime.state_dir != was.runtime.state_dir,

@@ -20,25 +20,26 @@ from warmcron.workers.worker import EVERY_OCCURRENCE, working
 
 @dataclass(frozen=True)
 class Daemon:
-    """What a sidecar sees of it."""
+    """The parts of a running daemon that its sidecars can use."""
 
     services: Services
     timers: Timers
 
     def adopt(self, catalog: Catalog) -> None:
-        """New occurrences start from this config. Those in flight keep theirs."""
+        """Switch to a reloaded config for new occurrences. Occurrences in flight keep theirs."""
         self.services.catalog = catalog
         self.services.store.mask = catalog.mask
         self.timers.nudge()
 
 
 Sidecar = Callable[[Daemon], Coroutine[Any, Any, None]]
-"""Runs beside the daemon, and is cancelled when it stops."""
+"""A task that runs beside the daemon, and is cancelled when the daemon stops."""
 
 
 async def serve(
     catalog: Catalog, dependencies: Dependencies, stop: anyio.Event, sidecars: Sequence[Sidecar] = ()
 ) -> None:
+    """Run the daemon and its sidecars until `stop` is set."""
     check_endpoints(catalog)
     store = open_store(catalog, dependencies)
     store.in_daemon = True
@@ -47,7 +48,7 @@ async def serve(
             enabled = sum(schedule.enabled for schedule in catalog.config.schedules.values())
             facts = {"schedules": enabled, "registry_version": catalog.registry.version}
             async with anyio.create_task_group() as watch:
-                watch.start_soon(_leave_without_the_store, services, stop)
+                watch.start_soon(_exit_if_store_fails, services, stop)
                 await store.write(lambda tx: tx.log("daemon.started", **facts))
                 daemon = Daemon(services, Timers(store, lambda: services.catalog))
                 await _work(daemon, stop, sidecars, dependencies.alone)
@@ -55,8 +56,11 @@ async def serve(
                 watch.cancel_scope.cancel()
 
 
-async def _leave_without_the_store(services: Services, stop: anyio.Event) -> None:
-    """Writes are tried again for ever, so a full disk would otherwise keep a stopped daemon alive."""
+async def _exit_if_store_fails(services: Services, stop: anyio.Event) -> None:
+    """End a stopping daemon with an error if the store is failing after the shutdown grace.
+
+    Writes are tried again for ever, so a full disk would otherwise keep the daemon alive.
+    """
     await stop.wait()
     await anyio.sleep(services.catalog.config.settings.runtime.shutdown_grace.total_seconds())
     while not (trouble := services.store.trouble):  # noqa: ASYNC110

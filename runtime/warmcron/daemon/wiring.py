@@ -35,6 +35,7 @@ def open_store(catalog: Catalog, dependencies: Dependencies) -> Store:
 
 @asynccontextmanager
 async def services_on(store: Store, catalog: Catalog, dependencies: Dependencies) -> AsyncIterator[Services]:
+    """Open the toolbox and the provider, and register this process as a worker, for the block."""
     async with AsyncExitStack() as stack:
         owner = new_id()
         stack.enter_context(presence.as_worker(store.state_dir, owner))

@@ -48,7 +48,7 @@ class _Claim:
 
 
 class Courier:
-    """Several processes may work on one outbox: each claims a row before it sends it."""
+    """Sends the outbox's deliveries. Several processes may share one outbox, so each claims a row first."""
 
     def __init__(self, store: Store, config: Callable[[], Config], timeout: timedelta = _TIMEOUT) -> None:
         self._store = store
@@ -67,7 +67,7 @@ class Courier:
                     await self._store.wait_for(Topic.OUTBOX, due_at, polls=8)
 
     async def flush(self, schedule_id: str) -> None:
-        """Try once at what is due for a schedule or for none, and at any alert that this raises."""
+        """Try once each due delivery of a schedule or of the daemon, and any alert that this raises."""
         untried = sa.or_(deliveries.c.due_at <= self._store.clock.now(), deliveries.c.tries == 0)
         own = sa.or_(deliveries.c.schedule_id == schedule_id, deliveries.c.schedule_id.is_(None))
         started = True
@@ -82,7 +82,7 @@ class Courier:
         claims = await self._store.write(lambda tx: self._claim_due(tx, config, busy.copy(), *tests))
         for claim in claims:
             self._busy[claim.delivery.target] += 1
-            group.start_soon(self._carry, config, claim)
+            group.start_soon(self._deliver, config, claim)
         return bool(claims)
 
     def _claim_due(self, tx: Tx, config: Config, busy: Counter[str], *tests: Any) -> list[_Claim]:
@@ -104,7 +104,7 @@ class Courier:
         claimed = tx.update(delivery, state=DeliveryState.SENDING, due_at=due_at, tries=delivery.tries + 1)
         return _Claim(claimed, address, timeout, abandoned=delivery.state is DeliveryState.SENDING)
 
-    async def _carry(self, config: Config, claim: _Claim) -> None:
+    async def _deliver(self, config: Config, claim: _Claim) -> None:
         failure: Failure | None = _CUT_SHORT
         try:
             async with _grace_on_cancel():
@@ -166,16 +166,16 @@ async def _in_thread(send: Callable[[], Failure | None]) -> Failure | None:
 @asynccontextmanager
 async def _grace_on_cancel() -> AsyncIterator[None]:
     """Let a cancellation reach the block only after a short grace."""
-    shelter = anyio.CancelScope(shield=True)
+    shielded = anyio.CancelScope(shield=True)
 
     async def watch() -> None:
         try:
             await anyio.sleep_forever()
         finally:
-            shelter.deadline = anyio.current_time() + _GRACE_SECONDS
+            shielded.deadline = anyio.current_time() + _GRACE_SECONDS
 
     async with anyio.create_task_group() as group:
         group.start_soon(watch)
-        with shelter:
+        with shielded:
             yield
         group.cancel_scope.cancel()

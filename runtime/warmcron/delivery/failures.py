@@ -9,11 +9,13 @@ from datetime import timedelta
 from enum import Enum, auto
 
 # The client errors that mean "not now". Some receivers answer 409 while still busy with the same key.
-_PASSING_STATUSES = {408, 409, 425, 429}
+_TRANSIENT_STATUSES = {408, 409, 425, 429}
 _GATEWAY_TIMEOUT = 504
 
 
 class Fate(Enum):
+    """What became of a message whose try failed, which decides whether it is sent again."""
+
     REFUSED = auto()  # and would be again
     NOT_TAKEN = auto()  # this time
     UNCERTAIN = auto()  # it may have arrived
@@ -30,7 +32,7 @@ def of_http_status(status: int, retry_after: timedelta = timedelta(0)) -> Failur
     cause = f"the target answered HTTP {status}"
     if status == _GATEWAY_TIMEOUT:
         return Failure(Fate.UNCERTAIN, cause, retry_after)
-    if status >= 500 or status in _PASSING_STATUSES:
+    if status >= 500 or status in _TRANSIENT_STATUSES:
         return Failure(Fate.NOT_TAKEN, cause, retry_after)
     advice = "redirects are not followed, so give the final URL" if status < 400 else "check its URL"
     return Failure(Fate.REFUSED, f"{cause}; {advice}")
@@ -54,6 +56,7 @@ def describe(error: BaseException) -> str:
 
 
 def chain_of(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error and each error that led to it."""
     while error:
         yield error
         error = error.__cause__ or error.__context__

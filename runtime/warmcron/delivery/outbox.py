@@ -14,7 +14,7 @@ FINE = "fine"  # the state of a topic that there is nothing to say about
 
 @dataclass(frozen=True)
 class Audience:
-    """Who hears of a schedule's trouble, or of the daemon's where there is no schedule."""
+    """The targets of a message about a schedule, or about the daemon where there is no schedule."""
 
     targets: Sequence[str]
     schedule_id: str | None = None
@@ -39,7 +39,7 @@ def post_alert(tx: Tx, audience: Audience, text: str, **facts: Any) -> None:
 
 
 def alert_on_change(tx: Tx, audience: Audience, topic: str, state: str, text: str, **facts: Any) -> None:
-    """Say `text` if the topic was last in another state. With no text, only note the state."""
+    """Post `text` as an alert if the topic's state has changed. With no text, only record the state."""
     key = f"{audience.schedule_id or ''}/{topic}"
     known = tx.find(Alert, key)
     if state == (known.state if known else FINE):

@@ -18,6 +18,7 @@ _MAIL_PACKAGE = "apprise.plugins.email"
 
 
 def load(url: str) -> NotifyBase:
+    """Build the Apprise service for a URL. Raises UsageError if Apprise does not accept the URL."""
     asset = AppriseAsset(app_id="warmcron", app_desc="warmcron", interpret_emojis=False, http_redirects=False)
     with following():
         service = Apprise.instantiate(url, asset=asset)
@@ -27,7 +28,7 @@ def load(url: str) -> NotifyBase:
 
 
 def notify(delivery: Delivery, url: str) -> Failure | None:
-    """Send, blocking the caller."""
+    """Send a delivery through Apprise, blocking the caller. Returns None on success."""
     try:
         service = load(url)
     except UsageError as error:

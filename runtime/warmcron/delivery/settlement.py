@@ -13,9 +13,9 @@ from warmcron.store.transaction import Tx, digest
 
 _FIRST_PAUSE = timedelta(seconds=5)
 _LONGEST_PAUSE = timedelta(hours=1)
-_PATIENCE = timedelta(days=1)
-_DEADMAN_PATIENCE = timedelta(minutes=5)  # a late ping says nothing that the next one will not
-_FEWEST_TRIES = 6  # a machine that slept through its patience still gets time to find its network
+_RETRY_PERIOD = timedelta(days=1)
+_DEADMAN_RETRY_PERIOD = timedelta(minutes=5)  # a late ping says nothing that the next one will not
+_FEWEST_TRIES = 6  # a machine that slept through the retry period still gets time to find its network
 
 _EVENTS = {
     DeliveryState.DELIVERED: ("delivery.succeeded", "info"),
@@ -26,7 +26,10 @@ _EVENTS = {
 
 
 def settle(tx: Tx, config: Config, claim: Delivery, failure: Failure | None, *, repeatable: bool) -> None:
-    """`repeatable` says that the target can tell a second copy from a new message."""
+    """Record the result of a try, and set the next try or alert the operator.
+
+    `repeatable` says that the target can tell a second copy from a new message.
+    """
     stored = tx.find(Delivery, claim.id)
     if stored is None or stored.tries != claim.tries:
         return  # the claim ran out, and the row is another process's now
@@ -48,13 +51,14 @@ def settle(tx: Tx, config: Config, claim: Delivery, failure: Failure | None, *, 
 
 
 def _next_try(delivery: Delivery, failure: Failure, now: datetime) -> datetime | None:
-    patience = _DEADMAN_PATIENCE if delivery.kind is Mail.DEADMAN else _PATIENCE
-    if failure.retry_after > patience:
+    """The time of the next try, with exponential backoff, or None to give up."""
+    period = _DEADMAN_RETRY_PERIOD if delivery.kind is Mail.DEADMAN else _RETRY_PERIOD
+    if failure.retry_after > period:
         return None
     doublings = min(delivery.tries - 1, 16)  # far past the longest pause, and short of an overflow
     pause: timedelta = min(_FIRST_PAUSE * 2**doublings, _LONGEST_PAUSE)
     due_at = now + max(pause, failure.retry_after)
-    return due_at if due_at <= delivery.created_at + patience or delivery.tries < _FEWEST_TRIES else None
+    return due_at if due_at <= delivery.created_at + period or delivery.tries < _FEWEST_TRIES else None
 
 
 def _log(tx: Tx, delivery: Delivery) -> None:

@@ -38,6 +38,8 @@ class Channel(Enum):
 
 @dataclass(frozen=True)
 class Address:
+    """A target with its variables filled in, and the channel that reaches it."""
+
     channel: Channel
     url: str = field(repr=False)  # with its secrets
 
@@ -50,7 +52,7 @@ def label(target: str) -> str:
 
 
 def address_of(target: str, environment: Mapping[str, str]) -> Address:
-    """Fill in a target's variables. The error for a bad one does not quote it."""
+    """Fill in a target's variables and find its channel. The error for a bad target does not quote it."""
     url = expand(target, environment).strip()
     scheme = _SCHEME.match(url)
     if not scheme or not url.isprintable():

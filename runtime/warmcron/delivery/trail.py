@@ -24,11 +24,13 @@ _OPENING = {"connect", "_new_conn", "starttls", "login"}
 
 @dataclass
 class Trail:
+    """The evidence that the libraries' logs give about one send."""
+
     accepted: bool = False  # by one recipient, or for one piece of a split message
     failures: list[Failure] = field(default_factory=list)
 
     def verdict(self) -> Failure:
-        """What a send that failed amounts to. Without evidence, the message may have arrived."""
+        """Sum up a failed send as one `Failure`. Without evidence, the message may have arrived."""
         if not self.failures:
             return Failure(Fate.UNCERTAIN, "Apprise reported a failure without a cause")
         if self.accepted:

@@ -16,6 +16,7 @@ _MAX_HEADER_BYTES = 65_536
 
 
 async def call(delivery: Delivery, url: str, clock: Clock) -> Failure | None:
+    """POST a delivery as JSON, or GET a dead-man URL. Returns None on success."""
     method, payload = ("GET", None) if delivery.kind is Mail.DEADMAN else ("POST", _payload(delivery))
     headers = {"Idempotency-Key": delivery.id, "User-Agent": "warmcron"}
     try:
@@ -25,7 +26,7 @@ async def call(delivery: Delivery, url: str, clock: Clock) -> Failure | None:
         ):
             if 200 <= answer.status < 300:
                 return None
-            return of_http_status(answer.status, _wait(answer.headers.get("Retry-After", ""), clock.now()))
+            return of_http_status(answer.status, _delay(answer.headers.get("Retry-After", ""), clock.now()))
     except aiohttp.InvalidURL:
         return Failure(Fate.REFUSED, "the URL is not valid; correct it in the config")
     except aiohttp.ClientError as error:
@@ -42,7 +43,8 @@ def _payload(delivery: Delivery) -> dict[str, Any]:
     }
 
 
-def _wait(retry_after: str, now: datetime) -> timedelta:
+def _delay(retry_after: str, now: datetime) -> timedelta:
+    """The delay that a Retry-After header asks for, or zero if it cannot be read."""
     try:
         if retry_after.isdecimal():
             return timedelta(seconds=int(retry_after))

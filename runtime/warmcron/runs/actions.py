@@ -13,7 +13,7 @@ from warmcron.tools.toolset import Toolset
 
 @dataclass(frozen=True)
 class SetUp:
-    """Ask the gate and list the tools."""
+    """Run the gate and list the tools."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class CallModel:
 
     attempt: Attempt
     request: Request
-    before: Session  # as it stood, for a call that never reaches the cache
+    before: Session  # the session before this call, to restore its cache fields if the call fails
     expected: Expectation
     stop_at: datetime
     uses_server_tools: bool
@@ -48,7 +48,7 @@ class Park:
     """Give up the worker until `wake_at`, or until something wakes the session."""
 
     on: Pause
-    wake_at: datetime | None
+    wake_at: datetime | None  # when to decide again; None leaves that to `wake`
     ends_by: datetime | None = None  # the latest end of the wait, for the cache planner
 
 

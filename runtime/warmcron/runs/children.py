@@ -45,7 +45,7 @@ def spawn(tx: Tx, parent: Run, call: Call) -> str | None:
 
 
 def report(tx: Tx, parent: Run, call: Call) -> str | None:
-    """Every child's outcome, in the order of the tasks, once all have ended."""
+    """The delegate call's result: each child's outcome, in task order. None while a child is live."""
     children = [
         each for each in tx.having(Session, "parent_id", parent.session.id) if each.call_id == call.id
     ]
@@ -61,7 +61,7 @@ def report(tx: Tx, parent: Run, call: Call) -> str | None:
 
 
 def last_deadline(tx: Tx, parent: Run) -> datetime:
-    """When the children will have ended, unless they must queue for a worker."""
+    """The time by which the live children will have ended, unless they must queue for a worker."""
     limit = timedelta(seconds=parent.definition.delegation.child_wall_seconds)
     return max(
         ((child.started_at or tx.now) + limit for child in live_children(tx, parent.session)), default=tx.now
@@ -91,7 +91,7 @@ def _start(tx: Tx, parent: Run, call: Call, index: int, objective: str, allowed:
         registry=above.registry,
         tools=above.tools,
         allowed=allowed,
-        cap_usd=above.cap_usd / MAX_CHILDREN,  # until its terms are settled
+        cap_usd=above.cap_usd / MAX_CHILDREN,  # until `settle` has worked out its share
         wake_at=tx.now,
         counted_tokens=sizing.prefix_tokens(tx, parent) if same_model else 0,
     )
@@ -117,10 +117,11 @@ def _start(tx: Tx, parent: Run, call: Call, index: int, objective: str, allowed:
 
 
 def settle(tx: Tx, parent: Run, child: Run) -> tuple[Plan, Decimal]:
-    """The parent keeps its wrap-up's reserve, and an equal part of the rest for its own work.
+    """Choose a child's plan and its share of the parent's cap.
 
-    Where equal parts are too small to work with, the shares overlap. The parent's cap still holds, since
-    every child reserves under it too, and the children then take turns.
+    The parent keeps its wrap-up's reserve, and an equal part of the rest for its own work. Where equal parts
+    are too small to work with, the shares overlap. The parent's cap still holds, since every child reserves
+    under it too, and the children then take turns.
     """
     left = max(
         parent.session.cap_usd - tracker.spent_by(tx, parent.session.id) - parent.session.held_usd, ZERO
@@ -161,7 +162,10 @@ def _children_of_this_turn(tx: Tx, parent: Run) -> int:
 
 
 def _plan(parent: Run, allowed: tuple[str, ...]) -> Plan:
-    """A server-side tool cannot be refused at call time, so only the tools array can limit it."""
+    """The parent's plan for a child, without the server-side tools that the child may not use.
+
+    A server-side tool cannot be refused at call time, so only the tools array can limit it.
+    """
     tools = tuple(tool for tool in parent.plan.tools if "max_uses" not in tool or tool["name"] in allowed)
     plan = replace(parent.plan, tools=tools).for_child(parent.schedule.child_model)
     model = parent.registry.models[plan.model]

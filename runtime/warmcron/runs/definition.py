@@ -27,13 +27,15 @@ class _Targets:
 
 @dataclass(frozen=True)
 class Recipients:
-    """Who hears how a run ended. It is read from a stored `Definition`, whatever else that holds."""
+    """The targets that hear how a run ended, which can be read even from an unreadable `Definition`."""
 
     schedule: _Targets = _Targets()
     notify: tuple[str, ...] = ()
 
 
 class Definition(BaseModel):
+    """A schedule with the tools and settings that it runs under, stored with each occurrence."""
+
     model_config = ConfigDict(frozen=True)
 
     schedule: Schedule
@@ -48,7 +50,7 @@ class Definition(BaseModel):
         return audience_of(self, self.schedule.id)
 
     def moved_to(self, root: Path) -> "Definition":
-        """This definition, with its paths inside the config's folder following that folder to `root`."""
+        """A copy whose paths inside the config's folder point into `root`, that folder's new place."""
         if root == self.toolset.root:
             return self
         toolset = Toolset.model_validate(
@@ -65,6 +67,7 @@ class Definition(BaseModel):
 
 
 def audience_of(definition: Definition | Recipients, schedule_id: str) -> Audience:
+    """The targets of a schedule's alerts: `runtime.notify`, or else the schedule's own `deliver`."""
     return Audience(definition.notify or definition.schedule.deliver, schedule_id)
 
 
@@ -84,7 +87,7 @@ class Catalog:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.read_at = 0.0  # by the clock that stamps files; one changed since then may be out of date here
+        self.read_at = 0.0  # by the clock that stamps files; a file changed since may be stale here
         self._definitions: dict[str, Definition] = {}
 
     @cached_property
@@ -97,12 +100,13 @@ class Catalog:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of all that must be the same on every node."""
+        """A digest of the settings, schedules and prices that must be the same on every node."""
         settings = self.config.settings.model_dump_json(exclude={"runtime", "web"})
         schedules = (each.model_dump_json() for each in self.config.schedules.values())
         return digest("".join([self.registry.version, settings, *schedules]).encode())
 
     def define(self, schedule: Schedule) -> Definition:
+        """The schedule's definition, built once for each catalog."""
         if schedule.id not in self._definitions:
             self._definitions[schedule.id] = self._define(schedule)
         return self._definitions[schedule.id]
@@ -113,15 +117,16 @@ class Catalog:
             schedule=schedule,
             toolset=toolset_for(self.config, schedule),
             shared_text=settings.context.system,
-            text_is_shared=self._heads[_head(schedule)] > 1,
+            text_is_shared=self._prefix_key_counts[_prefix_key(schedule)] > 1,
             delegation=settings.delegation,
             notify=settings.runtime.notify,
         )
 
     @cached_property
-    def _heads(self) -> Counter[object]:
-        return Counter(_head(each) for each in self.config.schedules.values() if each.enabled)
+    def _prefix_key_counts(self) -> Counter[object]:
+        return Counter(_prefix_key(each) for each in self.config.schedules.values() if each.enabled)
 
 
-def _head(schedule: Schedule) -> object:
+def _prefix_key(schedule: Schedule) -> object:
+    """The settings that schedules must have in common to share a prefix up to the end of the shared text."""
     return schedule.model, schedule.effort, schedule.thinking, frozenset(schedule.tools)

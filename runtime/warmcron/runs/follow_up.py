@@ -13,6 +13,7 @@ from warmcron.store.transaction import Topic, Tx
 
 
 def ask(tx: Tx, catalog: Catalog, occurrence: Occurrence, question: str, owner: str) -> Session:
+    """Queue a session that continues an ended occurrence's conversation with a question."""
     if occurrence.status in LIVE:
         raise WarmcronError(
             f"Occurrence {occurrence.id} is still {occurrence.status}. Ask when it has ended."
@@ -56,6 +57,7 @@ def ask(tx: Tx, catalog: Catalog, occurrence: Occurrence, question: str, owner: 
 
 
 def _owed_results(tx: Tx, ended: Run) -> list[Block]:
+    """A result for each tool call of the last reply, which the API requires before the question."""
     calls = tx.having(Call, "session_id", ended.session.id)
     done = {call.tool_use_id: call for call in calls if call.state is CallState.DONE}
     results = []

@@ -1,4 +1,4 @@
-"""One worker's hold on one run. Every write through it is conditional on the fencing token."""
+"""A worker's lease on one run. Every write through the lease is conditional on the fencing token."""
 
 from collections.abc import Callable
 from copy import copy
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 @dataclass
 class Services:
-    """What one process lends to the runs that it advances."""
+    """The store, config, tools and provider that one process's runs share."""
 
     store: Store
     catalog: Catalog  # the live config: runs take only the daemon's caps from it
@@ -47,7 +47,7 @@ class RunLease:
         """Apply a change to the run in one transaction. Raises Fenced if the lease is no longer ours."""
 
         def fenced(tx: Tx) -> tuple[Run, T]:
-            run = copy(self.run)  # so that a rollback leaves ours as it was
+            run = copy(self.run)  # so that a rollback leaves the lease's copy as it was
             run.session = tx.get(Session, run.session.id)
             if run.session.fence != self._fence:
                 raise Fenced(run.session.id)

@@ -64,6 +64,7 @@ async def _commit(lease: RunLease, result: Result | None) -> Action:
 
 
 def _store_and_decide(services: Services, result: Result | None, tx: Tx, run: Run) -> Action:
+    """Store a result and choose the next action. Release the run if that action needs no worker."""
     action = _store(result, tx, run) or _decide(services, tx, run)
     if isinstance(action, Park):
         run.park(tx, action)
@@ -98,13 +99,13 @@ def _decide(services: Services, tx: Tx, run: Run) -> Action:
     if run.session.plan is None:
         return SetUp()
     calls = dispatch.settle(tx, run)
-    if run.session.outcome:  # one of them was `finish`
+    if run.session.outcome:  # one of the calls was `finish`
         return End()
     return dispatch.next_action(tx, run, calls) or admission.next_action(tx, run, calls, services)
 
 
 async def _salvage(lease: RunLease, result: Result | None) -> None:
-    """Store a result by itself after a fault of ours, so that what was paid for is not bought again."""
+    """Store a result by itself after an internal error, so that what was paid for is not bought again."""
     try:
         await lease.commit(partial(_store, result))
     except (Fenced, StoreUnavailable):

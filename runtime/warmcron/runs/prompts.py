@@ -29,6 +29,8 @@ _LATE = timedelta(minutes=5)
 
 
 def occasion(due: datetime, now: datetime, timezone: str) -> str:
+    """The sentence that tells the model its due time, and its real time if the run starts late."""
+
     def local(moment: datetime) -> str:
         there = moment.astimezone(ZoneInfo(timezone))
         return (
@@ -40,7 +42,7 @@ def occasion(due: datetime, now: datetime, timezone: str) -> str:
 
 
 def quoted(tag: str, text: str) -> str:
-    """Data between tags that it cannot close."""
+    """Wrap data in a tag, escaped so that the data cannot close the tag."""
     inside = text.replace(f"</{tag}", f"<\\/{tag}")
     return f"<{tag}>\n{inside}\n</{tag}>"
 
@@ -76,7 +78,7 @@ def resumed_from(summary: str) -> str:
 
 
 def summary_in(text: str) -> str | None:
-    """The summary, if `resumed_from` wrote this text."""
+    """The summary in a text that `resumed_from` wrote, or None for any other text."""
     opening = f"{_RESUMED}<summary>\n"
     return text.removeprefix(opening).removesuffix("\n</summary>") if text.startswith(opening) else None
 

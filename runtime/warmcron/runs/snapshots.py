@@ -35,7 +35,7 @@ def definition(tx: Tx, key: str) -> Definition:
 
 
 def schedule_if_readable(tx: Tx, key: str) -> Schedule | None:
-    """The schedule of another run's definition, whose trouble must not become this run's."""
+    """The schedule in a stored definition, or None, so that another run's bad blob cannot fail this run."""
     try:
         return definition(tx, key).schedule
     except Unreadable:
@@ -86,5 +86,5 @@ def _load(tx: Tx, key: str, decode: Callable[[bytes], T]) -> T:
 
 @lru_cache(maxsize=256)
 def _slot(key: str, decode: object) -> list[Any]:
-    """Where all runs share one parsed copy of a blob. A digest always names the same bytes."""
+    """The cache cell in which all runs share one parsed copy of a blob. A digest's bytes never change."""
     return []

@@ -23,13 +23,19 @@ from warmcron.tools.tool import Output, Tool
 
 
 def can_ping(plan: Plan, model: Model) -> bool:
-    """The API refuses a request for no tokens beside a budget for thinking."""
+    """Whether a plan's cache entries can be pinged.
+
+    The API refuses a request for no tokens that has a budget for thinking.
+    """
     return model.pings and not plan.thinking_budget
 
 
 @dataclass
 class Run:
-    """Its methods change the store and the object together."""
+    """A session's row with its definition, plan, tools and transcript.
+
+    Methods that take a `Tx` change the journal and this object together.
+    """
 
     session: Session
     definition: Definition
@@ -68,16 +74,18 @@ class Run:
 
     @property
     def deadline(self) -> datetime:
+        """The time at which work stops and the wrap-up begins."""
         assert self.session.deadline, "it is set when the session is first claimed"
         return self.session.deadline
 
     @property
     def ends_at(self) -> datetime:
+        """The time by which the wrap-up must be over too."""
         return self.session.ends_at or self.deadline
 
     @property
     def awaits_server_tool(self) -> bool:
-        """The server has yet to run a call of the last reply. Until then, the API takes no text from us."""
+        """Whether the last reply has a server-side call yet to run. If so, the API takes no user text."""
         reply = next((each for each in reversed(self.messages) if each.role == "assistant"), None)
         if reply is None or "server_tool_use" not in reply.types:
             return False
@@ -85,6 +93,7 @@ class Run:
 
     @property
     def plans_cache(self) -> bool:
+        """Whether the cache planner chooses this run's TTLs and pings."""
         return self.schedule.cache.policy is CachePolicy.AUTO and self.model.markers
 
     @property
@@ -98,12 +107,13 @@ class Run:
         return self.schedule.limits.model_calls
 
     def notes(self) -> str | None:
-        """What the model has said along the way, for a run that ends without a final answer."""
+        """The model's text so far, as the result of a run that ends without a final answer."""
         said = (text_of(message.parsed()) for message in self.messages if message.role == "assistant")
         summary = prompts.summary_in(text_of(block for each in self.messages[1:2] for block in each.parsed()))
         return "\n\n".join(filter(None, (summary, *said))) or None
 
     def update(self, tx: Tx, **changes: Any) -> None:
+        """Write those of the changes that differ from the session's row."""
         known = vars(self.session)
         if changes := {name: value for name, value in changes.items() if known[name] != value}:
             self.session = tx.update(self.session, **changes)
@@ -120,7 +130,7 @@ class Run:
         self.messages += messages
 
     def open_calls(self, tx: Tx, uses: Sequence[Block], results: Mapping[str, Output]) -> None:
-        """Store the tool calls of the newest reply. Those that have `results`, by their ids, are done."""
+        """Store the newest reply's tool calls. A call whose id is in `results` is stored as done."""
         session, calls = self.session, []
         for position, use in enumerate(uses):
             call = Call(
@@ -142,7 +152,7 @@ class Run:
         )
 
     def cut_short(self, tx: Tx, reason: Reason, detail: str) -> None:
-        """End without a wrap-up, and keep whatever work there is."""
+        """End the run without a wrap-up, with the model's text so far as its result."""
         self.end(
             tx, Status.PARTIAL if self.session.model_calls else Status.FAILED, reason, detail, self.notes()
         )
@@ -155,5 +165,6 @@ class Run:
         detail: str | None = None,
         result: str | None = None,
     ) -> None:
+        """Decide the session's outcome, with a web search's sources added to its result."""
         result = result and citations.with_sources(result, self.messages)
         self.session = ending.decide(tx, self.session, Outcome(status, reason, detail, result))

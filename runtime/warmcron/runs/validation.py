@@ -1,4 +1,4 @@
-"""Config mistakes that only the registry, the tools or the delivery targets can see."""
+"""Loads a config, with the checks that need the registry, the tools or the delivery targets."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,7 @@ _EFFORTS_THAT_MUST_THINK = ("xhigh", "max")
 
 
 def load_catalog(path: Path | None, environ: Mapping[str, str]) -> Catalog:
-    """Raises a ConfigError that lists every mistake."""
+    """Load and check the config. Raises a ConfigError that lists every mistake."""
     began = time.time()
     catalog = catalog_of(load(path, environ, _problems))
     catalog.read_at = began
@@ -25,6 +25,7 @@ def load_catalog(path: Path | None, environ: Mapping[str, str]) -> Catalog:
 
 
 def catalog_of(config: Config) -> Catalog:
+    """Build the catalog of a config that has been checked."""
     catalog = Catalog(config)
     for schedule in catalog.config.schedules.values():
         if schedule.enabled and schedule.skills:
@@ -33,14 +34,14 @@ def catalog_of(config: Config) -> Catalog:
 
 
 def runnable(catalog: Catalog, name: str) -> Schedule:
-    """A disabled schedule is checked in full only when someone runs it by hand."""
+    """The named schedule, checked for a run by hand. A disabled schedule is checked in full only here."""
     schedule = catalog.config.runnable(name)
-    if problems := list(_needs(catalog.config, schedule)):
+    if problems := list(_tool_and_target_problems(catalog.config, schedule)):
         raise ConfigError(problems)
     return schedule
 
 
-def _needs(config: Config, schedule: Schedule) -> Iterator[Problem]:
+def _tool_and_target_problems(config: Config, schedule: Schedule) -> Iterator[Problem]:
     yield from toolset.problems_of(config, schedule)
     yield from targets.problems_of(config, schedule)
 
@@ -56,7 +57,7 @@ def _problems(config: Config) -> Iterator[Problem]:
         for key, cause in _model_problems(catalog, schedule):
             yield config.problem(key, cause, schedule_id=schedule.id)
         if schedule.enabled:
-            yield from _needs(config, schedule)
+            yield from _tool_and_target_problems(config, schedule)
 
 
 def _model_problems(catalog: Catalog, schedule: Schedule) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ from warmcron.store.transaction import Tx
 
 
 def cancel(tx: Tx, occurrence: Occurrence) -> None:
-    """It ends at once, or as soon as its worker has stopped what is in flight."""
+    """Cancel an occurrence. It ends at once, or as soon as its worker has stopped what is in flight."""
     if occurrence.status not in LIVE:
         raise WarmcronError(f"Occurrence {occurrence.id} has already ended: it is {occurrence.status}.")
     outcome = Outcome(Status.CANCELLED, Reason.REQUESTED, "The operator cancelled it.")
@@ -17,7 +17,7 @@ def cancel(tx: Tx, occurrence: Occurrence) -> None:
 
 
 def pause(tx: Tx, schedule_id: str) -> None:
-    """Coming times are skipped. A run in flight goes on."""
+    """Pause a schedule, so that its coming due times are skipped. A run in flight goes on."""
     state = state_of(tx, schedule_id)
     if not state.paused:
         tx.update(state, paused="The operator paused it.")

@@ -60,7 +60,7 @@ def register(tx: Tx, catalog: Catalog) -> None:
 
 
 def roster(tx: Tx, catalog: Catalog) -> Roster:
-    """The roster of a catalog that has been registered."""
+    """Group a registered catalog's enabled schedules by timetable, and list those that owe a due time."""
     accounted = {state.id: state.accounted_until for state in tx.where(ScheduleState)}
     newest = cache(lambda timetable: timetable.last_until(tx.now))
     found = Roster(tx.now, {}, [])
@@ -106,6 +106,7 @@ def _why_not(
     now: datetime,
     awake_since: datetime,
 ) -> Outcome | None:
+    """The outcome of a due time that is skipped or missed, or None if it runs."""
     if state.paused:
         return Outcome(Status.SKIPPED, Reason.PAUSED, state.paused)
     if due < newest:
@@ -122,6 +123,7 @@ def _why_not(
 
 
 def catch_up(schedule: Schedule, due: datetime) -> timedelta:
+    """How late a due time may still run: as configured, or else half its period and at most 12 hours."""
     if schedule.catch_up is not None:
         return schedule.catch_up
     period = timetable_of(schedule).period(due)

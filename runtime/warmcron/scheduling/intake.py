@@ -14,18 +14,20 @@ LONGEST_QUEUE = 100  # a schedule that never catches up must not pile up paid wo
 
 
 def state_of(tx: Tx, schedule_id: str) -> ScheduleState:
+    """A schedule's row in the journal, added if it is new."""
     return tx.find(ScheduleState, schedule_id) or tx.add(
         ScheduleState(id=schedule_id, accounted_until=tx.now)
     )
 
 
 def start_by_hand(tx: Tx, catalog: Catalog, schedule: Schedule) -> Occurrence:
-    """The same path as a due time takes, but a pause does not stop it."""
+    """Start an occurrence now, as a due time would, even if the schedule is paused."""
     state_of(tx, schedule.id)
     return start(tx, catalog, schedule, tx.now, manual=True)
 
 
 def start(tx: Tx, catalog: Catalog, schedule: Schedule, due: datetime, manual: bool = False) -> Occurrence:
+    """Queue an occurrence and its session, or record a skip if the overlap rule or a full queue says so."""
     earlier = live_runs(tx, schedule.id)
     if schedule.overlap is Overlap.SKIP and earlier and not _is_ending(tx, earlier[-1], due):
         why = f"Occurrence {earlier[0].occurrence_id} is still {earlier[0].status}."
@@ -54,7 +56,7 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, due: datetime, manual: b
             definition=tx.keep(catalog.define(schedule).encoded()),
             registry=tx.keep(catalog.registry.encoded),
             cap_usd=schedule.limits.cost_usd,
-            wake_at=None if earlier else tx.now,  # the one before it wakes it, on closing
+            wake_at=None if earlier else tx.now,  # the run before it wakes it on closing
         )
     )
     tx.log("occurrence.queued", occurrence, scheduled_for=due.isoformat(), manual=manual)
@@ -67,7 +69,10 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, due: datetime, manual: b
 
 
 def _is_ending(tx: Tx, session: Session, due: datetime) -> bool:
-    """Its time is over, or an approval held it until just now. The new time then queues and is not lost."""
+    """Whether a live session is about to end, so that a new due time queues behind it and is not skipped.
+
+    That is so if its outcome is decided, its time is over, or a wait held it until just this due time.
+    """
     if session.outcome or (session.ends_at and session.ends_at <= tx.now):
         return True
     waits = tx.having(Wait, "session_id", session.id)
@@ -77,7 +82,7 @@ def _is_ending(tx: Tx, session: Session, due: datetime) -> bool:
 def pass_over(
     tx: Tx, schedule: Schedule, due: datetime, outcome: Outcome, manual: bool = False
 ) -> Occurrence:
-    """Record a time that does not run."""
+    """Record a due time that does not run, as skipped or missed."""
     occurrence = tx.add(
         Occurrence(
             id=new_id(),

@@ -9,12 +9,15 @@ from warmcron.store.schema import deliveries, occurrences, prefixes, schedules, 
 from warmcron.store.states import LIVE, Reason, Source, Status
 from warmcron.store.transaction import Tx
 
-_FAR = timedelta(minutes=30)  # after a smaller step back, the clock soon catches up by itself
+_LARGE_STEP = timedelta(minutes=30)  # after a smaller step back, the clock soon catches up by itself
 
 
 def rewind(tx: Tx, audience: Audience) -> None:
-    """Occurrences that really ran are kept, so their times are not repeated."""
-    horizon = tx.now + _FAR
+    """Reset the times in the journal that lie far ahead of the clock, and alert the operator.
+
+    Occurrences that really ran are kept, so their times are not repeated.
+    """
+    horizon = tx.now + _LARGE_STEP
     ahead = tx.where(ScheduleState, schedules.c.accounted_until > horizon)
     if not ahead:
         return

@@ -37,7 +37,7 @@ class _Trigger(BaseTrigger):  # type: ignore[misc]
 
 
 class Timers:
-    """One timer for each timetable, however many schedules share it."""
+    """Records due times as they come, with one timer for each timetable however many schedules share it."""
 
     def __init__(self, store: Store, catalog: Callable[[], Catalog]) -> None:
         self._store = store
@@ -61,13 +61,15 @@ class Timers:
                 await self._store.write(partial(_register, catalog))
                 roster = await self._store.read(partial(due_times.roster, catalog=catalog))
                 self._due |= dict.fromkeys(roster.owed)
-                self._set(scheduler, roster.names, roster.at)
+                self._sync_jobs(scheduler, roster.names, roster.at)
                 await self._follow(scheduler, catalog, roster)
         finally:
             scheduler.pause()  # or a job could start just in time to be cancelled, and be logged as an error
             scheduler.shutdown(wait=False)
 
-    def _set(self, scheduler: AsyncIOScheduler, timetables: Collection[Timetable], since: datetime) -> None:
+    def _sync_jobs(
+        self, scheduler: AsyncIOScheduler, timetables: Collection[Timetable], since: datetime
+    ) -> None:
         """Add and remove jobs to match the timetables. Replacing thousands of them would hold up the runs."""
         scheduler.pause()
         for timetable, job in list(self._jobs.items()):
@@ -88,7 +90,7 @@ class Timers:
         while self._catalog() is catalog:
             before, self.ticked_at = self.ticked_at, clock.now()
             if self.ticked_at < before - _STEP_BACK:
-                self._set(scheduler, (), self.ticked_at)
+                self._sync_jobs(scheduler, (), self.ticked_at)
                 return
             fired, self._fired = self._fired, set()
             self._due |= dict.fromkeys(sorted(name for each in fired for name in roster.names.get(each, ())))
@@ -104,7 +106,10 @@ class Timers:
                 scheduler.wakeup()  # its own timer is monotonic, and sleeps through a suspend
 
     async def _fire(self, timetable: Timetable) -> None:
-        """The job. It leaves the writing to `_follow`, since APScheduler would swallow a store's error."""
+        """Note that a timetable is due. This is the APScheduler job.
+
+        It leaves the writing to `_follow`, since APScheduler would swallow a store's error.
+        """
         self._fired.add(timetable)
         self._wake.set()
 

@@ -15,6 +15,8 @@ _MONEY_DIGITS = 12  # every listed price times a token count is a whole number o
 
 
 class Moment(sa.TypeDecorator[datetime]):
+    """A time, stored as whole microseconds since the epoch."""
+
     impl = _NUMBER
     cache_ok = True
 
@@ -26,6 +28,8 @@ class Moment(sa.TypeDecorator[datetime]):
 
 
 class Money(sa.TypeDecorator[Decimal]):
+    """Dollars, stored as whole trillionths and rounded up."""
+
     impl = _NUMBER
     cache_ok = True
 
@@ -37,7 +41,7 @@ class Money(sa.TypeDecorator[Decimal]):
 
 
 class _PostgresText(sa.TypeDecorator[str]):
-    """PostgreSQL cannot store a NUL, and a tool can print one."""
+    """Text with each NUL replaced, since PostgreSQL cannot store one and a tool can print one."""
 
     impl = sa.Text
     cache_ok = True
@@ -47,6 +51,8 @@ class _PostgresText(sa.TypeDecorator[str]):
 
 
 class Word(sa.TypeDecorator[StrEnum]):
+    """A member of a string enum, stored as its value."""
+
     impl = sa.Text
     cache_ok = True
 
@@ -62,7 +68,7 @@ class Word(sa.TypeDecorator[StrEnum]):
 
 
 class Json(sa.TypeDecorator[Any]):
-    """Text rather than a JSON column, because key order is part of what the cache sees."""
+    """A value stored as JSON text, since a JSON column could lose the key order that the cache sees."""
 
     impl = sa.Text
     cache_ok = True

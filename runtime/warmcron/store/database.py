@@ -14,7 +14,10 @@ class StoreUnavailable(WarmcronError):
 
 
 class StoreDamaged(StoreUnavailable):
-    """This is not waited out: it cannot pass, and the file must be closed before it is restored."""
+    """The database file is corrupt.
+
+    This error is not retried: it cannot pass, and the file must be closed before it is restored.
+    """
 
 
 class Database(ABC):
@@ -35,21 +38,23 @@ class Database(ABC):
         """Create or migrate the schema, safely when several processes start together."""
 
     def version(self) -> object:
-        """Equal to an earlier one only if nothing was committed since. It must not block."""
+        """A value that equals an earlier one only if nothing was committed since. This must not block."""
         return object()
 
     def close(self) -> None:
         self.engine.dispose()
 
     def commit(self, tx: Tx) -> None:
-        """If this raises, nothing was committed."""
+        """Commit a write transaction. If this raises, nothing was committed."""
         tx.connection.commit()
 
     def unavailable(self, error: BaseException) -> StoreUnavailable:
+        """Turn a driver's error into one for the operator."""
         cause = " ".join(str(getattr(error, "orig", error)).split()).rstrip(".")
         return StoreUnavailable(f"The journal at {self.place} cannot be used: {cause}. {self.advice}")
 
     def revision(self) -> str | None:
+        """The journal's migration revision, or None if it has none. Raises if it is from a newer release."""
         with self.engine.connect() as connection:
             if not sa.inspect(connection).has_table("alembic_version"):
                 return None

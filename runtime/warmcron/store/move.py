@@ -19,7 +19,10 @@ _ROWS_AT_ONCE = 50  # of up to a megabyte
 
 
 def check_whereabouts(state_dir: Path, on_postgres: bool) -> None:
-    """The wrong journal knows neither what was spent nor what has run."""
+    """Raise if the config points to one database while the history is in the other.
+
+    The wrong journal knows neither what was spent nor what has run.
+    """
     file, mark = state_dir / DATABASE_FILE, state_dir / MOVED_MARK
     if mark.exists() and not on_postgres:
         raise UsageError(
@@ -36,7 +39,7 @@ def check_whereabouts(state_dir: Path, on_postgres: bool) -> None:
 
 
 def copy_journal(file: Path, target: Tx) -> dict[str, int]:
-    """Returns the rows of each table."""
+    """Copy every table of a SQLite file into an unused database. Returns each table's number of rows."""
     if live_nodes(target) or _has_history(target.connection):
         raise WarmcronError(
             "The PostgreSQL database is in use: it has a live node, occurrences or spend. "
@@ -69,7 +72,7 @@ def _has_history(journal: sa.Connection) -> bool:
 
 @contextmanager
 def _reading(file: Path) -> Iterator[sa.Connection]:
-    """One snapshot, read-only: closing an ordinary connection would fold the log into the file."""
+    """Open one read-only snapshot, since closing an ordinary connection would fold the log into the file."""
     address = f"{file.absolute().as_uri()}?mode=ro"
     engine = sa.create_engine(
         "sqlite://", creator=lambda: sqlite3.connect(address, uri=True), poolclass=sa.NullPool

@@ -16,7 +16,7 @@ _Converters = Sequence[tuple[str, Callable[[Any], Any]]]
 
 
 class Prepared:
-    """An insert or an update sets the columns that its values name."""
+    """A statement compiled once for each dialect. An insert or update sets the columns its values name."""
 
     def __init__(self, statement: sa.ClauseElement) -> None:
         self._statement = statement

@@ -23,7 +23,7 @@ ZERO = Decimal(0)
 
 
 def new_id() -> str:
-    """Random, so that a few leading characters are enough to name one."""
+    """A new id. It is random, so that a few leading characters are enough to name a record."""
     return secrets.token_hex(8)
 
 
@@ -33,6 +33,8 @@ def session_account(session_id: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class ScheduleState:
+    """What the journal remembers of a schedule between its occurrences."""
+
     id: str
     timetable: str = ""  # what the daemon last fired it by; empty while it is disabled or removed
     accounted_until: datetime  # every due time up to here has its occurrence or is counted as missed
@@ -45,6 +47,8 @@ class ScheduleState:
 
 @dataclass(frozen=True, kw_only=True)
 class Occurrence:
+    """One due time of one schedule, or one run by hand, whether or not it ran."""
+
     id: str
     schedule_id: str
     scheduled_for: datetime
@@ -65,6 +69,8 @@ class Occurrence:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a session or an occurrence ended."""
+
     status: Status
     reason: Reason | None = None
     detail: str | None = None
@@ -81,6 +87,8 @@ class Limit:
 
 @dataclass(frozen=True, kw_only=True)
 class Session:
+    """One conversation with a model: an occurrence's own, a child's or a follow-up question's."""
+
     id: str
     schedule_id: str
     occurrence_id: str
@@ -103,7 +111,7 @@ class Session:
     status: Status = Status.QUEUED
     wake_at: datetime | None = None
     owner: str | None = None
-    fence: int = 0
+    fence: int = 0  # the fencing token, raised by each claim and each interruption
     crashes: int = 0
     started_at: datetime | None = None
     deadline: datetime | None = None  # for work,
@@ -118,15 +126,15 @@ class Session:
     counted_tokens: int = 0  # as at most this many tokens
     one_hour_tokens: int | None = None  # at most so many of them are cached for an hour
     max_tokens: int | None = None  # more room than the default, once a reply has needed it
-    empty_replies: int = 0  # since it last called a tool,
-    cut_off_replies: int = 0  # likewise
+    empty_replies: int = 0  # since it last called a tool
+    cut_off_replies: int = 0  # since it last called a tool
     last_turn: str | None = None  # a digest of its newest tool calls and their results,
     repeats: int = 0  # and how often in a row it has come
     retries: int = 0
     failing_since: datetime | None = None
     compacting: bool = False
-    stuck: Limit | None = None  # calls for the wrap-up,
-    wrap_up: Limit | None = None  # and this once its notice is in the transcript
+    stuck: Limit | None = None  # a limit that makes the next call the wrap-up
+    wrap_up: Limit | None = None  # the limit whose wrap-up notice is in the transcript
     outcome: Outcome | None = None  # set once decided; the status follows when nothing is in flight
     held_usd: Decimal = ZERO  # the wrap-up's reserve,
     held_on: tuple[str, ...] = ()  # on these accounts
@@ -146,6 +154,8 @@ class Session:
 
 @dataclass(frozen=True, kw_only=True)
 class Blob:
+    """Bytes that are stored once under their digest, such as a definition or a plan."""
+
     id: str  # the digest of its body
     body: bytes
 
@@ -162,6 +172,8 @@ class StoredMessage:
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
+    """One request to a provider, reserved before it is sent and charged after."""
+
     id: int | None = None
     schedule_id: str
     occurrence_id: str | None = None
@@ -343,6 +355,8 @@ class Node:
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
+    """One entry of the log."""
+
     id: int | None = None
     timestamp: datetime
     level: str

@@ -41,7 +41,7 @@ _CATCH_UP = 4  # enough for a machine that is awake for a quarter of the day
 _LONGEST_LOG_BYTES = 16_000_000  # four times what SQLite lets it reach when no reader is in the way
 _READER_WAIT_SECONDS = 0.25  # writers wait too
 
-_WHOLE = occurrences.c.pruned == sa.false()
+_UNPRUNED = occurrences.c.pruned == sa.false()
 _BLOB_USES = (
     *(sessions.c[name] for name in ("definition", "registry", "tools", "plan", "gate_lines")),
     schedules.c.gate_lines,
@@ -52,19 +52,19 @@ _BLOB_IS_UNUSED = [~sa.exists().where(use == blobs.c.id) for use in _BLOB_USES]
 
 
 def believed_time(tx: Tx, awake: timedelta) -> datetime:
-    """The time by which age is judged, `awake` after it was last asked for.
+    """The current time as retention counts it, `awake` after the last call.
 
     It follows a clock that leaps ahead only by degrees, so that a wrong date cannot wipe the history.
     """
     mark = tx.find(Mark, _CLOCK) or Mark(id=_CLOCK, at=tx.now)
-    oldest = tx.scalar(sa.select(sa.func.min(occurrences.c.ended_at)).where(_WHOLE))
+    oldest = tx.scalar(sa.select(sa.func.min(occurrences.c.ended_at)).where(_UNPRUNED))
     reached = min(tx.now, max(mark.at + awake * _CATCH_UP, oldest or mark.at))
     tx.put(Mark(id=_CLOCK, at=max(mark.at, reached)))
     return reached
 
 
 def used_bytes(tx: Tx) -> int:
-    """Free pages are left out, since they are filled before the file grows."""
+    """The journal's size, without free pages, since those are filled before the file grows."""
     if tx.is_shared:
         return 0  # PostgreSQL does not say how much of its files is free, so only age counts there
     pages = "(page_count - freelist_count) * page_size"
@@ -73,15 +73,15 @@ def used_bytes(tx: Tx) -> int:
 
 
 def end_of_oldest(tx: Tx, share: float, after: datetime, until: datetime) -> datetime:
-    """When that share of the runs that ended in this span had ended."""
-    span = (_WHOLE, occurrences.c.ended_at > after, occurrences.c.ended_at <= until)
+    """The time by which `share` of the unpruned runs that ended between `after` and `until` had ended."""
+    span = (_UNPRUNED, occurrences.c.ended_at > after, occurrences.c.ended_at <= until)
     count = tx.scalar(sa.select(sa.func.count()).where(*span))
     ends = sa.select(occurrences.c.ended_at).where(*span).order_by(occurrences.c.ended_at)
     return tx.scalar(ends.offset(int(count * share)).limit(1)) or until
 
 
 def prune_deliveries(tx: Tx, until: datetime) -> int:
-    """One that is still being tried has a due time, and stays."""
+    """Delete old deliveries. A delivery that is still being tried has a due time, and stays."""
     keys = _keys(tx, deliveries, _SMALL_ROWS, deliveries.c.due_at.is_(None), deliveries.c.created_at <= until)
     # A run that was pruned while this was on its way has kept its result, and has had events since.
     theirs = sa.select(deliveries.c.occurrence_id).where(deliveries.c.id.in_(keys))
@@ -90,12 +90,15 @@ def prune_deliveries(tx: Tx, until: datetime) -> int:
 
 
 def prune_runs(tx: Tx, until: datetime) -> int:
-    """An occurrence keeps its row, with its time, status, reason, counts and cost."""
+    """Delete the sessions, transcripts and events of old occurrences.
+
+    An occurrence keeps its row, with its time, status, reason, counts and cost.
+    """
     asked_about = sa.exists().where(
         sessions.c.occurrence_id == occurrences.c.id,
         sessions.c.ended_at.is_(None) | (sessions.c.ended_at > until),
     )
-    ended = sa.select(occurrences.c.id).where(_WHOLE, occurrences.c.ended_at <= until, ~asked_about)
+    ended = sa.select(occurrences.c.id).where(_UNPRUNED, occurrences.c.ended_at <= until, ~asked_about)
     keys = tx.connection.scalars(ended.order_by(occurrences.c.ended_at).limit(_RUNS)).all()
     theirs = _keys(tx, sessions, None, sessions.c.occurrence_id.in_(keys))
     if _delete_some(tx, outputs, _LARGE_ROWS, outputs.c.session_id.in_(theirs)) == _LARGE_ROWS:
@@ -115,7 +118,7 @@ def prune_runs(tx: Tx, until: datetime) -> int:
 
 
 def prune_between_runs(tx: Tx, until: datetime) -> int:
-    """The events and keep-alives that belong to no occurrence."""
+    """Delete the old events and keep-alives that belong to no occurrence."""
     pings = (
         attempts.c.session_id.is_(None),
         attempts.c.state != AttemptState.OPEN,
@@ -126,10 +129,13 @@ def prune_between_runs(tx: Tx, until: datetime) -> int:
 
 
 def prune_prefixes(tx: Tx, until: datetime) -> int:
-    """A schedule that still fires keeps its newest prefix, or it would pay again to learn its TTL."""
+    """Delete the cold prefixes that no schedule uses.
+
+    A schedule that still fires keeps its newest prefix, or it would pay again to learn its TTL.
+    """
     retired = sa.select(schedules.c.id).where(
         schedules.c.timetable == "",
-        ~sa.exists().where(occurrences.c.schedule_id == schedules.c.id, _WHOLE),
+        ~sa.exists().where(occurrences.c.schedule_id == schedules.c.id, _UNPRUNED),
     )
     tx.connection.execute(prefix_users.delete().where(prefix_users.c.schedule_id.in_(retired)))
     unused = ~sa.exists().where(prefix_users.c.prefix_id == prefixes.c.id)
@@ -138,21 +144,25 @@ def prune_prefixes(tx: Tx, until: datetime) -> int:
 
 
 def unused_blobs(tx: Tx) -> Sequence[str]:
-    """Some blobs that nothing refers to. Each costs a probe of each index, however many rows use it."""
+    """A batch of blobs that nothing refers to. Each costs a probe of each index, however many rows use it."""
     return _keys(tx, blobs, _SMALL_ROWS, *_BLOB_IS_UNUSED)
 
 
 def prune_blobs(tx: Tx, candidates: Collection[str]) -> int:
-    """Delete those that are still unused, since a new run may have taken one up."""
+    """Delete the candidates that are still unused, since a new run may have taken one up."""
     return _delete_some(tx, blobs, _SMALL_ROWS, blobs.c.id.in_(candidates), *_BLOB_IS_UNUSED)
 
 
 def bare_occurrences(tx: Tx) -> int:
-    return int(tx.scalar(sa.select(sa.func.count()).where(~_WHOLE)))
+    """Count the occurrences that have been pruned down to their row."""
+    return int(tx.scalar(sa.select(sa.func.count()).where(~_UNPRUNED)))
 
 
 def forget_occurrences(tx: Tx, most: int) -> int:
-    """The last resort. A schedule's `accounted_until` and its newest row still keep a time from repeating."""
+    """Delete the rows of the oldest pruned occurrences, as a last resort.
+
+    A schedule's `accounted_until` and its newest row still keep a time from repeating.
+    """
     later = occurrences.alias()
     followed = sa.exists().where(
         later.c.schedule_id == occurrences.c.schedule_id,
@@ -168,7 +178,10 @@ def forget_occurrences(tx: Tx, most: int) -> int:
 
 
 def shorten_log(state_dir: Path) -> None:
-    """SQLite never shrinks its write-ahead log, and cannot even rewind it while readers overlap."""
+    """Truncate SQLite's write-ahead log once it is large.
+
+    SQLite never shrinks the log by itself, and cannot even rewind it while readers overlap.
+    """
     with suppress(OSError, sqlite3.Error):  # the store reports its own trouble, and this is tried again
         if (state_dir / f"{DATABASE_FILE}-wal").stat().st_size > _LONGEST_LOG_BYTES:
             address = f"{(state_dir / DATABASE_FILE).as_uri()}?mode=rw"

@@ -11,7 +11,7 @@ from warmcron.store.database import Database, StoreDamaged, StoreUnavailable
 from warmcron.store.schema import REVISION
 
 DATABASE_FILE = "journal.db"
-_BIRTH_MARK = "journal.created"
+_CREATED_MARK = "journal.created"
 _LOCK_WAIT_SECONDS = 5  # bounds how long another process can hold up a write without a word in the log
 
 
@@ -57,18 +57,18 @@ class Sqlite(Database):
     def bring_up_to_date(self) -> None:
         if not self._path.exists():
             self._path.touch(mode=0o600)  # SQLite gives its side files the same mode
-        born = self._path.with_name(_BIRTH_MARK)
-        existed, revision = born.exists(), self.revision()
+        created = self._path.with_name(_CREATED_MARK)
+        existed, revision = created.exists(), self.revision()
         if revision is None and existed:
             # SQLite takes a truncated file for a new database, which would reset every cap to nothing spent.
             raise WarmcronError(
                 f"The journal at {self.place} is empty or gone, but this state folder had one. "
-                f"Restore it from a backup, or delete {born} to start again with no history and no spend."
+                f"Restore it from a backup, or delete {created} to start again with no history and no spend."
             )
         if revision != REVISION:
             self._migrate()
         if not existed:
-            born.touch(mode=0o600)
+            created.touch(mode=0o600)
 
     def _migrate(self) -> None:
         from filelock import FileLock

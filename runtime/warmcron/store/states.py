@@ -88,7 +88,7 @@ class Ttl(StrEnum):
 
 
 class Pause(StrEnum):
-    """What a session does between two model calls."""
+    """What a session does or waits for between two model calls."""
 
     TOOLS = "tools"
     APPROVAL = "approval"
@@ -124,6 +124,8 @@ class WaitState(StrEnum):
 
 
 class Mail(StrEnum):
+    """The kind of a delivery."""
+
     RESULT = "result"
     ALERT = "alert"
     DEADMAN = "deadman"

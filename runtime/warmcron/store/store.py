@@ -34,7 +34,10 @@ class _Job:
 
 
 class Store:
-    """A unit of work may run more than once, so it must change nothing but the database."""
+    """Runs units of work as transactions on the journal.
+
+    A unit of work may run more than once, so it must change nothing but the database.
+    """
 
     def __init__(
         self, state_dir: Path, clock: Clock | None = None, url: str | None = None, *, moving: bool = False
@@ -55,21 +58,22 @@ class Store:
         self._database.close()
 
     def query(self, work: Work[T]) -> T:
-        """Read, blocking the caller."""
+        """Run `work` in a read transaction, blocking the caller."""
         with self._transaction(writes=False) as tx:
             return work(tx)
 
     def transact(self, work: Work[T]) -> T:
-        """Write, blocking the caller."""
+        """Run `work` in a write transaction, blocking the caller."""
         with self._transaction(writes=True) as tx:
             return work(tx)
 
     async def read(self, work: Work[T]) -> T:
-        return await self._persist(lambda: anyio.to_thread.run_sync(self.query, work))
+        """Run `work` in a read transaction on a thread, and try again while the store is unavailable."""
+        return await self._with_retries(lambda: anyio.to_thread.run_sync(self.query, work))
 
     async def write(self, work: Work[T]) -> T:
         """Commit `work`. A cancelled caller still learns the result of a commit that has begun."""
-        result: T = await self._persist(lambda: self._write(work))
+        result: T = await self._with_retries(lambda: self._write(work))
         return result
 
     async def wait_for(self, topic: Topic, until: datetime | None, polls: int = 1) -> bool:
@@ -82,18 +86,19 @@ class Store:
         return until is not None and until <= self.clock.now()
 
     def version(self) -> object:
-        """Differs after any commit, by any process. Asking costs far less than a read."""
+        """A value that differs after any commit, by any process. Asking costs far less than a read."""
         return self._database.version()
 
     def notify(self, topic: Topic) -> None:
+        """Wake this process's tasks that wait for `topic`."""
         self._notices[topic].set()
 
     def report(self, level: str, event: str, **fields: str) -> None:
-        """To this process's log alone, since the journal may be what is wrong."""
+        """Announce an event to this process's log alone, since the journal may be what is wrong."""
         masked = {name: self.mask(text) for name, text in fields.items()}
         self.announce(Event(timestamp=self.clock.now(), level=level, event=event, fields=masked))
 
-    async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _with_retries(self, attempt: Callable[[], Awaitable[T]]) -> T:
         # Giving up could lose a reply that is already paid for, so this outlasts a full disk or a lock.
         while True:
             try:

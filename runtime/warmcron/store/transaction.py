@@ -30,7 +30,10 @@ class Topic(Enum):
 
 
 class Tx:
-    """Write transactions run one after another, so what one reads holds until it commits."""
+    """One transaction, which reads and writes records.
+
+    Write transactions run one after another, so what one reads holds until it commits.
+    """
 
     def __init__(self, connection: sa.Connection, now: datetime, mask: Mask, in_daemon: bool = False) -> None:
         self._in_daemon = in_daemon
@@ -47,18 +50,21 @@ class Tx:
         return self.connection.dialect.name == "postgresql"
 
     def find(self, kind: type[R], key: object) -> R | None:
+        """The record with this key, or None."""
         found = self.select(kind, _by_key(kind), key=key)
         return found[0] if found else None
 
     def get(self, kind: type[R], key: object) -> R:
+        """The record with this key, which must exist."""
         (record,) = self.select(kind, _by_key(kind), key=key)
         return record
 
     def having(self, kind: type[R], column: str, value: object) -> list[R]:
+        """The records whose `column` equals `value`."""
         return self.select(kind, _by_key(kind, column), key=value)
 
     def among(self, kind: type[R], keys: Sequence[object]) -> list[R]:
-        """Those of these that exist."""
+        """The records with these keys. A key that has no record is skipped."""
         return self.select(
             kind, _by_keys(kind, len(keys)), **{f"key{at}": key for at, key in enumerate(keys)}
         )
@@ -107,7 +113,7 @@ class Tx:
         _delete(kind, column).run(self.connection, {"key": value})
 
     def keep(self, body: bytes) -> str:
-        """Store bytes once, however often they are kept, and return their digest."""
+        """Store bytes as a blob, unless they are stored already, and return their digest."""
         key = digest(body)
         if not _HAS_BLOB.run(self.connection, {"key": key}):
             self.add(Blob(id=key, body=body))

@@ -31,6 +31,8 @@ _PIECE = re.compile(rf"[^}}>]{{1,{_LONG_LINE}}}[}}>]*,?|[}}>]+")
 
 @dataclass(frozen=True)
 class Changes:
+    """An output, and how it differs from an earlier one."""
+
     whole: str  # without its middle, if it is over a megabyte
     news: str  # likewise: the new lines after "+ ", each run of them below the lines that lead up to it
     added: int
@@ -40,7 +42,7 @@ class Changes:
 
 def compare(output: IO[bytes], earlier: bytes, mask: Callable[[str], str]) -> Changes:
     """Read an output from its start, and compare it with the hashes of an earlier one. It blocks."""
-    whole, old, new = _Ends(), array("q", earlier), array("q")
+    whole, old, new = _HeadAndTail(), array("q", earlier), array("q")
     for line in _lines(output, mask):
         if len(new) == MAX_LINES:
             raise WarmcronError(f"It printed over {MAX_LINES:,} lines. Have it print only what matters.")
@@ -53,10 +55,10 @@ def compare(output: IO[bytes], earlier: bytes, mask: Callable[[str], str]) -> Ch
 
 
 def _sources(old: Sequence[int], new: Sequence[int]) -> "array[int]":
-    """Where each new line stood in the old output, as a patience diff finds it.
+    """For each line of the new output, its position in the old one or `_NEW`, by a patience diff.
 
-    Lines are matched from both ends, and from each line that occurs once in both outputs. So a line that
-    is repeated, such as `"status": "down"`, is matched by its place and not by its text alone.
+    Lines are matched from both ends, and from each line that occurs once in both outputs. So a line that is
+    repeated, such as `"status": "down"`, is matched by its place and not by its text alone.
     """
     sources, taken = array("q", [_NEW]) * len(new), bytearray(len(old))
 
@@ -98,7 +100,10 @@ def _in_order(anchors: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _unique(lines: Sequence[int], places: range, stride: int) -> dict[int, int]:
-    """The place of one line in `stride`, chosen by its hash, or `_NEW` for one that occurs more than once."""
+    """Map a sample of line hashes to their places, or to `_NEW` for a line that occurs more than once.
+
+    The sample is one line in `stride`, chosen by its hash.
+    """
     found: dict[int, int] = {}
     for at in places:
         if lines[at] % stride == 0:
@@ -107,10 +112,11 @@ def _unique(lines: Sequence[int], places: range, stride: int) -> dict[int, int]:
 
 
 def _news(lines: Iterator[str], sources: Sequence[int], old_count: int) -> str:
+    """Format the added lines and the places of removed ones, each below the lines that lead up to it."""
     kept = bytearray(old_count + 1)
     for source in sources:
         kept[source] = source != _NEW
-    news, lead_up, follows_new = _Ends(), deque[str](maxlen=_CONTEXT_LINES + 1), False
+    news, lead_up, follows_new = _HeadAndTail(), deque[str](maxlen=_CONTEXT_LINES + 1), False
 
     def add(entry: str) -> None:
         if len(lead_up) > _CONTEXT_LINES:
@@ -159,7 +165,7 @@ def _pieces(line: str) -> list[str]:
     return _PIECE.findall(line) if len(line) > _LONG_LINE else [line]
 
 
-class _Ends:
+class _HeadAndTail:
     """Keeps the first and the last lines of a text, up to what a tool may return."""
 
     def __init__(self) -> None:

@@ -28,7 +28,7 @@ class GateResult:
 async def run_gate(
     launcher: Launcher, toolset: Toolset, variables: Mapping[str, str], output: IO[bytes]
 ) -> GateResult:
-    """Run it, and write its standard output to `output`."""
+    """Run a toolset's gate, and write its standard output to `output`."""
     stderr, hashed = Capture(), hashlib.sha256()
 
     async def save(stream: ByteReceiveStream | None) -> None:

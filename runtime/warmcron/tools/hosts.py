@@ -23,6 +23,8 @@ _ALSO_PRIVATE = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
 
 
 class Reach(Enum):
+    """The addresses at which a host may be reached."""
+
     NONE = auto()
     PUBLIC = auto()  # only at a public address
     ANY = auto()  # listed by its exact name, so at a private address too
@@ -36,7 +38,7 @@ class FetchPolicy:
     named: tuple[str, ...] | None = None  # where that is empty, the only public hosts; None for any
 
     def reach(self, host: str, port: int | None) -> Reach:
-        """How far the host may be reached. Raises if it may not."""
+        """The addresses at which a host may be reached. Raises WarmcronError if it is not allowed."""
         if self.named is not None and ascii_host(host).removeprefix("www.") not in self.named:
             raise WarmcronError(
                 f"{host} is not allowed, since this schedule reads private data. It may fetch from the hosts "
@@ -56,7 +58,7 @@ def hosts_named(prose: str, code: str) -> tuple[str, ...]:
 
 
 def ascii_host(host: str) -> str:
-    """One spelling for all that name the same host."""
+    """Normalise a host name: lower case, IDNA-encoded, and without a final dot."""
     host = host.lower().removesuffix(".")
     try:
         return host.encode("idna").decode()
@@ -65,10 +67,12 @@ def ascii_host(host: str) -> str:
 
 
 def is_entry(entry: str) -> bool:
+    """Whether a text is a valid entry of `fetch_hosts`."""
     return _ENTRY.fullmatch(entry.lower()) is not None
 
 
 def reach_of(host: str, port: int | None, host_list: Iterable[str]) -> Reach:
+    """The reach that a host list gives a host. An empty list allows any public address."""
     entries = [_ENTRY.fullmatch(entry.lower()) for entry in host_list]
     if not entries:
         return Reach.PUBLIC
@@ -84,6 +88,7 @@ def reach_of(host: str, port: int | None, host_list: Iterable[str]) -> Reach:
 
 
 def is_public(text: str) -> bool:
+    """Whether an IP address is public, judging an IPv6 address by any IPv4 address inside it."""
     address = ip_address(text)
     if isinstance(address, IPv6Address):
         if address in _NAT64:

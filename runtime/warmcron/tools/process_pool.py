@@ -27,7 +27,7 @@ T = TypeVar("T", bound=Reusable)
 
 
 class _Member(Generic[T]):
-    """Holds a context open in a task of its own, since its users come and go."""
+    """One pooled worker or connection, held open by a task of its own, since its users come and go."""
 
     def __init__(self, key: Hashable, clock: Clock) -> None:
         self.key = key
@@ -38,7 +38,7 @@ class _Member(Generic[T]):
         self.settled = anyio.Event()
         self._clock = clock
         self._scope = anyio.CancelScope()
-        self._gone = anyio.Event()
+        self._stopped = anyio.Event()
 
     async def live(self, start: Callable[[], AbstractAsyncContextManager[T]]) -> None:
         try:
@@ -52,7 +52,7 @@ class _Member(Generic[T]):
         finally:
             self._scope.cancel()
             self.settled.set()
-            self._gone.set()
+            self._stopped.set()
 
     async def _until_idle(self) -> None:
         # The distance counts either way, so that a clock set back does not keep a process alive.
@@ -65,26 +65,28 @@ class _Member(Generic[T]):
     async def stop(self) -> None:
         self._scope.cancel()
         with anyio.CancelScope(shield=True):
-            await self._gone.wait()
+            await self._stopped.wait()
 
 
 class ProcessPool(Generic[T]):
+    """Starts workers or connections on demand, reuses them by key, and stops the idle ones."""
+
     def __init__(self, tasks: TaskGroup, clock: Clock, *, shared: bool) -> None:
         self._tasks = tasks
         self._clock = clock
         self._shared = shared  # whether one member serves several calls at a time
-        self._living: list[_Member[T]] = []
+        self._members: list[_Member[T]] = []
 
     @asynccontextmanager
     async def lease(
         self, key: Hashable, start: Callable[[], AbstractAsyncContextManager[T]]
     ) -> AsyncIterator[T]:
-        """A member for `key`, started if need be. One that is unusable afterwards is gone on return."""
+        """Borrow a member for `key`, started if need be. A member that is unusable afterwards is stopped."""
         member = self._find(key)
         if member is None:
             member = _Member(key, self._clock)
-            self._living.append(member)
-            self._tasks.start_soon(self._host, member, start)
+            self._members.append(member)
+            self._tasks.start_soon(self._run, member, start)
         member.users += 1
         try:
             await member.settled.wait()
@@ -99,18 +101,18 @@ class ProcessPool(Generic[T]):
                 await member.stop()
 
     async def stop_idle(self, chosen: Callable[[Hashable], bool]) -> None:
-        for member in self._living.copy():
+        for member in self._members.copy():
             if chosen(member.key) and not member.users:
                 await member.stop()
 
     def _find(self, key: Hashable) -> _Member[T] | None:
-        for member in self._living:
+        for member in self._members:
             if member.key == key and (self._shared or not member.users) and member.usable():
                 return member
         return None
 
-    async def _host(self, member: _Member[T], start: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+    async def _run(self, member: _Member[T], start: Callable[[], AbstractAsyncContextManager[T]]) -> None:
         try:
             await member.live(start)
         finally:
-            self._living.remove(member)
+            self._members.remove(member)

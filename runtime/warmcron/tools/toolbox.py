@@ -44,6 +44,8 @@ T = TypeVar("T")
 
 
 class Toolbox:
+    """Lists and runs tools and gates. Leaving its context stops every process that they started."""
+
     def __init__(self, environment: Callable[[], Mapping[str, str]], clock: Clock) -> None:
         self._environment = environment
         self._clock = clock
@@ -69,9 +71,11 @@ class Toolbox:
         """List a toolset's tools, with those that are left out and the reason for each."""
         tools = [tool for name, tool in builtin_tools(toolset.options).items() if name in toolset.tools]
         for name in toolset.declared:
-            tools.append(await self._described(f"tool {name}", partial(self._declared, toolset, name)))
+            tools.append(
+                await self._describe(f"tool {name}", partial(self._describe_declared, toolset, name))
+            )
         for name in toolset.servers:
-            tools += await self._described(f"MCP server {name}", partial(self._served, toolset, name))
+            tools += await self._describe(f"MCP server {name}", partial(self._describe_server, toolset, name))
         if toolset.options.deferred:
             tools = [*(_deferred_if_asked(toolset, tool) for tool in tools), TOOL_SEARCH]
         return tuple(sorted(tools, key=lambda tool: tool.name))
@@ -108,7 +112,7 @@ class Toolbox:
         names = {*toolset.gate_secrets, *(name for table in tables for _, name in variables_of(table))}
         return Masker(self._environment().get(name, "") for name in names)
 
-    async def _declared(self, toolset: Toolset, name: str) -> Tool:
+    async def _describe_declared(self, toolset: Toolset, name: str) -> Tool:
         declared = toolset.declared[name]
         description, schema = declared.description, object_schema(declared.parameters)
         if declared.python:
@@ -117,7 +121,7 @@ class Toolbox:
             schema = schema if declared.parameters else signature.schema
         return with_schema(declared_tool(name, declared, description, {}), schema)
 
-    async def _served(self, toolset: Toolset, server: str) -> list[Tool]:
+    async def _describe_server(self, toolset: Toolset, server: str) -> list[Tool]:
         mask = self.masker(toolset)
         try:
             tools = await self._servers.describe(toolset, server)
@@ -151,7 +155,7 @@ class Toolbox:
             )
         return await run_command(self._launcher, toolset, declared, arguments)
 
-    async def _described(self, subject: str, work: Callable[[], Awaitable[T]]) -> T:
+    async def _describe(self, subject: str, work: Callable[[], Awaitable[T]]) -> T:
         try:
             return await within(self._clock, _DESCRIBE_TIME, work)
         except Exception as error:

@@ -21,7 +21,7 @@ _READ_NOTHING_PRIVATE = frozenset(
 
 
 class Toolset(BaseModel):
-    """Stored with an occurrence, so it names secrets and holds none."""
+    """One schedule's tools, skills and gate. It is stored with a run, so it names secrets and holds none."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -35,9 +35,8 @@ class Toolset(BaseModel):
     skills: tuple[Skill, ...]
     gate: tuple[str, ...]
     gate_secrets: tuple[str, ...]
-    named_hosts: tuple[str, ...] | None = (
-        None  # all that `fetch` may be asked for; None if it is not held to any
-    )
+    # The only hosts that `fetch` may be asked for, or None if it is not held to named hosts.
+    named_hosts: tuple[str, ...] | None = None
 
     @property
     def fetch_policy(self) -> FetchPolicy:
@@ -45,15 +44,19 @@ class Toolset(BaseModel):
 
     @property
     def variables(self) -> dict[str, str]:
-        """What tells a gate or a tool whose run it serves."""
+        """The environment variables that tell a gate or a tool its schedule and its workspace."""
         return {"WARMCRON_SCHEDULE": self.schedule_id, "WARMCRON_WORKSPACE": str(self.workspace.folder)}
 
     def lists(self, name: str) -> bool:
+        """Whether the schedule has the tool with this name."""
         return covers(self.tools, name, self.servers) or (name == READ_SKILL_FILE and bool(self.skills))
 
 
 def toolset_for(config: Config, schedule: Schedule) -> Toolset:
-    """Reads the disk. Raises WarmcronError if a skill has broken since it was checked."""
+    """Build a schedule's toolset, reading its skills from disk.
+
+    Raises WarmcronError if a skill has broken since it was checked.
+    """
     declared, servers = config.settings.tools, config.settings.mcp
     used_servers = {server_of(name, servers) for name in schedule.tools}
     skills = (read_skill(config, schedule, folder) for folder in schedule.skills)
@@ -79,7 +82,7 @@ def toolset_for(config: Config, schedule: Schedule) -> Toolset:
 
 
 def operators_text(toolset: Toolset, schedule: Schedule, shared_text: str) -> tuple[str, str]:
-    """What the operator has given a schedule to go by: its prose, and then its gate and skills."""
+    """The text that the operator wrote for a schedule: its prose, and then its gate and skills."""
     prose = [
         shared_text,
         schedule.system,
@@ -90,7 +93,10 @@ def operators_text(toolset: Toolset, schedule: Schedule, shared_text: str) -> tu
 
 
 def problems_of(config: Config, schedule: Schedule) -> list[Problem]:
-    """Starts no process. A mistake in a shared tool comes back as an equal problem for each schedule."""
+    """Check a schedule's tools without starting any process.
+
+    A mistake in a shared tool comes back as an equal problem for each schedule.
+    """
     return [
         *(config.problem(key, cause) for key, cause in shared_mistakes(config, schedule)),
         *(

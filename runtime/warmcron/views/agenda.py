@@ -24,6 +24,7 @@ class Agenda:
 
 
 def agenda(schedule: Schedule, now: datetime) -> Agenda:
+    """A schedule's due times in the next 24 hours, placed for a chart."""
     timetable, times, after = timetable_of(schedule), [], now
     while (due := timetable.next_after(after)) and due <= now + _AHEAD:
         times.append(Coming(due, (due - now) / _AHEAD))
@@ -32,7 +33,7 @@ def agenda(schedule: Schedule, now: datetime) -> Agenda:
 
 
 def hours_ahead(now: datetime, zone: str) -> list[Coming]:
-    """The day's whole hours, by the clocks of that zone."""
+    """The next 24 whole hours in a time zone, placed for a chart."""
     last = now - timedelta(
         minutes=now.astimezone(ZoneInfo(zone)).minute, seconds=now.second, microseconds=now.microsecond
     )

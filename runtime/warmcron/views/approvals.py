@@ -26,7 +26,7 @@ class Approval:
 
 
 def open_approvals(tx: Tx) -> list[Approval]:
-    """Those that can still be answered, oldest first."""
+    """The approval requests and device calls that can still be answered, oldest first."""
     still_open = (waits.c.state == WaitState.OPEN, waits.c.expires_at > tx.now)
     return [approval(tx, wait) for wait in tx.where(Wait, *still_open, order=[waits.c.opened_at])]
 

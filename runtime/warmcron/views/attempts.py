@@ -34,14 +34,14 @@ class AttemptView:
 
 
 def attempts_of(tx: Tx, occurrence_id: str) -> list[AttemptView]:
-    """Its children's, its keep-alives and those of later questions too."""
+    """An occurrence's attempts in order, with those of its children, keep-alives and later questions."""
     family = sa.select(sessions.c.id).where(sessions.c.occurrence_id == occurrence_id)
     found = tx.where(Attempt, attempts.c.session_id.in_(family), order=[attempts.c.id])
     return [_view(number, each) for number, each in enumerate(found, 1)]
 
 
 def sessions_of(tx: Tx, occurrence_id: str) -> list[tuple[str, Session]]:
-    """Each with the name that people see: "child 2", "question 1", or none for the occurrence's own."""
+    """An occurrence's sessions, each with its name for people: "child 2", "question 1", or "" for its own."""
     words = {Source.CHILD: ("child", count(1)), Source.FOLLOW_UP: ("question", count(1))}
 
     def name(session: Session) -> str:

@@ -20,6 +20,8 @@ _INTENDED = (None, *_GATE_SKIPS, Reason.PAUSED, Reason.REQUESTED, Reason.REPLACE
 
 @dataclass(frozen=True)
 class Concern:
+    """One thing that needs a person's attention."""
+
     text: str
     command: str = ""  # what to type after `warmcron`, to learn more or to put it right
     level: Level = Level.WARNING
@@ -28,7 +30,7 @@ class Concern:
 
 
 def concerns(shown: Overview, now: datetime, mask: Mask) -> list[Concern]:
-    """Open requests come first, and then errors."""
+    """List what needs attention: open requests first, then errors, then warnings."""
     found = [*_of_the_daemon(shown), *(each for row in shown.schedules for each in _of_a_schedule(row, mask))]
     found.sort(key=lambda each: each.level is not Level.ERROR)
     return [*(_request(each, now) for each in shown.approvals), *found]

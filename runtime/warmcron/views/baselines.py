@@ -25,12 +25,16 @@ MOST_REPLAYED = 10_000  # for each group of schedules that share a prefix; keeps
 
 @dataclass(frozen=True)
 class Replayed:
+    """An attempt, with its price under each fixed policy."""
+
     attempt: Attempt
     usd: dict[Baseline, Decimal]
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The real cost of some attempts, beside their cost under each fixed policy."""
+
     attempts: int  # that were replayed
     actual_usd: Decimal  # of just those, pings included
     baseline_usd: dict[Baseline, Decimal]
@@ -45,7 +49,7 @@ def compare(replayed: Sequence[Replayed]) -> Comparison:
 
 
 def replay(tx: Tx, names: Iterable[str], selection: Selection) -> Iterator[Replayed]:
-    """The newest attempts of these schedules, with those of all that warm the cache for them."""
+    """Reprice these schedules' newest attempts, and those of all schedules that warm the cache for them."""
     head = {user.schedule_id: user.chain[0] for user in tx.where(PrefixUser)}
     groups = defaultdict(list)
     for name, prefix in head.items():
@@ -60,7 +64,7 @@ def replay(tx: Tx, names: Iterable[str], selection: Selection) -> Iterator[Repla
 
 
 def _newest(group: Sequence[str], selection: Selection) -> sa.Select[Any]:
-    """The ids of ended attempts. Indexes alone give these, so a month of whole rows is not sorted."""
+    """Select the ids of the newest ended attempts. Indexes alone give these, so no whole rows are sorted."""
     other = attempts.alias()
     return (
         sa.select(attempts.c.id)
@@ -72,7 +76,10 @@ def _newest(group: Sequence[str], selection: Selection) -> sa.Select[Any]:
 
 
 def _whole_sessions(tx: Tx, found: Sequence[Attempt]) -> list[Attempt]:
-    """A session without its start would seem to begin cold, and so flatter what was really done."""
+    """Drop the attempts whose session's first call is not among them, or whose blobs are pruned.
+
+    A session without its start would seem to begin cold, and so flatter what was really done.
+    """
     begun = {each.session_id for each in found if each.gap_seconds is None and each.source not in PINGS}
     keys = {key for each in found for key in (each.plan, each.registry)}
     kept = set(tx.connection.scalars(sa.select(blobs.c.id).where(blobs.c.id.in_(keys))))

@@ -21,7 +21,7 @@ _TWO_DIGITS = Context(prec=2, rounding=ROUND_UP)
 
 
 def problems(catalog: Catalog, tools: Mapping[str, Sequence[Tool]], now: datetime) -> Iterator[Problem]:
-    """The caps under which a schedule could do no work. A cap of 0 is taken to be meant."""
+    """Yield a problem for each cap under which a schedule could do no work. A cap of 0 is taken as meant."""
     config = catalog.config
     for name, described in tools.items():
         schedule = config.schedules[name]
@@ -36,7 +36,10 @@ def problems(catalog: Catalog, tools: Mapping[str, Sequence[Tool]], now: datetim
 
 
 def notes(run: Run, config: Config, recorded: Sequence[Occurrence], assumed_usd: float) -> Iterator[str]:
-    """Warnings about a cap. `recorded` is the newest first, and `assumed_usd` stands in where it is empty."""
+    """Yield warnings about a cap that limits a schedule's work.
+
+    `recorded` is newest first, and `assumed_usd` stands in where none of it called the model.
+    """
     key, cap = allowance.smallest_cap(run.schedule, config.settings.budget)
     subject = f"{_dotted(key)} = {dollars(cap)}"
     if not cap:

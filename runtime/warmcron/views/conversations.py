@@ -27,7 +27,10 @@ class Turn:
 
 
 def transcript(tx: Tx, occurrence_id: str) -> list[Turn]:
-    """Session by session, the occurrence's own first. A question's copy of that one is left out."""
+    """An occurrence's messages, session by session and its own first.
+
+    The copy of the conversation that a follow-up question starts from is left out.
+    """
     turns = [
         Turn(session.id, name, row.epoch, row.position, row.role, plain(_blocks(row), tx.mask))
         for name, session in sessions_of(tx, occurrence_id)
@@ -48,7 +51,7 @@ def transcript(tx: Tx, occurrence_id: str) -> list[Turn]:
 
 
 def request_body(tx: Tx, occurrence_id: str, number: int) -> bytes:
-    """The bytes of the attempt with that number in `attempts_of`."""
+    """Rebuild the bytes that an attempt sent. `number` is its number in `attempts_of`."""
     sent = attempts_of(tx, occurrence_id)
     if not 1 <= number <= len(sent):
         known = f"Its requests go from 1 to {len(sent)}." if sent else "None of its requests is stored."

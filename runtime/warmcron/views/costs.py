@@ -32,6 +32,8 @@ _RAN = (*_WENT_WELL, Status.PARTIAL, Status.FAILED)
 
 @dataclass(frozen=True)
 class Traffic:
+    """The cost, tokens and cache use of a group of attempts."""
+
     cost_usd: Decimal
     miss_usd: Decimal  # the part of it that cache misses added
     attempts: int
@@ -60,7 +62,7 @@ class ScheduleCosts(Traffic):
 
 
 def costs(tx: Tx, selection: Selection) -> list[ScheduleCosts]:
-    """Dearest first. Money counts by when its request was sent."""
+    """Each schedule's costs, the dearest first. Money counts by when its request was sent."""
     sums = _sums(tx, selection)
     of_status = _with_status(selection)
     wanted = set(tx.connection.scalars(of_status)) if selection.statuses else None
@@ -74,7 +76,7 @@ def costs(tx: Tx, selection: Selection) -> list[ScheduleCosts]:
 
 
 def pruned_usd(tx: Tx, selection: Selection) -> Decimal:
-    """What `costs` leaves out, because retention has taken the attempts."""
+    """The spend that `costs` leaves out, because retention has deleted the attempts."""
     # In the WHERE clause, `pruned` would draw SQLite to an index that holds nearly every occurrence.
     total = sa.select(sa.func.sum(occurrences.c.cost_usd).filter(occurrences.c.pruned))
     total = total.where(*selection.tests())
@@ -87,14 +89,14 @@ def _with_status(selection: Selection) -> Any:
 
 
 def _names(selection: Selection) -> Any:
-    """Naming the schedules lets an index on schedule and time skip all that is older."""
+    """The ids of the selected schedules. Naming them lets an index on schedule and time skip older rows."""
     return [selection.schedule_id] if selection.schedule_id else sa.select(schedules.c.id)
 
 
 def _endings(tx: Tx, selection: Selection) -> dict[str, Counter[Status]]:
     kinds = (occurrences.c.schedule_id, occurrences.c.status)
     tally = sa.select(*kinds, sa.func.count().filter(~occurrences.c.pruned)).group_by(*kinds)
-    # Naming the statuses does the same, and the index then gives the groups in order.
+    # Naming the statuses also lets the index skip older rows, and it then gives the groups in order.
     named = (kinds[0].in_(_names(selection)), kinds[1].in_(_RAN))
     ended: dict[str, Counter[Status]] = defaultdict(Counter)
     for name, status, count in tx.connection.execute(tally.where(*named, *selection.tests())):

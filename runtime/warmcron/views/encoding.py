@@ -11,7 +11,7 @@ from warmcron.store.transaction import Mask
 
 
 def plain(value: object, mask: Mask = str) -> Any:
-    """Money becomes a decimal string, and a time ISO 8601 with its offset."""
+    """Convert a view to masked JSON values: money as a decimal string, a time as ISO 8601 with its offset."""
     match value:
         case str():
             return mask(str(value))
@@ -27,5 +27,5 @@ def plain(value: object, mask: Mask = str) -> Any:
 
 
 def json_line(value: object) -> str:
-    """ASCII, so that no character in it can end the line or steer a terminal."""
+    """Encode a view as one line of ASCII JSON, so that no character can end the line or steer a terminal."""
     return json.dumps(plain(value))

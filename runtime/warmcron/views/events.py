@@ -45,14 +45,14 @@ class EventFilter:
 
 
 def record(event: Event) -> dict[str, Any]:
-    """One flat JSON object. Ids that do not apply are left out."""
+    """An event as one flat JSON object. Ids that do not apply are left out."""
     head = {name: value for name, value in vars(event).items() if name not in _NOT_SHOWN and value}
     flat: dict[str, Any] = plain(head | event.fields)
     return flat
 
 
 def newest(tx: Tx, wanted: EventFilter, limit: int | None) -> list[Event]:
-    """The last so many, oldest first."""
+    """The last `limit` events that match a filter, oldest first."""
     found = [
         event
         for part in _parts(tx, wanted)
@@ -62,7 +62,7 @@ def newest(tx: Tx, wanted: EventFilter, limit: int | None) -> list[Event]:
 
 
 def _parts(tx: Tx, wanted: EventFilter) -> list[list[sa.ColumnElement[bool]]]:
-    """Rare levels, or else names, are asked for one at a time, so that their index is already in order."""
+    """Split a filter into a query for each rare level, or else each name, so that its index is in order."""
     if wanted.occurrence_id:
         return [wanted.tests()]
     if wanted.level in (Level.WARNING, Level.ERROR):
@@ -74,7 +74,7 @@ def _parts(tx: Tx, wanted: EventFilter) -> list[list[sa.ColumnElement[bool]]]:
 
 
 def _names(tx: Tx) -> Iterator[str]:
-    """Each name in the log, by one step through the index."""
+    """Yield each event name in the log, by one step through the index for each."""
     name = ""
     while name := tx.scalar(sa.select(sa.func.min(events.c.event)).where(events.c.event > name)):
         yield name
@@ -85,5 +85,5 @@ def after(tx: Tx, wanted: EventFilter, cursor: int) -> list[Event]:
 
 
 def cursor(tx: Tx) -> int:
-    """Where the log ends in this transaction, to pass to `after` in a later one."""
+    """The id of the newest event, to pass to `after` in a later transaction."""
     return int(tx.scalar(sa.select(sa.func.max(events.c.id))) or 0)

@@ -24,7 +24,10 @@ class NotFound(UsageError):
 
 
 def occurrence(tx: Tx, name: str, prefer: sa.ColumnElement[bool] | None = None) -> Occurrence:
-    """A schedule's name means its latest occurrence, or the latest that meets `prefer` if one does."""
+    """Find an occurrence by its id, the start of its id, or its schedule's name.
+
+    A schedule's name means its latest occurrence, or the latest that meets `prefer` if one does.
+    """
     if tx.find(ScheduleState, name):
         found = (latest(tx, name, prefer) if prefer is not None else None) or latest(tx, name)
         if found is None:
@@ -37,6 +40,7 @@ def occurrence(tx: Tx, name: str, prefer: sa.ColumnElement[bool] | None = None) 
 
 
 def wait(tx: Tx, name: str) -> Wait:
+    """Find an approval request or a device call by its id, or the start of its id."""
     if found := _by_id(tx, Wait, name):
         return found
     raise NotFound(f"There is no request with the id {quoted(name)}. See: warmcron approvals")

@@ -52,6 +52,7 @@ class Selection:
     until: datetime | None = None  # not itself included
 
     def tests(self) -> list[sa.ColumnElement[bool]]:
+        """The SQL conditions that select these occurrences."""
         return [
             *([occurrences.c.schedule_id == self.schedule_id] if self.schedule_id else []),
             *([occurrences.c.status.in_(self.statuses)] if self.statuses else []),
@@ -63,7 +64,7 @@ class Selection:
 
 
 def history(tx: Tx, selection: Selection, limit: int) -> list[Summary]:
-    """Newest first."""
+    """The newest `limit` occurrences of a selection, newest first."""
     # Asked for one status at a time, the index is already in order and nothing has to be sorted.
     parts = [replace(selection, statuses=[each]) for each in set(selection.statuses)]
     found = [

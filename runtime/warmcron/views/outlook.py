@@ -33,7 +33,7 @@ _NEXT_TIMES = 3
 _SHARERS = 20  # named, and replayed together; bounds the work for a prefix that thousands share
 _RECORDED = 100
 _ENOUGH_RECORDED = 3
-_FAR = timedelta(days=366 * HORIZON)
+_LOOKAHEAD = timedelta(days=366 * HORIZON)
 _TTL_WORDS = {Ttl.FIVE_MINUTES: "five minutes", Ttl.ONE_HOUR: "an hour"}
 
 
@@ -61,7 +61,10 @@ class Outlook:
 def outlooks(
     tx: Tx | None, catalog: Catalog, tools: Mapping[str, Sequence[Tool]], now: datetime
 ) -> list[Outlook]:
-    """`tools` has each enabled schedule's, without those of MCP servers. A journal refines the forecasts."""
+    """The outlook of every schedule. A journal, if there is one, refines the forecasts.
+
+    `tools` has each enabled schedule's tools, without those of MCP servers.
+    """
     planner = _Planner(catalog, tools, now)
     return [planner.outlook(tx, schedule) for schedule in catalog.config.schedules.values()]
 
@@ -69,7 +72,7 @@ def outlooks(
 class _Planner:
     def __init__(self, catalog: Catalog, tools: Mapping[str, Sequence[Tool]], now: datetime) -> None:
         self._catalog, self._now = catalog, now
-        self._coming = cache(lambda timetable: list(islice(timetable.times(now, now + _FAR), HORIZON)))
+        self._coming = cache(lambda timetable: list(islice(timetable.times(now, now + _LOOKAHEAD), HORIZON)))
         self._count = cache(lambda timetable: _due_times(timetable, now))
         self._runs: dict[str, Run] = {}
         self._users: defaultdict[object, list[Schedule]] = defaultdict(list)
@@ -98,7 +101,7 @@ class _Planner:
                 f"{', '.join(hosts) or 'none'}. Set options.fetch_hosts to change that."
             )
         forecast = self._forecast(schedule, stretches, recorded)
-        return Outlook(*head, self._sentence(schedule, stretches), others, forecast)
+        return Outlook(*head, self._describe_cache_plan(schedule, stretches), others, forecast)
 
     def _cacheable(self, schedule: Schedule) -> list[Breakpoint]:
         model = self._catalog.registry.models[schedule.model]
@@ -121,7 +124,7 @@ class _Planner:
             longest = kept.ttl
         return stretches
 
-    def _sentence(self, schedule: Schedule, stretches: Sequence[tuple[int, Keeping]]) -> str:
+    def _describe_cache_plan(self, schedule: Schedule, stretches: Sequence[tuple[int, Keeping]]) -> str:
         if schedule.cache.policy is CachePolicy.OFF:
             return "Caching is off."
         model = self._catalog.registry.models[schedule.model]
@@ -174,7 +177,10 @@ class _Planner:
 
 
 def _key(schedule: Schedule, mark: Breakpoint) -> object:
-    """The plans lack the tools of MCP servers, so the names that were asked for stand in."""
+    """The key under which schedules share a breakpoint.
+
+    The plans lack the tools of MCP servers, so the names that were asked for stand in.
+    """
     return mark.hash, frozenset(schedule.tools)
 
 

@@ -99,7 +99,7 @@ class Overview:
 
 
 def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
-    """Without a config, it tells what the journal alone knows."""
+    """The state of the daemon and of each schedule. Without a config, only what the journal knows."""
     states = {each.id: each for each in tx.where(ScheduleState)}
     schedules = config.schedules if config else {}
     names = sorted(schedules if config else states)
@@ -144,8 +144,8 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
         pending_deliveries=tx.scalar(pending),
         stuck_deliveries=_stuck_deliveries(tx),
         lost_alerts=_lost_alerts(tx),
-        edit_refused=running and bool(_trouble_with(tx, "config")),
-        needs_restart=_trouble_with(tx, "restart") if running else None,
+        edit_refused=running and bool(_alert_state(tx, "config")),
+        needs_restart=_alert_state(tx, "restart") if running else None,
         nodes=_nodes(tx),
     )
 
@@ -162,7 +162,7 @@ def _lost_alerts(tx: Tx) -> int:
     return int(tx.scalar(sa.select(sa.func.count()).where(lost, recent)))
 
 
-def _trouble_with(tx: Tx, topic: str) -> str | None:
+def _alert_state(tx: Tx, topic: str) -> str | None:
     """The state of one of the daemon's own alerts, unless that is fine."""
     known = tx.find(Alert, f"/{topic}")
     return known.state if known and known.state != FINE else None

@@ -9,7 +9,10 @@ from warmcron.views.occurrences import Selection, Summary, history
 
 
 def history_page(tx: Tx, selection: Selection, size: int) -> tuple[list[Summary], datetime | None]:
-    """Newest first, with the `until` of the next page. Occurrences of one due time stay together."""
+    """One page of history, newest first, and the `until` of the next page.
+
+    Occurrences of one due time stay together.
+    """
     found = history(tx, selection, size + 1)
     if len(found) <= size:
         return found, None

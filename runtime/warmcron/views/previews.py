@@ -47,7 +47,10 @@ class Preview:
 def preview(
     tx: Tx | None, catalog: Catalog, definition: Definition, described: Sequence[Tool], now: datetime
 ) -> Preview:
-    """A write transaction, where there is a journal, brings its memory and TTLs. Nothing is changed."""
+    """Build the first request that a schedule would send now, without changing anything.
+
+    Where there is a journal, `tx` is a write transaction, and supplies the memory and the TTLs.
+    """
     schedule = definition.schedule
     state = tx.find(ScheduleState, schedule.id) if tx else None
     run = allowance.unstarted_run(catalog, definition, described, now, state.memory if state else "")
@@ -68,7 +71,7 @@ def preview(
 
 
 def _with_chosen_ttls(tx: Tx, run: Run) -> Plan:
-    """The planner records each review, so that is taken back."""
+    """The run's plan with the planner's TTLs. The review that the planner records is rolled back."""
     logged, savepoint = len(tx.events), tx.connection.begin_nested()
     plan = ttl_review.with_chosen_ttls(tx, run)
     savepoint.rollback()

@@ -1,4 +1,4 @@
-"""What the cost of an occurrence went on."""
+"""Breaks an occurrence's cost down into its parts."""
 
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -9,7 +9,7 @@ from warmcron.views.attempts import AttemptView
 
 
 def cost_shares(attempts: Sequence[AttemptView]) -> dict[str, Decimal]:
-    """The notable parts, by name. They can overlap, as a child's cache miss does."""
+    """The notable parts of an occurrence's cost, by name. Parts can overlap, as a child's cache miss does."""
     own = [each for each in attempts if each.cache_source is not Source.FOLLOW_UP]
     shares = {
         "children": _cost_of(Source.CHILD, own),

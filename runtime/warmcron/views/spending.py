@@ -47,7 +47,10 @@ class Savings:
 
 
 def spending(tx: Tx, budget: Budget, schedule: Schedule | None, days: int) -> Spending:
-    """Of one schedule, or of all. It reads the caps' own accounts, which retention leaves alone."""
+    """The daily and monthly spend of one schedule, or of all.
+
+    The figures come from the caps' own accounts, which retention leaves alone.
+    """
     zone = ZoneInfo(schedule.timezone if schedule else budget.timezone)
     today = tx.now.astimezone(zone).date()
 
@@ -72,6 +75,7 @@ def spending(tx: Tx, budget: Budget, schedule: Schedule | None, days: int) -> Sp
 
 
 def savings(tx: Tx, schedule_id: str | None, since: datetime) -> Savings:
+    """Compare the real cost since a time with the cost under each fixed cache policy."""
     start = max([since, *_horizons(tx, schedule_id, since)])
     report = costs(tx, Selection(schedule_id, since=start))
     parts = [each.comparison for each in report]
@@ -86,6 +90,7 @@ def savings(tx: Tx, schedule_id: str | None, since: datetime) -> Savings:
 
 
 def _horizons(tx: Tx, schedule_id: str | None, since: datetime) -> list[datetime]:
+    """The times before which a report would exceed `MOST_REQUESTS` or `MOST_OCCURRENCES`."""
     sent, due = attempts.c.started_at, occurrences.c.scheduled_for
     if schedule_id:
         requests = sa.select(sent).where(attempts.c.schedule_id == schedule_id).order_by(sent.desc())

@@ -42,7 +42,7 @@ _WORDING = {
     "delivery.unknown": "{kind} may not have reached {target}: {error}",
     "delivery.failed": "{kind} not delivered to {target}: {error}",
 }
-_UNTOLD = frozenset({"occurrence.queued", "session.started", "context.frozen"})
+_HIDDEN = frozenset({"occurrence.queued", "session.started", "context.frozen"})
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Step:
 
 
 def steps(tx: Tx, occurrence_id: str, cursor: int = 0) -> list[Step]:
-    """`cursor` comes from `events.cursor`, for a caller that has seen the steps up to there."""
+    """An occurrence's events as steps. A `cursor` from `events.cursor` leaves out those already seen."""
     found = events.after(tx, events.EventFilter(occurrence_id), cursor)
     if not found:
         return []
@@ -82,7 +82,7 @@ def _attempt_text(attempt: AttemptView, facts: dict[str, Any]) -> str:
 def _text(event: Event) -> str:
     facts = event.fields
     match event.event.split("."):
-        case _ if event.event in _UNTOLD:
+        case _ if event.event in _HIDDEN:
             return ""
         case ["tool", "call", "started"] if facts["tool"] == "delegate":
             return "delegate"  # each child's task is a step of its own
@@ -112,7 +112,7 @@ def _as_text(value: object) -> str:
 
 
 def span(seconds: float) -> str:
-    """A length of time to about two figures: 0.4s, 42s, 7m 05s, 3h 20m, 2d 4h."""
+    """Format a length of time to about two figures: 0.4s, 42s, 7m 05s, 3h 20m, 2d 4h."""
     if seconds < 9.95:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)

@@ -18,29 +18,31 @@ def short(key: str) -> str:
 
 
 def gist(text: str, mask: Mask) -> str:
-    """Its start, on one line. Masked first, since half of a secret would no longer be recognised."""
+    """The start of a text, on one line. Masking comes first, since half a secret would not be recognised."""
     line = " ".join(mask(text).split())
     return line if len(line) <= _GIST_CHARS else f"{line[:_GIST_CHARS]}…"
 
 
 def price(amount: Decimal) -> str:
-    """Always four places, so that a column lines up."""
+    """Format dollars with four places always, so that a column lines up."""
     return f"${amount:,.4f}"
 
 
 def cap(amount: Decimal) -> str:
+    """Format a cap in dollars, without cents if it is whole."""
     return dollars(amount).removesuffix(".00")
 
 
 def counted(number: int, noun: str) -> str:
+    """A number with its noun, singular or plural: "1 call", "2 calls"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def since(moment: datetime, start: datetime) -> str:
-    """Never negative, though a clock was set back in between."""
+    """Format the time from `start` to `moment`. It is never negative, even if a clock was set back."""
     return span(max((moment - start).total_seconds(), 0))
 
 
 def spelled_out(value: object) -> str:
-    """JSON in which no character is invisible, since it is what a person consents to."""
+    """Format a value as JSON in which no character is invisible, since a person consents to what it shows."""
     return "\n".join(map(printable, json.dumps(value, indent=2, ensure_ascii=False).split("\n")))

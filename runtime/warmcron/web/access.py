@@ -16,6 +16,8 @@ _TOKEN = re.compile(rf"[A-Za-z0-9_-]{{{_SHORTEST_TOKEN},256}}".encode())
 
 @dataclass(frozen=True)
 class Access:
+    """The page's address, and the token that opens it."""
+
     address: str
     token: str
 
@@ -25,7 +27,7 @@ class Access:
 
 
 def publish(state_dir: Path, address: str) -> Access:
-    """The token is made once, and outlasts restarts."""
+    """Write the page's address to the state folder. The token is made once, and outlasts restarts."""
     if not (state_dir / TOKEN_FILE).exists():
         _write(state_dir / TOKEN_FILE, secrets.token_hex(_SHORTEST_TOKEN // 2))
     access = Access(address, _token(state_dir))
@@ -34,10 +36,12 @@ def publish(state_dir: Path, address: str) -> Access:
 
 
 def withdraw(state_dir: Path) -> None:
+    """Remove the page's address from the state folder."""
     (state_dir / ADDRESS_FILE).unlink(missing_ok=True)
 
 
 def published(state_dir: Path) -> Access | None:
+    """Read the page's address and token, or return None if no address is published."""
     try:
         return Access((state_dir / ADDRESS_FILE).read_text().strip(), _token(state_dir))
     except FileNotFoundError:
@@ -57,7 +61,7 @@ def _token(state_dir: Path) -> str:
 
 
 def _write(path: Path, line: str) -> None:
-    """Private from its first byte, and never seen half written."""
+    """Write a file that is private from its first byte, and is never seen half written."""
     with NamedTemporaryFile("w", dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
         try:
             print(line, file=file, flush=True)

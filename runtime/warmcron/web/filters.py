@@ -24,7 +24,7 @@ def local(context: Context, moment: datetime, pattern: str = "%a %d %b, %H:%M") 
 
 @pass_context
 def upcoming(context: Context, moment: datetime) -> str:
-    """A weekday names only one of the next few days."""
+    """Format a coming time: by weekday within the next few days, and by date after them."""
     days = (moment - context["now"]).days
     return local(context, moment, "%a %H:%M" if days < 6 else "%d %b %H:%M" if days < 300 else "%d %b %Y")
 
@@ -39,12 +39,12 @@ def relative(context: Context, moment: datetime) -> str:
 
 
 def share(part: Decimal | float, whole: Decimal | float) -> str:
-    """A length in a chart."""
+    """Format a fraction as a percentage of at most 100, for a length in a chart."""
     return f"{min(float(part) / float(whole), 1) * 100:.2f}%" if whole else "0%"
 
 
 def tokens(attempts: Sequence[AttemptView]) -> dict[str, int]:
-    """The parts of a stacked bar, in order."""
+    """Sum the attempts' tokens by kind, in the order of a stacked bar."""
     hour = sum(each.cache_write_1h_input_tokens for each in attempts)
     return {
         "read": sum(each.cache_read_input_tokens for each in attempts),

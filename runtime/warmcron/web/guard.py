@@ -31,13 +31,15 @@ _COOKIE_SECONDS = 30 * 86_400
 
 
 class Guard:
+    """ASGI middleware that checks each request's host, origin and token."""
+
     def __init__(self, app: ASGIApp, site: Site, responses: Responses) -> None:
         self._app, self._responses, self._token = app, responses, site.access.token
         listen = urlsplit(f"//{site.config.settings.web.listen}").hostname
         self._names = {"localhost", socket.gethostname().lower(), listen}
         # A browser keeps one jar for all ports of a host, so each daemon has its own cookie.
         self._cookie = f"warmcron-{urlsplit(site.access.address).port}"
-        self._pass = hmac.new(self._token.encode(), b"cookie", "sha256").hexdigest()
+        self._cookie_value = hmac.new(self._token.encode(), b"cookie", "sha256").hexdigest()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_protected(message: Message) -> None:
@@ -49,6 +51,7 @@ class Guard:
         await answer(scope, receive, send_protected)
 
     async def _intercept(self, request: Request) -> Response | None:
+        """The refusal or the sign-in redirect for a request, or None to let it through."""
         refuse, path = self._responses.problem, request.scope["path"]
         if not self._is_ours(request.headers.get("host", "")):
             why = "This server does not go by that name. Use its IP address, or the host in web.listen."
@@ -59,18 +62,23 @@ class Guard:
             return None
         if path == "/" and _same(request.query_params.get("token", "").strip(), self._token):
             response = RedirectResponse("/", 303)  # takes the token out of the address bar
-            response.set_cookie(self._cookie, self._pass, _COOKIE_SECONDS, httponly=True, samesite="lax")
+            response.set_cookie(
+                self._cookie, self._cookie_value, _COOKIE_SECONDS, httponly=True, samesite="lax"
+            )
             return response
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and _same(bearer.strip(), self._token):
             return None
-        if _same(request.cookies.get(self._cookie, ""), self._pass):
+        if _same(request.cookies.get(self._cookie, ""), self._cookie_value):
             return None
         why = "The token is missing or wrong. `warmcron web` prints it."
         return await refuse(request, 401, why, {"WWW-Authenticate": "Bearer"})
 
     def _is_ours(self, header: str) -> bool:
-        """Another site can point a name of its own at this machine, but it cannot be an IP address."""
+        """Whether a Host header is an IP address or one of this server's names.
+
+        Another site can point a name of its own at this machine, but it cannot be an IP address.
+        """
         if not (found := _HOST.fullmatch(header.lower())):
             return False
         host = found[1] or found[2]
@@ -80,7 +88,10 @@ class Guard:
 
 
 def _is_cross_site(request: Request) -> bool:
-    """Only a browser sends these headers, and no page can change them. Following a link is allowed."""
+    """Whether a page of another site sent the request, other than by a link that was followed.
+
+    Only a browser sends these headers, and no page can change them.
+    """
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
         is_link = request.method == "GET" and headers.get("sec-fetch-mode") == "navigate"

@@ -25,7 +25,7 @@ class Health:
         return [Route("/healthz", self._health)]
 
     async def _health(self, request: Request) -> Response:
-        """It names no cause, since it needs no token."""
+        """Answer the health check. The answer names no cause, since it needs no token."""
         writable = await self._is_writable()
         ticking = -self._site.store.clock.seconds_until(self._site.daemon.timers.ticked_at) < STALE_SECONDS
         verdict = {"ok": ticking and writable, "scheduler_ticking": ticking, "store_writable": writable}

@@ -37,15 +37,15 @@ class Reply(_Input):
     text: StrictStr
 
 
-def _with_its_plus(time: str) -> str:
-    """In a query, the + of an offset that was pasted as it is arrives as a space."""
+def _restore_plus(time: str) -> str:
+    """Restore the + of a time's offset, which arrives as a space if it was pasted into a query."""
     return re.sub(r"(?<=:\d\d)(\.\d+)? (\d\d:\d\d)$", r"\1+\2", time)
 
 
 class Listing(_Input):
     schedule: ScheduleId | None = None
     status: Status | None = None
-    before: Annotated[AwareDatetime, BeforeValidator(_with_its_plus)] | None = None
+    before: Annotated[AwareDatetime, BeforeValidator(_restore_plus)] | None = None
     limit: Annotated[int, Field(ge=1, le=500)] = 50
 
 
@@ -60,11 +60,12 @@ class Period(_Input):
 
 
 def query(request: Request, kind: type[Input]) -> Input:
-    """A form sends a field that was left blank, which counts as absent."""
+    """Validate the query parameters. A blank field, as a form sends it, counts as absent."""
     return _valid(kind.model_validate, {key: value for key, value in request.query_params.items() if value})
 
 
 async def body(request: Request, kind: type[Input]) -> Input:
+    """Read and validate a JSON body, within the limits on size and time."""
     received = bytearray()
     try:
         with anyio.fail_after(_BODY_SECONDS):
@@ -92,7 +93,7 @@ def schedule(config: Config, wanted: str) -> Schedule:
 
 
 def selection(tx: Tx, config: Config, wanted: Listing) -> Selection:
-    """A schedule that is gone from the config still has its history."""
+    """Turn a listing's parameters into a selection. A schedule gone from the config still has its history."""
     if wanted.schedule and not tx.find(ScheduleState, wanted.schedule):
         schedule(config, wanted.schedule)
     return Selection(wanted.schedule, [wanted.status] if wanted.status else [], until=wanted.before)

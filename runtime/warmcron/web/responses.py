@@ -60,7 +60,7 @@ class Responses:
     async def problem(
         self, request: Request, status: int, text: str, headers: Mapping[str, str] | None = None
     ) -> Response:
-        """A page for a browser, and JSON for all else."""
+        """An error response: a page for a browser, and JSON for any other client."""
         if "text/html" in request.headers.get("accept", ""):
             name = "sign_in" if status == 401 else "problem"
             tried = "token" in request.query_params
@@ -87,6 +87,6 @@ class Responses:
         return await self.problem(request, 500, "That went wrong. The daemon's log has the cause.")
 
     def _masked(self, value: object) -> object:
-        """Markup is a macro's output, whose own values have already been through here."""
+        """Mask a template's value. Markup is a macro's output, whose own values are already masked."""
         is_text = isinstance(value, str) and not isinstance(value, Markup)
         return self._site.store.mask(str(value)) if is_text else value

@@ -22,13 +22,13 @@ from warmcron.web.site import Site
 
 _MOST_CONNECTIONS = 200  # past this many, a request is answered with 503 at once
 _STALLED_SECONDS = 30  # longer than any request may take
-_GOODBYE_SECONDS = 1  # how long open requests can delay the daemon's exit
+_SHUTDOWN_SECONDS = 1  # how long open requests can delay the daemon's exit
 
 
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
-        yield  # they are the daemon's
+        yield  # the daemon handles signals
 
     async def main_loop(self) -> None:
         """Drops connections that stall. uvicorn would keep a silent one for ever, until there is no room."""
@@ -44,7 +44,7 @@ class _Server(uvicorn.Server):
 
 
 async def serve(site: Site, listener: socket.socket) -> None:
-    """Until it is cancelled."""
+    """Serve the application on a bound socket until cancelled."""
     responses = Responses(site)
     app = Starlette(
         routes=[
@@ -67,7 +67,7 @@ async def serve(site: Site, listener: socket.socket) -> None:
         access_log=False,  # it would print the token in a link
         proxy_headers=False,
         limit_concurrency=_MOST_CONNECTIONS,
-        timeout_graceful_shutdown=_GOODBYE_SECONDS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     server = _Server(config)
     try:

@@ -18,6 +18,7 @@ _POLLS = 20  # between two tries at a port that is taken
 
 
 async def web(daemon: Daemon, simulated: bool = False) -> None:
+    """Serve the page for as long as the daemon runs, and try again after any failure."""
     store, settings = daemon.services.store, daemon.services.catalog.config.settings.web
     with suppress(OSError):
         access.withdraw(store.state_dir)  # after a crash, the port in it may be another program's
@@ -27,7 +28,7 @@ async def web(daemon: Daemon, simulated: bool = False) -> None:
     told = None
     while True:
         try:
-            await _hold(daemon, settings.listen, tally, simulated)
+            await _listen_and_serve(daemon, settings.listen, tally, simulated)
         except Exception as error:
             cause = str(error) if isinstance(error, OSError | WarmcronError) else repr(error)
             if cause != told:
@@ -37,7 +38,7 @@ async def web(daemon: Daemon, simulated: bool = False) -> None:
         await anyio.sleep(store.clock.poll_seconds * _POLLS)
 
 
-async def _hold(daemon: Daemon, listen: str, tally: Tally, simulated: bool) -> None:
+async def _listen_and_serve(daemon: Daemon, listen: str, tally: Tally, simulated: bool) -> None:
     store = daemon.services.store
     with await anyio.to_thread.run_sync(_bind, listen) as listener:
         try:

@@ -30,6 +30,8 @@ class Unavailable(WarmcronError):
 
 @dataclass(frozen=True)
 class Site:
+    """The daemon as a request handler sees it, with a time limit on each read and write."""
+
     daemon: Daemon
     access: Access
     tally: Tally
@@ -56,7 +58,7 @@ class Site:
             raise Unavailable("The journal does not answer. The daemon's log says why.") from None
 
     async def write(self, work: Work[T]) -> T:
-        """Work that has not begun when its time is up never does."""
+        """Commit `work`, or raise Unavailable when time is up. Work that has not begun by then never does."""
         begun = given_up = False
 
         def unless_given_up(tx: Tx) -> T:
@@ -76,7 +78,10 @@ class Site:
             raise Unavailable(f"The journal cannot be written now. {outcome}") from None
 
     async def _within(self, seconds: float, attempt: Callable[[], Awaitable[T]]) -> T:
-        """A transaction cannot be interrupted, so it runs in a task that the visitor need not wait for."""
+        """Wait up to `seconds` for an attempt, and then raise TimeoutError.
+
+        A transaction cannot be interrupted, so it runs in a task that the visitor need not wait for.
+        """
         outcome: Future[T] = Future()
         done = anyio.Event()
 

@@ -73,7 +73,7 @@ class _Stream:
         self._release(max(self._held.rfind(" "), self._held.rfind("\n")) + 1)
 
     def end_with(self, result: str) -> None:
-        """An answer that came through `finish` was not streamed."""
+        """Print the rest of the stream, and the result if it came through `finish` and was not streamed."""
         self._release(len(self._held))
         if self._shown:
             self._screen.say()

@@ -46,7 +46,10 @@ def check_command(ctx: typer.Context) -> None:
 
 
 def _unset_keys(catalog: Catalog) -> set[str]:
-    """No mistake in the config, which may be checked on a machine that has no key."""
+    """The API key variables that enabled schedules need and that are not set.
+
+    They are no mistake in the config, which may be checked on a machine that has no key.
+    """
     config = catalog.config
     models = {each.model for each in config.schedules.values() if each.enabled}
     variables = {catalog.registry.models[name].key_variable for name in models}
@@ -54,7 +57,7 @@ def _unset_keys(catalog: Catalog) -> set[str]:
 
 
 async def _tools(catalog: Catalog) -> dict[str, Sequence[Tool]]:
-    """Each enabled schedule's. A Python tool is first tried alone, so that a mistake has its place."""
+    """List each enabled schedule's tools. A Python tool is first tried alone, so a mistake has its place."""
     config = catalog.config
     toolsets = {name: catalog.define(each).toolset for name, each in config.schedules.items() if each.enabled}
     users = {

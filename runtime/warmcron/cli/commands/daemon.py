@@ -19,12 +19,12 @@ from warmcron.runs.validation import load_catalog
 from warmcron.web.sidecar import web
 
 
-async def _settle(daemon: service.Daemon) -> None:
-    """What is loaded by now stays, and a full garbage collection through it would delay due runs."""
+async def _freeze_heap(daemon: service.Daemon) -> None:
+    """Exempt what is loaded by now from garbage collection, since a full pass would delay due runs."""
     gc.freeze()
 
 
-SIDECARS: list[service.Sidecar] = [_settle, reloading(os.environ), relay, housekeeping, web]
+SIDECARS: list[service.Sidecar] = [_freeze_heap, reloading(os.environ), relay, housekeeping, web]
 
 
 def daemon_command(ctx: typer.Context) -> None:

@@ -41,14 +41,14 @@ def logs_command(
     key = None if name is None else cli.store.query(lambda tx: lookup.occurrence(tx, name)).id
     wanted = EventFilter(key, level, names or ())
 
-    def look(cursor: int | None, tx: Tx) -> tuple[list[Event], int, bool]:
+    def poll(cursor: int | None, tx: Tx) -> tuple[list[Event], int, bool]:
         first = partial(events.newest, tx, wanted, limit or (None if key else _OF_ALL))
         found = first() if cursor is None else events.after(tx, wanted, cursor)
         return found, events.cursor(tx), key is None or tx.get(Occurrence, key).status in LIVE
 
     cursor = None
     while True:
-        found, cursor, more_to_come = cli.store.query(partial(look, cursor))
+        found, cursor, more_to_come = cli.store.query(partial(poll, cursor))
         _print(cli, found)
         if not (follow and more_to_come):
             return

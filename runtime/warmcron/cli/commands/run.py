@@ -79,16 +79,16 @@ async def _run(
 
 
 async def _follow(cli: Invocation, store: Store, occurrence: Occurrence, ended: anyio.Event) -> None:
-    """By the stored events, since a daemon may be doing the work."""
+    """Print an occurrence's steps as they happen, from stored events, since a daemon may do the work."""
 
     def news(cursor: int, tx: Tx) -> tuple[list[timeline.Step], int]:
         return timeline.steps(tx, occurrence.id, cursor), events.cursor(tx)
 
-    cursor, last_look = 0, False
-    while not last_look:
+    cursor, is_last_poll = 0, False
+    while not is_last_poll:
         with anyio.move_on_after(store.clock.poll_seconds):
             await ended.wait()
-        last_look = ended.is_set()
+        is_last_poll = ended.is_set()
         steps, cursor = await store.read(partial(news, cursor))
         await anyio.to_thread.run_sync(timeline_lines.print_steps, cli.err, steps, occurrence.scheduled_for)
 
@@ -104,12 +104,13 @@ async def _cancel_when(stop: anyio.Event, store: Store, occurrence: Occurrence) 
 
 
 def _tell_store_trouble(cli: Invocation, event: Event) -> None:
-    """The one kind of news that cannot come by way of the store."""
+    """Print that the store is unavailable, the one event that cannot be read from the store."""
     if event.event == "store.unavailable":
         cli.err.say((f"{event.fields['error']} Waiting.", "red"))
 
 
 def _unattended(store: Store, schedule: Schedule, tx: Tx) -> str | None:
+    """The short id of the schedule's oldest live occurrence, if no process is working on it."""
     earlier = live_runs(tx, schedule.id)
     here = any(each.owner and presence.worker_is_up(store.state_dir, each.owner) for each in earlier)
     attended = here or live_nodes(tx) or daemon_is_up(tx, store.state_dir)

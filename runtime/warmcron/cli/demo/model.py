@@ -54,7 +54,7 @@ def _read_a_note(asked: Asked) -> Say:
 
 
 def _disk_watch(asked: Asked) -> Say:
-    """Its gate looks at the real disks, but the demo measures nothing outside its own folder."""
+    """Script the disk watch. Its gate sees the real disks, but the tool measures only the demo's folder."""
     if asked.turn == 0:
         return Say(tool_use("disk_usage", path="."))
     return Say(finish(_gate_output(asked)))

@@ -17,13 +17,16 @@ KEY = "simulated-key"
 
 
 def examples() -> Path:
-    """A wheel carries them inside the package. A checkout has them at its top."""
+    """The folder with the examples: inside the package in a wheel, and at the top of a checkout."""
     package = Path(warmcron.__file__).parent
     return package / "examples" if (package / "examples").is_dir() else package.parents[1]
 
 
 def stage(root: Path, base_url: str) -> Catalog:
-    """Only the examples that need no account, server or network. None of them fires by itself."""
+    """Copy into `root` the examples that need no account, server or network, and load them.
+
+    None of them fires by itself.
+    """
     source, folder = examples(), DEFAULT_SCHEDULES_DIR
     shutil.copyfile(source / CONFIG_NAME, root / CONFIG_NAME)
     shutil.copytree(source / folder / "scripts", root / folder / "scripts")

@@ -31,6 +31,7 @@ SCENES = (
 
 
 async def perform(root: Path, show: Callable[[Scene, Details], None]) -> None:
+    """Run each scene on a real daemon against the simulator, and pass its occurrence to `show`."""
     stop = anyio.Event()
 
     async def direct(daemon: service.Daemon) -> None:

@@ -70,6 +70,8 @@ _CHILD = ([_search("commits since yesterday")], [finish("Four commits, and nothi
 
 
 class Cast:
+    """The scripted model and the stand-in tools, which share one seeded source of chance."""
+
     def __init__(self) -> None:
         self.pace = 1.0  # the share of its time that anything takes
         self.dice = Random(7)

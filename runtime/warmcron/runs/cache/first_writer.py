@@ -14,11 +14,15 @@ _LONGEST_WAIT = timedelta(seconds=60)  # however many leaders stall
 
 
 def may_lead(session: Session) -> bool:
+    """Whether the session has yet to make its first call, which is the one that writes its prefix."""
     return session.last_attempt is None
 
 
 def wait_until(tx: Tx, run: Run) -> datetime | None:
-    """When to look again, or None if this session goes now. It then leads on all that is cold."""
+    """The time until which a session waits for another to write its prefix, or None to send now.
+
+    A session that sends now becomes the leader of each of its prefixes that is cold.
+    """
     session = run.session
     if not (run.plans_cache and may_lead(session)):
         return None
@@ -43,7 +47,10 @@ def wait_until(tx: Tx, run: Run) -> datetime | None:
 
 
 def written(sent_at: datetime, tx: Tx, run: Run) -> None:
-    """The leader's response has started, so its entries can be read. Its usage settles the details."""
+    """Mark the leader's prefixes warm and wake its followers, once its response has started.
+
+    The reply's usage later corrects the TTL and the expiry.
+    """
     led, warm_until = _led(tx, run), sent_at + Ttl.FIVE_MINUTES.lifetime
     for row in led:
         tx.update(row, entry_ttl=Ttl.FIVE_MINUTES, warm_until=warm_until, leader_until=None)
@@ -52,6 +59,7 @@ def written(sent_at: datetime, tx: Tx, run: Run) -> None:
 
 
 def step_aside(tx: Tx, run: Run) -> None:
+    """Give up the lead on the session's prefixes, and wake its followers."""
     if led := _led(tx, run) if may_lead(run.session) else []:
         for row in led:
             tx.update(row, leader=None)

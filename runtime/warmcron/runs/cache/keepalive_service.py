@@ -32,6 +32,8 @@ _POLLS = 8
 
 @dataclass(frozen=True)
 class KeepAliveService:
+    """The task that reserves and sends due pings, for waiting runs and for idle prefixes."""
+
     services: Services
     scope: Sequence[sa.ColumnElement[bool]]  # which sessions
     between_runs: bool  # prefixes too; pointless in a process that ends with its run
@@ -60,7 +62,7 @@ class KeepAliveService:
         ]
 
     async def _due_pings(self) -> list[Ping]:
-        """Reserve the pings that are due. A fault in one costs only its own timer."""
+        """Reserve the pings that are due. An error in planning one ping drops only that ping's timer."""
         store = self.services.store
         due = await store.read(self._due)
         try:
@@ -76,7 +78,7 @@ class KeepAliveService:
         except StoreDamaged:
             raise
         except Exception:  # the timer would still be due after a restart, and end the daemon again
-            await self.services.store.write(partial(_give_up, timer, traceback.format_exc()))
+            await self.services.store.write(partial(_drop_timer, timer, traceback.format_exc()))
             return []
 
     def _due(self, tx: Tx) -> list[Session | Prefix]:
@@ -105,15 +107,16 @@ class KeepAliveService:
             await store.write(partial(_record, ping, outcome, progress))
 
 
-def _give_up(timer: Session | Prefix, fault: str, tx: Tx) -> None:
+def _drop_timer(timer: Session | Prefix, fault: str, tx: Tx) -> None:
     tx.update(timer, ping_at=None)
     about = timer if isinstance(timer, Session) else None
     tx.log("cache.keepalive.stopped", about, "error", detail=f"It hit a fault in warmcron.\n{fault}")
 
 
 def _record(ping: Ping, outcome: Reply | Failure, progress: Progress, tx: Tx) -> None:
+    """Charge a ping, and set its timer again if the entry was renewed or the ping can be retried."""
     if tx.get(Attempt, ping.attempt.id).state is not AttemptState.OPEN:
-        return  # another process took this one for dead
+        return  # another process took this process for dead, and charged the ping
     timer = prefix_pings if isinstance(ping.keeps, str) else run_pings
     if isinstance(outcome, Failure):
         attempts.failed(tx, ping.attempt, ping.registry, outcome, progress)

@@ -1,4 +1,4 @@
-"""When each schedule is next likely to need its prefix, as far as the journal and the timetable can tell."""
+"""Estimates when each schedule will next need its prefix, from the journal and the timetable."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -19,12 +19,12 @@ from warmcron.store.states import Reason, Status, Ttl
 from warmcron.store.transaction import Tx, digest
 
 _MOST_USERS = 500  # bounds one decision on a prefix that thousands of schedules share
-_SAMPLE = 16  # of a prefix's users stand for all, since each of them may ask about the rest
+_SAMPLE = 16  # users of a prefix that stand for all; the estimate is made once for each user
 _GATE_HISTORY = 96
 _CHILD_HISTORY = 4  # occurrences, the live one included
 _CHILD_SLACK = 1.25  # a run may delegate this much later than the ones before it
 _START_UP = timedelta(seconds=10)  # from a due time to its first request
-_QUEUE = timedelta(minutes=1)  # the least that a wait for a worker is taken to last
+_SHORTEST_QUEUE_WAIT = timedelta(minutes=1)  # the least that a wait for a worker is taken to last
 _NO_MONEY = (Reason.DAILY_USD, Reason.MONTHLY_USD, Reason.BUDGET_DAILY_USD, Reason.BUDGET_MONTHLY_USD)
 
 # A definition holds all of its text, which is too much to encode and hash for each decision.
@@ -33,12 +33,14 @@ _digests: WeakKeyDictionary[Catalog, dict[str, str]] = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class Use:
+    """An expected use of a prefix."""
+
     at: datetime
     session: Session | None = None  # the run that it is part of, where that is under way
 
 
 class NextUses:
-    """Lasts for one transaction, in which many decisions ask the same questions."""
+    """Estimates next uses for one transaction, and caches the answers that many decisions share."""
 
     def __init__(self, tx: Tx, catalog: Catalog) -> None:
         self.catalog = catalog
@@ -53,7 +55,7 @@ class NextUses:
         self._last_due = cache(lambda timetable: timetable.last_until(tx.now))
 
     def next_use(self, user: PrefixUser, row: Prefix) -> Use | None:
-        """The next occurrence, unless a live run will need the prefix before it."""
+        """A schedule's next use of a prefix: by its next occurrence, or by a live run if that is sooner."""
         tx, schedule = self._tx, self._planned(user)
         if schedule is None:
             return None
@@ -70,7 +72,7 @@ class NextUses:
         return min(uses, key=lambda use: use.at, default=None)
 
     def others_due(self, shared: Prefix, own: Prefix, by: datetime) -> int:
-        """About how many schedules start on `shared` by then, and do not go on to `own`."""
+        """Estimate how many schedules start on `shared` by the time `by`, and do not go on to `own`."""
         sample = [user for user in self._sample_of(shared.id) if own.id not in user.chain]
         due = sum(start <= by for user in sample if (start := self._start_of(user)))
         others = self._user_count(shared.id) - self._user_count(own.id)
@@ -78,7 +80,10 @@ class NextUses:
         return max((due + 1) * (others + 1) // (len(sample) + 1) - 1, 0)
 
     def _planned_schedule(self, user: PrefixUser) -> Schedule | None:
-        """None once it is removed, disabled, paused, edited or on another policy."""
+        """The user's schedule, or None if it is removed, disabled, paused, edited or no longer pinged.
+
+        Pings need the automatic cache policy, and a model that takes them.
+        """
         schedule = self.catalog.config.schedules.get(user.schedule_id)
         if schedule is None or not schedule.enabled or schedule.cache.policy is not CachePolicy.AUTO:
             return None
@@ -88,13 +93,17 @@ class NextUses:
         return None if edited or self._tx.get(ScheduleState, schedule.id).paused else schedule
 
     def _next_start(self, user: PrefixUser) -> datetime | None:
-        """One that is overdue, for whatever reason, is taken to be as long again in coming."""
+        """Estimate when the schedule's next occurrence will send its first request.
+
+        An occurrence that has been queued for N minutes is assumed to wait N more. If a due time has passed
+        without a use, for whatever reason, and the last use was N minutes ago, assume at least N more.
+        """
         tx, schedule = self._tx, self._planned(user)
         if schedule is None:
             return None
         first_in_line = next(iter(self._live_runs(schedule.id)), None)
         if first_in_line and not (first_in_line.last_attempt or schedule.gate):
-            return tx.now + max(_QUEUE, tx.now - first_in_line.created_at)
+            return tx.now + max(_SHORTEST_QUEUE_WAIT, tx.now - first_in_line.created_at)
         start, last_due = self._by_timetable(schedule), self._last_due(timetable_of(schedule))
         used_at = max(tx.get(Prefix, user.chain[-1]).uses, default=tx.now)
         if start and last_due and used_at < last_due:
@@ -102,6 +111,7 @@ class NextUses:
         return start
 
     def _by_timetable(self, schedule: Schedule) -> datetime | None:
+        """Estimate the next start from the timetable, put off by as many times as the gate usually skips."""
         recent = prefixes.newest_occurrences(self._tx, schedule.id, _GATE_HISTORY if schedule.gate else 1)
         timetable = timetable_of(schedule)
         due: datetime | None = self._next_due(timetable)
@@ -125,20 +135,26 @@ def _definition_digest(catalog: Catalog, schedule: Schedule) -> str:
 
 
 def _resumption(tx: Tx, session: Session, row: Prefix) -> datetime | None:
-    """A waiting run reads the prefix if it loses its history. It is taken to wait as long again."""
+    """Estimate when a waiting run that loses its history will go on and read the prefix.
+
+    If the history lapsed N minutes ago, assume that the run waits N more.
+    """
     lapsed = None if session.ping_at else session.warm_until
     if row.entry_ttl is Ttl.ONE_HOUR:
         # One ping an hour, beside the history's thirteen, lets the run give those up and keep the prefix.
         lapsed = tx.get(Attempt, session.last_attempt).started_at + Ttl.FIVE_MINUTES.lifetime
     if not (lapsed and row.warm_until and is_warm(row.warm_until, lapsed)):
         return None
-    guess, ends_by = tx.now + max(tx.now - lapsed, _QUEUE), session.pause_ends_by
+    guess, ends_by = tx.now + max(tx.now - lapsed, _SHORTEST_QUEUE_WAIT), session.pause_ends_by
     # At its own deadline, it may have to wait for a worker.
-    return min(guess, ends_by) if ends_by and ends_by > tx.now + _QUEUE else guess
+    return min(guess, ends_by) if ends_by and ends_by > tx.now + _SHORTEST_QUEUE_WAIT else guess
 
 
 def _next_child(tx: Tx, schedule: Schedule, session: Session, mark: Breakpoint) -> datetime | None:
-    """Children read the prefix and not the history. They are expected as late in a run as before."""
+    """Estimate when a live run will start its next child, from how far into earlier runs children began.
+
+    A child reads the prefix and not the history.
+    """
     shares_it = mark.place is not Place.PROMPT and schedule.child_model in (None, schedule.model)
     if not (shares_it and DELEGATE.name in schedule.tools and session.started_at):
         return None

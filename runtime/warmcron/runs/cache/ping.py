@@ -1,4 +1,4 @@
-"""A keep-alive as a priced attempt."""
+"""Reserves a keep-alive ping as a priced attempt."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,12 +19,16 @@ LOOK_AGAIN = timedelta(seconds=3)  # for money that other attempts hold; allows 
 
 
 class NoRoom(Enum):
+    """Why the caps cannot pay for a ping."""
+
     SPENT = auto()
     RESERVED = auto()  # only attempts in flight are in the way
 
 
 @dataclass(frozen=True)
 class Ping:
+    """A keep-alive request whose worst case is reserved."""
+
     attempt: Attempt
     request: Request
     registry: Registry
@@ -38,7 +42,10 @@ class Ping:
 def reserve(
     tx: Tx, draft: Attempt, request: Request, exposure: Exposure, caps: Sequence[Cap], keeps: str | int
 ) -> Ping | NoRoom:
-    """Reserve a ping. It is optional, so at its likely price it leaves all that is kept for wrap-ups."""
+    """Reserve a ping, or say why the caps have no room for it.
+
+    A ping is optional, so at its likely price it must leave every wrap-up's reserve whole.
+    """
     registry = snapshots.registry(tx, draft.registry)
     model, session = registry.models[draft.model], tx.find(Session, draft.session_id)
     # Some compatible servers answer `max_tokens: 0` with one token.

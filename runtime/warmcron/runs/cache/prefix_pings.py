@@ -23,11 +23,13 @@ def plan(tx: Tx, row: Prefix, next_uses: NextUses, owner: str) -> Ping | None:
     row = tx.update(row, ping_at=None)
     if not is_warm(row.warm_until, tx.now):
         return None
-    gainers = [(user, use) for user in next_uses.users_of(row.id) if (use := _gain(tx, user, row, next_uses))]
-    gainers.sort(key=lambda gainer: gainer[0].schedule_id)
-    turn = row.pings % len(gainers) if gainers else 0
+    beneficiaries = [
+        (user, use) for user in next_uses.users_of(row.id) if (use := _use_served(tx, user, row, next_uses))
+    ]
+    beneficiaries.sort(key=lambda each: each[0].schedule_id)
+    turn = row.pings % len(beneficiaries) if beneficiaries else 0
     refusals = set()
-    for user, use in (*gainers[turn:], *gainers[:turn]):
+    for user, use in (*beneficiaries[turn:], *beneficiaries[:turn]):
         reserved = _reserve(tx, user, use, row, next_uses.catalog, owner)
         if isinstance(reserved, Ping):
             return reserved
@@ -38,6 +40,7 @@ def plan(tx: Tx, row: Prefix, next_uses: NextUses, owner: str) -> Ping | None:
 
 
 def renewed(tx: Tx, sent: Ping) -> None:
+    """Record that a ping renewed the prefix's entry, and set the time of the next ping."""
     warm_until = sent.attempt.started_at + sent.request.plan.breakpoints[-1].ttl.lifetime
     if row := _untouched(tx, sent):
         tx.update(row, warm_until=warm_until, ping_at=ping_time(warm_until), pings=row.pings + 1)
@@ -49,13 +52,13 @@ def try_again(tx: Tx, sent: Ping, at: datetime) -> None:
 
 
 def _untouched(tx: Tx, sent: Ping) -> Prefix | None:
-    """None if a session has set its timer since the ping left."""
+    """The pinged prefix, or None if it is gone or a session has set its timer since the ping left."""
     row = tx.find(Prefix, sent.keeps)
     return row if row and row.ping_at is None else None
 
 
-def _gain(tx: Tx, user: PrefixUser, row: Prefix, next_uses: NextUses) -> Use | None:
-    """The use for which this schedule wants the entry kept, unless a longer one will serve it."""
+def _use_served(tx: Tx, user: PrefixUser, row: Prefix, next_uses: NextUses) -> Use | None:
+    """The use for which a schedule wants this entry kept warm, or None if a longer entry will serve it."""
     use = next_uses.next_use(user, row)
     if use is None or is_warm(row.warm_until, use.at):
         return None
@@ -84,7 +87,10 @@ def _is_kept(tx: Tx, user: PrefixUser, chain: Sequence[Prefix], use: Use, next_u
 
 
 def _at_risk(tx: Tx, chain: Sequence[Prefix], use: Use, next_uses: NextUses) -> int:
-    """Tokens that other schedules will need as soon are kept once, or written once, for all of them."""
+    """The tokens that a schedule would pay to write again if the last entry of `chain` expired.
+
+    Tokens that other schedules will need as soon are kept once, or written once, for all of them.
+    """
     *earlier, row = chain
     assert row.entry_ttl
     for shared in reversed(earlier):

@@ -21,7 +21,7 @@ from warmcron.store.schema import occurrences, prefix_users
 from warmcron.store.states import Source, Status, Ttl
 from warmcron.store.transaction import Topic, Tx
 
-_RESTLESS_AFTER = 3  # occurrences in a row on bytes of their own; two could be one edit
+_UNSTABLE_AFTER = 3  # occurrences in a row on bytes of their own; two could be one edit
 
 _MOST = sa.bindparam("most", type_=sa.Integer)
 _USERS = Prepared(
@@ -48,12 +48,15 @@ def is_cacheable(breakpoint_: Breakpoint, model: Model) -> bool:
 
 
 def tracked(plan: Plan, model: Model) -> list[Breakpoint]:
-    """The last one always, since only the provider's count can show that it is too short."""
+    """The breakpoints that get a `Prefix` row: those long enough to cache, and always the last.
+
+    Only the provider's count can show that the last one is too short.
+    """
     return [each for each in plan.breakpoints[:-1] if is_cacheable(each, model)] + list(plan.breakpoints[-1:])
 
 
 def records_of(tx: Tx, run: Run) -> list[Prefix]:
-    """One for each tracked breakpoint, added if it is new."""
+    """The `Prefix` row of each tracked breakpoint, added if it is new."""
     rows = []
     for each in tracked(run.plan, run.model):
         ttl = each.ttl if run.session.source is Source.SCHEDULED else Ttl.ONE_HOUR
@@ -63,6 +66,7 @@ def records_of(tx: Tx, run: Run) -> list[Prefix]:
 
 
 def known(tx: Tx, run: Run) -> list[Prefix]:
+    """The `Prefix` rows that already exist for the run's tracked breakpoints."""
     return [row for each in tracked(run.plan, run.model) if (row := tx.find(Prefix, each.hash))]
 
 
@@ -91,14 +95,15 @@ def newest_runs(tx: Tx, schedule_id: str, count: int) -> list[Session]:
 
 
 def changes_every_run(tx: Tx, schedule_id: str, mark: Breakpoint) -> bool:
-    """Whether the bytes up to this place change with each occurrence, so that none reads another's."""
+    """Whether the bytes up to `mark` change with each occurrence, so that none reads another's entry."""
     plans = [
-        snapshots.plan(tx, each.plan) for each in newest_runs(tx, schedule_id, _RESTLESS_AFTER) if each.plan
+        snapshots.plan(tx, each.plan) for each in newest_runs(tx, schedule_id, _UNSTABLE_AFTER) if each.plan
     ]
-    return len({mark.hash, *(plan.stops[mark.place].hash for plan in plans)}) >= _RESTLESS_AFTER
+    return len({mark.hash, *(plan.stops[mark.place].hash for plan in plans)}) >= _UNSTABLE_AFTER
 
 
 def note_first_reply(tx: Tx, run: Run, sent_at: datetime, seen: Tokens) -> None:
+    """Record a session's first use of its prefixes: the schedule, the time and the measured tokens."""
     rows, marks = records_of(tx, run), tracked(run.plan, run.model)
     changed = _note_user(tx, run, tuple(row.id for row in rows))
     size = run.plan.prefix_size + run.messages[0].size
@@ -115,9 +120,10 @@ def note_first_reply(tx: Tx, run: Run, sent_at: datetime, seen: Tokens) -> None:
 
 
 def note_visit(tx: Tx, run: Run, rows: Sequence[Prefix], sent_at: datetime, seen: Tokens) -> None:
-    """For a request that had no history to read, and so read or wrote the prefix.
+    """Update the prefixes' expiry and ping times after a request that read or wrote them.
 
-    Whether a read also refreshes the entries before the one it hit is not documented, so assume not.
+    Such a request had no history to read. Whether a read also refreshes the entries before the one it hit is
+    not documented, so assume not.
     """
     hit = _hit(rows, run, sent_at, seen)
     for at, (row, mark) in enumerate(zip(rows, tracked(run.plan, run.model), strict=True)):
@@ -134,7 +140,10 @@ def note_visit(tx: Tx, run: Run, rows: Sequence[Prefix], sent_at: datetime, seen
 
 
 def _hit(rows: Sequence[Prefix], run: Run, sent_at: datetime, seen: Tokens) -> int:
-    """Which entry the request read, or -1. It wrote those after it. Past the last is a history's."""
+    """The index of the entry that the request read. The request wrote the entries after that one.
+
+    -1 means that it read nothing, and `len(rows)` that it read a history's entry.
+    """
     if not seen.cache_read:
         return -1
     if not seen.cache_write:  # the same request has been sent before, as when a broken call is repeated
@@ -149,7 +158,10 @@ def _hit(rows: Sequence[Prefix], run: Run, sent_at: datetime, seen: Tokens) -> i
 
 
 def _after_read(row: Prefix, mark: Breakpoint, sent_at: datetime) -> tuple[Ttl, datetime]:
-    """An entry keeps its TTL, and is renewed for no longer than the marker asks."""
+    """An entry's TTL and expiry after a read.
+
+    The entry keeps its TTL, and is renewed for no longer than the marker asks.
+    """
     ttl = row.entry_ttl if row.entry_ttl and is_warm(row.warm_until, sent_at) else Ttl.FIVE_MINUTES
     return ttl, max(sent_at + min(ttl.lifetime, mark.ttl.lifetime), row.warm_until or sent_at)
 
@@ -160,7 +172,7 @@ def _after_write(mark: Breakpoint, sent_at: datetime, seen: Tokens) -> tuple[Ttl
 
 
 def _note_user(tx: Tx, run: Run, chain: tuple[str, ...]) -> set[str]:
-    """Returns the prefixes to which this schedule, or its timetable, is new."""
+    """Record that a schedule uses these prefixes. Returns those to which it, or its timetable, is new."""
     session = run.session
     if session.source is not Source.SCHEDULED:
         return set()

@@ -30,7 +30,7 @@ _SAME_AS_THE_CALL = (
     "follows",
 )
 _RECORDED_WAITS = 50
-_RECENT = timedelta(days=30)  # bounds the search for them
+_RECENT = timedelta(days=30)  # bounds the search for recorded waits
 _A_MOMENT = timedelta(seconds=1)
 
 
@@ -66,6 +66,7 @@ def plan(tx: Tx, session: Session, budget: Budget, owner: str) -> Ping | None:
 
 
 def renewed(tx: Tx, sent: Ping) -> None:
+    """Record that a ping renewed the session's entry, and set the time of the next ping."""
     warm_until = sent.attempt.started_at + Ttl.FIVE_MINUTES.lifetime
     if session := _still_waiting(tx, sent):
         tx.update(session, warm_until=warm_until, ping_at=ping_time(warm_until))
@@ -77,12 +78,16 @@ def try_again(tx: Tx, sent: Ping, at: datetime) -> None:
 
 
 def _still_waiting(tx: Tx, sent: Ping) -> Session | None:
+    """The ping's session, unless it has ended or made another model call since."""
     session = tx.get(Session, sent.attempt.session_id)
     return session if session.last_attempt == sent.keeps and not session.outcome else None
 
 
 def _prices(tx: Tx, run: Run, last: Attempt) -> PingPrices:
-    """A prefix that outlasts the history is not at stake, since it gets pings of its own."""
+    """Price a ping against losing the session's history from the cache.
+
+    A prefix that outlasts the history is not at risk, since it gets pings of its own.
+    """
     in_flight = last.state is AttemptState.OPEN
     tokens = sizing.size_of(run).likely.prompt_tokens if in_flight else run.session.cached_tokens
     assert run.session.warm_until
@@ -93,6 +98,7 @@ def _prices(tx: Tx, run: Run, last: Attempt) -> PingPrices:
 
 
 def _wait(tx: Tx, run: Run, last: Attempt) -> OpenWait:
+    """Describe the session's current wait, with the lengths of the schedule's earlier waits of its kind."""
     session = run.session
     assert session.warm_until
     ends_by = session.pause_ends_by

@@ -19,6 +19,7 @@ from warmcron.store.transaction import Topic, Tx
 
 
 def expect(tx: Tx, run: Run, previous: Attempt | None) -> Expectation:
+    """Predict what the next call reads from the cache, with the cause if a miss is already foreseen."""
     session = run.session
     if not run.plan.breakpoints:
         return Expectation()
@@ -44,7 +45,10 @@ def warm_tokens(tx: Tx, run: Run) -> int:
 
 
 def _expect_prefix(tx: Tx, run: Run) -> Expectation:
-    """A prefix's tokens are inferred from its bytes, so the slack is half of what can be missed."""
+    """Predict what a session's first call reads of its prefix.
+
+    A prefix's tokens are inferred from its bytes, so the slack is half of what can be missed.
+    """
     rows = [row for row in prefixes.known(tx, run) if row.warm_until]
     cold = prefixes.cold_tail(rows, tx.now)
     warm = max((row.tokens for row in rows if row not in cold), default=0)
@@ -62,6 +66,7 @@ def _expect_prefix(tx: Tx, run: Run) -> Expectation:
 
 
 def _is_passed_over(row: Prefix, run: Run) -> bool:
+    """Whether a later one-hour marker keeps the request from reading this five-minute entry."""
     later = run.plan.breakpoints[len(run.plan.up_to(row.id).breakpoints) :]
     return row.entry_ttl is Ttl.FIVE_MINUTES and any(each.ttl is Ttl.ONE_HOUR for each in later)
 
@@ -85,14 +90,16 @@ def _after_gap(what: str, used_at: datetime, now: datetime) -> str:
 
 
 def on_sending(tx: Tx, run: Run, attempt: Attempt) -> dict[str, Any]:
-    """The session's changes. The entry's clock starts now, so a long generation can need a ping too."""
+    """The changes to a session's cache fields as a call is sent.
+
+    The entry's lifetime starts now, so a long generation can need a ping too.
+    """
     session = run.session
     warm_until = tx.now + Ttl.FIVE_MINUTES.lifetime
     goes_on = not (session.wrap_up or session.compacting)
     pings = run.plans_cache and goes_on and run.can_ping
-    if (
-        pings and session.ping_at is None
-    ):  # otherwise the keep-alive service already wakes for the earlier time
+    # With a timer already set, the keep-alive service wakes for that earlier time anyway.
+    if pings and session.ping_at is None:
         tx.notify(Topic.PINGS)
     return {
         "last_attempt": attempt.id,
@@ -104,12 +111,12 @@ def on_sending(tx: Tx, run: Run, attempt: Attempt) -> dict[str, Any]:
 
 
 def on_silence(tx: Tx, run: Run) -> None:
-    """A call whose response has not started has written nothing that a ping could read."""
+    """Call off the ping of a call whose response has not started, since it has cached nothing yet."""
     run.update(tx, ping_at=None)
 
 
 def on_failure(tx: Tx, run: Run, before: Session) -> None:
-    """Count only on what was cached before the failed call."""
+    """Put the session's cache fields back as they were before the failed call."""
     ping_at = None if run.session.outcome else before.ping_at
     run.update(tx, last_attempt=before.last_attempt, warm_until=before.warm_until, ping_at=ping_at)
     tx.notify(Topic.PINGS)
@@ -117,6 +124,7 @@ def on_failure(tx: Tx, run: Run, before: Session) -> None:
 
 
 def on_reply(tx: Tx, run: Run, attempt: Attempt, expected: Expectation, reply: Reply, first: bool) -> None:
+    """Record what a reply's usage says is cached, for the session and its prefixes, and log any miss."""
     if not run.plan.breakpoints:
         return
     seen = reply.first_pass
@@ -134,6 +142,7 @@ def on_reply(tx: Tx, run: Run, attempt: Attempt, expected: Expectation, reply: R
 
 
 def note_miss(tx: Tx, attempt: Attempt, expected: Expectation, reply: Reply, model: Model) -> Miss | None:
+    """Log and price a cache miss, if the reply read less than was expected."""
     if miss := explain(expected, reply.first_pass, model, reply.miss_reason):
         tx.update(attempt, miss_usd=miss.usd)
         tx.log(

@@ -21,11 +21,14 @@ from warmcron.store.transaction import Tx
 
 _REVIEW_EVERY = timedelta(minutes=10)  # keeps the replay off the path of most occurrences
 _REVIEWED_USERS = 50  # a sample that bounds the work for a prefix which thousands of schedules share
-_FAR = timedelta(days=366 * HORIZON)
+_LOOKAHEAD = timedelta(days=366 * HORIZON)
 
 
 def with_chosen_ttls(tx: Tx, run: Run) -> Plan:
-    """A new prefix starts on one hour, unless it continues one on five minutes or will not be read again."""
+    """The run's plan with a TTL chosen for each breakpoint.
+
+    A new prefix starts on one hour, unless it continues one on five minutes or will not be read again.
+    """
     ttls, tokens_before = {}, 0
     longest = Ttl.ONE_HOUR if run.model.prices_one_hour else Ttl.FIVE_MINUTES
     for mark in prefixes.tracked(run.plan, run.model):
@@ -44,7 +47,7 @@ def with_chosen_ttls(tx: Tx, run: Run) -> Plan:
 
 
 def _review(tx: Tx, run: Run, row: Prefix, tokens_before: int, longest: Ttl) -> Prefix:
-    """Decides for the prefixes that continue this one too."""
+    """Choose the TTL of a prefix again, and of the prefixes that continue it."""
     users = prefixes.users_of(tx, row.id, _REVIEWED_USERS)
     fired = {user.schedule_id for user in users if _still_fires(tx, user)}
     users = [user for user in users if user.schedule_id in fired or user.schedule_id == run.schedule.id]
@@ -52,8 +55,8 @@ def _review(tx: Tx, run: Run, row: Prefix, tokens_before: int, longest: Ttl) -> 
         return row
     tier = run.model.tier(row.tokens)
     stretch = _stretch(tx, row, users, tier, tokens_before, tokens_before)
-    for choice in choose(stretch if fired and run.can_ping else _unpinged(stretch), tier, longest):
-        _settle(tx, choice, next(user.schedule_id for user in users if choice.hash in user.chain))
+    for choice in choose(stretch if fired and run.can_ping else _without_pings(stretch), tier, longest):
+        _store_choice(tx, choice, next(user.schedule_id for user in users if choice.hash in user.chain))
     return tx.get(Prefix, row.id)
 
 
@@ -63,9 +66,12 @@ def _still_fires(tx: Tx, user: PrefixUser) -> bool:
 
 
 def _stretch(tx: Tx, row: Prefix, users: Sequence[PrefixUser], tier: Tier, start: int, fork: int) -> Stretch:
-    """In tokens, `start` is where the stretch begins and `fork` where its users part from others."""
+    """Build the tree of stretches that starts at a prefix, for `choose` to price.
+
+    In tokens, `start` is where the stretch begins and `fork` where its users part from others.
+    """
     schedules = [each for user in users if (each := snapshots.schedule_if_readable(tx, user.definition))]
-    due = merge(*(timetable_of(each).times(tx.now, tx.now + _FAR) for each in schedules))
+    due = merge(*(timetable_of(each).times(tx.now, tx.now + _LOOKAHEAD) for each in schedules))
     onward: dict[str, list[PrefixUser]] = {}
     for user in users:
         if following := user.chain[user.chain.index(row.id) + 1 :]:
@@ -89,11 +95,11 @@ def _stretch(tx: Tx, row: Prefix, users: Sequence[PrefixUser], tier: Tier, start
     )
 
 
-def _unpinged(stretch: Stretch) -> Stretch:
-    return replace(stretch, ping=NO_PINGS, branches=[_unpinged(each) for each in stretch.branches])
+def _without_pings(stretch: Stretch) -> Stretch:
+    return replace(stretch, ping=NO_PINGS, branches=[_without_pings(each) for each in stretch.branches])
 
 
-def _settle(tx: Tx, choice: Choice, schedule_id: str) -> None:
+def _store_choice(tx: Tx, choice: Choice, schedule_id: str) -> None:
     row = tx.get(Prefix, choice.hash)
     if row.reviewed_at is None or row.ttl is not choice.ttl:
         tx.log(

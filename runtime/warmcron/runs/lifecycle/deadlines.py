@@ -12,7 +12,10 @@ _LONGEST_WRAP_UP = timedelta(minutes=10)
 
 
 def from_start(definition: Definition, parent: Session | None, now: datetime) -> tuple[datetime, datetime]:
-    """A child ends by its parent's deadline, which leaves the parent its own wrap-up."""
+    """The `deadline` and `ends_at` of a session that starts now.
+
+    A child ends by its parent's deadline, which leaves the parent its own wrap-up.
+    """
     span = definition.schedule.limits.run_time
     if parent and parent.deadline:
         own = timedelta(seconds=definition.delegation.child_wall_seconds)
@@ -21,14 +24,17 @@ def from_start(definition: Definition, parent: Session | None, now: datetime) ->
 
 
 def wrap_up_by(run: Run, now: datetime) -> datetime:
-    """A run whose whole time passed while nothing worked on it still gets to report, once."""
+    """The time by which a wrap-up that starts now must end.
+
+    A run whose whole time passed while nothing worked on it still gets to report, once.
+    """
     if now < run.ends_at:
         return run.ends_at
     return now + _wrap_up_time(run.schedule.limits.run_time)
 
 
 def is_too_late(run: Run, now: datetime) -> bool:
-    """A late child would make its parent late."""
+    """Whether the run is a child past its end, whose wrap-up would make its parent late."""
     return run.session.source is Source.CHILD and now >= run.ends_at
 
 

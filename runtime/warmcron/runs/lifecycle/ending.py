@@ -15,7 +15,7 @@ from warmcron.store.transaction import Topic, Tx
 
 
 def decide(tx: Tx, session: Session, outcome: Outcome) -> Session:
-    """The first outcome stands. It cancels the session's children and withdraws its questions."""
+    """Set a session's outcome, cancel its children and withdraw its waits. The first outcome stands."""
     if session.outcome is not None:
         return session
     outcome = replace(
@@ -32,7 +32,10 @@ def decide(tx: Tx, session: Session, outcome: Outcome) -> Session:
 
 
 def close_if_idle(tx: Tx, session_id: str) -> Session:
-    """Whoever finishes the last thing in flight calls this, so a closed session's cost is final."""
+    """Close a session whose outcome is decided, if it has no worker, live child or open attempt.
+
+    Whoever finishes the last thing in flight calls this, so a closed session's cost is final.
+    """
     session = tx.get(Session, session_id)
     outcome = session.outcome
     if outcome is None or session.status not in (Status.QUEUED, Status.WAITING):

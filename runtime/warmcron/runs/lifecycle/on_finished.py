@@ -22,6 +22,7 @@ _PERMANENT = frozenset(
 
 
 def follow_up_on(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipients) -> None:
+    """Queue an ended occurrence's deliveries and alerts, and update its schedule's state."""
     schedule = recipients.schedule
     delivered = occurrence.status in (Status.SUCCEEDED, Status.PARTIAL) and bool(occurrence.result)
     if delivered:
@@ -36,17 +37,17 @@ def follow_up_on(tx: Tx, occurrence: Occurrence, session: Session, recipients: R
     if occurrence.status in DONE:
         tx.update(state, failures=0, gate_digest=session.gate_digest, gate_lines=session.gate_lines)
     elif occurrence.reason is Reason.GATE and state.gate_digest:
-        tx.update(
-            state, gate_digest=None, gate_lines=None
-        )  # trouble that clears and comes back is news again
+        # Forget the gate's last output, so that trouble which clears and comes back is reported again.
+        tx.update(state, gate_digest=None, gate_lines=None)
     elif occurrence.status is Status.FAILED and occurrence.reason in _PERMANENT:
         _count_failure(tx, state, occurrence, recipients)
-    if session.gate_lines:  # it can be megabytes, and only the schedule's is used again
+    if session.gate_lines:  # the blob can be megabytes, and only the schedule's is used again
         tx.update(session, gate_lines=None)
     _alert(tx, occurrence, recipients, delivered)
 
 
 def _count_failure(tx: Tx, state: ScheduleState, occurrence: Occurrence, recipients: Recipients) -> None:
+    """Count a permanent failure, and pause the schedule after too many in a row."""
     state = tx.update(state, failures=state.failures + 1)
     if state.failures >= FAILURES_BEFORE_PAUSE and not state.paused:
         why = f"It failed {state.failures} times in a row. {occurrence.detail}"

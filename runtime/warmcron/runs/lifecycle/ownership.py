@@ -1,4 +1,4 @@
-"""Taking a run, giving it back, and taking it from a worker that has died."""
+"""Claims a run for a worker, releases it, and recovers it from a worker that has died."""
 
 from warmcron.config.loader import Config
 from warmcron.runs import snapshots
@@ -17,7 +17,7 @@ _CRASHES_BEFORE_FAILING = 5  # with no reply between them; ends a loop in which 
 
 
 def claim(tx: Tx, run_id: str, owner: str, config: Config) -> Run | None:
-    """Take a run that is due, under this process's config. One that is unreadable is failed."""
+    """Take a run that is due, under this process's config. A run that cannot be read is failed."""
     session = tx.find(Session, run_id)
     if session is None or session.wake_at is None or session.wake_at > tx.now:
         return None
@@ -43,7 +43,7 @@ def _start(tx: Tx, session: Session, definition: Definition) -> Session:
 
 
 def release(tx: Tx, session: Session) -> None:
-    """A session that has neither parked nor ended is due again at once."""
+    """Give up a worker's claim on a session. If it has neither parked nor ended, it is due again at once."""
     if session.status is Status.RUNNING:
         set_status(tx, session, Status.WAITING, wake_at=None if session.outcome else tx.now)
     if session.outcome:
@@ -51,7 +51,7 @@ def release(tx: Tx, session: Session) -> None:
 
 
 def interrupt(tx: Tx, run_id: str, owner: str, crash: str | None = None) -> None:
-    """Take a run from a worker that stopped in mid-step. What it had in flight stays charged."""
+    """Take a run from a worker that stopped in mid-action. Its attempts in flight stay charged."""
     session = tx.get(Session, run_id)
     if crash and session.wake_at and session.wake_at <= tx.now:
         # The claim itself failed, so it would be handed out again at once.
@@ -81,12 +81,14 @@ def _last_answered(tx: Tx, session: Session) -> int | None:
 
 
 def owners_at_work(tx: Tx) -> set[str]:
+    """The ids of the processes that have a running session or an open attempt."""
     running = tx.having(Session, "status", Status.RUNNING)
     sending = tx.having(Attempt, "state", AttemptState.OPEN)
     return {each.owner for each in running if each.owner} | {each.owner for each in sending}
 
 
 def recover_from(tx: Tx, dead_owner: str) -> None:
+    """Interrupt a dead process's runs, cancel its follow-up questions and charge its open pings."""
     for session in tx.where(Session, sessions.c.status.in_(LIVE), sessions.c.owner == dead_owner):
         if session.source is Source.FOLLOW_UP:
             ending.decide(tx, session, Outcome(Status.CANCELLED, Reason.REQUESTED, "The asker has left."))

@@ -11,7 +11,7 @@ from warmcron.store.schema import sessions
 from warmcron.store.states import LIVE, Pause, Source, Status
 from warmcron.store.transaction import Topic, Tx
 
-# Each one that gets through frees money in its turn, so waking two at a time empties the line without a rush.
+# Each session that goes on frees money in its turn, so waking two at a time empties the line without a rush.
 _WAITING_FOR_MONEY = Prepared(
     sessions.select()
     .where(sessions.c.pause == Pause.BUDGET, sessions.c.wake_at > sa.bindparam("now"))
@@ -21,7 +21,7 @@ _WAITING_FOR_MONEY = Prepared(
 
 
 def set_status(tx: Tx, session: Session, status: Status, **changes: Any) -> Session:
-    """An occurrence shows the status of its own session."""
+    """Set a session's status. An occurrence's own session passes the status on to the occurrence."""
     session = tx.update(session, status=status, **changes)
     if session.source is Source.SCHEDULED:
         shown = {"key": session.occurrence_id, "status": status, "started_at": session.started_at}
@@ -32,13 +32,17 @@ def set_status(tx: Tx, session: Session, status: Status, **changes: Any) -> Sess
 
 
 def wake(tx: Tx, session: Session, at: datetime | None = None) -> None:
-    """Make it due. A running session needs no waking, since it reads the journal again before it parks."""
+    """Make a queued or waiting session due.
+
+    A running session needs no waking, since it reads the journal again before it parks.
+    """
     if session.status in (Status.QUEUED, Status.WAITING) and session.outcome is None:
         tx.update(session, wake_at=at or tx.now)
         tx.notify(Topic.RUNS)
 
 
 def wake_those_waiting_for_money(tx: Tx) -> None:
+    """Wake the next two sessions that are parked for money."""
     for session in tx.select(Session, _WAITING_FOR_MONEY, now=tx.now):
         wake(tx, session)
 

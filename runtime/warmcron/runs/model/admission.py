@@ -20,7 +20,7 @@ from warmcron.store.schema import attempts
 from warmcron.store.states import Pause, Reason, Status
 from warmcron.store.transaction import Tx
 
-_LOOK_AGAIN = timedelta(seconds=30)  # money that comes free wakes a waiting run, but a new day does not
+_BUDGET_POLL = timedelta(seconds=30)  # money that comes free wakes a waiting run, but a new day does not
 _WORTH_ONE_CALL = (Reason.MODEL_CALLS, Reason.COST_USD, Reason.RUN_TIME)  # even if that call is the first
 _IDLE = timedelta(minutes=1)
 # About what a wrap-up really costs, of the worst case that is held for it.
@@ -30,7 +30,10 @@ _USUAL_WRAP_UP = Decimal("0.2")
 def next_action(
     tx: Tx, run: Run, calls: Sequence[Call], services: Services
 ) -> CallModel | CountTokens | Park | End:
-    """Reserve the next model call, or say what must come first. The model has yet to see `calls`' results."""
+    """Reserve the next model call, or return the count, wait or ending that comes in its place.
+
+    `calls` are the finished tool calls whose results the model has yet to see.
+    """
     if tx.now < run.deadline and (wait := _wait_for_turn(tx, run, services)):
         return wait
     children.top_up(tx, run, calls)
@@ -58,6 +61,7 @@ def next_action(
 
 
 def _wait_for_turn(tx: Tx, run: Run, services: Services) -> Park | None:
+    """The wait, if any, for a failing model to recover or for another session to write the prefix."""
     if until := services.backoff.holds_until(run.plan.model, run.session.id, tx.now):
         return Park(Pause.RETRY, min(until, run.deadline))
     if until := first_writer.wait_until(tx, run):
@@ -66,6 +70,7 @@ def _wait_for_turn(tx: Tx, run: Run, services: Services) -> Park | None:
 
 
 def _work(tx: Tx, run: Run, calls: Sequence[Call], headroom: Headroom) -> Draft | CountTokens | Park | End:
+    """Draft an ordinary call or a summary, or the wrap-up if neither fits."""
     summarise = not run.session.compacting and compaction.is_due(run, calls)
     money = _money_for_work(tx, run, headroom)
     cached = session_cache.warm_tokens(tx, run)
@@ -82,10 +87,11 @@ def _work(tx: Tx, run: Run, calls: Sequence[Call], headroom: Headroom) -> Draft 
 
 
 def _money_for_work(tx: Tx, run: Run, headroom: Headroom) -> Money:
-    """What other sessions hold for their wrap-ups delays a start, but does not stop a session under way.
+    """The money that an ordinary call may use, given the reserves for other sessions' wrap-ups.
 
-    Sessions that each hold a reserve would otherwise wait for one another for ever. Nor does a start wait
-    for sessions that are all idle, as they can be for hours.
+    Those reserves delay a session's start, but do not stop a session under way: sessions that each hold one
+    would otherwise wait for one another for ever. Nor does a start wait for sessions that are all idle, as
+    they can be for hours.
     """
     is_held_up = headroom.left() < headroom.left(holds=0)
     if run.session.held_usd or (is_held_up and _is_idle(tx)):
@@ -102,6 +108,7 @@ def _is_idle(tx: Tx) -> bool:
 def _wrap_up(
     tx: Tx, run: Run, calls: Sequence[Call], headroom: Headroom, limit: Limit
 ) -> Draft | CountTokens | Park | End:
+    """Draft the last call after a limit is reached, or end the run if that call cannot be made."""
     session = run.session
     if not session.model_calls and limit.reason not in _WORTH_ONE_CALL:
         run.end(tx, Status.SKIPPED, limit.reason, limit.detail)
@@ -109,7 +116,7 @@ def _wrap_up(
     if run.awaits_server_tool:
         rewrites.withdraw_server_calls(tx, run)
         run.update(tx, stuck=limit)  # the transcript now needs the notice, even if the limit passes
-    notice = None if session.wrap_up else prompts.wrap_up(limit.detail)  # a retry has had it
+    notice = None if session.wrap_up else prompts.wrap_up(limit.detail)  # a retry's transcript has the notice
     free_now = headroom.free_now(holds=0)
     money = Money(free_now if tx.now >= run.deadline else headroom.left(holds=0), free_now)
     draft = drafts.wrap_up(run, calls, notice, money)
@@ -129,4 +136,4 @@ def _wrap_up(
 def _wait_for_money(tx: Tx, run: Run, headroom: Headroom) -> Park:
     if run.session.pause is not Pause.BUDGET:
         tx.log("run.parked", run.session, on=Pause.BUDGET, cap=headroom.busiest.reason)
-    return Park(Pause.BUDGET, min(tx.now + _LOOK_AGAIN, run.deadline))
+    return Park(Pause.BUDGET, min(tx.now + _BUDGET_POLL, run.deadline))

@@ -17,12 +17,13 @@ from warmcron.store.transaction import Tx
 
 
 def begin(tx: Tx, attempt: Attempt, hold: Decimal = ZERO) -> Attempt:
+    """Store an attempt and reserve its worst case. `hold` is the change in the wrap-up's reserve."""
     tracker.reserve(tx, attempt.accounts, attempt.reserved_usd, hold)
     return tx.add(attempt)
 
 
 def answered(tx: Tx, attempt: Attempt, registry: Registry, reply: Reply, **facts: Any) -> str | None:
-    """Charge a reply. Where it has no price, charge the reservation and return what is missing."""
+    """Charge a reply. If its usage has no price, charge the reservation and return which price is missing."""
     cost, unpriced = None, None
     try:
         if reply.usage:
@@ -48,7 +49,10 @@ def answered(tx: Tx, attempt: Attempt, registry: Registry, reply: Reply, **facts
 
 
 def failed(tx: Tx, attempt: Attempt, registry: Registry, failure: Failure, progress: Progress) -> None:
-    """The provider bills a dropped request and never says how much, so charge the most it can be."""
+    """Charge a failed attempt the most that it can have cost.
+
+    The provider bills a dropped request and never says how much.
+    """
     cost, tokens = (None if progress.may_be_billed else ZERO), Tokens()
     if progress.may_be_billed and progress.prompt and progress.prompt.total.prompt:
         output = min(progress.output_at_most or attempt.max_tokens, attempt.max_tokens)
@@ -62,7 +66,7 @@ def failed(tx: Tx, attempt: Attempt, registry: Registry, failure: Failure, progr
 
 
 def abandon(tx: Tx, attempt: Attempt) -> None:
-    """Its sender is gone, so its reservation becomes its cost."""
+    """Charge an attempt its whole reservation, because the worker that sent it is gone."""
     attempt = _charge(tx, attempt, AttemptState.FAILED, None, True, Tokens())
     tx.log("model.attempt.failed", attempt, "warning", **_facts(attempt), error="Its outcome is unknown.")
 
@@ -76,6 +80,7 @@ def _charge(
     tokens: Tokens,
     message_id: str | None = None,
 ) -> Attempt:
+    """Close an attempt and turn its reservation into spend. A `cost` of None charges the reservation."""
     cost = attempt.reserved_usd if cost is None else cost
     tracker.charge(tx, attempt.accounts, attempt.reserved_usd, cost)
     wake_those_waiting_for_money(tx)

@@ -11,7 +11,7 @@ _END_OF_CITE = re.compile(r"</(?:antml:)?cite>")
 
 
 def with_sources(answer: str, messages: Sequence[Message]) -> str:
-    """The answer without raw cite tags, and after it each cited page that it does not link itself."""
+    """Strip an answer's raw cite tags, and append each cited page that the answer does not link."""
     has_tags = _CITE.search(answer) is not None
     if has_tags:
         answer = _END_OF_CITE.sub("", _CITE.sub("", answer))

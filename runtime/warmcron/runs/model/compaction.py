@@ -6,11 +6,12 @@ from warmcron.runs.model import drafts, sizing
 from warmcron.runs.state import Run
 from warmcron.store.records import Call
 
-_WORTH_IT = 0.3  # of the context is history; below this a summary frees too little
+_LEAST_HISTORY_SHARE = 0.3  # of the context; below this a summary frees too little
 _LEAST_CALLS_LEFT = 3  # a run that is about to end cannot earn the summary's price back
 
 
 def is_due(run: Run, calls: Sequence[Call]) -> bool:
+    """Whether the next call should ask for a summary: the context is nearly full, and enough is history."""
     calls_left = run.model_call_limit - run.session.model_calls
     if not calls or calls_left < _LEAST_CALLS_LEFT or run.awaits_server_tool:
         return False
@@ -18,4 +19,4 @@ def is_due(run: Run, calls: Sequence[Call]) -> bool:
     if sizing.size_of(run, new).likely.prompt_tokens < drafts.crowded_at(run):
         return False
     history = sum(message.size for message in (*run.messages[1:], *new))
-    return history >= _WORTH_IT * (history + run.plan.prefix_size + run.messages[0].size)
+    return history >= _LEAST_HISTORY_SHARE * (history + run.plan.prefix_size + run.messages[0].size)

@@ -21,21 +21,25 @@ class TokensCounted:
 
 
 async def count_tokens(lease: RunLease, wanted: CountTokens) -> TokensCounted:
-    """Ask for the count, which is free and no attempt. Without an answer, the bound by bytes stands."""
+    """Ask the provider to count the messages' tokens.
+
+    A count is free and is not an attempt. Without an answer, the bound by bytes stands.
+    """
     run, services, tokens = lease.run, lease.services, None
     clock = services.store.clock
-    patience = min(max((run.ends_at - clock.now()) / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
-    with clock.move_on_at(clock.now() + patience):
+    timeout = min(max((run.ends_at - clock.now()) / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
+    with clock.move_on_at(clock.now() + timeout):
         tokens = await services.provider.count(_request(run, wanted.messages), run.model)
     return TokensCounted(wanted.messages, tokens or None)
 
 
 def store(run: Run, counted: TokensCounted) -> None:
+    """Keep a count on the run, in memory only, for sizing the next request."""
     run.counts = {**run.counts, counted.messages: counted.tokens}
 
 
 def _request(run: Run, messages: tuple[Message, ...]) -> Request:
-    """After the first reply only the new text is sent, so a count never uploads the whole transcript."""
+    """Build the request to count. After the first reply it holds only new text, not the whole transcript."""
     if not run.session.counted_messages:
         return Request(run.plan, messages, max_tokens=1)
     blocks = [_as_text(block) for message in messages for block in message.parsed()]

@@ -34,23 +34,28 @@ _LEAST_WRAP_UP_TOKENS = 128
 _WRAP_UP_EXTRA = 1000  # the notice, and the tool results at their shortest
 _REPLY_WEIGHT = 1.5  # a reply as input, against its output count
 _WINDOW_SHARE = 0.95
-_CROWDED = 0.8  # of the window or the cheapest price tier; leaves room for a summary and one more turn
+# Of the window or the cheapest price tier. It leaves room for a summary and one more turn.
+_COMPACTION_SHARE = 0.8
 _WORTH_COUNTING = Decimal("0.01")  # of the money or the window, that a count could free
 
 
 @dataclass(frozen=True)
 class Money:
-    left: Decimal  # after real spend; it sizes the call
+    """The dollars available to the next call."""
+
+    left: Decimal  # after real spend; this sizes the call
     free_now: Decimal  # after other attempts' reservations too; the call waits for these
 
 
 @dataclass(frozen=True)
 class Draft:
+    """A request that has been sized and priced, but not yet reserved."""
+
     new: tuple[Message, ...]  # what it adds to the transcript
     max_tokens: int
     exposure: Exposure
     worst: Decimal
-    needs: Decimal  # the money to send it
+    needs: Decimal  # the money that must be free before it is sent
     hold: Decimal = ZERO  # for the wrap-up after it
     cut: tuple[str, ...] = ()  # the results that `new` shows only in part
 
@@ -58,34 +63,32 @@ class Draft:
 def work(
     run: Run, calls: Sequence[Call], notice: str | None, money: Money, cached: int = 0
 ) -> Draft | CountTokens | None:
-    """An ordinary call. Its results are cut only for the window, never for money.
+    """Draft an ordinary call, or return None if none fits. Results are cut for the window, never for money.
 
     `cached` is the number of tokens that it can expect to read from the cache.
     """
-    for new, cut in _ever_shorter(run, calls, notice, outputs.first_page):
+    for new, cut in _shortened_messages(run, calls, notice, outputs.first_page):
         size = sizing.size_of(run, new)
         if calls and _window_is_in_doubt(run, size):
             return CountTokens(sizing.uncounted(run, new))
         if not calls or _fits_window(run, size):
             draft = _largest(
-                run, partial(_work, run, new, size, cached), _output(run, *_LEAST_WORK), money.left
+                run, partial(_price_work, run, new, size, cached), _output(run, *_LEAST_WORK), money.left
             )
-            if _bound_is_in_the_way(run, size, draft, most_tokens(run), money):
+            if _count_would_help(run, size, draft, most_tokens(run), money):
                 return CountTokens(sizing.uncounted(run, new))
             return draft and replace(draft, cut=cut)
     return None
 
 
 def wrap_up(run: Run, calls: Sequence[Call], notice: str | None, money: Money) -> Draft | CountTokens | None:
-    """The last call. Its results are cut until the answer has the room that was kept for it."""
+    """Draft the last call, cutting tool results until the answer has the room that was kept for it."""
     best, wanted = None, _wrap_up_tokens(run)
-    for new, _ in _ever_shorter(run, calls, notice, outputs.start_of):
+    for new, _ in _shortened_messages(run, calls, notice, outputs.start_of):
         size = sizing.size_of(run, new)
         least = run.plan.thinking_budget + _LEAST_WRAP_UP_TOKENS
-        draft = _largest(run, partial(_last, run, new, size), least, money.left)
-        if (calls and _window_is_in_doubt(run, size)) or _bound_is_in_the_way(
-            run, size, draft, wanted, money
-        ):
+        draft = _largest(run, partial(_price_wrap_up, run, new, size), least, money.left)
+        if (calls and _window_is_in_doubt(run, size)) or _count_would_help(run, size, draft, wanted, money):
             return CountTokens(sizing.uncounted(run, new))
         if not calls or _fits_window(run, size):
             best = draft
@@ -97,7 +100,7 @@ def wrap_up(run: Run, calls: Sequence[Call], notice: str | None, money: Money) -
 def modest_outlay(run: Run, calls: Sequence[Call] = ()) -> Decimal:
     """The money that a session needs for one call with a fair answer, and for its wrap-up."""
     new = whole(run, calls)
-    return _work(run, new, sizing.size_of(run, new), 0, _output(run, *_MODEST_WORK)).needs
+    return _price_work(run, new, sizing.size_of(run, new), 0, _output(run, *_MODEST_WORK)).needs
 
 
 def cold_prompt(run: Run) -> Decimal:
@@ -106,30 +109,31 @@ def cold_prompt(run: Run) -> Decimal:
 
 
 def lower_hold(tx: Tx, run: Run) -> None:
-    """Give back what the wrap-up's reserve allowed for a longer reply than came."""
+    """Shrink the wrap-up's reserve to fit the reply that came, since it allowed for the longest one."""
     run.session = tracker.lower_hold(tx, run.session, _hold(run, sizing.size_of(run), max_tokens=0))
 
 
 def whole(run: Run, calls: Sequence[Call]) -> tuple[Message, ...]:
-    """The message that is owed, with no result cut."""
-    return next(_ever_shorter(run, calls, None, outputs.start_of))[0]
+    """The next user message, with the calls' results uncut. The tuple is empty if there are no calls."""
+    return next(_shortened_messages(run, calls, None, outputs.start_of))[0]
 
 
 def most_tokens(run: Run) -> int:
+    """The `max_tokens` of a call when money is no limit."""
     wanted = run.session.max_tokens or run.schedule.max_tokens or DEFAULT_MAX_TOKENS
     return min(wanted, run.model.max_output_tokens)
 
 
 def crowded_at(run: Run) -> float:
-    """The tokens of context from which a summary is due."""
+    """The context size, in tokens, from which a summary is due."""
     window = run.model.context_window
     window -= min(most_tokens(run), window // 4)
-    return _CROWDED * min(window, run.model.tiers[0].up_to or window)
+    return _COMPACTION_SHARE * min(window, run.model.tiers[0].up_to or window)
 
 
 def fits_window(run: Run, calls: Sequence[Call]) -> bool:
-    """Whether the results can be cut to fit. Where there are none to cut, the provider is the judge."""
-    candidates = _ever_shorter(run, calls, None, outputs.first_page)
+    """Whether the tool results can be cut to fit the window. With none to cut, the provider decides."""
+    candidates = _shortened_messages(run, calls, None, outputs.first_page)
     return not calls or any(_fits_window(run, sizing.size_of(run, new)) for new, _ in candidates)
 
 
@@ -138,11 +142,13 @@ def _fits_window(run: Run, size: Size) -> bool:
 
 
 def _window_is_in_doubt(run: Run, size: Size) -> bool:
+    """Whether the context may be nearly full, with enough uncounted bytes to be worth a count."""
     crowded = crowded_at(run)
     return size.at_most.prompt_tokens > crowded and size.countable > crowded * float(_WORTH_COUNTING)
 
 
-def _bound_is_in_the_way(run: Run, size: Size, draft: Draft | None, wanted: int, money: Money) -> bool:
+def _count_would_help(run: Run, size: Size, draft: Draft | None, wanted: int, money: Money) -> bool:
+    """Whether a token count could let the call be longer, or be sent sooner."""
     is_full = draft is not None and draft.max_tokens >= wanted
     if not size.countable or (draft and is_full and draft.needs <= money.free_now):
         return False
@@ -153,15 +159,16 @@ def _bound_is_in_the_way(run: Run, size: Size, draft: Draft | None, wanted: int,
     return money.left > 0 and gain > money.left * _WORTH_COUNTING
 
 
-def _last(run: Run, new: tuple[Message, ...], size: Size, max_tokens: int) -> Draft:
+def _price_wrap_up(run: Run, new: tuple[Message, ...], size: Size, max_tokens: int) -> Draft:
     worst = _worst(run, size.at_most, max_tokens)
     return Draft(new, max_tokens, size.at_most, worst, needs=worst)
 
 
-def _work(run: Run, new: tuple[Message, ...], size: Size, cached: int, max_tokens: int) -> Draft:
-    """The cap must bear the call at its worst, and the wrap-up after the call at its likely price.
+def _price_work(run: Run, new: tuple[Message, ...], size: Size, cached: int, max_tokens: int) -> Draft:
+    """Price an ordinary call together with the wrap-up after it.
 
-    So a call that misses the cache unexpectedly can cost the run its wrap-up, but never passes the cap.
+    The cap must bear the call at its worst, and also the wrap-up after the call at its likely price. So a
+    call that misses the cache unexpectedly can cost the run its wrap-up, but never passes the cap.
     """
     worst, hold = _worst(run, size.at_most, max_tokens), _hold(run, size, max_tokens)
     likely = likely_case(run.registry, run.model, size.likely, cached, max_tokens)
@@ -176,13 +183,14 @@ def _hold(run: Run, size: Size, max_tokens: int) -> Decimal:
         size.at_most, prompt_tokens=now.prompt_tokens + growth, one_hour_tokens=now.one_hour_tokens
     )
     hold = _worst(run, later, _wrap_up_tokens(run))
-    is_dear = hold > cap * _SAFE_HOLD_SHARE
-    if is_dear and not now.server_tool_uses and _worst(run, now, 0) <= cap * _SAFE_PROMPT_SHARE:
+    is_expensive = hold > cap * _SAFE_HOLD_SHARE
+    if is_expensive and not now.server_tool_uses and _worst(run, now, 0) <= cap * _SAFE_PROMPT_SHARE:
         return round(cap * _SAFE_HOLD_SHARE, 9)
     return hold
 
 
 def _largest(run: Run, draft: Callable[[int], Draft], least: int, money: Decimal) -> Draft | None:
+    """The draft with the largest `max_tokens` that the money pays for, or None if `least` is too dear."""
     most = most_tokens(run)
     if (full := draft(most)).needs <= money:
         return full
@@ -200,16 +208,22 @@ def _wrap_up_tokens(run: Run) -> int:
 
 
 def _output(run: Run, tokens: int, share: Decimal, fewest: int = _FEWEST_TOKENS) -> int:
-    """A `max_tokens` that leaves so many tokens beside a manual thinking budget, or a share of the cap."""
+    """A `max_tokens` with room for `tokens` of output, or for `share` of the cap if that is less.
+
+    The room is never under `fewest`, and comes on top of a manual thinking budget.
+    """
     rate = run.model.tiers[0].output
     affordable = int(run.cap_usd * share * MILLION / rate) if rate else tokens
     return min(run.plan.thinking_budget + max(min(tokens, affordable), fewest), most_tokens(run))
 
 
-def _ever_shorter(
+def _shortened_messages(
     run: Run, calls: Sequence[Call], notice: str | None, shorten: Callable[[str, int], str]
 ) -> Iterator[tuple[tuple[Message, ...], tuple[str, ...]]]:
-    """The message that is owed, with its results whole and then ever shorter, and which of them are cut."""
+    """Yield the next user message with its results whole, then halved again and again.
+
+    Each message comes with the results that it cuts.
+    """
     limit = max((len(call.result) for call in calls), default=0)
     while True:
         blocks = [

@@ -1,4 +1,4 @@
-"""Which limit, if any, makes the next call the wrap-up."""
+"""Finds the limit, if any, that makes the next model call the wrap-up."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -17,6 +17,7 @@ _REPEATS = 8  # the same calls with the same results so many times running is a 
 
 
 def reached(run: Run, calls: Sequence[Call], now: datetime) -> Limit | None:
+    """The limit on time, calls or repetition that the run has reached, or one noted earlier."""
     session = run.session
     if now >= run.deadline:
         return Limit(Reason.RUN_TIME, "The run's time is up.")
@@ -30,7 +31,7 @@ def reached(run: Run, calls: Sequence[Call], now: datetime) -> Limit | None:
 
 
 def lacking(run: Run, calls: Sequence[Call], headroom: Headroom) -> Limit:
-    """Why no further work fits."""
+    """The limit that leaves no room for more work: the context window, or else the tightest cap."""
     if not drafts.fits_window(run, calls):
         return Limit(Reason.CONTEXT_WINDOW, "The context window is full.")
     cap = headroom.tightest
@@ -40,6 +41,7 @@ def lacking(run: Run, calls: Sequence[Call], headroom: Headroom) -> Limit:
 
 
 def note_turn(tx: Tx, run: Run, calls: Sequence[Call]) -> None:
+    """Count how many turns in a row have had these same tool calls and results."""
     turn = _digest(calls)
     run.update(tx, last_turn=turn, repeats=run.session.repeats + 1 if turn == run.session.last_turn else 1)
 

@@ -22,11 +22,13 @@ from warmcron.store.states import Reason, Source, Status
 from warmcron.store.transaction import Tx
 
 _LONGEST_ATTEMPT = timedelta(minutes=65)  # the provider gives up after an hour, so a longer stream is stuck
-_SILENCE = timedelta(seconds=260)  # ends just before the call's first ping is due
+_START_TIMEOUT = timedelta(seconds=260)  # ends just before the call's first ping is due
 
 
 @dataclass(frozen=True)
 class ModelCalled:
+    """The result of `CallModel`: a reply or a failure, and how far the response got."""
+
     call: CallModel
     outcome: Reply | Failure
     progress: Progress
@@ -73,6 +75,7 @@ def open_call(tx: Tx, run: Run, draft: Draft, accounts: Sequence[str], owner: st
 
 
 async def call_model(lease: RunLease, call: CallModel) -> ModelCalled:
+    """Send the request and wait for its outcome. A call that is cancelled is still charged."""
     services, model = lease.services, lease.run.model
     clock, started = services.store.clock, anyio.Event()
     progress = Progress(on_start=started.set, on_text=services.on_text)
@@ -92,8 +95,12 @@ async def call_model(lease: RunLease, call: CallModel) -> ModelCalled:
 
 
 async def _watch_start(call: CallModel, lease: RunLease, started: anyio.Event) -> None:
-    """What a call writes to the cache can be read, by a ping or by a follower, once its response starts."""
-    with lease.services.store.clock.move_on_at(call.attempt.started_at + _SILENCE) as waiting:
+    """Wake the sessions that wait for this call's prefix once its response starts.
+
+    Only from then can a ping or a follower read what the call writes to the cache, so the ping of a call that
+    stays silent is called off.
+    """
+    with lease.services.store.clock.move_on_at(call.attempt.started_at + _START_TIMEOUT) as waiting:
         await started.wait()
     if waiting.cancelled_caught:
         await lease.commit(session_cache.on_silence)
@@ -115,7 +122,7 @@ def store(tx: Tx, run: Run, called: ModelCalled) -> Park | None:
 
 
 def store_and_fail(called: ModelCalled, fault: str, tx: Tx, run: Run) -> None:
-    """Charge the attempt, keep its reply and end the run, where acting on the reply hit a fault of ours."""
+    """Charge the attempt, keep its reply and fail the run, after an internal error in handling the reply."""
     _charge(tx, run, called)
     if isinstance(called.outcome, Reply) and called.outcome.content:
         run.append(tx, Message.of("assistant", called.outcome.content))
@@ -123,7 +130,7 @@ def store_and_fail(called: ModelCalled, fault: str, tx: Tx, run: Run) -> None:
 
 
 def _store_stopped(called: ModelCalled, tx: Tx, run: Run) -> None:
-    """A call that was stopped from outside is charged, but is no failure of the provider's."""
+    """Store a call that was cancelled. It is charged, but does not count as the provider's failure."""
     if isinstance(called.outcome, Failure):
         _charge(tx, run, called)
     else:
@@ -131,7 +138,7 @@ def _store_stopped(called: ModelCalled, tx: Tx, run: Run) -> None:
 
 
 def _charge(tx: Tx, run: Run, called: ModelCalled) -> str | None:
-    """Returns what has no price, if anything."""
+    """Charge the attempt. Returns which price is missing, if the reply's usage has none."""
     call, outcome, progress = called.call, called.outcome, called.progress
     if isinstance(outcome, Reply):
         identity = {"prefix_hash": run.plan.prefix_hash, "epoch": run.session.epoch}

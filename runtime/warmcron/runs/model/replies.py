@@ -1,4 +1,4 @@
-"""What each kind of reply means for the run."""
+"""Acts on a model's reply, according to its stop reason."""
 
 from typing import Any
 
@@ -25,9 +25,10 @@ _MORE_ROOM = 4  # times `max_tokens`, after a reply is cut off
 
 
 def take(tx: Tx, run: Run, reply: Reply, unpriced: str | None) -> None:
+    """Add a reply to the transcript, and open its tool calls, end the run or prepare another request."""
     session, stop = run.session, reply.stop_reason
     blocks = [] if stop in _DISCARDED else _sendable(reply)
-    _enter(tx, run, reply, blocks)
+    _append_reply(tx, run, reply, blocks)
     if session.outcome:
         return
     if unpriced:
@@ -52,7 +53,7 @@ def take(tx: Tx, run: Run, reply: Reply, unpriced: str | None) -> None:
 
 
 def _sendable(reply: Reply) -> Blocks:
-    """The content unchanged, but for blocks that the API would not take back."""
+    """The reply's content, without the blocks that the API would refuse in a later request."""
     # Blank text is refused, but a thinking block is bound to everything before it.
     bound = max((at for at, block in enumerate(reply.content) if block["type"] in THINKING), default=0)
     blocks = [
@@ -68,7 +69,8 @@ def _sendable(reply: Reply) -> Blocks:
     return [] if says_nothing else blocks
 
 
-def _enter(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
+def _append_reply(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
+    """Append a reply to the transcript, and update the session's counts of calls and tokens."""
     message = Message.of("assistant", blocks)
     if blocks:
         run.append(tx, message)
@@ -82,6 +84,7 @@ def _enter(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
 
 
 def _take_turn(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
+    """Handle a complete reply: open its tool calls, end with its text, or ask once more if it is empty."""
     if uses := _tool_uses(blocks):
         garbled = Output("The input of this call is not a JSON object.", is_error=True)
         run.open_calls(tx, uses, dict.fromkeys(reply.garbled, garbled))
@@ -93,17 +96,17 @@ def _take_turn(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
         finishing.fail_as_empty(tx, run)
     else:
         run.update(tx, empty_replies=1)
-        _turn_down(tx, run, blocks, prompts.EMPTY_REPLY)
+        _reject(tx, run, blocks, prompts.EMPTY_REPLY)
 
 
 def _take_cut_off(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
-    """Have the reply redone, with more room where only the default size was in its way."""
+    """Ask for a cut-off reply again, with a higher `max_tokens` if only the default was in its way."""
     had, model = tx.get(Attempt, run.session.last_attempt).max_tokens, run.model
     more = min(had * _MORE_ROOM, model.max_output_tokens, model.context_window // 2)
     is_default = run.schedule.max_tokens is None and had == drafts.most_tokens(run)
     if grows := is_default and reply.stop_reason == Stop.MAX_TOKENS and more > had:
         run.update(tx, max_tokens=more)
-    _turn_down(tx, run, blocks, prompts.REDO_WITH_ROOM if grows else prompts.REDO_BRIEFLY)
+    _reject(tx, run, blocks, prompts.REDO_WITH_ROOM if grows else prompts.REDO_BRIEFLY)
     run.update(tx, cut_off_replies=run.session.cut_off_replies + 1)
     if run.session.cut_off_replies >= _CUT_OFFS_BEFORE_WRAP_UP:
         run.update(tx, stuck=Limit(Reason.MAX_TOKENS, "Replies keep running into the output limit."))
@@ -113,7 +116,7 @@ def _take_summary(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
     if reply.stop_reason in _COMPLETE and not _tool_uses(blocks) and (summary := text_of(blocks)):
         rewrites.replace_with_summary(tx, run, summary)
     else:
-        _turn_down(tx, run, blocks, "A summary was due.")
+        _reject(tx, run, blocks, "A summary was due.")
         full = Limit(Reason.CONTEXT_WINDOW, "The context is nearly full and was not summarised.")
         run.update(tx, compacting=False, stuck=full)
 
@@ -133,7 +136,8 @@ def _take_wrap_up(tx: Tx, run: Run, limit: Limit, blocks: Blocks) -> None:
     run.end(tx, Status.PARTIAL, limit.reason, limit.detail, result)
 
 
-def _turn_down(tx: Tx, run: Run, blocks: Blocks, why: str) -> None:
+def _reject(tx: Tx, run: Run, blocks: Blocks, why: str) -> None:
+    """Tell the model why its reply was not acted on, as an error for each tool call or else as text."""
     if uses := _tool_uses(blocks):
         run.open_calls(tx, uses, {use["id"]: Output(why, is_error=True) for use in uses})
     elif not run.awaits_server_tool:
@@ -145,6 +149,9 @@ def _tool_uses(blocks: Blocks) -> Blocks:
 
 
 def _final_text(blocks: Blocks) -> str:
-    """What follows the last server-side result. Text before that only says what the model is about to do."""
+    """The text after the last server-side result, or all the text if none follows.
+
+    Text before that result only says what the model is about to do.
+    """
     results = [at for at, block in enumerate(blocks) if block["type"].endswith("_tool_result")]
     return text_of(blocks[results[-1] :] if results else blocks) or text_of(blocks)

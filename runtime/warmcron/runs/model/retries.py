@@ -13,14 +13,14 @@ from warmcron.store.states import Pause, Reason, Source, Status
 from warmcron.store.transaction import Tx
 
 _LONGEST_OUTAGE = timedelta(minutes=75)  # rides out an hour
-_LONGEST_FOR_A_PERSON = timedelta(minutes=1)
+_LONGEST_FOLLOW_UP_OUTAGE = timedelta(minutes=1)
 _MOST_RETRIES = 40  # bounds a provider that keeps asking for an immediate retry
 _FIRST_DELAY = timedelta(seconds=0.5)
 _LONGEST_DELAY = timedelta(minutes=4)
 _LONGEST_SHARED_DELAY = timedelta(minutes=1)  # one run's trouble must not keep the others out for long
 _LONGEST_SHARED_RETRY_AFTER = timedelta(minutes=15)
 _FAILURES_IN_AN_OUTAGE = 3
-_SPREAD = timedelta(seconds=2)
+_JITTER = timedelta(seconds=2)
 
 
 def after_failure(tx: Tx, run: Run, failure: Failure) -> Park | None:
@@ -39,7 +39,7 @@ def after_failure(tx: Tx, run: Run, failure: Failure) -> Park | None:
 def _retry(tx: Tx, run: Run, failure: Failure) -> Park | None:
     session = run.session
     since = session.failing_since or tx.now
-    patience = _LONGEST_FOR_A_PERSON if session.source is Source.FOLLOW_UP else _LONGEST_OUTAGE
+    retry_for = _LONGEST_FOLLOW_UP_OUTAGE if session.source is Source.FOLLOW_UP else _LONGEST_OUTAGE
     # Our own delay gives way to the wrap-up. The provider's does not.
     retry_at = tx.now + delay_after(session.retries)
     if not session.wrap_up:
@@ -48,7 +48,7 @@ def _retry(tx: Tx, run: Run, failure: Failure) -> Park | None:
 
     if retry_at >= run.ends_at and (session.wrap_up or failure.retry_after):
         run.cut_short(tx, Reason.RUN_TIME, f"No time is left to try again. {failure.message}")
-    elif tx.now - since >= patience or session.retries >= _MOST_RETRIES:
+    elif tx.now - since >= retry_for or session.retries >= _MOST_RETRIES:
         detail = f"It gave up after {session.retries + 1} attempts. {failure.message}"
         run.end(tx, Status.FAILED, Reason.PROVIDER_OUTAGE, detail, run.notes())
     else:
@@ -59,45 +59,54 @@ def _retry(tx: Tx, run: Run, failure: Failure) -> Park | None:
 
 
 def delay_after(failures: int) -> timedelta:
+    """The delay before a retry: exponential backoff with jitter."""
     doubled: timedelta = _FIRST_DELAY * 2 ** min(failures, 20)
     return min(doubled, _LONGEST_DELAY) * random.uniform(0.75, 1)
 
 
 @dataclass
-class _Trouble:
+class _BackoffState:
     until: datetime
     failures: int = 0
     prober: str | None = None
 
 
 class Backoff:
-    """Rate limits and overloads are per model, so each has its own state."""
+    """Holds back this process's sessions from a model that keeps failing.
+
+    Rate limits and overloads are per model, so each model has its own state.
+    """
 
     def __init__(self) -> None:
-        self._troubles: dict[str, _Trouble] = {}
+        self._states: dict[str, _BackoffState] = {}
 
     def note(self, attempt: Attempt, outcome: Reply | Failure, now: datetime) -> None:
+        """Record an attempt's outcome. A transient failure extends the backoff, and any other ends it."""
         if isinstance(outcome, Reply) or outcome.fault is not Fault.TRANSIENT:
-            self._troubles.pop(attempt.model, None)
+            self._states.pop(attempt.model, None)
             return
-        trouble = self._troubles.setdefault(attempt.model, _Trouble(now))
-        trouble.failures += 1
-        trouble.prober = None
+        state = self._states.setdefault(attempt.model, _BackoffState(now))
+        state.failures += 1
+        state.prober = None
         asked = min(outcome.retry_after or timedelta(0), _LONGEST_SHARED_RETRY_AFTER)
-        trouble.until = now + max(_shared_delay(trouble.failures), asked)
+        state.until = now + max(_shared_delay(state.failures), asked)
 
     def holds_until(self, model: str, session_id: str, now: datetime) -> datetime | None:
-        """When to ask again, or None if this session may send. In an outage, the first to ask probes."""
-        trouble = self._troubles.get(model)
-        if trouble is None or trouble.prober == session_id:
+        """The time until which a session must wait, or None if it may send now.
+
+        In an outage, the first session to ask after the delay is let through as a probe.
+        """
+        state = self._states.get(model)
+        if state is None or state.prober == session_id:
             return None
-        if now < trouble.until:
-            return trouble.until + _SPREAD * random.random()
-        if trouble.failures >= _FAILURES_IN_AN_OUTAGE:
-            trouble.prober, trouble.until = session_id, now + _shared_delay(trouble.failures)
+        if now < state.until:
+            return state.until + _JITTER * random.random()
+        if state.failures >= _FAILURES_IN_AN_OUTAGE:
+            state.prober, state.until = session_id, now + _shared_delay(state.failures)
         return None
 
 
 def _shared_delay(failures: int) -> timedelta:
+    """The delay for all sessions on a model, which is zero until its failures amount to an outage."""
     beyond = failures - _FAILURES_IN_AN_OUTAGE
     return min(delay_after(beyond), _LONGEST_SHARED_DELAY) if beyond >= 0 else timedelta(0)

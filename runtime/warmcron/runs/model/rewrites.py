@@ -15,7 +15,10 @@ _SHORTEST_RESULT = 1000  # halving a shorter one frees next to nothing
 
 
 def replace_with_summary(tx: Tx, run: Run, summary: str) -> None:
-    """Keep only the first message. No thinking block crosses over, as each is bound to all before it."""
+    """Replace all messages after the first with a summary.
+
+    No thinking block is kept, since each is bound to everything before it.
+    """
     tokens = sizing.prefix_tokens(tx, run)
     resumed = Message.of("user", [text_block(prompts.resumed_from(summary))])
     _start_epoch(tx, run, "compact", 1, [resumed])
@@ -41,7 +44,7 @@ def withdraw_server_calls(tx: Tx, run: Run) -> None:
 def halve_last_results(tx: Tx, run: Run) -> bool:
     """Take back tool results that overflowed the window, to send them at half their length.
 
-    Returns False where there are none worth halving.
+    Returns False if no result is long enough to be worth halving.
     """
     session = run.session
     results = [block for block in run.messages[-1].parsed() if block["type"] == "tool_result"]
@@ -62,13 +65,13 @@ def halve_last_results(tx: Tx, run: Run) -> bool:
             tx, counted_tokens=answered.prompt_tokens + max(answered.output_tokens, run.messages[-2].size)
         )
     _start_epoch(tx, run, "halve_results", len(run.messages) - 1, [])
-    # A notice went with them, and is given again.
+    # Any notice of a summary or a wrap-up was removed with the results, so it must be given again.
     run.update(tx, compacting=False, wrap_up=None, stuck=session.wrap_up or session.stuck)
     return True
 
 
 def _start_epoch(tx: Tx, run: Run, action: str, position: int, rest: Sequence[Message]) -> None:
-    """Replace the messages from `position` on."""
+    """Start a new epoch, in which `rest` replaces the messages from `position` on."""
     old, run.messages, run.counts = run.messages, (), {}
     counted = min(run.session.counted_messages, position + len(rest))
     run.update(tx, epoch=run.session.epoch + 1, counted_messages=counted)

@@ -14,7 +14,7 @@ from warmcron.store.states import Ttl
 from warmcron.store.transaction import Tx
 
 # No token is shorter than a byte, so what the provider has not yet counted is bounded by its bytes.
-# These cover the tokens that it adds unseen.
+# These allowances cover the tokens that the provider adds unseen.
 _TOOL_PREAMBLE = 1000
 USUAL_TOOL_PREAMBLE = 350
 _SERVER_TOOL_PREAMBLE = 3000
@@ -24,7 +24,7 @@ _BLOCK_ENVELOPE = 64  # bytes of a block that are JSON around its content
 _COUNT_MARGIN = 1.1  # the provider calls its count an estimate
 _SEARCH_RESULT = 30_000  # the API has no setting that bounds one; recorded ones reach about 17,000
 _TOOL_SEARCHES = 2  # in one request, which no setting bounds either
-_TOOLS_FOUND = 5  # by each
+_TOOLS_FOUND = 5  # by each search
 _UNREAD_RESULT = 125_000  # a long PDF, whose encoded length says little about its tokens
 _DENSE_BYTES_PER_TOKEN = 3
 _USUAL_BYTES_PER_TOKEN = 4
@@ -32,9 +32,11 @@ _USUAL_BYTES_PER_TOKEN = 4
 
 @dataclass(frozen=True)
 class Size:
+    """A request's tokens, as an upper bound and as an estimate."""
+
     at_most: Exposure
     likely: Exposure
-    countable: int  # the bytes in it that the provider could still be asked to count
+    countable: int  # the request's bytes that the provider could still be asked to count
 
 
 def size_of(run: Run, new: Sequence[Message] = ()) -> Size:
@@ -53,25 +55,28 @@ def size_of(run: Run, new: Sequence[Message] = ()) -> Size:
 
 
 def uncounted(run: Run, new: Sequence[Message]) -> tuple[Message, ...]:
-    """The messages of such a request that no reply's usage has covered."""
+    """The messages, `new` included, that no reply's usage has covered yet."""
     return (*run.messages[run.session.counted_messages :], *new)
 
 
 def prefix_at_most(plan: Plan, size: int) -> int:
+    """An upper bound on the tokens in the first `size` bytes of a plan's prefix."""
     return size + _TOOL_PREAMBLE + _server_preamble(plan)
 
 
 def one_hour_at_most(plan: Plan) -> int:
+    """An upper bound on the tokens that the plan's markers cache for an hour."""
     sizes = [each.size for each in plan.breakpoints if each.ttl is Ttl.ONE_HOUR]
     return prefix_at_most(plan, max(sizes)) if sizes else 0
 
 
 def usual_tokens(size: int) -> int:
+    """Estimate the tokens in `size` bytes of ordinary text."""
     return size // _USUAL_BYTES_PER_TOKEN
 
 
 def reply_tokens(reply: Reply, message: Message) -> int:
-    """What a reply adds to the context."""
+    """The tokens that a reply adds to the context."""
     by_bytes = _dense_tokens(message.size - _BLOCK_ENVELOPE * len(message.blocks))
     if reply.usage is None:
         return message.size + _REPLY_FRAMING
@@ -113,7 +118,10 @@ def _prompt_tokens(run: Run, unseen: tuple[Message, ...]) -> tuple[int, int, int
 
 
 def _likely_one_hour(run: Run, prompt_tokens: int) -> int:
-    """Before the provider has said, the marked bytes are taken to be as dense as the rest."""
+    """Estimate the tokens cached for an hour, before the provider has reported them.
+
+    The marked bytes are assumed to be as dense in tokens as the rest of the prompt.
+    """
     marked = max((each.size for each in run.plan.breakpoints if each.ttl is Ttl.ONE_HOUR), default=0)
     size = run.plan.prefix_size + sum(each.size for each in run.messages)
     tokens = (prompt_tokens - USUAL_TOOL_PREAMBLE) * marked // size

@@ -56,7 +56,7 @@ def with_affordable_uses(run: Run, money: Decimal) -> Plan:
 def unstarted_run(
     catalog: Catalog, definition: Definition, described: Sequence[Tool], now: datetime, memory: str = ""
 ) -> Run:
-    """A run as it would stand before its first call, apart from its gate. Nothing of it is stored."""
+    """Build a run as it would stand before its first call, without its gate's output. Nothing is stored."""
     schedule, tools = definition.schedule, opening.all_tools(definition, described)
     session = Session(
         id="",
@@ -78,7 +78,7 @@ def unstarted_run(
 
 
 def first_call(run: Run, money: Decimal) -> Draft | None:
-    """The first call that the money would pay for, at the usual tokens to a byte. None if there is none."""
+    """Draft the first call at the usual tokens to a byte, or return None if the money pays for none."""
     draft = drafts.work(_as_if_counted(run), (), None, Money(money, money))
     assert not isinstance(draft, CountTokens)
     return draft
@@ -91,5 +91,6 @@ def fair_cap(run: Run) -> Decimal:
 
 
 def _as_if_counted(run: Run) -> Run:
+    """A copy of the run with an estimate in place of the provider's token count."""
     size = run.plan.prefix_size - sum(run.plan.deferred_sizes) + sum(message.size for message in run.messages)
     return replace(run, counts={run.messages: sizing.usual_tokens(size) + sizing.USUAL_TOOL_PREAMBLE})

@@ -25,6 +25,8 @@ _ERROR_CHARS = 500
 
 @dataclass(frozen=True)
 class Passed:
+    """The output of a gate that lets its occurrence run."""
+
     digest: str
     changes: Changes
     is_first: bool  # there is no earlier output to compare with
@@ -80,6 +82,7 @@ def _history(schedule_id: str, tx: Tx) -> tuple[ScheduleState, str]:
 
 
 def _verdict(gate: GateResult, error: str) -> Outcome | None:
+    """The outcome with which the gate's exit status ends the occurrence, or None to go on."""
     if gate.exit_status == 0:
         return None
     # A program that crashes often exits with 1 too, but then it says something.
@@ -91,7 +94,7 @@ def _verdict(gate: GateResult, error: str) -> Outcome | None:
 
 
 def _shown(tx: Tx, run: Run, passed: Passed) -> str:
-    """The whole where it fits. Otherwise what is new comes first, and the rest can be paged through."""
+    """The gate's output as the model sees it: whole if it fits, or else new lines first, with paging."""
     changes = passed.changes
     if passed.is_first or len(changes.whole) <= PAGE_CHARS:
         return outputs.both_ends(tx, run, changes.whole, PAGE_CHARS)

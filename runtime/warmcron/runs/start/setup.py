@@ -1,4 +1,4 @@
-"""An occurrence's first step: ask the gate, list the tools, and freeze the plan."""
+"""An occurrence's first step: run the gate, list the tools, and freeze the plan."""
 
 from dataclasses import dataclass
 
@@ -20,12 +20,14 @@ from warmcron.tools.toolset import operators_text
 
 @dataclass(frozen=True)
 class Prepared:
+    """The result of `SetUp`: the session's tools and, if it has a gate, the gate's output."""
+
     tools: dict[str, Tool]
     passed: gate.Passed | None
 
 
 async def set_up(lease: RunLease) -> Prepared | Outcome:
-    """Ask the gate and list the tools. An `Outcome` ends the occurrence before any model call."""
+    """Run the gate and list the tools. An `Outcome` ends the occurrence before any model call."""
     run, services = lease.run, lease.services
     with services.store.clock.move_on_at(run.deadline):
         answer = await gate.ask(lease) if run.schedule.gate else None

@@ -26,6 +26,8 @@ _STOPPED = Output("The run's time ran out, so this call was stopped. It may have
 
 @dataclass(frozen=True)
 class ToolsRan:
+    """The result of `RunTools`: the outputs that are not yet stored."""
+
     results: list[tuple[Call, Output]]
     began: datetime
 
@@ -37,7 +39,7 @@ class _Effect(Enum):
 
 
 def settle(tx: Tx, run: Run) -> list[Call]:
-    """Move each open call as far as the journal alone can.
+    """Advance each tool call of the turn as far as it can go inside a transaction, and return them all.
 
     A call that can change something runs alone, in its place in the turn. Neighbours that only read run side
     by side, and so do neighbours that delegate. Approvals are all asked for at once.
@@ -61,11 +63,11 @@ def settle(tx: Tx, run: Run) -> list[Call]:
 
 
 def next_action(tx: Tx, run: Run, calls: list[Call]) -> RunTools | Park | None:
-    """Start the calls that can run now, or wait for those that cannot. None once all are done."""
+    """Start the ready tool calls, or park for the waiting ones. Returns None once all calls are done."""
     if ready := [call for call in calls if call.state is CallState.READY]:
         tx.update_all(Call, [{"key": call.id, "state": CallState.STARTED} for call in ready])
         for call in ready:
-            tx.log("tool.call.started", run.session, tool=call.name, input=_shown(tx, call))
+            tx.log("tool.call.started", run.session, tool=call.name, input=_logged_input(tx, call))
         longest = max(run.tools[call.name].timeout for call in ready)
         alone = all(call.state not in (CallState.WAITING, CallState.QUEUED) for call in calls)
         # An approved call stays on record as a wait for approval, since the cache planner learns by kind.
@@ -78,7 +80,7 @@ def next_action(tx: Tx, run: Run, calls: list[Call]) -> RunTools | Park | None:
 
 
 def _effect(run: Run, call: Call) -> _Effect | None:
-    """None for a call that touches nothing outside the journal."""
+    """What a call does outside the journal, which decides what may run beside it. None for nothing."""
     tool = run.tools.get(call.name)
     if call.name == DELEGATE.name:
         return _Effect.DELEGATES
@@ -100,7 +102,9 @@ def _prepare(tx: Tx, run: Run, call: Call) -> Call:
         case CallState.NEW:
             return _permit(tx, run, call)
         case CallState.WAITING if call.wait_id:
-            return _hear(tx, run, call, waits.expire_if_due(tx, run.session, tx.get(Wait, call.wait_id)))
+            return _apply_answer(
+                tx, run, call, waits.expire_if_due(tx, run.session, tx.get(Wait, call.wait_id))
+            )
         case CallState.WAITING:
             report = children.report(tx, run, call)
             return call if report is None else _complete(tx, run, call, Output(report))
@@ -112,6 +116,7 @@ def _prepare(tx: Tx, run: Run, call: Call) -> Call:
 
 
 def _permit(tx: Tx, run: Run, call: Call) -> Call:
+    """Check a new call against the limit and the permissions, and ask for approval if it needs that."""
     if run.session.tool_calls >= run.schedule.limits.tool_calls:
         return _refuse(tx, run, call, "The limit of tool calls is reached.")
     run.update(tx, tool_calls=run.session.tool_calls + 1)
@@ -119,27 +124,29 @@ def _permit(tx: Tx, run: Run, call: Call) -> Call:
         return _refuse(tx, run, call, refusal)
     if tx.now < run.deadline and needs_approval(run.definition.toolset, run.tools[call.name], call.input):
         expiry = waits.approval_expiry(run.definition, tx.now, run.deadline)
-        return _wait(tx, run, call, Pause.APPROVAL, expiry)
+        return _open_wait(tx, run, call, Pause.APPROVAL, expiry)
     return replace(call, state=CallState.READY)
 
 
 def _begin(tx: Tx, run: Run, call: Call) -> Call:
+    """Begin a call whose turn has come. The runtime's own tools run here, inside the transaction."""
     tool = run.tools[call.name]
     if tx.now >= run.deadline:
         return _refuse(tx, run, call, "The run's time is up.")
     if tool.kind is Kind.DEVICE:
-        return _wait(tx, run, call, Pause.DEVICE, min(tx.now + tool.timeout, run.deadline))
+        return _open_wait(tx, run, call, Pause.DEVICE, min(tx.now + tool.timeout, run.deadline))
     if tool.kind is Kind.LOCAL:
         return replace(call, state=CallState.READY)
-    tx.log("tool.call.started", run.session, tool=call.name, input=_shown(tx, call))
+    tx.log("tool.call.started", run.session, tool=call.name, input=_logged_input(tx, call))
     if call.name != DELEGATE.name:
-        return _complete(tx, run, call, _answer(tx, run, call))
+        return _complete(tx, run, call, _run_own_tool(tx, run, call))
     if objection := children.spawn(tx, run, call):
         return _refuse(tx, run, call, objection)
     return tx.update(call, state=CallState.WAITING)
 
 
-def _answer(tx: Tx, run: Run, call: Call) -> Output:
+def _run_own_tool(tx: Tx, run: Run, call: Call) -> Output:
+    """Run `read_output`, `remember` or `load_skill`."""
     match call.name:
         case READ_OUTPUT.name:
             return outputs.read_on(tx, run, call.input["id"], int(call.input["offset"]))
@@ -153,12 +160,13 @@ def _answer(tx: Tx, run: Run, call: Call) -> Output:
     return Output(outputs.bounded(tx, run, skill.body))
 
 
-def _wait(tx: Tx, run: Run, call: Call, kind: Pause, expires_at: datetime) -> Call:
+def _open_wait(tx: Tx, run: Run, call: Call, kind: Pause, expires_at: datetime) -> Call:
     wait = waits.open_wait(tx, run.session, run.definition, call, kind, expires_at)
     return tx.update(call, state=CallState.WAITING, wait_id=wait.id)
 
 
-def _hear(tx: Tx, run: Run, call: Call, wait: Wait) -> Call:
+def _apply_answer(tx: Tx, run: Run, call: Call, wait: Wait) -> Call:
+    """Apply the state of an approval request or a device call to the tool call that waits for it."""
     match wait.state:
         case WaitState.OPEN:
             return call
@@ -174,13 +182,14 @@ def _hear(tx: Tx, run: Run, call: Call, wait: Wait) -> Call:
 
 
 def _park(tx: Tx, run: Run, waiting: list[Call]) -> Park:
-    questions = [tx.get(Wait, call.wait_id) for call in waiting if call.wait_id]
-    ends = [wait.expires_at for wait in questions]
+    """The wait for a turn's approvals, devices and children. The run wakes when any request expires."""
+    requests = [tx.get(Wait, call.wait_id) for call in waiting if call.wait_id]
+    ends = [wait.expires_at for wait in requests]
     wake_at = min(ends, default=None)
-    if len(questions) < len(waiting):
+    if len(requests) < len(waiting):
         ends.append(children.last_deadline(tx, run))
     drafts.lower_hold(tx, run)
-    on = questions[0].kind if questions else Pause.CHILDREN
+    on = requests[0].kind if requests else Pause.CHILDREN
     tx.log("run.parked", run.session, on=on, until=max(ends).isoformat())
     return Park(on, wake_at, max(ends))
 
@@ -210,6 +219,7 @@ async def run_tools(lease: RunLease, action: RunTools) -> ToolsRan:
 
 
 def store(tx: Tx, run: Run, ran: ToolsRan) -> None:
+    """Store tool results, masked and cut, and note the links on fetched pages."""
     seconds = round((tx.now - ran.began).total_seconds(), 3)
     for call, output in ran.results:
         if not output.is_error:
@@ -235,6 +245,6 @@ def _complete(
     return tx.update(call, state=CallState.DONE, result=output.text, is_error=output.is_error)
 
 
-def _shown(tx: Tx, call: Call) -> object:
+def _logged_input(tx: Tx, call: Call) -> object:
     text = msgspec.json.encode(call.input).decode()
     return call.input if len(text) <= _LOGGED_CHARS else f"{tx.mask(text)[:_LOGGED_CHARS]}..."

@@ -1,4 +1,4 @@
-"""The typed result of a run."""
+"""Handles the `finish` tool, by which the model ends its run with a status and a result."""
 
 from collections.abc import Sequence
 

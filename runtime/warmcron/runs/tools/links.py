@@ -32,7 +32,7 @@ def note(tx: Tx, run: Run, *texts: str) -> None:
 
 
 def note_page(tx: Tx, run: Run, call: Call, text: str) -> None:
-    """Likewise for a fetched page, unless it may only be echoing a URL back to the model."""
+    """Let the occurrence fetch the URLs on a fetched page, unless the page may be echoing the model's own."""
     if call.name != _FETCH or run.definition.toolset.named_hosts is None:
         return
     url = call.input["url"]
@@ -54,7 +54,7 @@ def toolsets_for(tx: Tx, run: Run, calls: Sequence[Call]) -> dict[str, Toolset]:
 
 
 def _were_shown(tx: Tx, run: Run, urls: Sequence[str]) -> set[str]:
-    """Those of the URLs that the occurrence was shown. A named host's front page counts as shown."""
+    """Those of `urls` that the occurrence was shown. A named host's front page counts as shown."""
     hosts = run.definition.toolset.named_hosts or ()
     stored = {
         f"{scheme}://{www}{host}/" for host in hosts for scheme in ("http", "https") for www in ("", "www.")
@@ -67,31 +67,31 @@ def _were_shown(tx: Tx, run: Run, urls: Sequence[str]) -> set[str]:
 
 
 def _host_in(url: str, keys: Iterable[str]) -> bool:
-    """A quick test that spares most stored URLs their normalising."""
+    """Whether a URL's host occurs in any key. This quick test spares most URLs their normalising."""
     host = url.split("/")[2].partition(":")[0].partition("?")[0].partition("#")[0].lower()
     return any(host in key for key in keys)
 
 
 def _key(url: str) -> str:
-    """The URL as it would be requested, or "" if it is none."""
+    """A URL as it would be requested, or "" if the text is no URL."""
     return link_target(url, "").partition("#")[0]
 
 
 def _urls_in(text: str) -> list[str]:
-    plain = (
-        text.replace("\\/", "/").replace("\\u0026", "&").replace("&amp;", "&")
-    )  # as JSON and HTML write them
+    # Undo the escapes with which JSON and HTML write a URL.
+    plain = text.replace("\\/", "/").replace("\\u0026", "&").replace("&amp;", "&")
     found = (url for pattern in _URLS for url in pattern.findall(plain))
     return list(dict.fromkeys(each for url in found for each in (url, url.rstrip(".,;:!?*"))))
 
 
 def _is_plain(composed: str) -> bool:
+    """Whether a URL that the model composed is too simple to have another URL encoded in it."""
     rest = _ONE_VERSION_DOT.sub("", _HARMLESS.sub("/", composed), count=1)
     return len(rest) < _LONGEST_PLAIN and _PLAIN.fullmatch(rest) is not None and not _ENCODED.search(rest)
 
 
 def _published(run: Run) -> str:
-    """The input of the session's calls that could have put it on a page."""
+    """The lower-cased input of the session's calls that are not read-only, and so could publish a URL."""
     blocks = (block for message in run.messages if "tool_use" in message.types for block in message.parsed())
     uses = (block for block in blocks if block["type"] == "tool_use" and block["name"] in run.tools)
     return (

@@ -11,6 +11,7 @@ PAGE_CHARS = 32_000  # every later request pays for what enters the transcript
 
 
 def bounded(tx: Tx, run: Run, text: str, limit: int = PAGE_CHARS) -> str:
+    """Mask a text and cut it to `limit`. The whole is kept for paging if the run has `read_output`."""
     text = tx.mask(text)
     if len(text) <= limit:
         return text
@@ -38,16 +39,17 @@ def keep(tx: Tx, run: Run, text: str) -> str:
 
 
 def first_page(text: str, limit: int) -> str:
-    """The start of a text that is kept, and how to read on."""
+    """Cut a text to `limit`, with a note on how to read on. The caller must `keep` the whole."""
     return text if len(text) <= limit else _page(_name(text), text, 0, limit)
 
 
 def start_of(text: str, limit: int) -> str:
-    """The start of a text, for a model that cannot read on."""
+    """Cut a text to `limit`, for a model that cannot read on."""
     return text if len(text) <= limit else f"{text[:limit]}\n[Cut at {limit} of {len(text)} characters.]"
 
 
 def read_on(tx: Tx, run: Run, name: str, offset: int) -> Output:
+    """Answer a `read_output` call with one page of a kept text."""
     kept = tx.find(KeptOutput, f"{run.session.occurrence_id}/{name}")
     if kept is None:
         return Output(f"There is no cut result with the id {name}.", is_error=True)

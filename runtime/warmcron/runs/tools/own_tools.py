@@ -66,7 +66,7 @@ ALWAYS_ALLOWED = frozenset({FINISH.name, READ_OUTPUT.name, LOAD_SKILL, READ_SKIL
 
 
 def own_tools(definition: Definition, described: Sequence[Tool]) -> list[Tool]:
-    """`finish` goes last, so that the last tool is never a deferred one."""
+    """The runtime's tools that a schedule gets. `finish` is last, so the last tool is never deferred."""
     listed = [tool for tool in (DELEGATE, REMEMBER) if tool.name in definition.schedule.tools]
     skills = [_load_skill(definition.toolset.skills), reader_tool()] if definition.toolset.skills else []
     has_results = DELEGATE in listed or any(tool.kind is not Kind.SERVER for tool in (*described, *skills))

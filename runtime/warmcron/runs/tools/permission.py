@@ -11,6 +11,7 @@ from warmcron.tools.tool import Kind
 
 
 def callable_tools(run: Run) -> list[str]:
+    """The names of the tools that the session may call, after a child's subset and a skill's list."""
     session, toolset = run.session, run.definition.toolset
     skills = {skill.name: skill.allowed_tools for skill in toolset.skills}
     narrowings = [
@@ -27,6 +28,7 @@ def callable_tools(run: Run) -> list[str]:
 
 
 def refusal(run: Run, call: Call) -> str | None:
+    """Why a call is not allowed or its input is not valid, in words for the model. None if it may run."""
     tool = run.tools.get(call.name)
     allowed = callable_tools(run)
     if tool and tool.left_out:

@@ -18,6 +18,10 @@ _ALERT_INPUT_CHARS = 1000
 
 
 def approval_expiry(definition: Definition, now: datetime, deadline: datetime) -> datetime:
+    """When a request for approval expires: after `approval_wait`, or else at the next due time.
+
+    The default gives at least an hour, and neither goes past the run's deadline.
+    """
     if wait := definition.schedule.limits.approval_wait:
         return min(now + wait, deadline)
     next_due = timetable_of(definition.schedule).next_after(now) or deadline
@@ -27,6 +31,7 @@ def approval_expiry(definition: Definition, now: datetime, deadline: datetime) -
 def open_wait(
     tx: Tx, session: Session, definition: Definition, call: Call, kind: Pause, expires_at: datetime
 ) -> Wait:
+    """Store an approval request or a device call. The operator is alerted to an approval request."""
     wait = tx.add(
         Wait(
             id=new_id(),
@@ -57,7 +62,7 @@ def open_wait(
 
 
 def answer(tx: Tx, wait: Wait, state: WaitState, text: str = "") -> Wait:
-    """Approve, deny or reply. A device call can be denied too."""
+    """Approve, deny or reply to an open wait, and wake its session. A device call can be denied too."""
     if wait.state is not WaitState.OPEN or wait.expires_at <= tx.now:
         how = WaitState.EXPIRED if wait.state is WaitState.OPEN else wait.state
         raise WarmcronError(f"Request {wait.id} can no longer be answered: it is {how}.")
