@@ -39,7 +39,7 @@ def check_endpoints(catalog: Catalog, schedule_id: str | None = None) -> None:
     """
     schedules = catalog.config.schedules.values()
     due = [each for each in schedules if (each.id == schedule_id if schedule_id else each.enabled)]
-    names = sorted({name for schedule in due for name in _models_of(schedule)})
+    names = sorted({name for schedule in due for name in models_of(schedule)})
     for endpoint in [_endpoint(catalog.config, name, catalog.registry.models[name]) for name in names]:
         _adapter_factory(endpoint)
 
@@ -82,7 +82,7 @@ class _Router:
         return self.adapters[endpoint]
 
 
-def _models_of(schedule: Schedule) -> Iterator[str]:
+def models_of(schedule: Schedule) -> Iterator[str]:
     yield schedule.model
     if schedule.child_model and DELEGATE.name in schedule.tools:
         yield schedule.child_model

@@ -60,4 +60,4 @@ def _occurrence(tx: Tx, schedule_id: str, due: datetime) -> Occurrence | None:
 def _skip(tx: Tx, schedule: Schedule, earlier: Occurrence) -> None:
     if not _occurrence(tx, schedule.id, earlier.scheduled_for):  # it has one if it is renamed back
         why = f"The same task at the same time is occurrence {earlier.id} of {earlier.schedule_id}."
-        intake.pass_over(tx, schedule, earlier.scheduled_for, Outcome(Status.SKIPPED, Reason.SUPERSEDED, why))
+        intake.pass_over(tx, schedule, earlier.scheduled_for, Outcome(Status.SKIPPED, Reason.RENAMED, why))

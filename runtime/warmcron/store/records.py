@@ -270,11 +270,12 @@ class KeptOutput:
 
 @dataclass(frozen=True, kw_only=True)
 class Links:
-    """The URLs in a gate's output or a fetched page, which the occurrence may therefore fetch."""
+    """URLs that an occurrence was shown and may therefore fetch, or else that its model has published."""
 
     id: int | None = None
     occurrence_id: str
     urls: tuple[str, ...]
+    published: bool
 
 
 @dataclass(frozen=True, kw_only=True)

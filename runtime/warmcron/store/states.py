@@ -21,6 +21,7 @@ class Status(StrEnum):
 
 LIVE = (Status.QUEUED, Status.RUNNING, Status.WAITING)
 DONE = (Status.SUCCEEDED, Status.QUIET)  # the work was done, whether or not there was anything to tell
+RAN = (*DONE, Status.PARTIAL, Status.FAILED)
 
 
 class Reason(StrEnum):
@@ -42,6 +43,7 @@ class Reason(StrEnum):
     PAUSED = "paused"
     TOO_LATE = "too_late"
     SUPERSEDED = "superseded"
+    RENAMED = "renamed"
     GATE = "gate"
     UNCHANGED = "unchanged"
 
@@ -63,6 +65,9 @@ class Reason(StrEnum):
     CRASH_LOOP = "crash_loop"
     UNREADABLE = "unreadable"
     INTERNAL_ERROR = "internal_error"
+
+
+GATE_SKIPS = (Reason.GATE, Reason.UNCHANGED)
 
 
 class Source(StrEnum):

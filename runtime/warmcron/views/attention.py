@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from warmcron.money import dollars, is_nearly_spent
-from warmcron.store.states import DeliveryState, Pause, Reason, Status
+from warmcron.store.states import GATE_SKIPS, DeliveryState, Pause, Reason, Status
 from warmcron.store.transaction import Mask
 from warmcron.views.approvals import Approval
 from warmcron.views.events import Level
@@ -13,9 +13,8 @@ from warmcron.views.occurrences import Summary
 from warmcron.views.overview import Overview, ScheduleView, Spend, Standing
 from warmcron.views.wording import cap, counted, gist, short, since
 
-_GATE_SKIPS = (Reason.GATE, Reason.UNCHANGED)
 # Endings that the schedule or a person asked for.
-_INTENDED = (None, *_GATE_SKIPS, Reason.PAUSED, Reason.REQUESTED, Reason.REPLACED)
+_INTENDED = (None, *GATE_SKIPS, Reason.PAUSED, Reason.REQUESTED, Reason.REPLACED)
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def _of_a_schedule(schedule: ScheduleView, mask: Mask) -> Iterator[Concern]:
     if last:
         yield from _of_an_ending(last, mask)
     # A skip says nothing of the run before it, except that a gate which failed works again.
-    if last and run and run != last and not (run.reason is Reason.GATE_FAILED and last.reason in _GATE_SKIPS):
+    if last and run and run != last and not (run.reason is Reason.GATE_FAILED and last.reason in GATE_SKIPS):
         yield from _of_an_ending(run, mask)
 
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from warmcron.store.records import ZERO
 from warmcron.store.schema import attempts, occurrences, schedules
-from warmcron.store.states import Source, Status
+from warmcron.store.states import DONE, RAN, Source, Status
 from warmcron.store.transaction import Tx
 from warmcron.views import baselines
 from warmcron.views.baselines import PINGS, Comparison, Replayed
@@ -26,8 +26,6 @@ _SUMS = {
     "cache_read_input_tokens": attempts.c.cache_read_tokens,
     "cache_write_input_tokens": attempts.c.cache_write_5m_tokens + attempts.c.cache_write_1h_tokens,
 }
-_WENT_WELL = (Status.SUCCEEDED, Status.QUIET)
-_RAN = (*_WENT_WELL, Status.PARTIAL, Status.FAILED)
 
 
 @dataclass(frozen=True)
@@ -97,7 +95,7 @@ def _endings(tx: Tx, selection: Selection) -> dict[str, Counter[Status]]:
     kinds = (occurrences.c.schedule_id, occurrences.c.status)
     tally = sa.select(*kinds, sa.func.count().filter(~occurrences.c.pruned)).group_by(*kinds)
     # Naming the statuses also lets the index skip older rows, and it then gives the groups in order.
-    named = (kinds[0].in_(_names(selection)), kinds[1].in_(_RAN))
+    named = (kinds[0].in_(_names(selection)), kinds[1].in_(RAN))
     ended: dict[str, Counter[Status]] = defaultdict(Counter)
     for name, status, count in tx.connection.execute(tally.where(*named, *selection.tests())):
         ended[name][status] = count
@@ -143,7 +141,7 @@ def _schedule(
         schedule_id=name,
         ping_usd=sum((each.cost_usd for each in sources if each.cache_source in PINGS), ZERO),
         occurrences=ran,
-        success_rate=round(sum(ended[status] for status in _WENT_WELL) / ran, 4) if ran else None,
+        success_rate=round(sum(ended[status] for status in DONE) / ran, 4) if ran else None,
         calls_per_occurrence=round(calls / ran, 2) if ran else None,
         sources=sources,
     )

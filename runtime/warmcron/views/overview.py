@@ -18,7 +18,7 @@ from warmcron.store.nodes import daemon_is_up, live_nodes, out_of_step
 from warmcron.store.prepared import Prepared
 from warmcron.store.records import ZERO, Alert, Occurrence, ScheduleState
 from warmcron.store.schema import deliveries, occurrences
-from warmcron.store.states import DeliveryState, Mail, Status
+from warmcron.store.states import RAN, DeliveryState, Mail
 from warmcron.store.transaction import Tx
 from warmcron.views.approvals import Approval, open_approvals
 from warmcron.views.lookup import IS_LIVE
@@ -30,14 +30,13 @@ _LAST_ENDED = Prepared(
     .order_by(occurrences.c.scheduled_for.desc())
     .limit(1)
 )
-_RAN = (Status.SUCCEEDED, Status.QUIET, Status.PARTIAL, Status.FAILED)
 # One look at the index for each status, however many skips have come since.
 _NEWEST_OF_EACH = sa.union_all(
     *(
         sa.select(sa.func.max(occurrences.c.scheduled_for).label("due")).where(
             occurrences.c.schedule_id == sa.bindparam("name"), occurrences.c.status == status
         )
-        for status in _RAN
+        for status in RAN
     )
 ).subquery()
 _LAST_RUN = Prepared(
@@ -105,11 +104,9 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
     names = sorted(schedules if config else states)
     ended = [row for name in names if name in states for row in tx.select(Occurrence, _LAST_ENDED, name=name)]
     last = {each.schedule_id: each for each in summaries(tx, ended)}
-    not_run = [name for name, each in last.items() if each.status not in _RAN]
+    not_run = [name for name, each in last.items() if each.status not in RAN]
     earlier = [row for name in not_run for row in tx.select(Occurrence, _LAST_RUN, name=name)]
-    ran = {
-        each.schedule_id: each for each in (*last.values(), *summaries(tx, earlier)) if each.status in _RAN
-    }
+    ran = {each.schedule_id: each for each in (*last.values(), *summaries(tx, earlier)) if each.status in RAN}
     live: dict[str, list[Summary]] = {}
     for each in summaries(tx, sorted(tx.where(Occurrence, IS_LIVE), key=lambda row: row.scheduled_for)):
         live.setdefault(each.schedule_id, []).append(each)

@@ -11,6 +11,7 @@ from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen
 from warmcron.cli.toolbox import describe, open_toolbox
 from warmcron.config.problems import ConfigError, Problem
+from warmcron.daemon.endpoints import models_of
 from warmcron.errors import UsageError
 from warmcron.money import dollars
 from warmcron.runs.definition import Catalog
@@ -51,7 +52,7 @@ def _unset_keys(catalog: Catalog) -> set[str]:
     They are no mistake in the config, which may be checked on a machine that has no key.
     """
     config = catalog.config
-    models = {each.model for each in config.schedules.values() if each.enabled}
+    models = {name for each in config.schedules.values() if each.enabled for name in models_of(each)}
     variables = {catalog.registry.models[name].key_variable for name in models}
     return {name for name in variables if name and not config.environment.get(name, "").strip()}
 

@@ -24,15 +24,13 @@ from warmcron.runs.lifecycle.status import live_runs
 from warmcron.scheduling import control
 from warmcron.store.nodes import daemon_is_up, live_nodes
 from warmcron.store.records import Event, Occurrence
-from warmcron.store.states import LIVE, Reason
+from warmcron.store.states import GATE_SKIPS, LIVE, Reason
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
 from warmcron.views import events, timeline
 from warmcron.views.occurrences import Summary, summary
 from warmcron.views.wording import counted, short
 from warmcron.workers.recovery import recover
-
-_NOTHING_TO_DO = (Reason.GATE, Reason.UNCHANGED)
 
 
 def run_command(
@@ -55,7 +53,7 @@ def run_command(
         if ended.reason is Reason.OVERLAP and (idle := store.query(partial(_unattended, store, schedule))):
             cli.err.say(f"No process is working on {idle}. Finish it with `warmcron daemon`,")
             cli.err.say(f"or end it with `warmcron cancel {idle}`.")
-    if ended.status not in ANSWERED and ended.reason not in _NOTHING_TO_DO:
+    if ended.status not in ANSWERED and ended.reason not in GATE_SKIPS:
         raise typer.Exit(1)
 
 

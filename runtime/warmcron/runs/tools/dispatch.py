@@ -73,6 +73,7 @@ def next_action(tx: Tx, run: Run, calls: list[Call]) -> RunTools | Park | None:
         # An approved call stays on record as a wait for approval, since the cache planner learns by kind.
         pause = Pause.APPROVAL if run.session.pause is Pause.APPROVAL else Pause.TOOLS
         run.update(tx, pause=pause, pause_ends_by=tx.now + longest if alone else None)
+        links.note_inputs(tx, run, ready)
         return RunTools(ready, links.toolsets_for(tx, run, ready))
     if waiting := [call for call in calls if call.state is CallState.WAITING]:
         return _park(tx, run, waiting)

@@ -10,6 +10,7 @@ import msgspec
 
 from warmcron.runs.state import Run
 from warmcron.store.records import Call, Links
+from warmcron.store.schema import links
 from warmcron.store.transaction import Tx
 from warmcron.tools.fetch.urls import link_target
 from warmcron.tools.toolset import Toolset
@@ -37,8 +38,15 @@ def note_page(tx: Tx, run: Run, call: Call, text: str) -> None:
         return
     url = call.input["url"]
     if _is_plain(url) or (_is_plain(url.partition("#")[2]) and _were_shown(tx, run, [url])):
-        published = _published(run)
+        published = _urls_of(tx, run, published=True)
         _store(tx, run, [each for each in _urls_in(text) if each.lower() not in published])
+
+
+def note_inputs(tx: Tx, run: Run, calls: Sequence[Call]) -> None:
+    """Record the URLs given to tools that change things, since such a tool can put them on a page."""
+    if run.definition.toolset.named_hosts is not None:
+        inputs = [call.input for call in calls if not run.tools[call.name].read_only]
+        _store(tx, run, _urls_in(msgspec.json.encode(inputs).decode().lower()), published=True)
 
 
 def toolsets_for(tx: Tx, run: Run, calls: Sequence[Call]) -> dict[str, Toolset]:
@@ -59,7 +67,7 @@ def _were_shown(tx: Tx, run: Run, urls: Sequence[str]) -> set[str]:
     stored = {
         f"{scheme}://{www}{host}/" for host in hosts for scheme in ("http", "https") for www in ("", "www.")
     }
-    stored.update(*(row.urls for row in tx.having(Links, "occurrence_id", run.session.occurrence_id)))
+    stored |= _urls_of(tx, run, published=False)
     if respelt := {url: key for url in urls if url not in stored and (key := _key(url))}:
         keys = {_key(each) for each in stored if not each.isascii() or _host_in(each, respelt.values())}
         stored.update(url for url, key in respelt.items() if key in keys)
@@ -90,18 +98,12 @@ def _is_plain(composed: str) -> bool:
     return len(rest) < _LONGEST_PLAIN and _PLAIN.fullmatch(rest) is not None and not _ENCODED.search(rest)
 
 
-def _published(run: Run) -> str:
-    """The lower-cased input of the session's calls that are not read-only, and so could publish a URL."""
-    blocks = (block for message in run.messages if "tool_use" in message.types for block in message.parsed())
-    uses = (block for block in blocks if block["type"] == "tool_use" and block["name"] in run.tools)
-    return (
-        msgspec.json.encode([use["input"] for use in uses if not run.tools[use["name"]].read_only])
-        .decode()
-        .lower()
-    )
+def _urls_of(tx: Tx, run: Run, *, published: bool) -> set[str]:
+    ours = (links.c.occurrence_id == run.session.occurrence_id, links.c.published == published)
+    return {url for row in tx.where(Links, *ours) for url in row.urls}
 
 
-def _store(tx: Tx, run: Run, urls: Sequence[str]) -> None:
+def _store(tx: Tx, run: Run, urls: Sequence[str], *, published: bool = False) -> None:
     if urls:
         masked = tx.mask("\n".join(urls)).split("\n")
-        tx.add(Links(occurrence_id=run.session.occurrence_id, urls=tuple(masked)))
+        tx.add(Links(occurrence_id=run.session.occurrence_id, urls=tuple(masked), published=published))

@@ -20,5 +20,6 @@ def upgrade() -> None:
         sa.Column("id", NUMBER, primary_key=True),
         sa.Column("occurrence_id", sa.Text, nullable=False),
         sa.Column("urls", sa.Text, nullable=False),
+        sa.Column("published", sa.Boolean, nullable=False),
     )
     op.create_index("links_occurrence_id", "links", ["occurrence_id"])
