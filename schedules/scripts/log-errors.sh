@@ -1,5 +1,5 @@
 #!/bin/sh
-# A gate: prints the newest error lines of each *.log file in FOLDER, and exits 1 if there is none.
+# A gate: prints the error lines of each *.log file in FOLDER, and exits 1 if there is none.
 # Usage: log-errors.sh FOLDER
 
 cd "$1" || exit 2
@@ -7,7 +7,7 @@ errors=$(
     for log in *.log; do
         # A monitor that cannot see must fail, and not pass for one that sees nothing wrong.
         [ -r "$log" ] || { echo "Cannot read $log in $PWD." >&2; exit 2; }
-        grep -aHE 'ERROR|CRITICAL|FATAL' -- "$log" | tail -n 20 | cut -c 1-400
+        grep -aHE 'ERROR|CRITICAL|FATAL' -- "$log" || [ $? = 1 ] || exit 2
     done
 ) || exit 2
 [ -n "$errors" ] || exit 1

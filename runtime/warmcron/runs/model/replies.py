@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from warmcron.config.schedule import DEFAULT_MAX_TOKENS
 from warmcron.context.transcript import THINKING, Message, text_block, text_of
 from warmcron.providers.provider import Reply, Stop
 from warmcron.runs import prompts
@@ -104,7 +105,8 @@ def _take_cut_off(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
     had, model = tx.get(Attempt, run.session.last_attempt).max_tokens, run.model
     more = min(had * _MORE_ROOM, model.max_output_tokens, model.context_window // 2)
     is_default = run.schedule.max_tokens is None and had == drafts.most_tokens(run)
-    if grows := is_default and reply.stop_reason == Stop.MAX_TOKENS and more > had:
+    was_refused = run.session.max_tokens == DEFAULT_MAX_TOKENS
+    if grows := is_default and not was_refused and reply.stop_reason == Stop.MAX_TOKENS and more > had:
         run.update(tx, max_tokens=more)
     _reject(tx, run, blocks, prompts.REDO_WITH_ROOM if grows else prompts.REDO_BRIEFLY)
     run.update(tx, cut_off_replies=run.session.cut_off_replies + 1)

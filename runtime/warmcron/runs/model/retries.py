@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from warmcron.config.schedule import DEFAULT_MAX_TOKENS
 from warmcron.providers.provider import Failure, Fault, Reply
 from warmcron.runs.actions import Park
 from warmcron.runs.model import rewrites
@@ -27,7 +28,10 @@ def after_failure(tx: Tx, run: Run, failure: Failure) -> Park | None:
     """Return the wait before a retry, or else end the run or shorten its request."""
     if failure.fault is Fault.TRANSIENT:
         return _retry(tx, run, failure)
-    if failure.fault is Fault.TOO_LONG and run.session.model_calls:
+    if failure.fault is not Fault.SPEND_LIMIT and (run.session.max_tokens or 0) > DEFAULT_MAX_TOKENS:
+        # The refusal may be of the room that a cut-off reply was given, as a model's limit can be a guess.
+        run.update(tx, max_tokens=DEFAULT_MAX_TOKENS)
+    elif failure.fault is Fault.TOO_LONG and run.session.model_calls:
         if not rewrites.halve_last_results(tx, run):
             run.cut_short(tx, Reason.CONTEXT_WINDOW, failure.message)
     else:
