@@ -84,3 +84,12 @@ async def test_results_that_were_counted_and_then_refused_are_not_reserved_twice
     world.schedule('tools = ["work"]\nlimits.cost_usd = 1.45')
     world.sim.model = reader(14)
     assert (await world.run()).status == "succeeded"
+
+
+async def test_results_that_only_look_too_large_by_their_bytes_are_not_summarised(world, monkeypatch):
+    monkeypatch.setattr(tokens, "BYTES_PER_TOKEN", 5)
+    world.sim.model = reader(14)
+    world.configure(f"[models.{MODEL}]\ncontext_window = 150_000")
+    world.tool(function=numbers, read_only="true")
+    assert (await world.run()).result == "All are 1.5."
+    assert {each.source for each in world.all(Attempt)} == {"scheduled"}

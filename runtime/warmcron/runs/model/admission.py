@@ -72,6 +72,8 @@ def _wait_for_turn(tx: Tx, run: Run, services: Services) -> Park | None:
 def _work(tx: Tx, run: Run, calls: Sequence[Call], headroom: Headroom) -> Draft | CountTokens | Park | End:
     """Draft an ordinary call or a summary, or the wrap-up if neither fits."""
     summarise = not run.session.compacting and compaction.is_due(run, calls)
+    if summarise and sizing.size_of(run, new := drafts.whole(run, calls)).countable:
+        return CountTokens(sizing.uncounted(run, new))  # a summary is too dear to buy on an estimate
     money = _money_for_work(tx, run, headroom)
     cached = session_cache.warm_tokens(tx, run)
     draft = drafts.work(run, calls, prompts.SUMMARISE if summarise else None, money, cached)
