@@ -1,1 +1,1 @@
-"""Who calls advance(run_id), and when."""
+"""Workers, which find due runs and call `advance(run_id)` on each."""

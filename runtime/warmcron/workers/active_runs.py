@@ -1,4 +1,4 @@
-"""The runs that this process is advancing, however they were handed to it."""
+"""The runs that this process is advancing, each in its own task."""
 
 import traceback
 from datetime import timedelta
@@ -38,14 +38,14 @@ class ActiveRuns:
         return self.services.draining and not self.runs
 
     def take(self, run_id: str) -> anyio.Event:
-        """Start on a run, unless it is in hand already. The event is set when it is given back."""
+        """Start advancing a run, unless it is active already. Return an event that is set when it stops."""
         if run_id not in self.runs:
             self.runs[run_id] = anyio.CancelScope(), anyio.Event()
             self._tasks.start_soon(self._work_on, run_id)
         return self.runs[run_id][1]
 
     def cancelled(self, tx: Tx) -> list[str]:
-        """Running sessions whose outcome someone else has decided."""
+        """List the running sessions whose outcome was decided elsewhere, as by a cancel."""
         return list(tx.connection.scalars(_STOPPED)) if self.runs else []
 
     def stop(self, run_ids: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""A process among others on PostgreSQL: it shows that it is alive, and takes over from those that are not."""
+"""Cluster membership on PostgreSQL: heartbeats, takeover from dead nodes, and comparison of configs."""
 
 import os
 import socket
@@ -66,13 +66,13 @@ class _Member:
         await self._store.write(lambda tx: tx.put(self._node))
 
     async def leave(self) -> None:
-        """If the database is away, the others tidy up."""
+        """Remove this node from the cluster. If the database is down, another node does so later."""
         with suppress(ConnectorException):
             await self._jobs.unregister_worker(self._node.worker_id)
             await self._store.write(lambda tx: tx.delete(Node, "id", self._node.id))
 
     async def beat(self) -> None:
-        """Apart from the rest, since it must not wait for the journal's write lock."""
+        """Send heartbeats. This is its own task, since it must not wait for the journal's write lock."""
         while True:
             await anyio.sleep(HEARTBEAT.total_seconds())
             with suppress(ConnectorException):
@@ -92,7 +92,7 @@ class _Member:
             await anyio.sleep(HEARTBEAT.total_seconds())
 
     async def _note_config(self) -> bool:
-        """Returns whether it has changed."""
+        """Update this node's config fingerprint, and return whether it has changed."""
         fingerprint = await anyio.to_thread.run_sync(lambda: self._services.catalog.fingerprint)
         if changed := fingerprint != self._node.config:
             self._node = replace(self._node, config=fingerprint, configured_at=self._store.clock.now())
@@ -120,7 +120,7 @@ class _Member:
 
 
 def _roll_call(tx: Tx) -> tuple[list[Node], set[str]]:
-    """Those that beat, and those that should."""
+    """Return the live nodes, and the ids of known nodes and run owners that have no recent heartbeat."""
     alive = live_nodes(tx)
     known = ownership.owners_at_work(tx) | {node.id for node in tx.where(Node)}
     return alive, known - {node.id for node in alive}

@@ -1,4 +1,4 @@
-"""Finds due runs by looking at the journal, with no queue between."""
+"""The dispatcher that polls the journal for due runs, with no job queue."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -19,7 +19,7 @@ _POLLS = 8  # between two searches for dead workers, which cost as much as a loo
 
 
 async def dispatch(active: ActiveRuns, scope: Scope) -> None:
-    """Returns once this process has drained."""
+    """Start due runs as slots come free, until this process has drained."""
     store, now = active.services.store, sa.bindparam("now", type_=sessions.c.wake_at.type)
     # Work under way goes before work not yet begun: it has money reserved and a cache that is cooling.
     begun = sessions.c.started_at.is_not(None) | sessions.c.parent_id.is_not(None)

@@ -1,4 +1,4 @@
-"""Takes due runs from Procrastinate, which orders them, times them and gives each to one node."""
+"""The dispatcher that takes due runs from Procrastinate, which gives each job to one node."""
 
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -57,7 +57,7 @@ async def open_queue(store: Store) -> AsyncIterator["JobQueue"]:
 
 
 async def _commit_at_once(connection: AsyncConnection) -> None:
-    """So that a frozen node holds no lock on a job."""
+    """Turn on autocommit, so that a frozen node holds no lock on a job."""
     await connection.set_autocommit(True)
 
 
@@ -69,7 +69,7 @@ class _Jobs(JobManager):
 
     @contextmanager
     def trying(self) -> Iterator[None]:
-        """For what the caller will try again. A node that can take no work must say so."""
+        """Suppress a queue error that the caller will retry, and report several in a row as an outage."""
         try:
             yield
         except ConnectorException as error:
@@ -100,7 +100,7 @@ class JobQueue:
         self._worker: Worker | None = None
 
     async def dispatch(self, active: ActiveRuns) -> None:
-        """Returns once this process has drained."""
+        """Start a run for each job from the queue, until this process has drained."""
         services, poll = active.services, active.services.store.clock.poll_seconds
 
         # A job only waits for its run, so that losing the queue's connection drops no reply in flight.
@@ -130,7 +130,7 @@ class JobQueue:
             mending.cancel_scope.cancel()
 
     async def _fetch(self, active: ActiveRuns) -> None:
-        """Procrastinate's worker ends when its connection breaks, so it is started again."""
+        """Run Procrastinate's worker, and restart it when a broken connection ends it."""
         while not active.services.draining:
             self._worker = Worker(
                 self._app,
@@ -159,7 +159,10 @@ class JobQueue:
 
 
 async def _drop_all_after_a_freeze(active: ActiveRuns) -> None:
-    """Without asking the database, since a request that was about to leave would not wait for the answer."""
+    """Stop every active run if this process was frozen for long enough to lose them.
+
+    The database is not asked, since a request that was about to leave would not wait for the answer.
+    """
     while True:
         before = anyio.current_time()
         await anyio.sleep(_POLL_SECONDS)
@@ -172,7 +175,7 @@ def _is_due(run_id: str, tx: Tx) -> bool:
 
 
 def _to_stop(active: ActiveRuns, in_hand: list[str], tx: Tx) -> list[str]:
-    """Those that were cancelled, and those that another node took over while this one was away."""
+    """List the active runs that were cancelled, or that another node has taken over."""
     taken = sa.select(sessions.c.id).where(
         sessions.c.id.in_(in_hand), sessions.c.owner != active.services.owner, sessions.c.wake_at.is_(None)
     )
@@ -180,7 +183,10 @@ def _to_stop(active: ActiveRuns, in_hand: list[str], tx: Tx) -> list[str]:
 
 
 def _due_without_a_job(tx: Tx) -> list[Session]:
-    """Its job went to a node that was full, stopping or dying, or came early by that node's clock."""
+    """List the overdue sessions that have no job in the queue.
+
+    The job went to a node that was full, stopping or dying, or came early by that node's clock.
+    """
     queued = sa.select(_jobs.c.args.op("->>")(sa.literal_column("'run_id'"))).where(
         _jobs.c.status == sa.literal_column("'todo'"),
         _jobs.c.scheduled_at.is_(None) | (_jobs.c.scheduled_at <= sa.func.now()),

@@ -1,4 +1,4 @@
-"""Takes back the runs and attempts of processes that have died."""
+"""Recovery of the runs and attempts of dead processes."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from warmcron.store.transaction import Tx
 
 
 def recover(tx: Tx, state_dir: Path) -> set[str]:
-    """Returns the dead owners."""
+    """Release the runs and settle the attempts of dead processes, and return those processes' ids."""
     unseen = ownership.owners_at_work(tx) - {node.id for node in maybe_alive(tx)}
     dead = {each for each in unseen if not presence.worker_is_up(state_dir, each)}
     dead |= presence.dead_workers(state_dir)

@@ -1,4 +1,4 @@
-"""Sets a process to work: who hands it runs, who keeps them warm, and how it stops."""
+"""Start-up and shutdown of a process's dispatcher and keep-alive service."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -22,8 +22,9 @@ EVERY_OCCURRENCE: Scope = (sessions.c.source != Source.FOLLOW_UP,)  # a question
 async def working(
     services: Services, scope: Scope, *, is_daemon: bool = False, alone: bool = False
 ) -> AsyncIterator[None]:
-    """On leaving, what is in flight gets a grace period to finish.
+    """Advance the due runs in `scope` while the block lasts.
 
+    On leaving, work in flight gets a grace period to finish.
     A process that is `alone` on its database needs neither a queue nor heartbeats.
     """
     store = services.store
