@@ -1,4 +1,8 @@
+import gc
 import inspect
+import os
+import shutil
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -8,8 +12,27 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support import postgres  # noqa: E402
 from tests.support.world import START, World  # noqa: E402
 from warmcron.simulator.virtual_time import run_in_virtual_time  # noqa: E402
+from warmcron.store.store import Store  # noqa: E402
 
 ON_BOTH_DATABASES = ("runs", "scheduling", "store")
+MOST_WORKERS = 8  # each has a PostgreSQL server, and may have a browser
+
+
+def pytest_xdist_auto_num_workers(config):
+    """One more than the cores, since some tests wait. None for `-k` or one file, which they would delay."""
+    if config.option.keyword or (len(config.args) == 1 and not Path(config.args[0]).is_dir()):
+        return 0
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores + 1, MOST_WORKERS)
+
+
+def pytest_sessionstart():
+    # At the default of 700, the collector keeps walking every module and test that has been loaded.
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture
@@ -31,7 +54,8 @@ def database_url(request):
     if getattr(request, "param", "sqlite") == "sqlite":
         yield None
     else:
-        with request.getfixturevalue("postgres_server").database() as url:
+        server = request.getfixturevalue("postgres_server")
+        with server.journal() if "world" in request.fixturenames else server.database() as url:
             yield url
 
 
@@ -40,8 +64,20 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
 
 
+@pytest.fixture(scope="session")
+def migrated_state(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("migrated") / "state"
+    Store(folder).close()
+    return folder
+
+
 @pytest.fixture
-def world(tmp_path, database_url):
+def world(tmp_path, database_url, migrated_state, monkeypatch):
+    """Its journal is a copy of a migrated one. A test of migration opens a store of its own."""
+    # It speaks plain HTTP, and each client would otherwise parse the machine's bundle of certificates.
+    monkeypatch.setenv("SSL_CERT_DIR", str(migrated_state))
+    if not database_url:
+        shutil.copytree(migrated_state, tmp_path / ".warmcron")
     return World(tmp_path, database_url)
 
 

@@ -235,7 +235,7 @@ async def test_a_ping_that_does_not_fit_under_a_cap_is_not_sent(world):
 
 
 async def test_a_ping_waits_for_a_reservation_that_is_in_its_way(world):
-    world.configure("[budget]\ndaily_usd = 0.49", system_tokens=1000)
+    world.configure("[budget]\ndaily_usd = 0.42", system_tokens=1000)
     world.tool(timeout='"1h"')
     world.schedule('tools = ["work"]\nmax_tokens = 4000')
     world.schedule('max_tokens = 21_000\ncache.policy = "off"', name="hog")

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.keepalive.support import cold_pings
-from tests.support.world import markers
+from tests.support.prefixes import markers
 from warmcron.simulator.script import Say, tool_use, turns
 from warmcron.simulator.tokens import text_of
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from tests.support.chat_server import DROP, HANG, ChatServer, Refuse, calls, delta, piece, says, usage
-from tests.support.world import markers
+from tests.support.prefixes import markers
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.store.records import Attempt, Prefix
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support.world import cache_key, markers
+from tests.support.prefixes import cache_key, markers
 from warmcron.errors import WarmcronError
 from warmcron.runs.tools.outputs import PAGE_CHARS
 from warmcron.simulator.script import Say, finish, thinking, tool_use

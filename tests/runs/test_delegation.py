@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.world import markers
+from tests.support.prefixes import markers
 from warmcron.scheduling import control
 from warmcron.simulator.script import Fail, Say, finish, tool_use, turns
 from warmcron.store.records import Attempt, Session

@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.world import cache_key
+from tests.support.prefixes import cache_key
 from warmcron.config.problems import ConfigError
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.simulator.tokens import text_of

@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from tests.support.world import cache_key, markers
+from tests.support.prefixes import cache_key, markers
 from warmcron.simulator.script import Say, finish, in_order, redacted_thinking, thinking, tool_use
 from warmcron.store.records import Session
 from warmcron.tools.tool import Output

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.world import cache_key
+from tests.support.prefixes import cache_key
 from warmcron.simulator.script import Say, finish, thinking, tool_use
 from warmcron.simulator.tokens import text_of
 from warmcron.store.records import Attempt

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.command import command_in, until
-from tests.support.world import SONNET, cache_key
+from tests.support.prefixes import cache_key
+from tests.support.world import SONNET
 from warmcron.simulator.script import Say, finish, tool_use
 
 FIRST_RELEASE = "198a6ef"

@@ -8,12 +8,15 @@ import subprocess
 import sys
 import textwrap
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.prefixes import check_prefixes
 from warmcron.simulator.script import Say, finish, turns
 from warmcron.simulator.server import Simulator
+from warmcron.store.sqlite import DATABASE_FILE
+from warmcron.store.store import Store
 
 KEY = "dummy-key-for-tests"
 PROGRAM = (sys.executable, "-m", "warmcron")
@@ -70,6 +73,7 @@ class Command:
             "TZ": "UTC",
             "LANG": "C.UTF-8",
         }
+        self.prefix_unchecked_because = None  # a reason turns `check_prefixes` off
         self._started = []
 
     def write(self, path, text):
@@ -140,6 +144,14 @@ class Command:
             process.kill()
             process.wait()
 
+    def check_prefixes(self):
+        if self.prefix_unchecked_because or len(self.sim.exchanges) < 2:
+            return
+        url = self.environ.get("WARMCRON_RUNTIME__DATABASE_URL")
+        for folder in [self.root] if url else [each.parent for each in self.root.rglob(DATABASE_FILE)]:
+            with closing(Store(folder, url=url, moving=True)) as store:
+                check_prefixes(self.sim.exchanges, store)
+
 
 @contextmanager
 def command_in(root, **simulator_options):
@@ -151,6 +163,7 @@ def command_in(root, **simulator_options):
             yield command
         finally:
             command.end_processes()
+    command.check_prefixes()
 
 
 def until(look):

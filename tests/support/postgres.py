@@ -7,7 +7,10 @@ import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
+
+from warmcron.store.store import Store
 
 PROGRAMS = os.environ.get("WARMCRON_TEST_POSTGRES")
 
@@ -48,6 +51,18 @@ class Server:
         self.execute(f"CREATE DATABASE {name} {options}")
         yield self._url(name)
         self.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+    @contextmanager
+    def journal(self):
+        """A database that is migrated already."""
+        with self.database(f"TEMPLATE {self._template}") as url:
+            yield url
+
+    @cached_property
+    def _template(self):
+        self.execute("CREATE DATABASE migrated")
+        Store(self._folder / "state", url=self._url("migrated")).close()
+        return "migrated"
 
     def execute(self, statement, url=None):
         import psycopg

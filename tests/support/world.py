@@ -9,6 +9,7 @@ from decimal import Decimal
 
 import anyio
 
+from tests.support.prefixes import check_prefixes
 from warmcron.config.durations import parse_duration
 from warmcron.daemon import foreground, service
 from warmcron.daemon.wiring import Dependencies, open_store
@@ -40,6 +41,7 @@ class World:
         self.tools = {}  # name -> function; these answer in virtual time, where a process could not
         self.prices = SONNET  # None where the test mixes models
         self.expects_rejections = self.expects_faults = False
+        self.prefix_unchecked_because = None  # a reason turns `check_prefixes` off
         self.sim = Simulator(turns(Say(finish("Done."))))  # holds the script until `play` brings a clock
         self.running = None  # the Daemon, inside `daemon()`
 
@@ -62,6 +64,8 @@ class World:
         assert self.expects_faults or not [each for each in crashes if "fault" in each]
         if not self.expects_rejections:
             assert not [each.error for each in self.sim.exchanges if each.status == 400]
+        if not self.prefix_unchecked_because:
+            check_prefixes(self.sim.exchanges, self.store)
         attempts = self.all(Attempt)
         ledger = sum(attempt.cost_usd for attempt in attempts)
         if self.prices and any(attempt.estimated for attempt in attempts):
@@ -188,27 +192,3 @@ class World:
 
     def since_start(self, moment):
         return timedelta(seconds=round((moment - START).total_seconds()))
-
-
-def markers(exchange):
-    """Where a request's markers stand, with their TTLs."""
-    body = exchange.asked.body
-    groups = [("tools", body["tools"]), ("system", body.get("system", []))]
-    groups += [("messages", message["content"]) for message in body["messages"]]
-    return [
-        (place, block["cache_control"].get("ttl", "5m"))
-        for place, blocks in groups
-        for block in blocks
-        if "cache_control" in block
-    ]
-
-
-def cache_key(exchange):
-    """A request's bytes up to the end of its messages, without markers."""
-    raw = exchange.asked.raw
-    for marker in (
-        b',"cache_control":{"type":"ephemeral"}',
-        b',"cache_control":{"type":"ephemeral","ttl":"1h"}',
-    ):
-        raw = raw.replace(marker, b"")
-    return raw[: raw.rindex(b'],"max_tokens"')]

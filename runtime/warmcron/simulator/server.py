@@ -53,6 +53,7 @@ class Exchange:
     is_ping: bool = False
     status: int = 200
     error: str | None = None
+    message_id: str | None = None  # of the answer, once one is composed
     billed: Billed = field(default_factory=Billed)
 
 
@@ -198,6 +199,7 @@ class Simulator:
             raise Rejected(OVERLOADED)
 
         answer = compose(say, accepted, visit.billed, serial)
+        exchange.message_id = answer.message["id"]
         answer.message["diagnostics"] = self._fingerprints.diagnose(
             request, accepted.prompt, answer.message["id"]
         )
