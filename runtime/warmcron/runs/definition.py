@@ -74,7 +74,8 @@ def audience_of(definition: Definition | Recipients, schedule_id: str) -> Audien
 def _with_paths_moved(value: object, old: Path, new: Path) -> object:
     match value:
         case Path() if value.is_relative_to(old):
-            return new / value.relative_to(old)
+            moved = new / value.relative_to(old)
+            return value if value.exists() and not moved.exists() else moved  # it may have stayed behind
         case dict():
             return {key: _with_paths_moved(each, old, new) for key, each in value.items()}
         case tuple():

@@ -13,9 +13,10 @@ from itertools import chain
 from typing import IO
 
 from warmcron.errors import WarmcronError
-from warmcron.tools.decoding import NotText, detect
+from warmcron.tools.decoding import NotText
 from warmcron.tools.marks import note
 from warmcron.tools.output import OUTPUT_BYTES
+from warmcron.tools.text_file import format_of
 
 # Protects the journal, which keeps a hash of each line.
 MAX_LINES = 2_000_000
@@ -139,15 +140,15 @@ def _lines(output: IO[bytes], mask: Callable[[str], str]) -> Iterator[str]:
     """The output's lines, masked before they are split so that no cut divides a secret."""
     output.seek(0)
     try:
-        encoding, doubt = detect(output.read(_BLOCK))
+        form = format_of(output)
     except NotText as error:
         yield note(f"The output is {error.kind}, and cannot be shown.")
         return
-    if doubt:
-        yield f"{note(doubt)}\n"
-    output.seek(0)
+    if form.doubt:
+        yield f"{note(form.doubt)}\n"
+    output.seek(len(form.bom))
     rest = ""
-    for block in codecs.iterdecode(iter(partial(output.read, _BLOCK), b""), encoding, "replace"):
+    for block in codecs.iterdecode(iter(partial(output.read, _BLOCK), b""), form.encoding, "replace"):
         *ended, rest = mask(rest + block).replace("\0", "\ufffd").split("\n")
         for line in ended:
             yield from _pieces(f"{line}\n")

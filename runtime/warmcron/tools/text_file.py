@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from warmcron.errors import WarmcronError
 from warmcron.tools.decoding import detect, invalid_bytes
@@ -92,7 +92,7 @@ def open_file(real: Path, path: str) -> Iterator[BinaryIO]:
         yield file
 
 
-def format_of(file: BinaryIO) -> Format:
+def format_of(file: IO[bytes]) -> Format:
     """Find a file's encoding, byte order mark and line end. Raises NotText for binary content."""
     sample = _sample(file)
     encoding, doubt = detect(sample)
@@ -106,7 +106,7 @@ def format_of(file: BinaryIO) -> Format:
     return Format(encoding, bom, max(counts, key=counts.__getitem__), doubt)
 
 
-def _sample(file: BinaryIO) -> bytes:
+def _sample(file: IO[bytes]) -> bytes:
     """The start of the file and, if that is plain ASCII, the first later part that is not."""
     head = b""
     while file.tell() < _MAX_SNIFFED_BYTES and (chunk := file.read(_CHUNK) + file.readline(4096)):

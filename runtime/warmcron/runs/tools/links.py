@@ -36,8 +36,8 @@ def note_page(tx: Tx, run: Run, call: Call, text: str) -> None:
     """Let the occurrence fetch the URLs on a fetched page, unless the page may be echoing the model's own."""
     if call.name != _FETCH or run.definition.toolset.named_hosts is None:
         return
-    url = call.input["url"]
-    if _is_plain(url) or (_is_plain(url.partition("#")[2]) and _were_shown(tx, run, [url])):
+    url = call.input["url"].partition("#")[0]
+    if _is_plain(url) or _were_shown(tx, run, [url]):
         published = _urls_of(tx, run, published=True)
         _store(tx, run, [each for each in _urls_in(text) if each.lower() not in published])
 

@@ -42,7 +42,8 @@ async def download(address: str, policy: FetchPolicy, file: Path) -> Response:
     # Cookies last for one chain of redirects. `unsafe` admits those of a host that is an IP address.
     cookies = aiohttp.CookieJar(unsafe=True, quote_cookie=False)
     try:
-        url = first = absolute(address)
+        # A fragment is never sent. Kept, it would come back in the result as if the page had said it.
+        url = first = absolute(address).partition("#")[0]
         for _ in range(_MAX_REDIRECTS + 1):
             target = URL(url, encoded=True)
             async with (
@@ -51,7 +52,7 @@ async def download(address: str, policy: FetchPolicy, file: Path) -> Response:
             ):
                 headers = response.headers
                 if response.status in _REDIRECTS and "Location" in headers:
-                    url = absolute(headers["Location"], url)
+                    url = absolute(headers["Location"], url).partition("#")[0]
                     continue
                 await _save(response, file)
                 return Response(
