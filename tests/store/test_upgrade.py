@@ -1,6 +1,7 @@
 """A journal that the first release really wrote opens whole, and its waiting runs go on."""
 
 import io
+import signal
 import subprocess
 import tarfile
 from decimal import Decimal
@@ -8,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.resilience.support import Held, finished
 from tests.support.command import command_in, until
 from tests.support.prefixes import cache_key
 from tests.support.world import SONNET
-from warmcron.simulator.script import Say, finish, tool_use
+from warmcron.simulator.script import Say, finish, tool_use, turns
 
 FIRST_RELEASE = "198a6ef"
 CONFIG = """
@@ -68,3 +70,27 @@ def test_history_memory_spend_and_a_parked_run_outlast_the_upgrade(tmp_path, dat
         assert "Told of one." in warmcron.sim.exchanges[-1].asked.first_text
         spent = sum(Decimal(each["cost_usd"]) for each in warmcron.json("history"))
         assert spent == warmcron.sim.bill(SONNET)
+
+
+def test_runs_that_were_killed_in_mid_call_and_in_mid_tool_go_on_after_the_upgrade(tmp_path, first_release):
+    with command_in(tmp_path) as warmcron:
+        slow = 'command = ["sh", "-c", "echo >> started; test -e go || sleep 600"]'
+        warmcron.configure(f"{CONFIG}[tools.slow]\n{slow}")
+        for name in ("calling", "working"):
+            warmcron.schedule('tools = ["slow"]', name, when='at = 2020-01-01T00:00:00Z\ncatch_up = "30000d"')
+        held, working = Held(Say("Called.")), turns(Say(*[tool_use("slow")] * 2), Say("Worked."))
+        warmcron.sim.model = lambda asked: (held if "calling" in asked.first_text else working)(asked)
+        old, started = warmcron.daemon(PYTHONPATH=first_release), tmp_path / "started"
+        held.wait()
+        until(lambda: started.exists() and started.read_text() == "\n\n")
+        old.stop(signal.SIGKILL)
+        (tmp_path / "go").touch()
+        held.release()
+
+        assert [each["status"] for each in finished(warmcron.daemon(), 2)] == ["succeeded"] * 2
+        asked = [each.asked for each in warmcron.sim.exchanges]
+        first, again = (each.raw for each in asked if "calling" in each.first_text)
+        assert first == again
+        (told,) = (each.results for each in asked if each.results)
+        assert ["may or may not" in result.text for result in told] == [True, True]
+        assert started.read_text() == "\n\n"
