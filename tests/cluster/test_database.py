@@ -12,9 +12,8 @@ from tests.resilience.support import Held
 from tests.support.command import until
 from tests.support.postgres import Server
 from warmcron.simulator.script import Say, finish
-from warmcron.store.connections import SILENCE_SECONDS
 from warmcron.store.database import StoreUnavailable
-from warmcron.store.nodes import HEARTBEAT
+from warmcron.store.nodes import Timings
 from warmcron.store.records import Mark
 from warmcron.store.states import Status
 from warmcron.store.store import Store
@@ -98,7 +97,7 @@ def test_a_node_whose_connections_hang_makes_new_ones(cluster, warmcron):
 
 
 def test_a_slow_statement_is_not_taken_for_a_hung_connection(url, tmp_path):
-    slow = f"SELECT 7, pg_sleep({SILENCE_SECONDS + 2})"
+    slow = f"SELECT 7, pg_sleep({Timings().connection_silence.total_seconds() + 2})"
     with closing(Store(tmp_path, url=url)) as store:
         assert store.query(lambda tx: tx.connection.exec_driver_sql(slow).scalar()) == 7
 
@@ -145,7 +144,7 @@ def test_a_command_leaves_its_run_to_the_daemon_after_a_restart(own_server, tmp_
         held.wait()
         own_server.stop()
         daemon.process.send_signal(signal.SIGSTOP)  # so that the command is the first to be back
-        time.sleep(4 * HEARTBEAT.total_seconds())
+        time.sleep(4 * Timings().heartbeat.total_seconds())
         own_server.start()
         assert warmcron.json("status")[0]["daemon_running"]
         daemon.process.send_signal(signal.SIGCONT)

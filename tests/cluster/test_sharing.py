@@ -13,7 +13,7 @@ from tests.resilience.support import Held
 from tests.support.command import until
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.simulator.tokens import text_of
-from warmcron.store.nodes import HEARTBEAT
+from warmcron.store.nodes import Timings
 from warmcron.store.postgres import defer_wake_ups
 from warmcron.store.records import Account, Attempt, Delivery, Node, Occurrence, Session
 from warmcron.store.states import Reason, Status
@@ -158,7 +158,7 @@ def test_a_node_whose_config_stays_different_is_reported(cluster, warmcron, post
 
     assert [each["config_differs"] for each in warmcron.json("status")[0]["nodes"]] == [False, False, True]
     assert f"(process {odd.process.pid}) differs" in warmcron("status").out
-    time.sleep(2 * HEARTBEAT.total_seconds())  # in which each node compares
+    time.sleep(2 * Timings().heartbeat.total_seconds())  # in which each node compares
     assert cluster.events("alert.raised") == []
 
     postgres_server.execute("UPDATE nodes SET configured_at = 0", cluster.url)  # as if long ago

@@ -32,6 +32,7 @@ from warmcron.config.values import (
     VariableName,
     VariableNames,
     Zone,
+    between,
     exactly_one,
     matching,
     one_of,
@@ -41,6 +42,8 @@ from warmcron.config.variables import REFERENCE
 DEFAULT_TOOL_TIMEOUT = timedelta(minutes=5)
 # A device that has not answered by then is taken to be away.
 MAX_DEVICE_TIMEOUT = timedelta(seconds=300)
+# Commands take a node for dead after 30 s of silence, and must not do so before the other nodes would.
+NodeTimeout = Annotated[Duration, between(timedelta(seconds=1), timedelta(seconds=20))]
 # Each level can multiply the sessions of a run by eight.
 MAX_DEPTH = 3
 
@@ -99,6 +102,9 @@ class Runtime(Section):
     )
     database_url: Template | None = Field(
         None, description="A PostgreSQL URL, for several machines. Unset means SQLite in state_dir."
+    )
+    node_timeout: NodeTimeout = Field(
+        timedelta(seconds=10), description="How long a node may be silent before others take its runs."
     )
     max_concurrent_runs: Count = Field(16, ge=1, le=10_000, description="Runs that work at one time.")
     max_model_calls: Count = Field(

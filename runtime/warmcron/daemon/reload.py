@@ -208,12 +208,13 @@ def _keep_restart_settings(catalog: Catalog, old: Config) -> tuple[Catalog, list
     differs = {
         "runtime.state_dir": settings.runtime.state_dir != was.runtime.state_dir,
         "runtime.database_url": settings.runtime.database_url != was.runtime.database_url,
+        "runtime.node_timeout": settings.runtime.node_timeout != was.runtime.node_timeout,
         "web": settings.web != was.web,
     }
     if not any(differs.values()):
         return catalog, []
     runtime = settings.runtime.model_copy(
-        update=was.runtime.model_dump(include={"state_dir", "database_url"})
+        update=was.runtime.model_dump(include={"state_dir", "database_url", "node_timeout"})
     )
     settings = settings.model_copy(update={"runtime": runtime, "web": was.web})
     return catalog_of(replace(catalog.config, settings=settings)), [key for key in differs if differs[key]]

@@ -10,6 +10,7 @@ from warmcron.config.location import database_url
 from warmcron.daemon.endpoints import routed_provider
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lease import Services
+from warmcron.store.nodes import Timings
 from warmcron.store.records import Event, new_id
 from warmcron.store.store import Store
 from warmcron.tools.toolbox import Toolbox
@@ -28,7 +29,7 @@ class Dependencies:
 def open_store(catalog: Catalog, dependencies: Dependencies) -> Store:
     config, runtime = catalog.config, catalog.config.settings.runtime
     url = database_url(runtime.database_url, config.environment, config.path)
-    store = Store(runtime.state_dir, dependencies.clock, url)
+    store = Store(runtime.state_dir, dependencies.clock, url, timings=Timings(runtime.node_timeout))
     store.mask, store.announce = catalog.mask, dependencies.announce
     return store
 

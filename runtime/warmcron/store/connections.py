@@ -6,6 +6,7 @@ TCP notices a machine that is gone. It does not notice a proxy that takes a stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import psycopg
@@ -15,10 +16,9 @@ from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGconn
 
 from warmcron.errors import UsageError
+from warmcron.store.nodes import Timings
 
 T = TypeVar("T")
-
-SILENCE_SECONDS = 5  # a node is taken for dead after twice as long
 
 _DEFAULTS = {
     "connect_timeout": 5,
@@ -49,17 +49,20 @@ def connection_options(url: str) -> dict[str, Any]:
 
 
 class WatchedConnection(psycopg.Connection[Any]):
+    silence = Timings().connection_silence
     is_at_work: Callable[[], bool] | None = None  # lets a statement take longer
 
     def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
-        return super().wait(_watched(gen, self.pgconn, self.is_at_work), *args, **kwargs)
+        return super().wait(_watched(gen, self.pgconn, self.silence, self.is_at_work), *args, **kwargs)
 
 
 class WatchedAsyncConnection(psycopg.AsyncConnection[Any]):
     """For the job queue, none of whose statements takes long."""
 
+    silence = Timings().connection_silence
+
     async def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
-        return await super().wait(_watched(gen, self.pgconn, None), *args, **kwargs)
+        return await super().wait(_watched(gen, self.pgconn, self.silence, None), *args, **kwargs)
 
 
 def is_at_work(options: dict[str, Any], pid: int) -> bool:
@@ -69,7 +72,9 @@ def is_at_work(options: dict[str, Any], pid: int) -> bool:
     return False
 
 
-def _watched(exchange: PQGen[T], link: PGconn, may_go_on: Callable[[], bool] | None) -> PQGen[T]:
+def _watched(
+    exchange: PQGen[T], link: PGconn, silence: timedelta, may_go_on: Callable[[], bool] | None
+) -> PQGen[T]:
     """psycopg resumes this several times a second, with what the socket is ready for, if anything."""
     try:
         wanted, heard_at, is_hung = next(exchange), time.monotonic(), False
@@ -80,7 +85,7 @@ def _watched(exchange: PQGen[T], link: PGconn, may_go_on: Callable[[], bool] | N
             elif is_hung:  # after one more look, since the answer may have come while the server was asked
                 link.finish()
                 raise psycopg.OperationalError("the connection has stopped answering")
-            elif time.monotonic() - heard_at > SILENCE_SECONDS:
+            elif time.monotonic() - heard_at > silence.total_seconds():
                 is_hung, heard_at = not (may_go_on and may_go_on()), time.monotonic()
             wanted = exchange.send(ready)
     except StopIteration as end:

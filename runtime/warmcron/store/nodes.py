@@ -1,5 +1,6 @@
 """Which processes are alive: by file locks on one machine, and by Procrastinate's heartbeats on many."""
 
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -10,15 +11,42 @@ from warmcron.store.records import Node
 from warmcron.store.schema import nodes
 from warmcron.store.transaction import Tx
 
-HEARTBEAT = timedelta(seconds=2)
-_SILENT_AFTER = 3 * HEARTBEAT
+# Commands judge liveness without the config, so these spans hold for every runtime.node_timeout.
+_SLOWEST_HEARTBEAT = timedelta(seconds=2)
+_SILENT_AFTER = 3 * _SLOWEST_HEARTBEAT
 _SURELY_GONE = timedelta(seconds=30)
 _workers = sa.table("procrastinate_workers", sa.column("id"), sa.column("last_heartbeat"))
 
 
-def live_nodes(tx: Tx) -> list[Node]:
+@dataclass(frozen=True)
+class Timings:
+    """A cluster's timings, all derived from runtime.node_timeout."""
+
+    node_timeout: timedelta = timedelta(seconds=10)  # the soonest that a silent node loses its runs
+
+    @property
+    def heartbeat(self) -> timedelta:
+        return min(self.node_timeout / 5, _SLOWEST_HEARTBEAT)
+
+    @property
+    def connection_silence(self) -> timedelta:
+        """The wait before a connection counts as hung. It leaves time to send a heartbeat on a new one."""
+        return self.node_timeout / 2
+
+    @property
+    def lock_timeout(self) -> timedelta:
+        """The wait for a lock before a writer checks whether its holder is frozen."""
+        return self.node_timeout * 0.3
+
+    @property
+    def eviction_age(self) -> timedelta:
+        """The time that a lock's holder may be silent before its database session is ended."""
+        return self.node_timeout / 2
+
+
+def live_nodes(tx: Tx, within: timedelta = _SILENT_AFTER) -> list[Node]:
     """The oldest first. Empty on SQLite, which has one machine."""
-    return tx.where(Node, _heard_within(_SILENT_AFTER), order=[nodes.c.started_at]) if tx.is_shared else []
+    return tx.where(Node, _heard_within(within), order=[nodes.c.started_at]) if tx.is_shared else []
 
 
 def maybe_alive(tx: Tx) -> list[Node]:

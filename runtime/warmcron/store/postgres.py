@@ -1,39 +1,32 @@
 """The journal in PostgreSQL, with each wake-up committed as a Procrastinate job beside its cause."""
 
 import time
-from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
 from functools import partial
 from typing import Any
 
 import psycopg
 import sqlalchemy as sa
-from procrastinate import SyncPsycopgConnector
-from procrastinate.exceptions import ConnectorException
-from procrastinate.jobs import Job
-from procrastinate.manager import JobManager
 from procrastinate.schema import SchemaManager
 
 from warmcron.errors import UsageError
 from warmcron.store.connections import WatchedConnection, connection_options, is_at_work
 from warmcron.store.database import Database
-from warmcron.store.records import Session, new_id
+from warmcron.store.jobs import defer_wake_ups
+from warmcron.store.nodes import Timings
+from warmcron.store.records import new_id
 from warmcron.store.schema import REVISION
-from warmcron.store.states import Source
 from warmcron.store.transaction import Tx
 
-ADVANCE = "warmcron.advance"
 _WRITE_LOCK = 0x7761726D  # "warm"
 _LOCK_TRIES = 5
 _ASK_AGAIN_SECONDS = 0.5
-_JOBS = JobManager(SyncPsycopgConnector())
 
 # At a stricter isolation level, a writer would read the journal as it was before it got the lock.
 # A commit that did not wait for the disk would let a crash undo an intent that was then carried out.
 _SETTINGS = """
     SELECT pg_backend_pid(),
-        set_config('lock_timeout', '3s', false),
+        set_config('lock_timeout', %s, false),
         set_config('default_transaction_isolation', 'read committed', false),
         set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)
 """
@@ -42,7 +35,7 @@ _SETTINGS = """
 _EVICT = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND objid = {_WRITE_LOCK} AND granted AND datname = current_database()
-    AND wait_event_type = 'Client' AND state_change < now() - interval '5s'
+    AND wait_event_type = 'Client' AND state_change < now() - %s
 """
 
 # Each connection notes its newest write, which tells afterwards whether that was committed.
@@ -58,7 +51,8 @@ _FORGET_RECEIPTS = "DELETE FROM receipts WHERE at < now() - interval '30 days'"
 class Postgres(Database):
     advice = "Check runtime.database_url, and that the server is up."
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timings: Timings) -> None:
+        self._timings = timings
         self._options = connection_options(url)
         host, port, name = (self._options.get(key, "") for key in ("host", "port", "dbname"))
         self.place = f"postgresql://{host}{port and ':'}{port}/{name}"
@@ -69,7 +63,10 @@ class Postgres(Database):
         if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
             connection.close()
             raise UsageError(f"{self.place} is in {encoding}. Create the database with ENCODING 'UTF8'.")
-        pid = connection.execute(_SETTINGS).fetchall()[0][0]
+        connection.silence = self._timings.connection_silence
+        pid = connection.execute(_SETTINGS, [f"{self._timings.lock_timeout.total_seconds()}s"]).fetchall()[0][
+            0
+        ]
         connection.commit()
         connection.is_at_work = partial(is_at_work, self._options, pid)
         return connection
@@ -77,7 +74,7 @@ class Postgres(Database):
     def begin_write(self, connection: sa.Connection) -> None:
         is_first = "receipt" not in connection.info
         writer = new_id() if is_first else connection.info["receipt"][0]
-        connection.info["receipt"] = tuple(_locking(connection, _LOCK_AND_SIGN, writer))
+        connection.info["receipt"] = tuple(self._locking(connection, _LOCK_AND_SIGN, writer))
         if is_first:
             connection.exec_driver_sql(_FORGET_RECEIPTS)
 
@@ -98,7 +95,7 @@ class Postgres(Database):
         signed = "SELECT count(*) FROM receipts WHERE writer = %s AND serial = %s"
         while True:
             with suppress(sa.exc.OperationalError, sa.exc.TimeoutError), self.engine.connect() as connection:
-                _lock(connection)  # so that the transaction in doubt has ended, one way or the other
+                self._lock(connection)  # so that the transaction in doubt has ended, one way or the other
                 return bool(connection.exec_driver_sql(signed, receipt).scalar())
             time.sleep(_ASK_AGAIN_SECONDS)
 
@@ -108,58 +105,24 @@ class Postgres(Database):
         from warmcron.store.migrations import upgrade
 
         with self.engine.connect() as connection:
-            _lock(connection)
+            self._lock(connection)
             upgrade(connection)
             if not sa.inspect(connection).has_table("receipts"):
                 connection.exec_driver_sql(_RECEIPTS)
                 connection.exec_driver_sql(SchemaManager.get_schema().replace("%", "%%"))
             connection.commit()
 
+    def _lock(self, connection: sa.Connection) -> None:
+        self._locking(connection, "SELECT pg_advisory_xact_lock(%s)", _WRITE_LOCK)
 
-def _lock(connection: sa.Connection) -> None:
-    _locking(connection, "SELECT pg_advisory_xact_lock(%s)", _WRITE_LOCK)
-
-
-def _locking(connection: sa.Connection, statement: str, *parameters: object) -> sa.Row[Any]:
-    """Begin with a statement that waits for the write lock, and take that from a holder gone silent."""
-    for _ in range(_LOCK_TRIES - 1):
-        try:
-            return connection.exec_driver_sql(statement, parameters).one()
-        except sa.exc.OperationalError as error:
-            if not isinstance(error.orig, psycopg.errors.LockNotAvailable):
-                raise
-        connection.rollback()
-        connection.exec_driver_sql(_EVICT)
-    return connection.exec_driver_sql(statement, parameters).one()
-
-
-def defer_wake_ups(tx: Tx, sessions: Iterable[Session]) -> None:
-    """A job too many is harmless, since `advance` does nothing for a run that is not due."""
-    # A follow-up question stays with the process that asked it.
-    jobs = [_job(each, tx.now) for each in sessions if each.wake_at and each.source is not Source.FOLLOW_UP]
-    try:
-        if jobs:
-            _JOBS.batch_defer_jobs(jobs, connection=_driver(tx.connection))
-    except ConnectorException as error:
-        raise sa.exc.OperationalError(None, None, error.__cause__ or error) from error
-
-
-def _job(session: Session, now: datetime) -> Job:
-    later = session.wake_at is not None and session.wake_at > now
-    return Job(
-        task_name=ADVANCE,
-        task_kwargs={"run_id": session.id},
-        queue="runs",
-        scheduled_at=session.wake_at if later else None,
-        # The claim in the journal keeps a run to one node. A lock on top would strand the run
-        # whenever its last job could not be closed.
-        lock=None,
-        queueing_lock=None,
-        priority=int(session.started_at is not None or session.parent_id is not None),
-    )
-
-
-def _driver(connection: sa.Connection) -> psycopg.Connection:
-    driver = connection.connection.driver_connection
-    assert isinstance(driver, psycopg.Connection)
-    return driver
+    def _locking(self, connection: sa.Connection, statement: str, *parameters: object) -> sa.Row[Any]:
+        """Begin with a statement that waits for the write lock, and take that from a holder gone silent."""
+        for _ in range(_LOCK_TRIES - 1):
+            try:
+                return connection.exec_driver_sql(statement, parameters).one()
+            except sa.exc.OperationalError as error:
+                if not isinstance(error.orig, psycopg.errors.LockNotAvailable):
+                    raise
+            connection.rollback()
+            connection.exec_driver_sql(_EVICT, (self._timings.eviction_age,))
+        return connection.exec_driver_sql(statement, parameters).one()

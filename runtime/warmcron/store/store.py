@@ -15,6 +15,7 @@ from warmcron.clock import Clock
 from warmcron.errors import UsageError, WarmcronError
 from warmcron.store.database import Database, StoreDamaged, StoreUnavailable
 from warmcron.store.move import check_whereabouts
+from warmcron.store.nodes import Timings
 from warmcron.store.records import Event
 from warmcron.store.sqlite import Sqlite
 from warmcron.store.transaction import Mask, Topic, Tx
@@ -40,16 +41,23 @@ class Store:
     """
 
     def __init__(
-        self, state_dir: Path, clock: Clock | None = None, url: str | None = None, *, moving: bool = False
+        self,
+        state_dir: Path,
+        clock: Clock | None = None,
+        url: str | None = None,
+        *,
+        moving: bool = False,
+        timings: Timings | None = None,
     ) -> None:
         self.state_dir = state_dir
         self.url = url  # of PostgreSQL; without one the journal is a file in the state folder
         self.clock = clock or Clock()
+        self.timings = timings or Timings()
         self.mask: Mask = str
         self.announce: Callable[[Event], None] = lambda event: None
         self.in_daemon = False
         self.trouble: str | None = None  # why the last write failed, until one succeeds
-        self._database = _open(state_dir, url, moving)
+        self._database = _open(state_dir, url, moving, self.timings)
         self._queue: list[_Job] = []
         self._flush: anyio.Event | None = None
         self._notices: defaultdict[Topic, anyio.Event] = defaultdict(anyio.Event)
@@ -172,8 +180,8 @@ class Store:
             raise database.unavailable(error) from error
 
 
-def _open(state_dir: Path, url: str | None, moving: bool) -> Database:
-    database = _postgres(url) if url else Sqlite(state_dir)
+def _open(state_dir: Path, url: str | None, moving: bool, timings: Timings) -> Database:
+    database = _postgres(url, timings) if url else Sqlite(state_dir)
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not moving:
@@ -186,9 +194,9 @@ def _open(state_dir: Path, url: str | None, moving: bool) -> Database:
     return database
 
 
-def _postgres(url: str) -> Database:
+def _postgres(url: str, timings: Timings) -> Database:
     try:
         from warmcron.store.postgres import Postgres
     except ImportError as error:
         raise UsageError("runtime.database_url needs an extra: pip install 'warmcron[postgres]'") from error
-    return Postgres(url)
+    return Postgres(url, timings)

@@ -15,13 +15,11 @@ from procrastinate.exceptions import ConnectorException
 from warmcron.delivery.outbox import FINE, Audience, alert_on_change
 from warmcron.runs.lease import Services
 from warmcron.runs.lifecycle import ownership
-from warmcron.store.nodes import HEARTBEAT, live_nodes, out_of_step
+from warmcron.store.nodes import live_nodes, out_of_step
 from warmcron.store.records import Node
 from warmcron.store.transaction import Tx
 from warmcron.workers.job_queue import JobQueue, open_queue
 
-# Counted in looks that reached the database, so that its own outage gets no node taken for dead.
-_SILENT_LOOKS = 4
 _ROLLOUT = timedelta(minutes=5)  # for an edit to reach every node, before anyone is told of the difference
 
 
@@ -43,6 +41,7 @@ class _Member:
         self._services = services
         self._store = services.store
         self._jobs = queue.jobs
+        self._silent_after = 3 * self._store.timings.heartbeat
         self._silences: Counter[str] = Counter()
         self._differed: bool | None = None  # what it last told the journal of the configs
         now = self._store.clock.now()
@@ -61,7 +60,7 @@ class _Member:
             with self._jobs.trying():
                 self._node = replace(self._node, worker_id=await self._jobs.register_worker())
                 break
-            await anyio.sleep(HEARTBEAT.total_seconds())
+            await anyio.sleep(self._store.timings.heartbeat.total_seconds())
         await self._note_config()
         await self._store.write(lambda tx: tx.put(self._node))
 
@@ -74,13 +73,13 @@ class _Member:
     async def beat(self) -> None:
         """Send heartbeats. This is its own task, since it must not wait for the journal's write lock."""
         while True:
-            await anyio.sleep(HEARTBEAT.total_seconds())
+            await anyio.sleep(self._store.timings.heartbeat.total_seconds())
             with suppress(ConnectorException):
                 await self._jobs.update_heartbeat(self._node.worker_id)
 
     async def keep_watch(self) -> None:
         while True:
-            alive, silent = await self._store.read(_roll_call)
+            alive, silent = await self._store.read(partial(_roll_call, self._silent_after))
             if self._node.id not in {node.id for node in alive}:  # it was frozen or cut off
                 self._silences.clear()
                 await self.enrol()
@@ -89,7 +88,7 @@ class _Member:
             else:
                 await self._take_over_from(silent)
                 await self._compare_configs(alive)
-            await anyio.sleep(HEARTBEAT.total_seconds())
+            await anyio.sleep(self._store.timings.heartbeat.total_seconds())
 
     async def _note_config(self) -> bool:
         """Update this node's config fingerprint, and return whether it has changed."""
@@ -100,8 +99,10 @@ class _Member:
 
     async def _take_over_from(self, silent: set[str]) -> None:
         self._silences = Counter({owner: self._silences[owner] + 1 for owner in silent})
-        if dead := {owner for owner, looks in self._silences.items() if looks >= _SILENT_LOOKS}:
-            await self._store.write(partial(_strike_off, dead))
+        # Counted in looks that reached the database, so that its own outage gets no node taken for dead.
+        enough = self._store.timings.node_timeout / self._store.timings.heartbeat - 1
+        if dead := {owner for owner, looks in self._silences.items() if looks >= enough}:
+            await self._store.write(partial(_strike_off, self._silent_after, dead))
 
     async def _compare_configs(self, alive: list[Node]) -> None:
         daemons, others = [node for node in alive if node.is_daemon], out_of_step(alive)
@@ -119,15 +120,15 @@ class _Member:
         self._differed = bool(others)
 
 
-def _roll_call(tx: Tx) -> tuple[list[Node], set[str]]:
+def _roll_call(within: timedelta, tx: Tx) -> tuple[list[Node], set[str]]:
     """Return the live nodes, and the ids of known nodes and run owners that have no recent heartbeat."""
-    alive = live_nodes(tx)
+    alive = live_nodes(tx, within)
     known = ownership.owners_at_work(tx) | {node.id for node in tx.where(Node)}
     return alive, known - {node.id for node in alive}
 
 
-def _strike_off(dead: set[str], tx: Tx) -> None:
-    _, still_silent = _roll_call(tx)
+def _strike_off(within: timedelta, dead: set[str], tx: Tx) -> None:
+    _, still_silent = _roll_call(within, tx)
     for owner in dead & still_silent:
         if node := tx.find(Node, owner):
             tx.log("node.lost", None, "warning", node=node.name)

@@ -14,12 +14,10 @@ from procrastinate.jobs import Job
 from procrastinate.jobs import Status as JobStatus
 from procrastinate.manager import JobManager
 from procrastinate.worker import Worker
-from psycopg import AsyncConnection
 from psycopg_pool import AsyncConnectionPool
 
 from warmcron.store.connections import WatchedAsyncConnection, connection_options
-from warmcron.store.nodes import HEARTBEAT
-from warmcron.store.postgres import ADVANCE, defer_wake_ups
+from warmcron.store.jobs import ADVANCE, defer_wake_ups
 from warmcron.store.records import Session
 from warmcron.store.schema import sessions
 from warmcron.store.states import Source
@@ -29,7 +27,6 @@ from warmcron.workers.active_runs import ActiveRuns
 
 _POLL_SECONDS = 0.5  # a timer's job is announced when it is made, not when it falls due
 _RECONNECT_SECONDS = 1
-_FROZEN_SECONDS = 10  # the soonest that another node takes over
 _FORGET_AFTER = timedelta(days=1)  # a silent worker's row; longer than an outage that it could outlive
 _FAILURES_BEFORE_REPORTING = 6  # more than the pool can have of connections that a restart has broken
 _OVERDUE = timedelta(seconds=2)
@@ -45,10 +42,10 @@ async def open_queue(store: Store) -> AsyncIterator["JobQueue"]:
     pool = AsyncConnectionPool(
         connection_class=WatchedAsyncConnection,
         kwargs=connection_options(store.url),
-        configure=_commit_at_once,
+        configure=partial(_configure, store.timings.connection_silence),
         min_size=2,
         max_size=4,
-        timeout=HEARTBEAT.total_seconds(),
+        timeout=store.timings.heartbeat.total_seconds(),
         reconnect_timeout=_RECONNECT_SECONDS,
         open=False,
     )
@@ -56,8 +53,9 @@ async def open_queue(store: Store) -> AsyncIterator["JobQueue"]:
         yield JobQueue(app, store)
 
 
-async def _commit_at_once(connection: AsyncConnection) -> None:
+async def _configure(silence: timedelta, connection: WatchedAsyncConnection) -> None:
     """Turn on autocommit, so that a frozen node holds no lock on a job."""
+    connection.silence = silence
     await connection.set_autocommit(True)
 
 
@@ -166,7 +164,7 @@ async def _drop_all_after_a_freeze(active: ActiveRuns) -> None:
     while True:
         before = anyio.current_time()
         await anyio.sleep(_POLL_SECONDS)
-        if anyio.current_time() - before > _FROZEN_SECONDS:
+        if anyio.current_time() - before > active.services.store.timings.node_timeout.total_seconds():
             active.stop(list(active.runs))
 
 
