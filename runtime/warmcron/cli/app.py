@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from warmcron import heap
 from warmcron.cli.text import harmless_lines
 from warmcron.errors import WarmcronError
 
@@ -57,7 +58,8 @@ class _LazyCommands(TyperGroup):
         if cmd_name not in _BY_NAME:
             return None
         module, summary = _BY_NAME[cmd_name]
-        function = getattr(import_module(f"warmcron.cli.commands.{module}"), f"{cmd_name}_command")
+        with heap.permanent():
+            function = getattr(import_module(f"warmcron.cli.commands.{module}"), f"{cmd_name}_command")
         single = typer.Typer(add_completion=False, rich_markup_mode=None)
         single.command(cmd_name, help=f"{summary}\n\n{function.__doc__ or ''}", short_help=summary)(function)
         command = typer.main.get_command(single)

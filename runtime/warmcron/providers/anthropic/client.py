@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import anthropic
 import msgspec
 
+from warmcron import heap
 from warmcron.budget.registry import Model
 from warmcron.context.request import Request
 from warmcron.providers.anthropic.replies import Assembler, reply_of
@@ -15,6 +15,9 @@ from warmcron.providers.connections import transport_for
 from warmcron.providers.failures import failure_of
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
 from warmcron.providers.sending import attempt, open_stream, shielded
+
+with heap.permanent():
+    import anthropic
 
 DEFAULT_BASE_URL = "https://api.anthropic.com"
 _PATH = "/v1/messages"

@@ -4,8 +4,7 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-import openai
-
+from warmcron import heap
 from warmcron.budget.registry import Model
 from warmcron.context.request import Request
 from warmcron.providers.connections import transport_for
@@ -14,6 +13,9 @@ from warmcron.providers.openai.replies import Assembler
 from warmcron.providers.openai.wire import LIMIT_KEY, NEWER_LIMIT_KEY, encode
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
 from warmcron.providers.sending import attempt, open_stream, shielded
+
+with heap.permanent():
+    import openai
 
 _PATH = "/chat/completions"
 
