@@ -10,7 +10,6 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from warmcron.config.causes import FieldError, field_errors
-from warmcron.config.ceilings import apply_ceilings
 from warmcron.config.files import Table, absolute, read_text
 from warmcron.config.layers import Stack, merge
 from warmcron.config.location import as_path
@@ -23,6 +22,12 @@ Model = TypeVar("Model", bound=BaseModel)
 
 # Stands in for the text of a file that could not be read, so that the other keys are still checked.
 _UNREAD = "(unread)"
+# For each limit, the key of [runtime] that is its ceiling.
+_CEILINGS = {
+    "model_calls": "max_model_calls",
+    "child_model_calls": "max_model_calls",
+    "tool_calls": "max_tool_calls",
+}
 
 
 class Validator:
@@ -53,8 +58,7 @@ class Validator:
         if settings is None:
             return None
         self._runtime = settings.runtime
-        delegation = apply_ceilings(settings.delegation, "delegation", self._runtime, stack, self.problems)
-        return settings.model_copy(update={"delegation": delegation})
+        return self._within_ceilings(settings, "delegation", stack)
 
     def check_part(self, stack: Stack) -> None:
         """Checks part of a schedule, such as [defaults], for values that are wrong whatever the rest says."""
@@ -82,12 +86,21 @@ class Validator:
                     problem, cause=f"{problem.cause} This affects the schedule {quoted(affected)}."
                 )
             self.problems.append(problem)
-        if schedule and self._runtime:
-            limits = apply_ceilings(schedule.limits, "limits", self._runtime, stack, self.problems)
-            schedule = (
-                schedule if limits is schedule.limits else schedule.model_copy(update={"limits": limits})
-            )
-        return schedule, unread
+        return schedule and self._within_ceilings(schedule, "limits", stack), unread
+
+    def _within_ceilings(self, model: Model, table: str, stack: Stack) -> Model:
+        """Lower each default in one table to its ceiling. A value that was written above one is a problem."""
+        section = getattr(model, table)
+        for key, setting in _CEILINGS.items():
+            if self._runtime and getattr(section, key, 0) > (ceiling := getattr(self._runtime, setting)):
+                if key in section.model_fields_set:
+                    cause = (
+                        f"must be at most {ceiling}. To allow more, raise runtime.{setting} in config.toml."
+                    )
+                    self.problems.append(stack.problem(f"{table}.{key}", cause))
+                section = section.model_copy(update={key: ceiling})
+                model = model.model_copy(update={table: section})
+        return model
 
     @cached_property
     def _host_zone(self) -> str:
