@@ -119,6 +119,12 @@ async def test_what_a_command_leaves_in_the_background_ends_with_it(bench):
     assert not running(int(output.text))
 
 
+async def test_what_a_command_leaves_in_the_background_gets_time_to_tidy_up(bench):
+    tidy = "trap 'sleep 0.05; rm lock; exit' TERM; touch lock; while :; do sleep 0.01; done"
+    await bench.call(script(bench, f"({tidy}) & until [ -e lock ]; do sleep 0.01; done"), "it")
+    assert not (bench.root / "lock").exists()
+
+
 async def test_tools_do_not_outlive_a_daemon_that_is_killed(folder):
     toolset = script(folder, STUBBORN)
     program = """

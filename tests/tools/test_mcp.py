@@ -117,6 +117,12 @@ async def test_a_server_gets_plain_values_which_are_not_masked(bench):
     assert (seen["DESK_URL"], seen["PAGE"]) == ("https://desk.example.com", "5")
 
 
+async def test_a_server_is_reused_only_under_the_same_policy(bench):
+    first = await processes(bench, stdio(bench))
+    assert await processes(bench, stdio(bench)) == first
+    assert await processes(bench, stdio(bench, more='env.REGION = "eu"')) != first
+
+
 def scripted(bench, reply):
     bench.write("replies.json", json.dumps({"tools/list": [{"name": "it"}], "it": reply}))
     return stdio(bench)

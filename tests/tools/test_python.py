@@ -128,6 +128,21 @@ async def test_one_tools_secrets_never_reach_another(bench):
     assert "ANTHROPIC" not in seen
 
 
+async def test_a_worker_is_reused_only_under_the_same_policy_and_the_same_secret_values(bench):
+    bench.environment |= {"A": "first-token", "B": "other-token"}
+    bench.write("mine.py", PID)
+
+    async def worker(policy):
+        toolset = bench.toolset('tools = ["it"]', f'[tools.it]\npython = "mine:it"\n{policy}')
+        return (await bench.call(toolset, "it")).text
+
+    first = await worker('secrets = ["A", "B"]')
+    assert await worker('secrets = ["B", "A"]') == first
+    assert await worker('secrets = ["A", "B"]\nenv.REGION = "eu"') != first
+    bench.environment["A"] = "second-token"
+    assert await worker('secrets = ["A", "B"]') != first
+
+
 async def test_an_edit_to_a_tool_or_to_what_it_imports_is_picked_up(bench):
     bench.write("lib/words.py", "WORD = 'one'")
     toolset = function(bench, "def it():\n    from lib.words import WORD\n    return WORD")

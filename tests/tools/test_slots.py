@@ -10,7 +10,7 @@ from aiohttp.test_utils import RawTestServer
 
 from tests.tools.bench import until
 from warmcron.tools import toolbox
-from warmcron.tools.slots import Slots
+from warmcron.tools.limits import Slots
 
 pytestmark = pytest.mark.anyio
 

@@ -10,10 +10,10 @@ from warmcron.config.masking import Masker
 from warmcron.errors import WarmcronError
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.tools.checks import input_problem
-from warmcron.tools.files import read_file
+from warmcron.tools.files.reading import read_file
+from warmcron.tools.files.writing import edit_file, write_file
 from warmcron.tools.tool import Tool
 from warmcron.tools.workspace import Workspace
-from warmcron.tools.writing import edit_file, write_file
 
 KEY = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0B\n-----END KEY-----"
 SECRETS = ["postgres", "hunter2-hunter2", KEY]

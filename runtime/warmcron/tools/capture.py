@@ -5,30 +5,23 @@ from anyio.abc import ByteReceiveStream
 from warmcron.config.masking import cut_mark
 from warmcron.tools.decoding import NotText, decode, detect
 from warmcron.tools.marks import UNREADABLE, note
-from warmcron.tools.output import CONTENT_BYTES
+from warmcron.tools.output import CONTENT_BYTES, HeadAndTail
 
 # Cuts fall on a multiple of this, which keeps UTF-16 and UTF-32 in step.
 _WIDEST_UNIT = 4
-_END_BYTES = CONTENT_BYTES // 2
 
 
-class Capture:
-    def __init__(self) -> None:
-        self.size = 0
-        self._kept = bytearray()
+class Capture(HeadAndTail[bytes]):
+    """One of a command's two output streams."""
 
-    async def read(self, stream: ByteReceiveStream | None) -> None:
+    async def read(self, stream: ByteReceiveStream) -> None:
         """Read to the end, so that the writer never blocks."""
-        assert stream
         async for chunk in stream:
-            self.size += len(chunk)
-            self._kept += chunk
-            if len(self._kept) > 3 * _END_BYTES:
-                del self._kept[_END_BYTES : _aligned(len(self._kept) - _END_BYTES)]
+            self.add(chunk)
 
     def text(self, beside: "Capture") -> str:
         """Text that fits into one result beside the command's other stream."""
-        room = CONTENT_BYTES - min(beside.size, _END_BYTES)
+        room = CONTENT_BYTES - min(beside.size, CONTENT_BYTES // 2)
         try:
             text = self._text(room)
             # A byte may become a character of three.
@@ -39,11 +32,12 @@ class Capture:
             return note(f"{self.size:,} bytes of {error.kind}, not text, are left out.")
 
     def _text(self, room: int) -> str:
-        data = bytes(self._kept)
+        data = b"".join([*self.head, *self.tail])
         if self.size <= room:
             decoded = decode(data)
             return f"{note(decoded.doubt)}\n{decoded.text}" if decoded.doubt else decoded.text
-        head, tail = data[: _aligned(room // 2)], data[_aligned(len(data) - room // 2 + _WIDEST_UNIT) :]
+        tail_size = self.size - _aligned(self.size - room // 2 + _WIDEST_UNIT)
+        head, tail = data[: _aligned(room // 2)], data[-tail_size:]
         encoding, doubt = detect(head + tail)
         start = head.decode(encoding, "replace")
         end = (head + tail).decode(encoding, "replace")[len(start) :]

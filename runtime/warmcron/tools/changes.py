@@ -14,9 +14,9 @@ from typing import IO
 
 from warmcron.errors import WarmcronError
 from warmcron.tools.decoding import NotText
+from warmcron.tools.files.text_file import format_of
 from warmcron.tools.marks import note
-from warmcron.tools.output import OUTPUT_BYTES
-from warmcron.tools.text_file import format_of
+from warmcron.tools.output import HeadAndTail
 
 # Protects the journal, which keeps a hash of each line.
 MAX_LINES = 2_000_000
@@ -43,7 +43,7 @@ class Changes:
 
 def compare(output: IO[bytes], earlier: bytes, mask: Callable[[str], str]) -> Changes:
     """Read an output from its start, and compare it with the hashes of an earlier one. It blocks."""
-    whole, old, new = _HeadAndTail(), array("q", earlier), array("q")
+    whole, old, new = HeadAndTail[str](), array("q", earlier), array("q")
     for line in _lines(output, mask):
         if len(new) == MAX_LINES:
             raise WarmcronError(f"It printed over {MAX_LINES:,} lines. Have it print only what matters.")
@@ -52,7 +52,7 @@ def compare(output: IO[bytes], earlier: bytes, mask: Callable[[str], str]) -> Ch
     sources = _sources(old, new)
     added = sources.count(_NEW)
     news = _news(_lines(output, mask), sources, len(old)) if old else ""
-    return Changes(whole.text(), news, added, len(old) - len(new) + added, new.tobytes())
+    return Changes(_joined(whole), news, added, len(old) - len(new) + added, new.tobytes())
 
 
 def _sources(old: Sequence[int], new: Sequence[int]) -> "array[int]":
@@ -117,7 +117,7 @@ def _news(lines: Iterator[str], sources: Sequence[int], old_count: int) -> str:
     kept = bytearray(old_count + 1)
     for source in sources:
         kept[source] = source != _NEW
-    news, lead_up, follows_new = _HeadAndTail(), deque[str](maxlen=_CONTEXT_LINES + 1), False
+    news, lead_up, follows_new = HeadAndTail[str](), deque[str](maxlen=_CONTEXT_LINES + 1), False
 
     def add(entry: str) -> None:
         if len(lead_up) > _CONTEXT_LINES:
@@ -133,7 +133,7 @@ def _news(lines: Iterator[str], sources: Sequence[int], old_count: int) -> str:
                 add("- (lines are gone here)")
             lead_up.append(line.rstrip())
         follows_new = source == _NEW
-    return news.text()
+    return _joined(news)
 
 
 def _lines(output: IO[bytes], mask: Callable[[str], str]) -> Iterator[str]:
@@ -166,25 +166,6 @@ def _pieces(line: str) -> list[str]:
     return _PIECE.findall(line) if len(line) > _LONG_LINE else [line]
 
 
-class _HeadAndTail:
-    """Keeps the first and the last lines of a text, up to what a tool may return."""
-
-    def __init__(self) -> None:
-        self._head: list[str] = []
-        self._tail: deque[str] = deque()
-        self._head_size = self._tail_size = self._dropped = 0
-
-    def add(self, line: str) -> None:
-        if self._head_size < OUTPUT_BYTES // 2:
-            self._head.append(line)
-            self._head_size += len(line)
-            return
-        self._tail.append(line)
-        self._tail_size += len(line)
-        while self._tail_size > OUTPUT_BYTES // 2:
-            self._tail_size -= len(self._tail.popleft())
-            self._dropped += 1
-
-    def text(self) -> str:
-        gap = [f"\n{note(f'{self._dropped:,} lines are left out here, and were not kept.')}\n"]
-        return "".join([*self._head, *(gap if self._dropped else []), *self._tail])
+def _joined(lines: HeadAndTail[str]) -> str:
+    gap = note(f"{lines.dropped:,} lines are left out here, and were not kept.")
+    return "".join([*lines.head, f"\n{gap}\n" if lines.dropped else "", *lines.tail])

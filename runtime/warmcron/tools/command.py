@@ -1,4 +1,4 @@
-"""Runs a declared command, with the model's arguments in its placeholders."""
+"""Runs a declared command, with the model's arguments in its placeholders, or a line of the shell tool."""
 
 import json
 from collections.abc import Mapping
@@ -11,7 +11,9 @@ import anyio
 from warmcron.config.parameters import WORKSPACE, fill, parse
 from warmcron.config.settings import DeclaredTool
 from warmcron.errors import WarmcronError
-from warmcron.tools.processes import Launcher
+from warmcron.tools.capture import Capture
+from warmcron.tools.processes import Launcher, ProcessSpec, ending
+from warmcron.tools.shell import allowed_argv
 from warmcron.tools.tool import Output
 from warmcron.tools.toolset import Toolset
 
@@ -20,8 +22,24 @@ async def run_command(
     launcher: Launcher, toolset: Toolset, declared: DeclaredTool, arguments: Mapping[str, Any]
 ) -> Output:
     argv = argv_of(declared, arguments, toolset.workspace.folder)
-    plain = declared.env | await schedule_variables(toolset)
-    return (await launcher.run(argv, toolset.root, declared.secrets, plain)).output()
+    env = declared.env | await schedule_variables(toolset)
+    return await _run(launcher, ProcessSpec(tuple(argv), toolset.root, env, frozenset(declared.secrets)))
+
+
+async def run_shell(launcher: Launcher, toolset: Toolset, command: str) -> Output:
+    await anyio.to_thread.run_sync(toolset.workspace.create, abandon_on_cancel=True)
+    argv = allowed_argv(command, toolset.options.shell_allow) or ["/bin/sh", "-c", "--", command]
+    return await _run(launcher, ProcessSpec(tuple(argv), toolset.workspace.folder, toolset.variables))
+
+
+async def _run(launcher: Launcher, spec: ProcessSpec) -> Output:
+    out, err = Capture(), Capture()
+    status = await launcher.run(spec, out.read, err.read)
+    stdout, stderr = out.text(beside=err), err.text(beside=out)
+    if status == 0:
+        return Output(f"{stdout}\n[stderr]\n{stderr}" if stderr else stdout)
+    printed = f"{stderr}\n[stdout]\n{stdout}" if stdout else stderr
+    return Output(f"The command {ending(status)}.\n{printed}", is_error=True)
 
 
 async def schedule_variables(toolset: Toolset) -> dict[str, str]:

@@ -11,7 +11,7 @@ from anyio.abc import ByteReceiveStream
 from warmcron.errors import WarmcronError
 from warmcron.store.transaction import DIGEST_LENGTH
 from warmcron.tools.capture import Capture
-from warmcron.tools.processes import Launcher, ending
+from warmcron.tools.processes import Launcher, ProcessSpec, ending
 from warmcron.tools.toolset import Toolset
 
 # Protects the temporary folder from a gate that prints without end.
@@ -31,17 +31,17 @@ async def run_gate(
     """Run a toolset's gate, and write its standard output to `output`."""
     stderr, hashed = Capture(), hashlib.sha256()
 
-    async def save(stream: ByteReceiveStream | None) -> None:
-        assert stream
+    async def save(stream: ByteReceiveStream) -> None:
         async for chunk in stream:
             hashed.update(chunk)
             await anyio.to_thread.run_sync(output.write, chunk)
             if output.tell() > MAX_BYTES:
                 raise WarmcronError(f"It printed over {MAX_BYTES:,} bytes. Have it print only what matters.")
 
-    environment = launcher.variables(toolset.gate_secrets, {**toolset.variables, **variables})
+    env = {**toolset.variables, **variables}
+    spec = ProcessSpec(toolset.gate, toolset.root, env, frozenset(toolset.gate_secrets))
     try:
-        status = await launcher.wait_for(toolset.gate, toolset.root, environment, save, stderr.read)
+        status = await launcher.run(spec, save, stderr.read)
     except ExceptionGroup as group:
         raise group.exceptions[0] from None
     said = stderr.text(beside=Capture())

@@ -1,7 +1,9 @@
-"""Bounding what a tool prints, without cutting a secret in two."""
+"""Bounds what a tool or a gate prints: to its two ends as it arrives, or to its start once it is whole."""
 
 import re
+from collections import deque
 from collections.abc import Collection
+from typing import AnyStr, Generic
 
 # Protects the daemon's memory and the journal from a tool that prints without end.
 OUTPUT_BYTES = 1_000_000
@@ -13,8 +15,30 @@ CONTENT_BYTES = OUTPUT_BYTES - 2000
 _WORD_BYTES = 1000
 
 
+class HeadAndTail(Generic[AnyStr]):
+    """Keeps the first and the last pieces of an output: on each side, just enough for half of a result."""
+
+    def __init__(self) -> None:
+        self.head: list[AnyStr] = []
+        self.tail: deque[AnyStr] = deque()
+        self.size = 0  # of the whole output
+        self.dropped = 0  # the number of pieces between the head and the tail
+        self._tail_size = 0
+
+    def add(self, piece: AnyStr) -> None:
+        if self.size < OUTPUT_BYTES // 2:
+            self.head.append(piece)
+        else:
+            self.tail.append(piece)
+            self._tail_size += len(piece)
+            while self._tail_size - len(self.tail[0]) >= OUTPUT_BYTES // 2:
+                self._tail_size -= len(self.tail.popleft())
+                self.dropped += 1
+        self.size += len(piece)
+
+
 def capped(text: str, secrets: Collection[str], limit: int = OUTPUT_BYTES) -> str:
-    """`text` as valid Unicode of about `limit` bytes at most. Half a secret could not be masked later."""
+    """Cut a text to `limit` bytes of valid Unicode, between secrets: half of one cannot be masked."""
     data = _encoded(text)
     if len(data) <= limit:
         return data.decode()

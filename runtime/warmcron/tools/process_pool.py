@@ -1,8 +1,9 @@
 """Workers and server connections that outlive one call, and stop when they are left idle."""
 
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from datetime import timedelta
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Generic, Protocol, TypeVar
 
 import anyio
@@ -15,78 +16,65 @@ from warmcron.errors import WarmcronError
 IDLE_TIME = timedelta(seconds=60)
 
 
-class Stale(WarmcronError):
-    """The other end has restarted and turned a call away without running it, so it is safe to repeat."""
-
-
 class Reusable(Protocol):
     def usable(self) -> bool: ...
 
 
+K = TypeVar("K")
 T = TypeVar("T", bound=Reusable)
 
 
-class _Member(Generic[T]):
-    """One pooled worker or connection, held open by a task of its own, since its users come and go."""
+@dataclass(eq=False)
+class _Member(Generic[K, T]):
+    """One pooled worker or connection."""
 
-    def __init__(self, key: Hashable, clock: Clock) -> None:
-        self.key = key
-        self.users = 0
-        self.last_used = clock.now()
-        self.value: T | None = None
-        self.failure: Exception | None = None
-        self.settled = anyio.Event()
-        self._clock = clock
-        self._scope = anyio.CancelScope()
-        self._stopped = anyio.Event()
-
-    async def live(self, start: Callable[[], AbstractAsyncContextManager[T]]) -> None:
-        try:
-            with self._scope:
-                async with start() as self.value:
-                    self.settled.set()
-                    await self._until_idle()
-                    self._scope.cancel()
-        except Exception as error:  # its users report it; it must not take the daemon down
-            self.failure = error
-        finally:
-            self._scope.cancel()
-            self.settled.set()
-            self._stopped.set()
-
-    async def _until_idle(self) -> None:
-        # The distance counts either way, so that a clock set back does not keep a process alive.
-        while self.users or abs(self._clock.now() - self.last_used) < IDLE_TIME:  # noqa: ASYNC110
-            await anyio.sleep(self._clock.poll_seconds)
+    key: K
+    last_used: datetime
+    users: int = 0
+    value: T | None = None
+    failure: Exception | None = None
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    settled: anyio.Event = field(default_factory=anyio.Event)  # it has started, or has failed to
+    stopped: anyio.Event = field(default_factory=anyio.Event)
 
     def usable(self) -> bool:
-        return not self._scope.cancel_called and (self.value is None or self.value.usable())
+        return not self.scope.cancel_called and (self.value is None or self.value.usable())
 
     async def stop(self) -> None:
-        self._scope.cancel()
+        self.scope.cancel()
         with anyio.CancelScope(shield=True):
-            await self._stopped.wait()
+            await self.stopped.wait()
 
 
-class ProcessPool(Generic[T]):
-    """Starts workers or connections on demand, reuses them by key, and stops the idle ones."""
+class ProcessPool(Generic[K, T]):
+    """Starts workers or connections on demand, and stops the idle ones.
 
-    def __init__(self, tasks: TaskGroup, clock: Clock, *, shared: bool) -> None:
+    A member is started from its key alone, which holds its `ProcessSpec`, and serves only an equal key.
+    """
+
+    def __init__(
+        self,
+        start: Callable[[K], AbstractAsyncContextManager[T]],
+        tasks: TaskGroup,
+        clock: Clock,
+        *,
+        shared: bool,
+    ) -> None:
+        self._start = start
         self._tasks = tasks
         self._clock = clock
         self._shared = shared  # whether one member serves several calls at a time
-        self._members: list[_Member[T]] = []
+        self._members: list[_Member[K, T]] = []
 
     @asynccontextmanager
-    async def lease(
-        self, key: Hashable, start: Callable[[], AbstractAsyncContextManager[T]]
-    ) -> AsyncIterator[T]:
+    async def lease(self, key: K) -> AsyncIterator[T]:
         """Borrow a member for `key`, started if need be. A member that is unusable afterwards is stopped."""
-        member = self._find(key)
+        free = (each for each in self._members if self._shared or not each.users)
+        member = next((each for each in free if each.key == key and each.usable()), None)
         if member is None:
-            member = _Member(key, self._clock)
+            member = _Member(key, self._clock.now())
             self._members.append(member)
-            self._tasks.start_soon(self._run, member, start)
+            self._tasks.start_soon(self._hold, member)
         member.users += 1
         try:
             await member.settled.wait()
@@ -100,19 +88,25 @@ class ProcessPool(Generic[T]):
             if abandoned or not member.usable():
                 await member.stop()
 
-    async def stop_idle(self, chosen: Callable[[Hashable], bool]) -> None:
+    async def stop_idle(self, chosen: Callable[[K], bool]) -> None:
         for member in self._members.copy():
             if chosen(member.key) and not member.users:
                 await member.stop()
 
-    def _find(self, key: Hashable) -> _Member[T] | None:
-        for member in self._members:
-            if member.key == key and (self._shared or not member.users) and member.usable():
-                return member
-        return None
-
-    async def _run(self, member: _Member[T], start: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+    async def _hold(self, member: _Member[K, T]) -> None:
+        """Keep a member open until it is idle or stopped. Its users come and go, so this is a task."""
         try:
-            await member.live(start)
+            with member.scope:
+                async with self._start(member.key) as member.value:
+                    member.settled.set()
+                    # The distance counts either way, so that a clock set back does not keep a process alive.
+                    while member.users or abs(self._clock.now() - member.last_used) < IDLE_TIME:  # noqa: ASYNC110
+                        await anyio.sleep(self._clock.poll_seconds)
+                    member.scope.cancel()
+        except Exception as error:  # its users report it; it must not take the daemon down
+            member.failure = error
         finally:
             self._members.remove(member)
+            member.scope.cancel()
+            member.settled.set()
+            member.stopped.set()

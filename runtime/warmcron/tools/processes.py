@@ -1,11 +1,11 @@
-"""Starting tool processes with a minimal environment, and making sure that they end."""
+"""Starts every process of a schedule from its spec, and makes sure that it ends."""
 
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any
@@ -17,32 +17,23 @@ from warmcron.config.secrets import ANTHROPIC_KEYS
 from warmcron.config.variables import not_set
 from warmcron.errors import WarmcronError
 from warmcron.tools import watchdog
-from warmcron.tools.capture import Capture
-from warmcron.tools.output import GATHER_BYTES
-from warmcron.tools.tool import Output
 
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER")
 # Lets a program remove its lock files after SIGTERM, yet keeps a timeout close to its stated length.
 _GRACE_SECONDS = 0.5
+_POLL_SECONDS = 0.005
 
-Reader = Callable[[ByteReceiveStream | None], Coroutine[Any, Any, None]]
+Reader = Callable[[ByteReceiveStream], Coroutine[Any, Any, None]]
 
 
 @dataclass(frozen=True)
-class Exit:
-    status: int  # negative for a signal
-    stdout: str
-    stderr: str
+class ProcessSpec:
+    """A process to start: its command line, and the policy that says what it is given."""
 
-    def output(self) -> Output:
-        if self.status == 0:
-            return Output(f"{self.stdout}\n[stderr]\n{self.stderr}" if self.stderr else self.stdout)
-        stdout = f"\n[stdout]\n{self.stdout}" if self.stdout else ""
-        return Output(f"The command {ending(self.status)}.\n{self.stderr}{stdout}", is_error=True)
-
-
-def ending(status: int) -> str:
-    return f"was killed by signal {-status}" if status < 0 else f"ended with exit status {status}"
+    argv: tuple[str, ...]
+    folder: Path
+    env: Mapping[str, str] = field(default_factory=dict, hash=False)  # variables with plain values
+    secrets: frozenset[str] = frozenset()  # the names of the daemon's variables that it receives
 
 
 class Launcher:
@@ -57,60 +48,42 @@ class Launcher:
         """Every value of the daemon's environment, since only the config knows which are secret."""
         return list(self._environment().values())
 
-    def variables(
-        self, secrets: Iterable[str] = (), plain: Mapping[str, str] | None = None
-    ) -> dict[str, str]:
-        """The whole environment of a tool that is given these secrets and plain variables."""
+    def environment_of(self, spec: ProcessSpec) -> dict[str, str]:
+        """The whole environment that a process would get now. Raises WarmcronError for a missing secret."""
         environment = self._environment()
-        variables = {name: environment[name] for name in _INHERITED if name in environment}
-        variables.update(plain or {})
-        for name in sorted(set(secrets).difference(ANTHROPIC_KEYS)):  # even if it asks for them
+        variables = {**self._inherited(), **spec.env}
+        for name in sorted(spec.secrets.difference(ANTHROPIC_KEYS)):  # even if it asks for them
             if not environment.get(name):
                 raise WarmcronError(f"A secret is missing: {not_set(name)}")
             variables[name] = environment[name]
         return variables
 
-    async def run(
-        self,
-        argv: Sequence[str],
-        folder: Path,
-        secrets: Iterable[str] = (),
-        plain: Mapping[str, str] | None = None,
-    ) -> Exit:
-        stdout, stderr = Capture(), Capture()
-        status = await self.wait_for(argv, folder, self.variables(secrets, plain), stdout.read, stderr.read)
-        return Exit(status, stdout.text(beside=stderr), stderr.text(beside=stdout))
-
-    async def wait_for(
-        self, argv: Sequence[str], folder: Path, variables: Mapping[str, str], stdout: Reader, stderr: Reader
-    ) -> int:
+    async def run(self, spec: ProcessSpec, stdout: Reader, stderr: Reader) -> int:
         """Run a process to its end while the readers take its output, and return its exit status."""
-        async with self.start(argv, folder, variables) as process, anyio.create_task_group() as readers:
+        async with self.start(spec) as process, anyio.create_task_group() as readers:
+            assert process.stdout
+            assert process.stderr
             readers.start_soon(stdout, process.stdout)
             readers.start_soon(stderr, process.stderr)
-            status = await outlast(process)
+            status = await wait_for_group(process)
             # A process that has left the group could hold the pipes open for good.
             readers.cancel_scope.deadline = anyio.current_time() + 2 * _GRACE_SECONDS
         return status
 
     @asynccontextmanager
     async def start(
-        self,
-        argv: Sequence[str],
-        folder: Path,
-        variables: Mapping[str, str],
-        *,
-        stdin: int = DEVNULL,
-        stderr: int = PIPE,
+        self, spec: ProcessSpec, *, stdin: int = DEVNULL, stderr: int = PIPE
     ) -> AsyncIterator[Process]:
+        """Start a process, and end its group on leaving. This is the one place that applies a policy."""
+        env = self.environment_of(spec)
         await self._start_watchdog()
         with anyio.CancelScope(shield=True):
             try:
                 process = await anyio.open_process(
-                    argv, cwd=folder, env=variables, stdin=stdin, stderr=stderr, start_new_session=True
+                    spec.argv, cwd=spec.folder, env=env, stdin=stdin, stderr=stderr, start_new_session=True
                 )
             except (OSError, ValueError) as error:
-                raise WarmcronError(f"Cannot start {argv[0]}: {error}.") from error
+                raise WarmcronError(f"Cannot start {spec.argv[0]}: {error}.") from error
             await self._tell_watchdog(process.pid)
         try:
             yield process
@@ -129,12 +102,16 @@ class Launcher:
             with anyio.CancelScope(shield=True):
                 await self._watchdog.aclose()
 
+    def _inherited(self) -> dict[str, str]:
+        environment = self._environment()
+        return {name: environment[name] for name in _INHERITED if name in environment}
+
     async def _start_watchdog(self) -> None:
         async with self._telling:
             if self._watchdog is None:
                 self._watchdog = await anyio.open_process(
                     [sys.executable, "-I", "-S", watchdog.__file__],
-                    env=self.variables(),
+                    env=self._inherited(),
                     stdout=DEVNULL,
                     stderr=DEVNULL,
                     start_new_session=True,
@@ -149,14 +126,12 @@ class Launcher:
                 await self._watchdog.stdin.send(b"%d\n" % group)
 
 
-async def gather(stream: ByteReceiveStream | None, kept: bytearray) -> None:
-    """Read to the end, so that the writer never blocks, and keep only the start."""
-    assert stream
-    async for chunk in stream:
-        kept += chunk[: GATHER_BYTES - len(kept)]
+def ending(status: int) -> str:
+    """How a process ended, worded to follow its name."""
+    return f"was killed by signal {-status}" if status < 0 else f"ended with exit status {status}"
 
 
-async def outlast(process: Process) -> int:
+async def wait_for_group(process: Process) -> int:
     """Wait for a process, then end what it left in the background, which would hold its pipes open."""
     status = await process.wait()
     await _end_group(process.pid)
@@ -167,8 +142,22 @@ async def _end_group(group: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         for number in (signal.SIGTERM, signal.SIGKILL):
             os.killpg(group, number)
-            # Bounded, because a dead process stays in its group until its parent collects it.
             with anyio.move_on_after(_GRACE_SECONDS):
-                while True:
-                    await anyio.sleep(0.005)
-                    os.killpg(group, 0)
+                await anyio.sleep(_POLL_SECONDS)
+                while _is_running(group):  # noqa: ASYNC110
+                    await anyio.sleep(_POLL_SECONDS)
+
+
+def _is_running(group: int) -> bool:
+    """Whether a process group has a live member. Raises ProcessLookupError if it has none at all.
+
+    A dead process stays in its group until it is collected, which a container's init may do late or never.
+    Only Linux's /proc tells it from a live one.
+    """
+    os.killpg(group, 0)
+    states = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it has just ended
+            if os.getpgid(int(folder.name)) == group:
+                states.append((folder / "stat").read_bytes().rpartition(b")")[2].split()[0])
+    return set(states) != {b"Z"}

@@ -4,8 +4,8 @@ import json
 import sys
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any
@@ -17,38 +17,23 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from warmcron.clock import Clock
 from warmcron.config.settings import DeclaredTool
 from warmcron.errors import WarmcronError
-from warmcron.tools.command import schedule_variables
+from warmcron.tools.command import schedule_variables, with_defaults
 from warmcron.tools.output import GATHER_BYTES
 from warmcron.tools.process_pool import ProcessPool
-from warmcron.tools.processes import Launcher, ending
+from warmcron.tools.processes import Launcher, ProcessSpec, ending
 from warmcron.tools.tool import Output
 from warmcron.tools.toolset import Toolset
 
 # -B, because cached bytecode hides an edit that keeps a file's size within one second.
 _WORKER = (sys.executable, "-P", "-B", str(Path(__file__).with_name("python_worker.py")))
-_IMPORT_ROOT = Path(__file__).parents[2]
+# A fixed hash seed keeps what is built from a set, such as a schema, the same on every start.
+_WORKER_ENV = {"PYTHONHASHSEED": "0"}
+_BUILT_IN = ProcessSpec((*_WORKER, "--built-in"), Path(__file__).parents[2], _WORKER_ENV)
 # JSON spends up to 12 bytes on a character.
 _MAX_REPLY_BYTES = 16 * GATHER_BYTES
 
-
-@dataclass(frozen=True)
-class Function:
-    target: str  # "module:function"
-    folder: Path = _IMPORT_ROOT
-    secrets: tuple[str, ...] = ()
-    env: tuple[tuple[str, str], ...] = ()
-    toolset: Toolset | None = field(default=None, compare=False)  # of the schedule that calls it
-
-    @classmethod
-    def of(cls, toolset: Toolset, declared: DeclaredTool) -> "Function":
-        assert declared.python
-        return cls(declared.python, toolset.root, declared.secrets, tuple(declared.env.items()), toolset)
-
-
-@dataclass(frozen=True)
-class Signature:
-    description: str
-    schema: dict[str, Any]
+# A worker's spec, and its environment, so that it is not reused once a secret has a new value.
+_Key = tuple[ProcessSpec, dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -93,42 +78,53 @@ class _Worker:
 
 
 class PythonWorkers:
+    """Describes and calls functions. All that have the same policy share their workers."""
+
     def __init__(self, launcher: Launcher, tasks: TaskGroup, clock: Clock) -> None:
         self._launcher = launcher
-        self._workers = ProcessPool[_Worker](tasks, clock, shared=False)
-        self._described: dict[Function, _Reply] = {}
-        self._describing: defaultdict[Function, anyio.Lock] = defaultdict(anyio.Lock)
+        self._pool = ProcessPool(self._start, tasks, clock, shared=False)
+        self._described: dict[tuple[ProcessSpec, str], _Reply] = {}
+        self._describing: defaultdict[tuple[ProcessSpec, str], anyio.Lock] = defaultdict(anyio.Lock)
 
-    async def describe(self, function: Function) -> Signature:
+    async def describe(self, toolset: Toolset, declared: DeclaredTool) -> tuple[str, dict[str, Any]]:
+        """The description and the input schema of a declared function."""
+        spec, target = function = _function(toolset, declared)
         async with self._describing[function]:
             reply = self._described.get(function)
             if reply is None or not reply.is_current():
-                reply = await self._ask(function, None, {})
+                async with self._worker(spec) as worker:
+                    reply = await worker.ask(target, None, {})
                 if reply.failed:
-                    raise WarmcronError(f"Cannot load {function.target}: {reply.text}")
+                    raise WarmcronError(f"Cannot load {target}: {reply.text}")
                 self._described[function] = reply
-        return Signature(**json.loads(reply.text))
+        signature = json.loads(reply.text)
+        return signature["description"], signature["schema"]
 
-    async def call(self, function: Function, arguments: Mapping[str, Any]) -> Output:
-        reply = await self._ask(
-            function, arguments, await schedule_variables(function.toolset) if function.toolset else {}
-        )
+    async def call(self, toolset: Toolset, declared: DeclaredTool, arguments: Mapping[str, Any]) -> Output:
+        """Call a declared function."""
+        spec, target = _function(toolset, declared)
+        variables = await schedule_variables(toolset)
+        async with self._worker(spec) as worker:
+            reply = await worker.ask(target, with_defaults(declared, arguments), variables)
         return Output(reply.text, reply.failed)
 
-    async def _ask(
-        self, function: Function, arguments: Mapping[str, Any] | None, for_call: Mapping[str, str]
-    ) -> _Reply:
-        # A fixed hash seed keeps a schema that is built from a set the same on every start.
-        variables = self._launcher.variables(function.secrets, dict(function.env)) | {"PYTHONHASHSEED": "0"}
+    async def call_built_in(self, target: str, arguments: Mapping[str, Any]) -> Output:
+        """Call one of warmcron's own functions, named as "module:function", where a timeout can stop it."""
+        async with self._worker(_BUILT_IN) as worker:
+            reply = await worker.ask(target, arguments, {})
+        return Output(reply.text, reply.failed)
 
-        @asynccontextmanager
-        async def start() -> AsyncIterator[_Worker]:
-            async with self._launcher.start(
-                _WORKER, function.folder, variables, stdin=PIPE, stderr=DEVNULL
-            ) as process:
-                yield _Worker(process)
+    def _worker(self, spec: ProcessSpec) -> AbstractAsyncContextManager[_Worker]:
+        return self._pool.lease((spec, self._launcher.environment_of(spec)))
 
-        # Only functions with the very same variables share a worker.
-        key = (function.folder, frozenset(variables.items()))
-        async with self._workers.lease(key, start) as worker:
-            return await worker.ask(function.target, arguments, for_call)
+    @asynccontextmanager
+    async def _start(self, key: _Key) -> AsyncIterator[_Worker]:
+        async with self._launcher.start(key[0], stdin=PIPE, stderr=DEVNULL) as process:
+            yield _Worker(process)
+
+
+def _function(toolset: Toolset, declared: DeclaredTool) -> tuple[ProcessSpec, str]:
+    """The spec of a declared function's workers, and its "module:function"."""
+    assert declared.python
+    spec = ProcessSpec(_WORKER, toolset.root, declared.env | _WORKER_ENV, frozenset(declared.secrets))
+    return spec, declared.python

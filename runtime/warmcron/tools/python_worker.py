@@ -1,6 +1,7 @@
 """A script that describes and calls Python functions, one JSON line in and one out.
 
-It imports nothing from warmcron, so that it starts quickly.
+It imports nothing from warmcron, so that it starts quickly. With --built-in it serves warmcron's own
+functions, whose arguments need no conversion, and so it spares the import of pydantic too.
 """
 
 import importlib
@@ -9,48 +10,55 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_json
-
-
-class _Untitled(GenerateJsonSchema):
-    """A title only repeats the parameter's name, at the price of tokens."""
-
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False
+_BUILT_IN = "--built-in" in sys.argv
+if not _BUILT_IN:  # at once, since the config folder's modules will come first on the path
+    from pydantic import TypeAdapter
+    from pydantic.json_schema import GenerateJsonSchema
+    from pydantic_core import to_json
 
 
 @cache
-def _load(target: str) -> tuple[Callable[..., Any], TypeAdapter[Any]]:
+def _load(target: str) -> Any:
     module, _, name = target.partition(":")
     importlib.invalidate_caches()
     function: Any = reduce(getattr, name.split("."), importlib.import_module(module))
     for parameter in inspect.signature(function).parameters.values():
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             raise TypeError(f"the parameter {parameter.name} cannot be passed by name")
-    return function, TypeAdapter(function)
+    return function
 
 
-def _describe(function: Callable[..., Any], adapter: TypeAdapter[Any]) -> str:
+@cache
+def _adapter(target: str) -> "TypeAdapter[Any]":
+    return TypeAdapter(_load(target))
+
+
+def _describe(target: str) -> str:
     import docstring_parser
 
-    schema = adapter.json_schema(schema_generator=_Untitled)
-    docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+    class Untitled(GenerateJsonSchema):
+        """A title only repeats the parameter's name, at the price of tokens."""
+
+        def field_title_should_be_set(self, schema: object) -> bool:
+            return False
+
+    schema = _adapter(target).json_schema(schema_generator=Untitled)
+    docstring = docstring_parser.parse(inspect.getdoc(_load(target)) or "")
     for parameter in docstring.params:
         if parameter.arg_name in schema["properties"] and parameter.description:
             schema["properties"][parameter.arg_name].setdefault("description", parameter.description)
     return json.dumps({"description": (docstring.description or "").strip(), "schema": schema})
 
 
-def _call(adapter: TypeAdapter[Any], arguments: dict[str, Any]) -> str:
-    result = adapter.validate_python(arguments)
+def _call(target: str, arguments: dict[str, Any]) -> str:
+    if _BUILT_IN:
+        return str(_load(target)(**arguments))
+    result = _adapter(target).validate_python(arguments)
     if inspect.iscoroutine(result):
         import asyncio
 
@@ -91,12 +99,12 @@ def main() -> None:
     for request in map(json.loads, requests):
         try:
             os.chdir(folder)
-            function, adapter = _load(request["target"])
+            target, arguments = request["target"], request["arguments"]
+            _load(target)
             _note_sources(sources, folder)
-            arguments = request["arguments"]
             # Only now, lest a module keep one schedule's values for all the others.
             os.environ.update(request["variables"])
-            text = _describe(function, adapter) if arguments is None else _call(adapter, arguments)
+            text = _describe(target) if arguments is None else _call(target, arguments)
             failed = False
         except (Exception, SystemExit) as error:
             text, failed = _explain(error, folder), True

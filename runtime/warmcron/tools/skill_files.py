@@ -8,10 +8,9 @@ from typing import Any
 
 import anyio
 
-from warmcron.config.schedule import ToolOptions
 from warmcron.errors import WarmcronError
-from warmcron.tools.built_in import Builtins
-from warmcron.tools.definitions import builtin_tools, definition, object_schema
+from warmcron.tools.definitions import LINE_RANGE, reader, text_parameter
+from warmcron.tools.files.file_tools import FileTools
 from warmcron.tools.skills import READ_SKILL_FILE
 from warmcron.tools.tool import Output, Tool
 from warmcron.tools.toolset import Toolset
@@ -23,18 +22,16 @@ FILE_READERS = frozenset({"list_files", "read_file", "search_files"})
 
 def reader_tool() -> Tool:
     """Define `read_skill_file`, which takes whatever `read_file` takes, and the skill's name."""
-    read_file = builtin_tools(ToolOptions())["read_file"]
-    parameters = read_file.definition["input_schema"]["properties"] | {
-        "name": {"type": "string", "description": "The skill's name."},
-        "path": {"type": "string", "description": "Relative to the skill's folder."},
-    }
-    schema = object_schema(parameters)
-    schema["required"] = ["name", *read_file.definition["input_schema"]["required"]]
-    described = definition(READ_SKILL_FILE, "Read a file of a skill, or list one of its folders.", schema)
-    return replace(read_file, name=READ_SKILL_FILE, definition=described)
+    return reader(
+        READ_SKILL_FILE,
+        "Read a file of a skill, or list one of its folders.",
+        name=text_parameter("The skill's name."),
+        path=text_parameter("Relative to the skill's folder."),
+        **LINE_RANGE,
+    )
 
 
-async def read(builtins: Builtins, toolset: Toolset, tool: str, arguments: dict[str, Any]) -> Output:
+async def read(files: FileTools, toolset: Toolset, tool: str, arguments: dict[str, Any]) -> Output:
     """Run `read_skill_file` or one of the file readers, in the folder that its path is in."""
     arguments = dict(arguments)
     path = arguments.get("path", ".")
@@ -44,13 +41,12 @@ async def read(builtins: Builtins, toolset: Toolset, tool: str, arguments: dict[
         find = partial(_outside_workspace, toolset, path)
     found = await anyio.to_thread.run_sync(find, abandon_on_cancel=True)
     if found is None:
-        return await builtins.call(toolset, tool, arguments)
+        return await files.call(toolset.workspace, tool, arguments)
     skill, inside, is_folder = found
     note = "" if tool == READ_SKILL_FILE else f"[From the folder of the skill {skill}, not the workspace.]\n"
     if tool in (READ_SKILL_FILE, "read_file"):
         tool, arguments = ("list_files", {}) if is_folder else ("read_file", arguments)
-    there = toolset.model_copy(update={"workspace": _folders(toolset)[skill]})
-    output = await builtins.call(there, tool, arguments | {"path": inside})
+    output = await files.call(_folders(toolset)[skill], tool, arguments | {"path": inside})
     return replace(output, text=note + output.text)
 
 

@@ -15,21 +15,20 @@ from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.config.variables import variables_of
 from warmcron.errors import WarmcronError
 from warmcron.tools import skill_files
-from warmcron.tools.built_in import Builtins
-from warmcron.tools.command import run_command, with_defaults
+from warmcron.tools.command import run_command, run_shell
 from warmcron.tools.definitions import TOOL_SEARCH, builtin_tools, declared_tool, object_schema
 from warmcron.tools.fetch.fetcher import Fetcher
+from warmcron.tools.files.file_tools import FileTools
 from warmcron.tools.gate import GateResult, run_gate
 from warmcron.tools.input_schemas import with_schema
+from warmcron.tools.limits import Slots, within
 from warmcron.tools.marks import marked_input, note
-from warmcron.tools.mcp_servers import McpServers
+from warmcron.tools.mcp.servers import McpServers
 from warmcron.tools.names import covers, server_of
 from warmcron.tools.output import capped
 from warmcron.tools.processes import Launcher
-from warmcron.tools.python import Function, PythonWorkers
+from warmcron.tools.python import PythonWorkers
 from warmcron.tools.skills import READ_SKILL_FILE
-from warmcron.tools.slots import Slots
-from warmcron.tools.timeouts import within
 from warmcron.tools.tool import Kind, Output, Tool
 from warmcron.tools.toolset import Toolset
 
@@ -58,7 +57,7 @@ class Toolbox:
         self._stack.callback(tasks.cancel_scope.cancel)
         self._workers = PythonWorkers(self._launcher, tasks, self._clock)
         self._servers = McpServers(self._launcher, self._environment, tasks, self._clock)
-        self._builtins = Builtins(self._launcher, self._workers)
+        self._files = FileTools(self._launcher, self._workers)
         self._fetcher = Fetcher(self._workers, self._clock)
         self._worker_slots = Slots(_MAX_BUSY_WORKERS)
         return self
@@ -116,10 +115,10 @@ class Toolbox:
         declared = toolset.declared[name]
         description, schema = declared.description, object_schema(declared.parameters)
         if declared.python:
-            signature = await self._workers.describe(Function.of(toolset, declared))
-            description = description or signature.description
-            schema = schema if declared.parameters else signature.schema
-        return with_schema(declared_tool(name, declared, description, {}), schema)
+            docstring, signature = await self._workers.describe(toolset, declared)
+            description = description or docstring
+            schema = schema if declared.parameters else signature
+        return with_schema(declared_tool(name, declared, description), schema)
 
     async def _describe_server(self, toolset: Toolset, server: str) -> list[Tool]:
         mask = self.masker(toolset)
@@ -143,16 +142,16 @@ class Toolbox:
     async def _run(self, toolset: Toolset, tool: Tool, arguments: dict[str, Any]) -> Output:
         arguments = {tool.own_keys.get(key, key): value for key, value in arguments.items()}
         if toolset.skills and (tool.name == READ_SKILL_FILE or tool.name in skill_files.FILE_READERS):
-            return await skill_files.read(self._builtins, toolset, tool.name, arguments)
+            return await skill_files.read(self._files, toolset, tool.name, arguments)
         if server := server_of(tool.name, toolset.servers):
             return await self._servers.call(toolset, server, tool.name, arguments)
+        if tool.name == "shell":
+            return await run_shell(self._launcher, toolset, arguments["command"])
         declared = toolset.declared.get(tool.name)
         if declared is None:
-            return await self._builtins.call(toolset, tool.name, arguments)
+            return await self._files.call(toolset.workspace, tool.name, arguments)
         if declared.python:
-            return await self._workers.call(
-                Function.of(toolset, declared), with_defaults(declared, arguments)
-            )
+            return await self._workers.call(toolset, declared, arguments)
         return await run_command(self._launcher, toolset, declared, arguments)
 
     async def _describe(self, subject: str, work: Callable[[], Awaitable[T]]) -> T:

@@ -49,7 +49,7 @@ class Workspace:
         """What a readable folder shows, in order of name."""
         return sorted(path for path in folder.iterdir() if not self._is_hidden(path))
 
-    def walk(self, start: Path, unreadable: Callable[[Path], object] = str) -> Iterator[Path]:
+    def walk(self, start: Path, unreadable: Callable[[Path], object]) -> Iterator[Path]:
         """The regular files at or below a readable path. Symlinks and .git are passed over."""
         pending = [start]
         while pending:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from warmcron.tools.decoding import NotText
-from warmcron.tools.fetch.charset import body_text
+from w3lib.encoding import html_body_declared_encoding, http_content_type_encoding, read_bom, to_unicode
+
+from warmcron.tools.decoding import Decoded, NotText, decode
 from warmcron.tools.fetch.feed import json_feed_text, xml_feed_text
 from warmcron.tools.fetch.page import read_page
 from warmcron.tools.fetch.passages import passages
@@ -30,7 +31,7 @@ def read(file: str, url: str, content_type: str, raw: bool, find: str) -> str:
     """Convert a body. Return a line that says "read" or "refused", then the text or the reason."""
     with _memory_limit():
         try:
-            decoded = body_text(Path(file).read_bytes(), content_type)
+            decoded = _decoded(Path(file).read_bytes(), content_type)
         except NotText as error:
             return f"refused\n{url} is {error.media_type}. Only pages, feeds, JSON and text can be read."
         label = content_type.partition(";")[0].strip().lower()
@@ -39,6 +40,32 @@ def read(file: str, url: str, content_type: str, raw: bool, find: str) -> str:
     if len(text.encode(errors="replace")) > OUTPUT_BYTES:
         notes.append(f"This has {len(text):,} characters, and is cut at 1 MB. find searches all of it.")
     return "\n".join(["read", *(f"[{note}]" for note in notes), text[:OUTPUT_BYTES]])
+
+
+def _decoded(body: bytes, content_type: str) -> Decoded:
+    """Decode a body as it declares, as a browser does, and say if it looks otherwise. Raises NotText."""
+    is_markup = body[:4096].lstrip().startswith(b"<")
+    declared = http_content_type_encoding(content_type)
+    if is_markup and not declared:
+        declared = html_body_declared_encoding(body.lstrip())
+    try:
+        detected = decode(body)
+    except NotText:
+        if not is_markup:  # a browser shows a page in spite of stray control bytes
+            raise
+        return Decoded(to_unicode(body, declared or "utf-8"), declared or "utf-8")
+    if detected.doubt and not is_markup and content_type.startswith(("image/", "audio/", "video/", "font/")):
+        raise NotText(content_type)
+    if not declared or read_bom(body)[1]:
+        return detected
+    text = to_unicode(body, declared)
+    # A declaration outweighs a guess among code pages, unless the bytes do not fit it.
+    if "\ufffd" not in text and (text == detected.text or not detected.encoding.startswith("utf")):
+        return Decoded(text, declared)
+    doubt = f"It was read as {declared}, as it declares, but looks like {detected.encoding}."
+    return (
+        detected if text == detected.text else Decoded(text, declared, f"{doubt} Some letters may be wrong.")
+    )
 
 
 def _shown(source: str, url: str, label: str, raw: bool, find: str) -> str:

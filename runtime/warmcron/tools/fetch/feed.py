@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator
 from io import BytesIO
 from typing import Any
 
-import feedparser  # type: ignore[import-untyped]
-
 from warmcron.tools.fetch.markdown import fragment_markdown
 from warmcron.tools.fetch.urls import link_target
 
@@ -24,6 +22,8 @@ _PLACED = frozenset(
 
 def xml_feed_text(source: str, url: str) -> str | None:
     """Write an RSS, Atom or RDF feed as Markdown. None if the document is some other XML."""
+    import feedparser  # type: ignore[import-untyped]  # a fifth of a worker's start
+
     source = _BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", source)
     parsed = feedparser.parse(
         # A stream, because feedparser takes anything else for the name of a file or a URL to open.
@@ -38,7 +38,7 @@ def xml_feed_text(source: str, url: str) -> str | None:
     head = [
         f"# {_title(feed, url) or url}",
         _MALFORMED if parsed.bozo else "",
-        link_target(feed.link, url) if feed.get("link") else "",
+        _target(feed.get("link"), url),
         _detail_text(feed.get("subtitle_detail"), url),
         _field("Author", _authors(feed)),
         _field("Next page", _links(feed, url, "next")),
@@ -47,7 +47,7 @@ def xml_feed_text(source: str, url: str) -> str | None:
 
 
 def _entry_lines(entry: Any, url: str) -> Iterator[str]:
-    link = link_target(entry.link, url) if entry.get("link") else ""
+    link = _target(entry.get("link"), url)
     yield f"## {_title(entry, url) or 'Untitled'}"
     yield link
     fields = dict(entry)  # without feedparser's aliases

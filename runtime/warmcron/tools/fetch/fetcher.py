@@ -10,13 +10,12 @@ import anyio
 
 from warmcron.clock import Clock
 from warmcron.errors import WarmcronError
-from warmcron.tools.python import Function, PythonWorkers
-from warmcron.tools.slots import Slots
-from warmcron.tools.timeouts import within
+from warmcron.tools.limits import Slots, within
+from warmcron.tools.python import PythonWorkers
 from warmcron.tools.tool import Output
 from warmcron.tools.toolset import Toolset
 
-_READ = Function("warmcron.tools.fetch.document:read")
+_READ = "warmcron.tools.fetch.document:read"
 # Protects the temporary folder, where each download can take 10 MB until it has been read.
 _MAX_DOWNLOADS = 32
 # Protects memory and processors. One schedule can keep only some of the workers busy.
@@ -63,7 +62,8 @@ class Fetcher:
     async def _read(self, toolset: Toolset, request: dict[str, Any]) -> Output:
         try:
             async with self._turns.take(toolset.schedule_id), self._readers:
-                output = await within(self._clock, _READ_TIME, partial(self._workers.call, _READ, request))
+                read = partial(self._workers.call_built_in, _READ, request)
+                output = await within(self._clock, _READ_TIME, read)
         except WarmcronError as error:  # the worker ran out of time or memory
             output = Output(str(error), is_error=True)
         if not output.is_error:

@@ -10,7 +10,7 @@ _COMFORTABLE_CHARS = 16_000
 _MIN_APPENDIX_CHARS = 1_500
 # With less text than this, a page's content is in its appendix or is drawn by a script.
 _BARE_CHARS = 200
-# A longer result is cut on entry (runs/outputs.py), and the model may never ask for the rest.
+# A longer result is cut on entry (runs/tools/outputs.py), and the model may never ask for the rest.
 _FIRST_RESULT_CHARS = 31_000
 # Of the text on either side of the main content, this much comes before that cut.
 _EDGE_CHARS = 2_000

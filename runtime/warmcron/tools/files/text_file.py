@@ -79,14 +79,10 @@ def shown(text: str) -> str:
     return re.sub(f"[{UNSHOWABLE}]", UNREADABLE, text)
 
 
-def require_file(real: Path, path: str) -> None:
-    if not real.is_file():
-        raise WarmcronError(f"{path} is not a regular file." if real.exists() else f"{path} does not exist.")
-
-
 @contextmanager
 def open_file(real: Path, path: str) -> Iterator[BinaryIO]:
-    require_file(real, path)
+    if not real.is_file():
+        raise WarmcronError(f"{path} is not a regular file." if real.exists() else f"{path} does not exist.")
     # The flags cover a file that has been swapped for a link or a FIFO since it was checked.
     with os.fdopen(os.open(real, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         yield file

@@ -16,7 +16,7 @@ from mcp.shared.message import SessionMessage
 from warmcron.config.settings import McpServer
 from warmcron.config.variables import expand
 from warmcron.errors import WarmcronError
-from warmcron.tools.mcp_transport import MAX_MESSAGE_BYTES, Transport
+from warmcron.tools.mcp.transport import MAX_MESSAGE_BYTES, Transport
 from warmcron.tools.output import capped
 
 _SHOWN_BODY_BYTES = 1000
@@ -40,7 +40,7 @@ def http_transports(server: McpServer, environment: Mapping[str, str]) -> list[T
     assert server.url
     url = expand(server.url, environment)
     headers = {name: expand(value, environment) for name, value in server.headers.items()}
-    both: list[Transport] = [kind(url, headers, environment) for kind in (_Streamable, _Sse)]
+    both: list[Transport] = [_Streamable(url, headers, environment), _Sse(url, headers, environment)]
     # Some SSE servers answer a POST with their stream too, and the newer transport would wait for ever.
     return both[::-1] if url.partition("?")[0].rstrip("/").endswith("/sse") else both
 
@@ -55,13 +55,11 @@ def network_problem(error: httpx2.HTTPError) -> str:
     return f"The connection was lost ({type(error).__name__}), so a call may or may not have taken effect."
 
 
-class _Http(httpx2.AsyncClient):
+class _Http(httpx2.AsyncClient, Transport):
     """Makes a transport's HTTP requests, since the package reports every status in the same words."""
 
     def __init__(self, url: str, headers: Mapping[str, str], environment: Mapping[str, str]) -> None:
         super().__init__(headers=headers, timeout=httpx2.Timeout(None, connect=_OPENING_SECONDS))
-        self.ended = self.mismatched = False
-        self.said = ""
         self._url = url
         self._environment = environment
 

@@ -11,8 +11,8 @@ from itertools import accumulate, takewhile
 
 from warmcron.config.masking import MASK, Masker
 from warmcron.errors import WarmcronError
+from warmcron.tools.files.text_file import UNSHOWABLE, Format, shown
 from warmcron.tools.marks import UNREADABLE, marks_in
-from warmcron.tools.text_file import UNSHOWABLE, Format, shown
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _TOKEN = re.compile(rf"{re.escape(MASK)}|\r\n|.", re.DOTALL)

@@ -1,69 +1,57 @@
 """Reaches an MCP server that runs as a child process."""
 
 import json
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
-from pathlib import Path
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from subprocess import PIPE
 from typing import Any
 
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream
 from anyio.streams.buffered import BufferedByteReceiveStream
-from anyio.streams.memory import MemoryObjectReceiveStream
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import types
 from mcp.shared.message import SessionMessage
 
-from warmcron.config.settings import McpServer
-from warmcron.tools.mcp_transport import MAX_MESSAGE_BYTES, Inbox
-from warmcron.tools.output import capped
-from warmcron.tools.processes import Launcher, gather, outlast
+from warmcron.tools.mcp.transport import MAX_MESSAGE_BYTES, Transport
+from warmcron.tools.output import GATHER_BYTES, capped
+from warmcron.tools.processes import Launcher, ProcessSpec, wait_for_group
 
 _SHOWN_STDERR_BYTES = 4000
 
 
-class Stdio:
+class Stdio(Transport):
     """Talks over a child's pipes. The package's transport leaves grandchildren running, and caps no line."""
 
-    def __init__(
-        self, server: McpServer, launcher: Launcher, folder: Path, environment: Mapping[str, str]
-    ) -> None:
-        self.ended = self.mismatched = False
-        self.said = ""
-        self._server = server
+    def __init__(self, launcher: Launcher, spec: ProcessSpec) -> None:
         self._launcher = launcher
-        self._folder = folder
-        self._environment = environment
+        self._spec = spec
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[Any]:
-        inbox, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        inbox, incoming = anyio.create_memory_object_stream[SessionMessage]()
         outgoing, outbox = anyio.create_memory_object_stream[SessionMessage]()
-        variables = self._launcher.variables(self._server.secrets, self._server.env)
-        with inbox, incoming, outgoing, outbox, self._listening() as stderr:
-            async with (
-                self._launcher.start(self._server.command, self._folder, variables, stdin=PIPE) as process,
-                anyio.create_task_group() as pumps,
-            ):
-                assert process.stdin
-                assert process.stdout
-                pumps.start_soon(outlast, process)
-                pumps.start_soon(gather, process.stderr, stderr)
-                pumps.start_soon(self._read, process.stdout, inbox)
-                pumps.start_soon(_write, outbox, process.stdin)
-                yield incoming, outgoing
-                pumps.cancel_scope.cancel()
-
-    @contextmanager
-    def _listening(self) -> Iterator[bytearray]:
         stderr = bytearray()
         try:
-            yield stderr
+            with inbox, incoming, outgoing, outbox:
+                async with (
+                    self._launcher.start(self._spec, stdin=PIPE) as process,
+                    anyio.create_task_group() as pumps,
+                ):
+                    assert process.stdin
+                    assert process.stdout
+                    assert process.stderr
+                    pumps.start_soon(wait_for_group, process)
+                    pumps.start_soon(_keep_start, process.stderr, stderr)
+                    pumps.start_soon(self._read, process.stdout, inbox)
+                    pumps.start_soon(_write, outbox, process.stdin)
+                    yield incoming, outgoing
+                    pumps.cancel_scope.cancel()
         finally:
             text = stderr.decode(errors="replace")
-            self.said = capped(text, self._environment.values(), _SHOWN_STDERR_BYTES)
+            self.said = capped(text, self._launcher.possible_secrets(), _SHOWN_STDERR_BYTES)
 
-    async def _read(self, stdout: ByteReceiveStream, inbox: Inbox) -> None:
+    async def _read(self, stdout: ByteReceiveStream, inbox: MemoryObjectSendStream[SessionMessage]) -> None:
         lines = BufferedByteReceiveStream(stdout)
         with inbox, suppress(anyio.IncompleteRead, anyio.BrokenResourceError):
             try:
@@ -78,6 +66,12 @@ class Stdio:
             except anyio.DelimiterNotFound:
                 self.said = f"It sent a message of over {MAX_MESSAGE_BYTES:,} bytes. Ask for less."
         self.ended = True
+
+
+async def _keep_start(stream: ByteReceiveStream, kept: bytearray) -> None:
+    """Read to the end, so that the writer never blocks, and keep only the start."""
+    async for chunk in stream:
+        kept += chunk[: GATHER_BYTES - len(kept)]
 
 
 async def _write(outbox: MemoryObjectReceiveStream[SessionMessage], stdin: ByteSendStream) -> None:

@@ -1,4 +1,4 @@
-"""Lists and searches the workspace's files. Each blocks, so the toolbox calls it in a thread or a worker."""
+"""Lists and searches the workspace's files."""
 
 import re
 from collections.abc import Iterator
@@ -6,11 +6,13 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
+import msgspec
+
 from warmcron.config.masking import cut_mark
 from warmcron.errors import WarmcronError
 from warmcron.tools.decoding import NotText
+from warmcron.tools.files.text_file import TextFile, open_file, shown
 from warmcron.tools.marks import note
-from warmcron.tools.text_file import TextFile, open_file, shown
 from warmcron.tools.workspace import Workspace
 
 # These keep a listing or a search of a large tree from flooding the context.
@@ -33,7 +35,8 @@ def list_files(workspace: Workspace, path: str = ".", glob: str = "") -> str:
     return _with_remarks(_first(names, _MAX_ENTRIES) or "No files.", remarks)
 
 
-def search_files(workspace: Workspace, pattern: str, path: str = ".", glob: str = "*") -> str:
+def search_files(workspace_json: object, pattern: str, path: str = ".", glob: str = "*") -> str:
+    workspace = msgspec.convert(workspace_json, Workspace, dec_hook=lambda _, text: Path(text))
     start = workspace.readable(path)
     if not start.exists():
         raise WarmcronError(f"{path} does not exist.")
@@ -77,7 +80,7 @@ def _matches(file: TextFile, expression: re.Pattern[str]) -> Iterator[str]:
 
 
 def _excerpts(line: str, expression: re.Pattern[str], before: int, *, ends: bool) -> Iterator[str]:
-    """The column and the dependencies of each match in a long line, of which `before` characters are gone."""
+    """The column and the surroundings of each match in a long line, of which `before` characters are gone."""
     end = 0
     while end < len(line) and (match := expression.search(line, end)):
         start = max(0, match.start() - _EXCERPT_CHARS // 2)

@@ -1,14 +1,28 @@
-"""A limit on calls at once that no schedule can use up for the others."""
+"""The limits on tool calls: how long one may take, and how many may run at once."""
 
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from datetime import timedelta
+from typing import TypeVar
 
 import anyio
 
+from warmcron.clock import Clock
+from warmcron.errors import WarmcronError
+
+T = TypeVar("T")
+
+
+async def within(clock: Clock, time: timedelta, work: Callable[[], Awaitable[T]]) -> T:
+    """Do the work, or stop it and raise once the time has passed on the wall clock."""
+    with clock.move_on_at(clock.now() + time):
+        return await work()
+    raise WarmcronError(f"It timed out after {time.total_seconds():g} s and was stopped.")
+
 
 class Slots:
-    """A semaphore shared among schedules.
+    """A semaphore that no schedule can use up for the others.
 
     A schedule that holds no slot gets one at once, even past the limit. A slot that comes free goes to
     the waiting schedule that holds fewest.

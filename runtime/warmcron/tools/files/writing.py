@@ -1,4 +1,4 @@
-"""The tools that change files. Each blocks, so the toolbox calls it in a thread."""
+"""The tools that change files."""
 
 import os
 import re
@@ -12,9 +12,9 @@ from warmcron.atomic import replace_file
 from warmcron.config.masking import MASK, Masker
 from warmcron.errors import WarmcronError
 from warmcron.tools.decoding import NotText
+from warmcron.tools.files.original import Original, StrayMark, tokens
+from warmcron.tools.files.text_file import Format, format_of, open_file
 from warmcron.tools.marks import explained
-from warmcron.tools.original import Original, StrayMark, tokens
-from warmcron.tools.text_file import Format, format_of, open_file
 from warmcron.tools.workspace import Workspace
 
 # Protects memory: a change holds the whole file.

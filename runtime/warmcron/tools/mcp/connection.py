@@ -4,7 +4,6 @@ import json
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -15,13 +14,12 @@ from mcp_types.methods import validate_server_result
 
 from warmcron.config.settings import McpServer
 from warmcron.errors import WarmcronError
-from warmcron.tools.mcp_http import http_transports, network_problem
-from warmcron.tools.mcp_listing import Listed, read_listing
-from warmcron.tools.mcp_results import as_json, text_of
-from warmcron.tools.mcp_stdio import Stdio
-from warmcron.tools.mcp_transport import Transport
-from warmcron.tools.process_pool import Stale
-from warmcron.tools.processes import Launcher
+from warmcron.tools.mcp.http import http_transports, network_problem
+from warmcron.tools.mcp.listing import Listed, read_listing
+from warmcron.tools.mcp.results import as_json, text_of
+from warmcron.tools.mcp.stdio import Stdio
+from warmcron.tools.mcp.transport import StaleSession, Transport
+from warmcron.tools.processes import Launcher, ProcessSpec
 from warmcron.tools.tool import Output
 
 # Protects against a list of tools whose pages never end.
@@ -32,7 +30,7 @@ for _logger in ("mcp", "client"):
     logging.getLogger(_logger).addHandler(logging.NullHandler())
 
 
-class Link:
+class Connection:
     def __init__(self, name: str, server: McpServer) -> None:
         self.listed: dict[str, Listed] = {}
         self.instructions = ""
@@ -48,12 +46,13 @@ class Link:
 
     @asynccontextmanager
     async def connected(
-        self, launcher: Launcher, folder: Path, environment: Mapping[str, str]
-    ) -> AsyncIterator["Link"]:
-        if self._server.url:  # making an HTTP client reads the machine's certificates
+        self, launcher: Launcher, spec: ProcessSpec | None, environment: Mapping[str, str]
+    ) -> AsyncIterator["Connection"]:
+        """Start the server from its spec or, if it has none, reach it at its URL. Then list its tools."""
+        if spec:
+            transports: list[Transport] = [Stdio(launcher, spec)]
+        else:  # making an HTTP client reads the machine's certificates
             transports = await anyio.to_thread.run_sync(http_transports, self._server, environment)
-        else:
-            transports = [Stdio(self._server, launcher, folder, environment)]
         try:
             async with AsyncExitStack() as stack:
                 await self._open(stack, transports)
@@ -74,7 +73,7 @@ class Link:
             raise
         except SessionNotFoundError as error:
             self._broken = True
-            raise Stale(_cause(error)) from error
+            raise StaleSession(_cause(error)) from error
         except ConnectionClosedError as error:
             self._broken = True
             raise WarmcronError(f"{_cause(error)} {self._transport.said}".strip()) from error

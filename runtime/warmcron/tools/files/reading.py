@@ -1,11 +1,11 @@
-"""Reads a file or a range of its lines. It blocks, so the toolbox calls it in a thread."""
+"""Reads a file or a range of its lines."""
 
 from warmcron.config.masking import cut_mark
 from warmcron.errors import WarmcronError
 from warmcron.tools.decoding import NotText
+from warmcron.tools.files.text_file import TextFile, open_file, shown
 from warmcron.tools.marks import note
 from warmcron.tools.output import CONTENT_BYTES
-from warmcron.tools.text_file import TextFile, open_file, shown
 from warmcron.tools.workspace import Workspace
 
 # A larger file's lines are counted only if the request needs that.

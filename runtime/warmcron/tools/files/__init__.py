@@ -1,0 +1,1 @@
+"""The file tools: reading, searching and changing files in a workspace."""
