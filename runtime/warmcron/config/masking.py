@@ -57,17 +57,16 @@ class Masker:
 
     def spans(self, text: str) -> list[Span]:
         """Where the secrets are, in order. Spans may overlap."""
-        # Substring search is many times faster than one large pattern, and most text holds no secret.
-        spans = [span for spelling in self._spellings for span in _spans(spelling, text)]
-        for pattern in self._loose_patterns(text):
-            spans += (match.span() for match in re.finditer(pattern, text))
+        spans = [match.span() for pattern in self._patterns(text) for match in re.finditer(pattern, text)]
         for cut in CUT.finditer(text):
             spans += self._remains(text, *cut.span())
         # Text is masked more than once on its way, and "secret" is a common password.
         return sorted(span for span in spans if text[span[0] - 1 : span[1] + 1] != MASK)
 
-    def _loose_patterns(self, text: str) -> Iterator[str]:
-        """A pattern for each form that the text holds with other characters strewn in."""
+    def _patterns(self, text: str) -> Iterator[str]:
+        """A pattern for each form of a secret that the text holds, as it is or with characters strewn in."""
+        # Substring search is many times faster than one large pattern, and most text holds no secret.
+        yield from (re.escape(spelling) for spelling in self._spellings if spelling in text)
         if "\\" in text:  # Markdown and shells put a backslash before punctuation
             plain = text.replace("\\", "")
             for secret in self._punctuated:
@@ -106,19 +105,11 @@ def _shared(part: str, text: str) -> int:
     return size if size >= min(len(part), _SHORTEST_MIDDLE) else 0
 
 
-def _spans(spelling: str, text: str) -> Iterator[Span]:
-    end = 0
-    while (start := text.find(spelling, end)) >= 0:
-        end = start + len(spelling)
-        yield start, end
-
-
 def _spellings(secret: str) -> set[str]:
     raw = secret.encode(errors="surrogateescape")
     in_url = {quote(raw), quote(raw, safe=""), quote_plus(raw)}
-    in_url |= {
-        re.sub("%..", lambda escape: escape[0].lower(), each) for each in in_url
-    }  # as .NET writes them
+    # .NET writes its escapes in lower case.
+    in_url |= {re.sub("%..", lambda escape: escape[0].lower(), each) for each in in_url}
     in_json = {json.dumps(secret, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False)}
     slashes_escaped = {spelling.replace("/", r"\/") for spelling in in_json}
     in_html = {
