@@ -1,24 +1,14 @@
 """Loads config.toml, the schedule files, .env and the overrides into one checked Config."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
 
 from warmcron.config.discovery import schedule_files, schedule_stacks
 from warmcron.config.files import Table, read_dotenv
 from warmcron.config.layers import Layer, Stack
-from warmcron.config.location import (
-    DOTENV_NAME,
-    OVERRIDE_PREFIX,
-    OVERRIDE_SEPARATOR,
-    config_path,
-    overrides,
-    read_config,
-)
+from warmcron.config.location import DOTENV_NAME, config_path, overrides, read_config
 from warmcron.config.masking import Masker
 from warmcron.config.problems import ConfigError, Problem, quoted, suggest
 from warmcron.config.schedule import Schedule
@@ -139,16 +129,11 @@ def _assemble(validator: Validator, dotenv: Mapping[str, str], lookups: Lookups)
 
 
 def _override_layers(environment: Mapping[str, str]) -> Iterator[Layer]:
-    """A layer for each WARMCRON_SECTION__KEY variable, so that a mistake can be traced to it."""
-    for name, text in overrides(environment).items():
-        value: Any = text
-        # Lists and tables are JSON. The rest stays text, which each field reads in its own way.
-        if text.lstrip().startswith(("[", "{")):
-            with suppress(ValueError, RecursionError):
-                value = json.loads(text)
-        for key in reversed(name.removeprefix(OVERRIDE_PREFIX).lower().split(OVERRIDE_SEPARATOR)):
-            value = {key: value}
-        yield Layer(name, value)
+    for name, value in overrides(environment).items():
+        # pydantic-settings takes longer to import than all the rest takes to load.
+        from warmcron.config.overrides import override_table
+
+        yield Layer(name, override_table(name, value))
 
 
 def _unset_variables(
