@@ -6,10 +6,11 @@ import shutil
 from pathlib import Path
 
 
-def replace_file(target: Path, data: bytes) -> None:
+def replace_file(target: Path, data: bytes, mode: int = 0o666) -> None:
+    """A file that exists keeps its mode, and a new one has `mode` from its first byte."""
     draft = target.with_name(f".warmcron-{secrets.token_hex(8)}")
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
             if target.exists():
                 shutil.copymode(target, draft)
             file.write(data)

@@ -4,8 +4,8 @@ import re
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
+from warmcron.atomic import replace_file
 from warmcron.errors import WarmcronError
 
 TOKEN_FILE = "web.token"
@@ -29,9 +29,9 @@ class Access:
 def publish(state_dir: Path, address: str) -> Access:
     """Write the page's address to the state folder. The token is made once, and outlasts restarts."""
     if not (state_dir / TOKEN_FILE).exists():
-        _write(state_dir / TOKEN_FILE, secrets.token_hex(_SHORTEST_TOKEN // 2))
+        replace_file(state_dir / TOKEN_FILE, f"{secrets.token_hex(_SHORTEST_TOKEN // 2)}\n".encode(), 0o600)
     access = Access(address, _token(state_dir))
-    _write(state_dir / ADDRESS_FILE, address)
+    replace_file(state_dir / ADDRESS_FILE, f"{address}\n".encode(), 0o600)
     return access
 
 
@@ -58,13 +58,3 @@ def _token(state_dir: Path) -> str:
             f"{path} must hold {_SHORTEST_TOKEN} to 256 letters, digits, - and _. Delete it for a new one."
         )
     return token.decode()
-
-
-def _write(path: Path, line: str) -> None:
-    """Write a file that is private from its first byte, and is never seen half written."""
-    with NamedTemporaryFile("w", dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
-        try:
-            print(line, file=file, flush=True)
-            Path(file.name).replace(path)
-        finally:
-            Path(file.name).unlink(missing_ok=True)
