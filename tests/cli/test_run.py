@@ -75,7 +75,8 @@ def test_requests_are_answered_from_other_processes_even_while_a_schedule_is_bro
     calls = tool_use("thermometer"), tool_use("push", name="yes"), tool_use("push", name="no")
     warmcron.script(Say(*calls), Say("Done."))
     run = warmcron.start("run", "job", "--json")
-    asked = {each["input"].get("name"): each for each in until(lambda: warmcron.json("approvals"))}
+    until(lambda: "needs approval" in run.err)
+    asked = {each["input"].get("name"): each for each in warmcron.json("approvals")}
     warmcron.write("schedules/broken.toml", "cron =")
 
     (live,) = warmcron.json("history")

@@ -42,8 +42,12 @@ def secure(warmcron):
 
 
 def first_failure(warmcron, **environ):
-    warmcron.start("run", "job", **environ)
-    return until(lambda: warmcron.json("logs", "--event", "model.attempt.failed", status=None))[0]
+    return logged_failure(warmcron, warmcron.start("run", "job", **environ))
+
+
+def logged_failure(warmcron, run):
+    until(lambda: "The connection to the provider failed" in run.err)
+    return warmcron.json("logs", "--event", "model.attempt.failed")[0]
 
 
 @pytest.mark.parametrize("ending", [[], [HANG], [DROP]])
@@ -121,10 +125,10 @@ def test_a_refused_connection_names_its_address_and_is_free(warmcron, provider):
 def test_a_request_that_is_read_and_never_answered_is_charged_an_estimate(warmcron):
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(30)
-        warmcron.start("run", "job", ANTHROPIC_BASE_URL=f"http://127.0.0.1:{server.getsockname()[1]}")
+        run = warmcron.start("run", "job", ANTHROPIC_BASE_URL=f"http://127.0.0.1:{server.getsockname()[1]}")
         with server.accept()[0] as connection:
             connection.recv(1_000_000)
-        failure = until(lambda: warmcron.json("logs", "--event", "model.attempt.failed", status=None))[0]
+        failure = logged_failure(warmcron, run)
 
     assert float(failure["cost_usd"]) > 0
 

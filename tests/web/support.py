@@ -23,6 +23,7 @@ approval = true
 description = "Asks a device."
 device = true
 """
+PLAIN_HTTP = {"trust_env": False, "verify": False}  # or each request would parse the machine's certificates
 AS_BROWSER = {"Accept": "text/html"}
 on_both_databases = pytest.mark.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
 
@@ -46,7 +47,7 @@ class Visitor:
 
     def ask(self, path, method="GET", **options):
         """With no token, unless the options give one."""
-        return httpx2.request(method, self.address + path, trust_env=False, timeout=PATIENCE, **options)
+        return httpx2.request(method, self.address + path, timeout=PATIENCE, **PLAIN_HTTP, **options)
 
     def get(self, path, status=200):
         response = self.ask(path, headers=self.bearer)
