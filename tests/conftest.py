@@ -19,11 +19,11 @@ MOST_WORKERS = 8  # each has a PostgreSQL server, and may have a browser
 
 
 def pytest_xdist_auto_num_workers(config):
-    """One more than the cores, since some tests wait. None for `-k` or one file, which they would delay."""
+    """Two more than the cores, since some tests wait. None for `-k` or one file, which they would delay."""
     if config.option.keyword or (len(config.args) == 1 and not Path(config.args[0]).is_dir()):
         return 0
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores + 1, MOST_WORKERS)
+    return min(cores + 2, MOST_WORKERS)
 
 
 def pytest_sessionstart():
@@ -69,6 +69,12 @@ def migrated_state(tmp_path_factory):
     folder = tmp_path_factory.mktemp("migrated") / "state"
     Store(folder).close()
     return folder
+
+
+@pytest.fixture
+def existing_journal(tmp_path, migrated_state):
+    """Spares a real process the migrations, in a test that is not about a first start."""
+    shutil.copytree(migrated_state, tmp_path / ".warmcron")
 
 
 @pytest.fixture

@@ -3,8 +3,12 @@ import os
 import signal
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.support.command import PATIENCE, until
 from warmcron.simulator.script import Broken, Say, finish, tool_use
+
+pytestmark = pytest.mark.usefixtures("existing_journal")
 
 NO_WEB = "[web]\nenabled = false\n"
 

@@ -25,7 +25,7 @@ BROKEN = [
 
 
 @pytest.fixture
-def warmcron(tmp_path):
+def warmcron(tmp_path, existing_journal):
     with command_in(tmp_path) as command:
         argv = json.dumps([sys.executable, "-S", str(SERVER)])
         command.configure(f'runtime.notify = ["file://alerts"]\n[mcp.s]\ncommand = {argv}')

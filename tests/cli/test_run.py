@@ -47,6 +47,7 @@ def test_run_prints_one_record_that_history_repeats_and_the_provider_bills(warmc
         ("", Fail(401), "failed", 1),
     ],
 )
+@pytest.mark.usefixtures("existing_journal")
 def test_the_exit_status_says_whether_the_run_did_its_job(warmcron, toml, reply, status, exit_status):
     warmcron.schedule(toml)
     warmcron.script(reply)

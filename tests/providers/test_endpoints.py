@@ -35,7 +35,7 @@ def server():
 
 
 @pytest.fixture
-def warmcron(tmp_path, server):
+def warmcron(tmp_path, existing_journal, server):
     with command_in(tmp_path) as command:
         command.configure(server.table())
         command.schedule('model = "local"')

@@ -19,7 +19,7 @@ from warmcron.simulator.script import Broken, Say, in_order
 
 
 @pytest.fixture
-def warmcron(tmp_path):
+def warmcron(tmp_path, existing_journal):
     with command_in(tmp_path) as command:
         command.schedule()
         yield command

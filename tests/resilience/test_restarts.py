@@ -8,6 +8,8 @@ from tests.support.command import command_in, until
 from warmcron.simulator.script import Say, finish, redacted_thinking, thinking, tool_use
 from warmcron.store.records import Attempt, Occurrence
 
+pytestmark = pytest.mark.usefixtures("existing_journal")
+
 DONE = Say(finish("Done."))
 # It prints more than a pipe holds, so it has the daemon's full attention before it records that it ran.
 # Then it lasts until the test lets it go.

@@ -25,6 +25,6 @@ def site(_shared_site):
 
 
 @pytest.fixture
-def own_site(tmp_path):
+def own_site(tmp_path, existing_journal):
     with serving(tmp_path) as visitor:
         yield visitor
