@@ -25,9 +25,10 @@ def main() -> None:
 
     print(f"The nodes, the database and the simulator share {os.cpu_count()} cores.")
     with Server(durable=True, options=SERVER_OPTIONS) as server:
-        for nodes in () if options.only == "ordeal" else (1, 2):
+        for nodes, added_ms in () if options.only == "ordeal" else ((1, 0), (2, 0), (2, 1)):
             with server.database() as url, TemporaryDirectory() as folder:
-                _show(f"Throughput of {nodes}", anyio.run(throughput, Path(folder), url, nodes))
+                figures = anyio.run(throughput, Path(folder), url, nodes, added_ms)
+            _show(f"Throughput of {nodes}, with {added_ms} ms added to each round trip", figures)
         if options.only == "throughput":
             return
         with server.database() as url, TemporaryDirectory() as folder:

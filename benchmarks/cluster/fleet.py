@@ -19,11 +19,11 @@ _PATIENCE_SECONDS = 900  # only a hang takes this long
 
 
 class Fleet:
-    def __init__(self, root: Path, url: str, environ: Mapping[str, str]) -> None:
+    def __init__(self, root: Path, url: str, environ: Mapping[str, str], node_url: str | None = None) -> None:
         self.store = Store(root / "observer", url=url)
         self.daemons: dict[int, subprocess.Popen[bytes]] = {}
         self._root = root
-        self._environ = {**environ, "WARMCRON_RUNTIME__DATABASE_URL": url}
+        self._environ = {**environ, "WARMCRON_RUNTIME__DATABASE_URL": node_url or url}
 
     def __enter__(self) -> Self:
         return self
