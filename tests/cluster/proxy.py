@@ -17,6 +17,7 @@ class _Proxy(socketserver.ThreadingTCPServer):
         self.port = urlsplit(url).port
         self.url = url.replace(f":{self.port}/", f":{self.server_address[1]}/")
         self.hangs = 0
+        self.lose = None  # the next answer with these bytes is dropped, and its connection closed
 
     def hang(self):
         """The open connections stay open and pass nothing on. New ones work."""
@@ -33,6 +34,9 @@ class _Link(socketserver.BaseRequestHandler):
             while self.server.hangs == hangs:
                 end = select(list(other), [], [])[0][0]
                 if not (data := end.recv(65536)):
+                    return
+                if end is database and self.server.lose and self.server.lose in data:
+                    self.server.lose = None
                     return
                 if self.server.hangs == hangs:
                     other[end].sendall(data)

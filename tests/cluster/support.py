@@ -1,17 +1,23 @@
 """Real daemons on one config and one database, each with a state folder of its own."""
 
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+
+import psycopg
 
 from benchmarks.crashes.audit import PRICES
 from tests.resilience.support import Held
 from tests.support.command import command_in, until
+from warmcron.clock import Clock
+from warmcron.runs.validation import load_catalog
+from warmcron.scheduling import intake
 from warmcron.simulator.script import Say, finish, tool_use
-from warmcron.store.nodes import live_nodes
+from warmcron.store.nodes import Timings, live_nodes
 from warmcron.store.records import Attempt, Event, Occurrence
 from warmcron.store.states import LIVE
 from warmcron.store.store import Store
 
+SHORT = Timings(timedelta(seconds=3))  # a loaded machine can stall a node for a second or two
 RECORD = '[tools.record]\ncommand = ["sh", "-c", "echo ran >> record"]\n'
 
 
@@ -19,6 +25,10 @@ class Cluster:
     def __init__(self, warmcron, url):
         self.warmcron, self.url = warmcron, url
         self.daemons = []
+
+    def use_short_timeout(self):
+        """For a test that waits for heartbeats or for a takeover."""
+        self.warmcron.environ["WARMCRON_RUNTIME__NODE_TIMEOUT"] = f"{SHORT.node_timeout.seconds}s"
 
     def start(self, count=1, **environ):
         """All at once. Returns when they have joined."""
@@ -35,6 +45,32 @@ class Cluster:
 
     def has_joined(self, daemon):
         return any(f"process {daemon.process.pid})" in node.name for node in self.query(live_nodes))
+
+    def sql(self, statement):
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def jobs(self):
+        return [status for (status,) in self.sql("SELECT status FROM procrastinate_jobs ORDER BY id")]
+
+    def queue_a_run(self, clock_ahead=timedelta(0)):
+        """Make the schedule "job" due, as a command on another machine would."""
+        catalog = load_catalog(self.warmcron.root, self.warmcron.environ)
+        clock = Clock(now=lambda: datetime.now(UTC) + clock_ahead)
+        with closing(Store(self.warmcron.root / "observer", clock, self.url)) as store:
+            return store.transact(
+                lambda tx: intake.start_by_hand(tx, catalog, catalog.config.schedules["job"])
+            )
+
+    def outlast_the_timeout(self, running):
+        """Wait until a process has sent heartbeats for longer than a silent one would keep its runs."""
+        query = f"""
+            SELECT last_heartbeat FROM procrastinate_workers w JOIN nodes ON worker_id = w.id
+            WHERE name LIKE '%(process {running.process.pid})'
+        """
+        end = datetime.now(UTC) + SHORT.node_timeout + SHORT.silent_after
+        until(lambda: any(beat > end for (beat,) in self.sql(query)))
 
     def is_quiet(self, server):
         """Whether three heartbeats pass without a write to the journal."""
@@ -102,6 +138,7 @@ def begin_a_run(cluster):
     warmcron.sim.model = held = Held(*[Say(tool_use("record"))] * 2, Say(finish("Done.")), turn=1)
     warmcron.configure(RECORD)
     warmcron.schedule('tools = ["record"]', when=now())
+    cluster.use_short_timeout()
     daemons = cluster.start(2)
     held.wait()
     until(lambda: any(each.events("occurrence.started") for each in daemons))

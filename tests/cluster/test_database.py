@@ -7,18 +7,17 @@ from contextlib import closing
 import pytest
 
 from tests.cluster.proxy import proxy_to
-from tests.cluster.support import begin_a_run, cluster_on, now
+from tests.cluster.support import SHORT, begin_a_run, cluster_on, now
 from tests.resilience.support import Held
 from tests.support.command import until
 from tests.support.postgres import Server
 from warmcron.simulator.script import Say, finish
 from warmcron.store.database import StoreUnavailable
-from warmcron.store.nodes import Timings
 from warmcron.store.records import Mark
 from warmcron.store.states import Status
 from warmcron.store.store import Store
 
-OUTAGE_SECONDS = 15  # longer than a silent node is given
+OUTAGE_SECONDS = 1.5 * SHORT.node_timeout.seconds  # longer than a silent node is given
 
 
 def end_sessions(server, url):
@@ -72,6 +71,7 @@ def test_a_commit_lost_in_a_crash_is_not_mistaken_for_a_later_one(own_server, tm
 
 def test_an_idle_node_is_well_again_after_losing_its_connections(cluster, warmcron, postgres_server):
     warmcron.schedule()
+    cluster.use_short_timeout()
     (daemon,) = cluster.start()
     until(lambda: cluster.is_quiet(postgres_server))
     end_sessions(postgres_server, cluster.url)
@@ -82,6 +82,7 @@ def test_an_idle_node_is_well_again_after_losing_its_connections(cluster, warmcr
 def test_a_node_whose_connections_hang_makes_new_ones(cluster, warmcron):
     warmcron.sim.model = held = Held(Say(finish("Done.")))
     warmcron.schedule(when=now())
+    cluster.use_short_timeout()
     with proxy_to(cluster.url) as proxy:
         (daemon,) = cluster.start(WARMCRON_RUNTIME__DATABASE_URL=proxy.url)
         held.wait()
@@ -97,8 +98,8 @@ def test_a_node_whose_connections_hang_makes_new_ones(cluster, warmcron):
 
 
 def test_a_slow_statement_is_not_taken_for_a_hung_connection(url, tmp_path):
-    slow = f"SELECT 7, pg_sleep({Timings().connection_silence.total_seconds() + 2})"
-    with closing(Store(tmp_path, url=url)) as store:
+    slow = f"SELECT 7, pg_sleep({SHORT.connection_silence.total_seconds() + 2})"
+    with closing(Store(tmp_path, url=url, timings=SHORT)) as store:
         assert store.query(lambda tx: tx.connection.exec_driver_sql(slow).scalar()) == 7
 
 
@@ -144,8 +145,10 @@ def test_a_command_leaves_its_run_to_the_daemon_after_a_restart(own_server, tmp_
         held.wait()
         own_server.stop()
         daemon.process.send_signal(signal.SIGSTOP)  # so that the command is the first to be back
-        time.sleep(4 * Timings().heartbeat.total_seconds())
         own_server.start()
+        cluster.sql(
+            "UPDATE procrastinate_workers SET last_heartbeat = now() - interval '1h'"
+        )  # a long outage
         assert warmcron.json("status")[0]["daemon_running"]
         daemon.process.send_signal(signal.SIGCONT)
         held.release()
@@ -171,6 +174,7 @@ def test_a_stopped_node_leaves_after_its_grace_when_the_database_is_down(own_ser
         cluster.warmcron.configure('[runtime]\nshutdown_grace = "1s"')
         cluster.warmcron.sim.model = held = Held(Say(finish("Done.")))
         cluster.warmcron.schedule(when=now())
+        cluster.use_short_timeout()
         cluster.start()
         daemon = cluster.daemons.pop()  # it has something to say
         held.wait()

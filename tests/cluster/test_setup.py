@@ -43,6 +43,14 @@ def test_check_reports_a_malformed_url_without_its_password(alone, closed_port, 
     assert "sesame" not in result.err + result.out
 
 
+@pytest.mark.parametrize(("timeout", "cause"), [("0s", "at least 1s"), ("1m", "at most 20s")])
+def test_a_node_timeout_out_of_bounds_is_refused(alone, timeout, cause):
+    alone.configure(f'[runtime]\nnode_timeout = "{timeout}"')
+    error = alone("check", status=2).err
+    assert "runtime.node_timeout" in error
+    assert cause in error
+
+
 def test_a_missing_extra_is_named(alone, closed_port):
     alone.write("hidden/procrastinate.py", "raise ImportError")
     environ = {URL: f"postgresql://127.0.0.1:{closed_port}/journal", "PYTHONPATH": "hidden"}

@@ -8,13 +8,12 @@ from dataclasses import replace
 from datetime import timedelta
 from urllib.request import ProxyHandler, Request, build_opener
 
-from tests.cluster.support import now
+from tests.cluster.support import SHORT, now
 from tests.resilience.support import Held
 from tests.support.command import until
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.simulator.tokens import text_of
-from warmcron.store.nodes import Timings
-from warmcron.store.postgres import defer_wake_ups
+from warmcron.store.jobs import defer_wake_ups
 from warmcron.store.records import Account, Attempt, Delivery, Node, Occurrence, Session
 from warmcron.store.states import Reason, Status
 from warmcron.web import access
@@ -71,9 +70,7 @@ def test_one_node_writes_a_shared_prefix_and_one_cap_binds_all(cluster, warmcron
     assert not any(each.reserved or each.held for each in cluster.all(Account))
 
 
-def test_a_drained_node_hands_on_its_run_with_its_stored_output_and_memory(
-    cluster, warmcron, postgres_server
-):
+def test_a_drained_node_hands_on_its_run_with_its_stored_output_and_memory(cluster, warmcron):
     held = Held(Say(tool_use("dump")), None, Say(tool_use("remember", text="Seen."), finish("Done.")), turn=1)
 
     async def model(asked):
@@ -86,13 +83,13 @@ def test_a_drained_node_hands_on_its_run_with_its_stored_output_and_memory(
     warmcron.write("dump.py", r'print("a\0b" + "x" * 40_000 + "the end")')
     warmcron.configure('[tools.dump]\ncommand = ["python", "dump.py"]')
     warmcron.schedule('tools = ["dump", "remember"]')
+    cluster.use_short_timeout()
     (leaving,) = cluster.start()
     run = warmcron.start("--json", "run", "job")
     held.wait()
     (staying,) = cluster.start()
     leaving.process.terminate()
-    # Once it has heard the signal, it gives up the run's job.
-    until(lambda: not postgres_server.execute("SELECT 1 FROM procrastinate_jobs", cluster.url))
+    cluster.outlast_the_timeout(leaving)
     held.release()
 
     assert leaving.wait().status == 0
@@ -101,6 +98,7 @@ def test_a_drained_node_hands_on_its_run_with_its_stored_output_and_memory(
     assert "the end" in warmcron.sim.exchanges[2].asked.results[0].text
     assert len(warmcron.sim.exchanges) == 3
     assert cluster.ledger == cluster.bill
+    assert cluster.events("node.lost") == []
 
     assert staying.stop().status == 0
     warmcron.script(Say(finish("Again.")))
@@ -152,13 +150,14 @@ def test_every_command_and_page_works_on_the_shared_journal(cluster, warmcron):
 def test_a_node_whose_config_stays_different_is_reported(cluster, warmcron, postgres_server):
     warmcron.configure('[runtime]\nnotify = ["file://alerts"]')
     warmcron.schedule('tools = ["remember", "delegate", "read_file"]')
+    cluster.use_short_timeout()
     cluster.start(PYTHONHASHSEED="1")
     cluster.start(PYTHONHASHSEED="2")
     (odd,) = cluster.start(WARMCRON_BUDGET__DAILY_USD="3")
 
     assert [each["config_differs"] for each in warmcron.json("status")[0]["nodes"]] == [False, False, True]
     assert f"(process {odd.process.pid}) differs" in warmcron("status").out
-    time.sleep(2 * Timings().heartbeat.total_seconds())  # in which each node compares
+    time.sleep(2 * SHORT.heartbeat.total_seconds())  # in which each node compares
     assert cluster.events("alert.raised") == []
 
     postgres_server.execute("UPDATE nodes SET configured_at = 0", cluster.url)  # as if long ago
@@ -168,8 +167,16 @@ def test_a_node_whose_config_stays_different_is_reported(cluster, warmcron, post
     until(lambda: [each.fields["state"] for each in cluster.events("alert.raised")][1:] == ["fine"])
 
 
+def test_a_node_with_another_timeout_is_shown_as_different(cluster, warmcron):
+    warmcron.schedule()
+    cluster.start()
+    cluster.start(WARMCRON_RUNTIME__NODE_TIMEOUT="20s")
+    assert [each["config_differs"] for each in warmcron.json("status")[0]["nodes"]] == [False, True]
+
+
 def test_an_idle_node_writes_only_its_heartbeat(cluster, warmcron, postgres_server):
     warmcron.schedule()
+    cluster.use_short_timeout()
     cluster.start()
     until(lambda: cluster.is_quiet(postgres_server))  # its start is over
     assert cluster.is_quiet(postgres_server)

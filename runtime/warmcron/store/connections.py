@@ -14,6 +14,7 @@ from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGconn
+from psycopg_pool import AsyncConnectionPool
 
 from warmcron.errors import UsageError
 from warmcron.store.nodes import Timings
@@ -63,6 +64,28 @@ class WatchedAsyncConnection(psycopg.AsyncConnection[Any]):
 
     async def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
         return await super().wait(_watched(gen, self.pgconn, self.silence, None), *args, **kwargs)
+
+
+Pool = AsyncConnectionPool[WatchedAsyncConnection]
+
+
+def queue_pool(url: str, timings: Timings) -> Pool:
+    """The job queue's connections. Procrastinate's own pool would back off for minutes after an outage."""
+
+    async def configure(connection: WatchedAsyncConnection) -> None:
+        connection.silence = timings.connection_silence
+        await connection.set_autocommit(True)  # so that a frozen node holds no lock on a job
+
+    return AsyncConnectionPool(
+        connection_class=WatchedAsyncConnection,
+        kwargs=connection_options(url),
+        configure=configure,
+        min_size=2,
+        max_size=4,
+        timeout=timings.heartbeat.total_seconds(),
+        reconnect_timeout=timings.heartbeat.total_seconds() / 2,
+        open=False,
+    )
 
 
 def is_at_work(options: dict[str, Any], pid: int) -> bool:

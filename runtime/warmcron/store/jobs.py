@@ -10,18 +10,25 @@ from procrastinate.exceptions import ConnectorException
 from procrastinate.jobs import Job
 from procrastinate.manager import JobManager
 
+from warmcron.store.priority import goes_first
 from warmcron.store.records import Session
+from warmcron.store.schema import sessions
 from warmcron.store.states import Source
 from warmcron.store.transaction import Tx
 
 ADVANCE = "warmcron.advance"
 _JOBS = JobManager(SyncPsycopgConnector())
+# An older release's jobs have no `due_at`, and may be for a wake-up that has since been moved.
+_QUEUED = sa.text("SELECT args ->> 'run_id' FROM procrastinate_jobs WHERE args ? 'due_at'").columns(
+    sessions.c.id
+)
 
 
-def defer_wake_ups(tx: Tx, sessions: Iterable[Session]) -> None:
-    """A job too many is harmless, since `advance` does nothing for a run that is not due."""
+def defer_wake_ups(tx: Tx, woken: Iterable[Session]) -> None:
+    """Queue a job for each session's `wake_at`. One too many is harmless, since a run is claimed once."""
     # A follow-up question stays with the process that asked it.
-    jobs = [_job(each, tx.now) for each in sessions if each.wake_at and each.source is not Source.FOLLOW_UP]
+    queued = (each for each in woken if each.source is not Source.FOLLOW_UP)
+    jobs = [_job(each, each.wake_at, tx.now) for each in queued if each.wake_at]
     try:
         if jobs:
             _JOBS.batch_defer_jobs(jobs, connection=_driver(tx.connection))
@@ -29,18 +36,22 @@ def defer_wake_ups(tx: Tx, sessions: Iterable[Session]) -> None:
         raise sa.exc.OperationalError(None, None, error.__cause__ or error) from error
 
 
-def _job(session: Session, now: datetime) -> Job:
-    later = session.wake_at is not None and session.wake_at > now
+def defer_missing(tx: Tx) -> None:
+    """Queue the wake-ups that have no job, as in a journal that an older release left."""
+    defer_wake_ups(tx, tx.where(Session, sessions.c.wake_at.is_not(None), sessions.c.id.not_in(_QUEUED)))
+
+
+def _job(session: Session, due_at: datetime, now: datetime) -> Job:
     return Job(
         task_name=ADVANCE,
-        task_kwargs={"run_id": session.id},
+        task_kwargs={"run_id": session.id, "due_at": due_at.isoformat()},
         queue="runs",
-        scheduled_at=session.wake_at if later else None,
-        # The claim in the journal keeps a run to one node. A lock on top would strand the run
-        # whenever its last job could not be closed.
+        scheduled_at=due_at if due_at > now else None,
+        # The claim in the journal keeps a run to one node. A lock on top would hold an early wake-up
+        # behind the run's own timer.
         lock=None,
         queueing_lock=None,
-        priority=int(session.started_at is not None or session.parent_id is not None),
+        priority=int(goes_first(session)),
     )
 
 

@@ -29,6 +29,19 @@ class Timings:
         return min(self.node_timeout / 5, _SLOWEST_HEARTBEAT)
 
     @property
+    def silent_after(self) -> timedelta:
+        """The age of its last heartbeat at which a node counts as silent."""
+        return 3 * self.heartbeat
+
+    @property
+    def checks_before_takeover(self) -> float:
+        """The checks in a row, a heartbeat apart, that must find a node silent.
+
+        Only a check that reaches the database counts, so an outage gets no node taken for dead.
+        """
+        return self.node_timeout / self.heartbeat - 1
+
+    @property
     def connection_silence(self) -> timedelta:
         """The wait before a connection counts as hung. It leaves time to send a heartbeat on a new one."""
         return self.node_timeout / 2

@@ -14,15 +14,29 @@ from warmcron.store.schema import sessions
 from warmcron.store.states import Status
 from warmcron.store.transaction import Topic, Tx
 
-_STOPPED = sa.select(sessions.c.id).where(
-    sessions.c.status == Status.RUNNING, sessions.c.outcome.is_not(None)
+_TO_STOP = sa.select(sessions.c.id).where(
+    sessions.c.id.in_(sa.bindparam("active")),
+    (sessions.c.status == Status.RUNNING) & sessions.c.outcome.is_not(None)
+    | (sessions.c.owner != sa.bindparam("owner")) & sessions.c.wake_at.is_(None),
 )
+
+
+class ActiveRun:
+    def __init__(self) -> None:
+        self.scope = anyio.CancelScope()
+        self.stopped = anyio.Event()
+        self.returned = False
+
+    async def wait(self) -> bool:
+        """Wait for the run's task to end. Return False if `advance` was stopped or raised an error."""
+        await self.stopped.wait()
+        return self.returned
 
 
 class ActiveRuns:
     def __init__(self, services: Services, tasks: TaskGroup) -> None:
         self.services = services
-        self.runs: dict[str, tuple[anyio.CancelScope, anyio.Event]] = {}
+        self.runs: dict[str, ActiveRun] = {}
         self._tasks = tasks
 
     @property
@@ -37,38 +51,49 @@ class ActiveRuns:
     def is_drained(self) -> bool:
         return self.services.draining and not self.runs
 
-    def take(self, run_id: str) -> anyio.Event:
-        """Start advancing a run, unless it is active already. Return an event that is set when it stops."""
-        if run_id not in self.runs:
-            self.runs[run_id] = anyio.CancelScope(), anyio.Event()
-            self._tasks.start_soon(self._work_on, run_id)
-        return self.runs[run_id][1]
+    def start(self, run_id: str) -> ActiveRun:
+        run = self.runs[run_id] = ActiveRun()
+        self._tasks.start_soon(self._work_on, run_id, run)
+        return run
 
-    def cancelled(self, tx: Tx) -> list[str]:
-        """List the running sessions whose outcome was decided elsewhere, as by a cancel."""
-        return list(tx.connection.scalars(_STOPPED)) if self.runs else []
+    def to_stop(self, tx: Tx) -> list[str]:
+        """List the active runs that were cancelled, or that another process has taken over."""
+        values = {"active": list(self.runs), "owner": self.services.owner}
+        return list(tx.connection.scalars(_TO_STOP, values)) if self.runs else []
 
     def stop(self, run_ids: list[str]) -> None:
         for run_id in run_ids:
             if run_id in self.runs:
-                self.runs[run_id][0].cancel()
+                self.runs[run_id].scope.cancel()
 
     async def stop_all_after(self, grace: timedelta) -> None:
         await anyio.sleep(grace.total_seconds())
         self.stop(list(self.runs))
 
-    async def _work_on(self, run_id: str) -> None:
+    async def stop_all_after_a_freeze(self) -> None:
+        """Stop every run whenever this process was frozen for long enough to lose its runs to another node.
+
+        The database is not asked, since a request that was about to leave would not wait for the answer.
+        """
+        store = self.services.store
+        while True:
+            before = anyio.current_time()
+            await anyio.sleep(store.clock.poll_seconds)
+            if anyio.current_time() - before > store.timings.node_timeout.total_seconds():
+                self.stop(list(self.runs))
+
+    async def _work_on(self, run_id: str, run: ActiveRun) -> None:
         services, crash = self.services, None
-        scope, given_back = self.runs[run_id]
         try:
-            with scope:
+            with run.scope:
                 try:
                     await advance(services, run_id)
+                    run.returned = True
                 except Exception:  # a fault in one run must not take the others down
                     crash = f"It hit a fault in warmcron.\n{traceback.format_exc()}"
-            if crash or scope.cancel_called:
+            if crash or run.scope.cancel_called:
                 await services.store.write(lambda tx: ownership.interrupt(tx, run_id, services.owner, crash))
         finally:
             del self.runs[run_id]
-            given_back.set()
+            run.stopped.set()
             services.store.notify(Topic.RUNS)

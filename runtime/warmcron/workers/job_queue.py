@@ -1,193 +1,177 @@
-"""The dispatcher that takes due runs from Procrastinate, which gives each job to one node."""
+"""The dispatcher on PostgreSQL: a Procrastinate worker, which also sends the node's heartbeats.
+
+Every due run has a job. The job commits with the row that makes the run due, and is closed only after
+`advance` has claimed the run or found it no longer due. That holds whichever node closes it, so a job
+may safely be retried, or run twice.
+"""
 
 import logging
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
-from datetime import timedelta
-from functools import partial
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
+from typing import Any
 
 import anyio
-import sqlalchemy as sa
+import psycopg
 from procrastinate import App, PsycopgConnector
 from procrastinate.exceptions import ConnectorException
 from procrastinate.jobs import Job
-from procrastinate.jobs import Status as JobStatus
 from procrastinate.manager import JobManager
 from procrastinate.worker import Worker
-from psycopg_pool import AsyncConnectionPool
 
-from warmcron.store.connections import WatchedAsyncConnection, connection_options
-from warmcron.store.jobs import ADVANCE, defer_wake_ups
-from warmcron.store.records import Session
-from warmcron.store.schema import sessions
-from warmcron.store.states import Source
+from warmcron.store.connections import Pool, queue_pool
+from warmcron.store.jobs import ADVANCE, defer_missing
 from warmcron.store.store import Store
-from warmcron.store.transaction import Topic, Tx
+from warmcron.store.transaction import Topic
 from warmcron.workers.active_runs import ActiveRuns
 
-_POLL_SECONDS = 0.5  # a timer's job is announced when it is made, not when it falls due
-_RECONNECT_SECONDS = 1
-_FORGET_AFTER = timedelta(days=1)  # a silent worker's row; longer than an outage that it could outlive
-_FAILURES_BEFORE_REPORTING = 6  # more than the pool can have of connections that a restart has broken
-_OVERDUE = timedelta(seconds=2)
-_jobs = sa.table("procrastinate_jobs", sa.column("args"), sa.column("status"), sa.column("scheduled_at"))
+_POLL_SECONDS = 0.5  # a job is announced when it is made, but not when it falls due or is retried
+_DAY_SECONDS = timedelta(days=1).total_seconds()
+_FAILURES_BEFORE_REPORTING = 6  # leaves the journal time to report an outage of the whole database
+
+
+class _TryAgain(Exception):
+    """The job's run may still be due, so Procrastinate must queue the job again."""
 
 
 @asynccontextmanager
 async def open_queue(store: Store) -> AsyncIterator["JobQueue"]:
+    """Run a worker for the block. It takes no job until `dispatch` is called."""
     assert store.url
     for name in ("procrastinate", "psycopg"):  # the store reports an outage once, and in its own format
         logging.getLogger(name).addHandler(logging.NullHandler())
-    # Procrastinate's own pool backs off for minutes, which would silence the heartbeat after an outage.
-    pool = AsyncConnectionPool(
-        connection_class=WatchedAsyncConnection,
-        kwargs=connection_options(store.url),
-        configure=partial(_configure, store.timings.connection_silence),
-        min_size=2,
-        max_size=4,
-        timeout=store.timings.heartbeat.total_seconds(),
-        reconnect_timeout=_RECONNECT_SECONDS,
-        open=False,
-    )
-    async with pool, App(connector=PsycopgConnector()).open_async(pool) as app:
-        yield JobQueue(app, store)
+    async with (
+        queue_pool(store.url, store.timings) as pool,
+        App(connector=PsycopgConnector()).open_async(pool) as app,
+        anyio.create_task_group() as group,
+    ):
+        queue = JobQueue(app, pool, store)
+        group.start_soon(queue.run_worker)
+        while queue.worker.worker_id is None:  # noqa: ASYNC110 (Procrastinate has no event for it)
+            await anyio.sleep(0.01)
+        yield queue
+        queue.is_closing = True
+        queue.worker.stop()
 
 
-async def _configure(silence: timedelta, connection: WatchedAsyncConnection) -> None:
-    """Turn on autocommit, so that a frozen node holds no lock on a job."""
-    connection.silence = silence
-    await connection.set_autocommit(True)
+class JobQueue(JobManager):
+    """Procrastinate's job manager, changed so that its worker outlasts an outage, a drain and a reload."""
 
-
-class _Jobs(JobManager):
-    def __init__(self, app: App, store: Store) -> None:
+    def __init__(self, app: App, pool: Pool, store: Store) -> None:
         super().__init__(app.connector)
-        self._store = store
-        self._failures = 0  # in a row, while the journal itself was in reach
+        self.is_closing = False
+        self.may_have_lost_jobs = False  # a connection broke, perhaps while it fetched or closed one
+        self._pool, self._store = pool, store
+        self._active: ActiveRuns | None = None
+        self._failures = 0  # since the last fetch, while the journal itself was in reach
+        app.job_manager = self
+        app.task(name=ADVANCE, retry=True)(self._advance)
+        self.worker = Worker(
+            app,
+            concurrency=sys.maxsize,  # `fetch_job` keeps to the limit, which a reload can change
+            fetch_job_polling_interval=_POLL_SECONDS,
+            abort_job_polling_interval=_DAY_SECONDS,  # runs are cancelled in the journal
+            update_heartbeat_interval=store.timings.heartbeat.total_seconds(),
+            stalled_worker_timeout=_DAY_SECONDS,  # before a silent worker's row is deleted
+            delete_jobs="always",
+            install_signal_handlers=False,
+        )
 
-    @contextmanager
-    def trying(self) -> Iterator[None]:
-        """Suppress a queue error that the caller will retry, and report several in a row as an outage."""
+    async def run_worker(self) -> None:
+        while not self.is_closing:
+            async with self._tolerating_errors(pause=_POLL_SECONDS):
+                await self.worker.run()
+
+    async def replace_worker(self, announce: Callable[[int], Awaitable[None]]) -> None:
+        """Go on under a new worker id. The jobs of the old one become stalled, and so are retried."""
+        async with self._tolerating_errors():
+            await announce(new := await self.register_worker())
+            old, self.worker.worker_id, self.may_have_lost_jobs = self.worker.worker_id, new, False
+            await self.unregister_worker(old or 0)
+
+    async def dispatch(self, active: ActiveRuns) -> None:
+        await self._store.write(defer_missing)
+        self._active = active
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._retry_stalled_jobs)
+            group.start_soon(active.stop_all_after_a_freeze)
+            while not active.is_drained:
+                if active.runs:
+                    active.stop(await self._store.read(active.to_stop))
+                await anyio.sleep(self._store.clock.poll_seconds)
+            group.cancel_scope.cancel()
+
+    async def _advance(self, run_id: str, due_at: str | None = None) -> None:
+        """The task of every job."""
+        active, clock = self._active, self._store.clock
+        assert active
+        if due_at and (early := clock.seconds_until(datetime.fromisoformat(due_at))) > 0:
+            await anyio.sleep(min(early, _POLL_SECONDS))  # this node's clock is behind
+            if clock.now() < datetime.fromisoformat(due_at):
+                raise _TryAgain
+        if run := active.runs.get(run_id):  # the job may be for what follows the run's release
+            await run.wait()
+        if run_id in active.runs or not active.has_room or not await active.start(run_id).wait():
+            raise _TryAgain
+
+    async def _retry_stalled_jobs(self) -> None:
+        timings = self._store.timings
+        while True:
+            async with self._tolerating_errors():
+                silence = timings.node_timeout.total_seconds()
+                for job in await self.get_stalled_jobs(seconds_since_heartbeat=silence):
+                    await self.retry_job(job)
+            await anyio.sleep(timings.heartbeat.total_seconds())
+
+    # The worker calls these five, and would stop at an error in one of them.
+
+    async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
+        """Wait for a free slot, and then fetch a job."""
+        while self._active and not self._active.services.draining:
+            if self._active.has_room:
+                async with self._tolerating_errors():
+                    job = await super().fetch_job(queues, self.worker.worker_id or worker_id)
+                    if self._failures >= _FAILURES_BEFORE_REPORTING:
+                        self._store.report("info", "store.recovered")
+                    self._failures = 0
+                    return job
+                break
+            await self._store.wait_for(Topic.RUNS, None)
+        return None
+
+    async def finish_job(self, *args: Any, **kwargs: Any) -> None:
+        async with self._tolerating_errors():
+            await super().finish_job(*args, **kwargs)
+
+    async def retry_job(self, *args: Any, **kwargs: Any) -> None:
+        async with self._tolerating_errors():
+            await super().retry_job(*args, **kwargs)
+
+    async def update_heartbeat(self, worker_id: int) -> None:
+        async with self._tolerating_errors():
+            await super().update_heartbeat(worker_id)
+
+    async def listen_for_jobs(self, **kwargs: Any) -> None:
+        while True:
+            async with self._tolerating_errors(pause=_POLL_SECONDS):
+                await super().listen_for_jobs(**kwargs)
+
+    @asynccontextmanager
+    async def _tolerating_errors(self, pause: float = 0) -> AsyncIterator[None]:
+        """Suppress a database error, and report several in a row as an outage."""
         try:
             yield
         except ConnectorException as error:
-            self._failures += self._store.trouble is None
-            if self._failures == _FAILURES_BEFORE_REPORTING and self._store.trouble is None:
-                cause = str(error.__cause__ or error).partition("\n")[0]
-                self._store.report(
-                    "error", "store.unavailable", error=f"The job queue cannot be used: {cause}."
-                )
-
-    async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
-        job = await super().fetch_job(queues, worker_id)
-        if self._failures >= _FAILURES_BEFORE_REPORTING:
-            self._store.report("info", "store.recovered")
-        self._failures = 0
-        return job
-
-    async def finish_job(self, job: Job, status: JobStatus, delete_job: bool) -> None:
-        # Another node has cleared it away, or will. Nothing waits for a job to be closed.
-        with suppress(ConnectorException):
-            await super().finish_job(job, status, delete_job)
-
-
-class JobQueue:
-    def __init__(self, app: App, store: Store) -> None:
-        self.jobs = app.job_manager = _Jobs(app, store)
-        self._app = app
-        self._worker: Worker | None = None
-
-    async def dispatch(self, active: ActiveRuns) -> None:
-        """Start a run for each job from the queue, until this process has drained."""
-        services, poll = active.services, active.services.store.clock.poll_seconds
-
-        # A job only waits for its run, so that losing the queue's connection drops no reply in flight.
-        @self._app.task(name=ADVANCE)
-        async def advance(run_id: str) -> None:
-            while not services.draining:
-                if run_id in active.runs:
-                    # Unless this job is for what comes after the run is given back, it only blocks a slot.
-                    if not await services.store.read(partial(_is_due, run_id)):
-                        return
-                elif active.has_room:  # runs outlive a worker that was restarted
-                    await active.take(run_id).wait()
-                    return
-                await services.store.wait_for(Topic.RUNS, None)
-
-        async with anyio.create_task_group() as mending:
-            mending.start_soon(self._mend, services.store)
-            mending.start_soon(_drop_all_after_a_freeze, active)
-            async with anyio.create_task_group() as fetching:
-                fetching.start_soon(self._fetch, active)
-                while self._worker or not active.is_drained:
-                    if active.runs:
-                        active.stop(await services.store.read(partial(_to_stop, active, list(active.runs))))
-                    if self._worker and (services.draining or self._worker.concurrency != active.slots):
-                        self._worker.stop()
-                    await anyio.sleep(poll)
-            mending.cancel_scope.cancel()
-
-    async def _fetch(self, active: ActiveRuns) -> None:
-        """Run Procrastinate's worker, and restart it when a broken connection ends it."""
-        while not active.services.draining:
-            self._worker = Worker(
-                self._app,
-                concurrency=active.slots,
-                fetch_job_polling_interval=_POLL_SECONDS,
-                stalled_worker_timeout=_FORGET_AFTER.total_seconds(),
-                shutdown_graceful_timeout=0,
-                delete_jobs="always",
-                install_signal_handlers=False,
-            )
-            with self.jobs.trying():
-                await self._worker.run()
-            self._worker = None
-            if not active.services.draining:
-                await anyio.sleep(_RECONNECT_SECONDS)
-
-    async def _mend(self, store: Store) -> None:
-        while True:
-            if await store.read(_due_without_a_job):
-                await store.write(lambda tx: defer_wake_ups(tx, _due_without_a_job(tx)))
-            # Deleted, not retried: a thawed node would close a retried job under its new owner.
-            with suppress(ConnectorException):
-                for job in await self.jobs.get_stalled_jobs():
-                    await self.jobs.finish_job(job, JobStatus.FAILED, delete_job=True)
-            await anyio.sleep(_OVERDUE.total_seconds())
-
-
-async def _drop_all_after_a_freeze(active: ActiveRuns) -> None:
-    """Stop every active run if this process was frozen for long enough to lose them.
-
-    The database is not asked, since a request that was about to leave would not wait for the answer.
-    """
-    while True:
-        before = anyio.current_time()
-        await anyio.sleep(_POLL_SECONDS)
-        if anyio.current_time() - before > active.services.store.timings.node_timeout.total_seconds():
-            active.stop(list(active.runs))
-
-
-def _is_due(run_id: str, tx: Tx) -> bool:
-    return bool(tx.where(Session, sessions.c.id == run_id, sessions.c.wake_at <= tx.now))
-
-
-def _to_stop(active: ActiveRuns, in_hand: list[str], tx: Tx) -> list[str]:
-    """List the active runs that were cancelled, or that another node has taken over."""
-    taken = sa.select(sessions.c.id).where(
-        sessions.c.id.in_(in_hand), sessions.c.owner != active.services.owner, sessions.c.wake_at.is_(None)
-    )
-    return [*active.cancelled(tx), *tx.connection.scalars(taken)]
-
-
-def _due_without_a_job(tx: Tx) -> list[Session]:
-    """List the overdue sessions that have no job in the queue.
-
-    The job went to a node that was full, stopping or dying, or came early by that node's clock.
-    """
-    queued = sa.select(_jobs.c.args.op("->>")(sa.literal_column("'run_id'"))).where(
-        _jobs.c.status == sa.literal_column("'todo'"),
-        _jobs.c.scheduled_at.is_(None) | (_jobs.c.scheduled_at <= sa.func.now()),
-    )
-    overdue = sessions.c.wake_at <= tx.now - _OVERDUE
-    return tx.where(Session, overdue, sessions.c.source != Source.FOLLOW_UP, sessions.c.id.not_in(queued))
+            if isinstance(error.__cause__, psycopg.errors.RaiseException):
+                return  # another node has closed or retried the job
+            if isinstance(error.__cause__, psycopg.OperationalError):
+                self.may_have_lost_jobs = True
+                await self._pool.drain()  # trying each broken connection in turn would delay the heartbeat
+            if self._store.trouble is None:
+                self._failures += 1
+                if self._failures == _FAILURES_BEFORE_REPORTING:
+                    cause = str(error.__cause__ or error).partition("\n")[0]
+                    text = f"The job queue cannot be used: {cause}."
+                    self._store.report("error", "store.unavailable", error=text)
+            await anyio.sleep(pause)

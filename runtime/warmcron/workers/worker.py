@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Protocol
 
 import anyio
 
@@ -10,12 +11,16 @@ from warmcron.runs.lease import Services
 from warmcron.store.schema import sessions
 from warmcron.store.states import Source
 from warmcron.store.transaction import Topic
-from warmcron.workers import embedded
 from warmcron.workers.active_runs import ActiveRuns
-from warmcron.workers.embedded import Scope
+from warmcron.workers.polling import JournalPoller, Scope
 from warmcron.workers.recovery import sweep
 
 EVERY_OCCURRENCE: Scope = (sessions.c.source != Source.FOLLOW_UP,)  # a question stays with its asker
+
+
+class Dispatcher(Protocol):
+    async def dispatch(self, active: ActiveRuns) -> None:
+        """Start due runs as slots come free, and stop cancelled ones, until the process has drained."""
 
 
 @asynccontextmanager
@@ -29,19 +34,18 @@ async def working(
     """
     store = services.store
     async with AsyncExitStack() as stack:
-        queue = None
+        dispatcher: Dispatcher = JournalPoller(scope)
         if store.url and not alone:
             from warmcron.workers.cluster import joined
 
             queue = await stack.enter_async_context(joined(services, is_daemon))
+            if is_daemon:  # `run` and `ask` only send heartbeats, and find their own runs
+                dispatcher = queue
         await sweep(store)
         countdown = await stack.enter_async_context(anyio.create_task_group())
         async with anyio.create_task_group() as paid_work:
             active = ActiveRuns(services, paid_work)
-            if queue and is_daemon:
-                paid_work.start_soon(queue.dispatch, active)
-            else:
-                paid_work.start_soon(embedded.dispatch, active, scope)
+            paid_work.start_soon(dispatcher.dispatch, active)
             paid_work.start_soon(KeepAliveService(services, scope, between_runs=is_daemon).serve)
             yield
             services.draining = True
