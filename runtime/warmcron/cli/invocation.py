@@ -92,6 +92,13 @@ class Invocation:
         if views:
             typer.echo("\n".join(map(json_line, views)))
 
+    def confirm(self, view: object, line: str) -> None:
+        """Print what a command did: the view with --json, and otherwise the line."""
+        if self.json:
+            self.emit(view)
+        else:
+            self.out.say(line)
+
     def require_schedule(self, name: str) -> None:
         """Raise unless the journal or the config knows the schedule. Its file may be broken or gone."""
         if not self.store.query(lambda tx: tx.find(ScheduleState, name)):

@@ -10,6 +10,8 @@ from warmcron.budget.registry import Model
 from warmcron.budget.usage import Tokens, Usage
 from warmcron.context.request import Request
 
+Json = dict[str, Any]
+
 
 class Stop(StrEnum):
     END_TURN = "end_turn"
@@ -26,7 +28,7 @@ class Stop(StrEnum):
 @dataclass(frozen=True)
 class Reply:
     id: str | None
-    content: list[dict[str, Any]]
+    content: list[Json]
     stop_reason: str  # a `Stop`, unless the provider has added a new one
     usage: Usage | None  # None where the provider reported none
     first_pass: Tokens = field(default_factory=Tokens)  # the request alone, before any server-side tool

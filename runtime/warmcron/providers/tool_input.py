@@ -1,13 +1,13 @@
 """Parses the input of a tool call."""
 
-from typing import Any
-
 import msgspec
 
+from warmcron.providers.provider import Json
 
-def tool_input(text: str) -> dict[str, Any] | None:
+
+def tool_input(text: str) -> Json | None:
     """The input as a dictionary, or None if the text is not a JSON object."""
     try:
-        return msgspec.json.decode(text, type=dict[str, Any])
+        return msgspec.json.decode(text, type=Json)
     except (msgspec.DecodeError, RecursionError):
         return None

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from warmcron.simulator.prompt import SYSTEM_PROMPT, TOOLS, Block, Prompt
+from warmcron.simulator.prompt import EMPTY_PREFIX, SYSTEM_PROMPT, TOOLS, Block, Prompt
 from warmcron.simulator.request import Request
 from warmcron.simulator.tokens import Json
 
@@ -57,7 +57,7 @@ class Fingerprints:
 
 
 def _end_of(prompt: Prompt, *roles: str) -> Block:
-    return next((block for block in reversed(prompt.blocks) if block.role in roles), Block.origin())
+    return next((block for block in reversed(prompt.blocks) if block.role in roles), EMPTY_PREFIX)
 
 
 def _reason(kind: str, **details: int) -> Json:

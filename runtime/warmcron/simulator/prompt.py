@@ -36,10 +36,8 @@ class Block:
     position: int
     ttl: timedelta | None
 
-    @staticmethod
-    def origin() -> "Block":
-        """The empty prefix."""
-        return Block("", "", {}, b"", 0, 0, None)
+
+EMPTY_PREFIX = Block("", "", {}, b"", 0, 0, None)
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,7 @@ def _in_order(request: Request) -> Iterator[tuple[str, str, Json]]:
 
 
 def _measure(request: Request) -> Iterator[Block]:
-    last = Block.origin()
+    last = EMPTY_PREFIX
     preamble = TOOL_PREAMBLE_TOKENS if request.tools else 0
     deferred = {tool["name"]: tool for tool in request.tools if tool.get("defer_loading")}
     for place, role, given in _in_order(request):

@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from jsonschema import Draft202012Validator
@@ -90,7 +90,7 @@ _ONLY_FOR_GENERATING = {"max_tokens", "stream", "diagnostics", "metadata", "serv
 
 def decode_body(raw: bytes) -> Json:
     try:
-        return msgspec.json.decode(raw, type=dict[str, Any])
+        return msgspec.json.decode(raw, type=Json)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise invalid(f"The request body is not valid JSON: {error}") from None
 

@@ -58,10 +58,7 @@ def reply_command(
 
 def _answer(cli: Invocation, name: str, state: WaitState, text: str = "") -> None:
     answered = cli.write(lambda tx: approval(tx, waits.answer(tx, lookup.wait(tx, name), state, text)))
-    if cli.json:
-        cli.emit(answered)
-    else:
-        cli.out.say(f"{state.capitalize()}: {answered.tool} for {answered.schedule_id}.")
+    cli.confirm(answered, f"{state.capitalize()}: {answered.tool} for {answered.schedule_id}.")
 
 
 def _print(out: Screen, request: Approval) -> None:

@@ -27,11 +27,8 @@ def cancel_command(ctx: typer.Context, name: OccurrenceName) -> None:
         return summary(tx, occurrence.id)
 
     shown = cli.write(cancel)
-    if cli.json:
-        cli.emit(shown)
-    else:
-        stopping = " Its work in flight is being stopped." if shown.status in LIVE else ""
-        cli.out.say(f"Cancelled {shown.schedule_id} {short(shown.occurrence_id)}.{stopping}")
+    stopping = " Its work in flight is being stopped." if shown.status in LIVE else ""
+    cli.confirm(shown, f"Cancelled {shown.schedule_id} {short(shown.occurrence_id)}.{stopping}")
 
 
 def pause_command(ctx: typer.Context, name: ScheduleName) -> None:
@@ -46,7 +43,4 @@ def resume_command(ctx: typer.Context, name: ScheduleName) -> None:
 def _switch(cli: Invocation, name: str, change: Callable[[Tx, str], None], message: str) -> None:
     cli.require_schedule(name)
     cli.write(lambda tx: change(tx, name))
-    if cli.json:
-        cli.emit({"schedule_id": name, "paused": change is control.pause})
-    else:
-        cli.out.say(message)
+    cli.confirm({"schedule_id": name, "paused": change is control.pause}, message)

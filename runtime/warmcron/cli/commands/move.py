@@ -33,8 +33,5 @@ def move_command(ctx: typer.Context) -> None:
         with closing(Store(state_dir, url=url, moving=True)) as target:
             rows = target.transact(partial(copy_journal, file))
         mark.touch(mode=0o600)
-    if cli.json:
-        cli.emit({"rows": rows})
-    else:
-        total, occurrences = counted(sum(rows.values()), "row"), counted(rows["occurrences"], "occurrence")
-        cli.out.say(f"Copied {total}, with {occurrences}. {file} is no longer used. Start the daemons.")
+    copied = f"{counted(sum(rows.values()), 'row')}, with {counted(rows['occurrences'], 'occurrence')}"
+    cli.confirm({"rows": rows}, f"Copied {copied}. {file} is no longer used. Start the daemons.")

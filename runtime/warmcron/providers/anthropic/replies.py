@@ -1,14 +1,10 @@
 """Parses a message, whole or as a stream of events, into a reply with its usage."""
 
-from typing import Any
-
 import msgspec
 
 from warmcron.budget.usage import Tokens, Usage
-from warmcron.providers.provider import Progress, Reply, Stop
+from warmcron.providers.provider import Json, Progress, Reply, Stop
 from warmcron.providers.tool_input import tool_input
-
-Json = dict[str, Any]
 
 # A refusal before any output is free in these categories. One that is not listed is charged, to be safe.
 _FREE_REFUSALS = frozenset({None, "cyber", "general_harms"})

@@ -6,10 +6,8 @@ from typing import Any
 import msgspec
 
 from warmcron.budget.usage import Tokens, Usage
-from warmcron.providers.provider import Failure, Fault, Progress, Reply, Stop
+from warmcron.providers.provider import Failure, Fault, Json, Progress, Reply, Stop
 from warmcron.providers.tool_input import tool_input
-
-Json = dict[str, Any]
 
 _STOPS = {
     "stop": Stop.END_TURN,

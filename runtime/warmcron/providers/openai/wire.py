@@ -4,14 +4,12 @@ Each stored message is converted by itself, so that a request extends the one be
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
 from warmcron.context.request import Request
 from warmcron.context.transcript import Message
-
-Json = dict[str, Any]
+from warmcron.providers.provider import Json
 
 # Some servers ignore the newer name, and then no cap holds. One that wants it says so, at no charge.
 LIMIT_KEY = "max_tokens"
