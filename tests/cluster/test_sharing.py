@@ -174,6 +174,15 @@ def test_a_node_with_another_timeout_is_shown_as_different(cluster, warmcron):
     assert [each["config_differs"] for each in warmcron.json("status")[0]["nodes"]] == [False, True]
 
 
+def test_a_change_of_the_timeout_needs_a_restart(cluster, warmcron):
+    warmcron.configure('[runtime]\nnode_timeout = "15s"')
+    warmcron.schedule()
+    cluster.start()
+    warmcron.configure('[runtime]\nnode_timeout = "20s"')
+    (alert,) = until(lambda: cluster.events("alert.raised"))
+    assert "runtime.node_timeout needs a restart" in alert.fields["text"]
+
+
 def test_an_idle_node_writes_only_its_heartbeat(cluster, warmcron, postgres_server):
     warmcron.schedule()
     cluster.use_short_timeout()
