@@ -97,7 +97,7 @@ class Ordeal:
         last = {(run, at): at - fell for run, fell, at in sorted(resumed)}
         figures = {
             "blows": ", ".join(f"{count} {name}" for name, count in self._blows.items()),
-            "nodes taken for dead": len(tx.having(Event, "event", "node.lost")),
+            "nodes taken for dead": len(tx.find_by(Event, event="node.lost")),
             "runs taken over": len(delays),
             "struck again at once": len(resumed) - len(last),
         }
@@ -119,7 +119,7 @@ class Ordeal:
         yield from map(str, (stored - wanted) + (wanted - stored))
 
     def _takeovers(self, tx: Tx) -> Iterator[float]:
-        taken = tx.having(Event, "event", "run.interrupted")
+        taken = tx.find_by(Event, event="run.interrupted")
         for fell, _, run in self._orphans:
             if times := [
                 each.timestamp for each in taken if each.session_id == run and each.timestamp > fell
@@ -129,7 +129,7 @@ class Ordeal:
     def _resumed(self, tx: Tx) -> Iterator[tuple[str, datetime, datetime]]:
         """Each run, when its node fell, and when another made its next model call."""
         for fell, owner, run in self._orphans:
-            later = (each for each in tx.having(Attempt, "session_id", run) if each.owner != owner)
+            later = (each for each in tx.find_by(Attempt, session_id=run) if each.owner != owner)
             if starts := [each.started_at for each in later if each.started_at > fell]:
                 yield run, fell, min(starts)
 

@@ -52,10 +52,10 @@ def audit_with(own: dict[str, Iterator[str]], tx: Tx, outside: Outside) -> Audit
 
 
 def _due_times(tx: Tx, since: datetime, until: datetime) -> Iterator[str]:
-    counted = tx.having(Event, "event", "schedule.missed")
+    counted = tx.find_by(Event, event="schedule.missed")
     for name, period in PERIODS.items():
         slots = range((since - EPOCH) // period + 1, (until - EPOCH) // period + 1)
-        stored = Counter(each.scheduled_for for each in tx.having(Occurrence, "schedule_id", name))
+        stored = Counter(each.scheduled_for for each in tx.find_by(Occurrence, schedule_id=name))
         yield from (f"{name} at {due}" for due in stored if stored[due] > 1 or (due - EPOCH) % period)
         lacking = {EPOCH + slot * period for slot in slots} - set(stored)
         if len(lacking) != sum(each.fields["count"] for each in counted if each.schedule_id == name):
@@ -64,9 +64,9 @@ def _due_times(tx: Tx, since: datetime, until: datetime) -> Iterator[str]:
 
 def _endings(tx: Tx) -> Iterator[str]:
     yield from (repr(each) for each in (*tx.where(Occurrence), *tx.where(Session)) if each.status in LIVE)
-    yield from map(repr, tx.having(Attempt, "state", AttemptState.OPEN))
+    yield from map(repr, tx.find_by(Attempt, state=AttemptState.OPEN))
     yield from (repr(each) for each in tx.where(Account) if each.reserved or each.held)
-    details = (each.fields["detail"] for each in tx.having(Event, "event", "run.interrupted"))
+    details = (each.fields["detail"] for each in tx.find_by(Event, event="run.interrupted"))
     yield from (detail for detail in details if "fault in warmcron" in detail)
 
 
@@ -91,15 +91,15 @@ def _effects(tx: Tx, outside: Outside) -> Iterator[str]:
     executed = Counter(outside.executed)
     started = {
         each.fields["input"].get("token")
-        for each in tx.having(Event, "event", "tool.call.started")
+        for each in tx.find_by(Event, event="tool.call.started")
         if each.fields["tool"] in ("record", "deploy")
     }
-    approved = {each.input["token"] for each in tx.having(Wait, "state", WaitState.APPROVED)}
+    approved = {each.input["token"] for each in tx.find_by(Wait, state=WaitState.APPROVED)}
     for token, times in executed.items():
         if times > 1 or token not in started or (token.startswith("deploy") and token not in approved):
             yield f"{token} ran {times} times"
-    unknown = len(tx.having(Event, "event", "tool.call.unknown"))
-    failed = sum(each.fields["is_error"] for each in tx.having(Event, "event", "tool.call.completed"))
+    unknown = len(tx.find_by(Event, event="tool.call.unknown"))
+    failed = sum(each.fields["is_error"] for each in tx.find_by(Event, event="tool.call.completed"))
     stopped = sum(each.outcome.status is not Status.SUCCEEDED for each in tx.where(Session) if each.outcome)
     if (lost := len(started - set(executed))) > unknown + failed + 2 * stopped:
         yield f"{lost} calls never ran, more than were reported as unknown or failed"
@@ -146,7 +146,7 @@ def _ledger(tx: Tx, outside: Outside) -> Iterator[str]:
 
 
 def _deliveries(tx: Tx, outside: Outside) -> Iterator[str]:
-    results = Counter(each.id for each in tx.having(Occurrence, "status", Status.SUCCEEDED))
+    results = Counter(each.id for each in tx.find_by(Occurrence, status=Status.SUCCEEDED))
     keys = Counter(occurrence_id for occurrence_id, _ in set(outside.posted))
     yield from (
         f"{each} came under {keys[each]} keys" for each in results | keys if results[each] != keys[each]
@@ -164,13 +164,13 @@ def _figures(tx: Tx, outside: Outside) -> dict[str, object]:
     return {
         "occurrences": ", ".join(f"{count} {end}" for end, count in ends.most_common()),
         "children": sum(bool(each.parent_id) for each in tx.where(Session)),
-        "approvals": len(tx.having(Wait, "state", WaitState.APPROVED)),
+        "approvals": len(tx.find_by(Wait, state=WaitState.APPROVED)),
         "model calls": sum(not each.is_ping for each in exchanges),
         "keep-alives": sum(each.is_ping for each in exchanges),
         "tool executions": len(outside.executed),
         "model calls cut short": sum(bool(each.max_tokens) for each in estimates),
         "keep-alives cut short": sum(not each.max_tokens for each in estimates),
-        "tool calls cut short": len(tx.having(Event, "event", "tool.call.unknown")),
+        "tool calls cut short": len(tx.find_by(Event, event="tool.call.unknown")),
         "deliveries tried again": sum(each.tries > 1 for each in tx.where(Delivery)),
         "simulated bill": f"${outside.sim.bill(PRICES):.4f}",
         "ledger": f"${sum(each.cost_usd for each in attempts):.4f}",

@@ -90,7 +90,7 @@ class Ordeal:
 
     async def _approve(self) -> None:
         def approve(tx: Tx) -> None:
-            for wait in tx.having(Wait, "state", WaitState.OPEN):
+            for wait in tx.find_by(Wait, state=WaitState.OPEN):
                 if wait.opened_at + _APPROVAL_TAKES < tx.now < wait.expires_at:
                     waits.answer(tx, wait, WaitState.APPROVED)
 

@@ -13,7 +13,7 @@ from tests.support.command import until
 from tests.support.postgres import Server
 from warmcron.simulator.script import Say, finish
 from warmcron.store.database import StoreUnavailable
-from warmcron.store.records import Mark
+from warmcron.store.records import Account, Mark
 from warmcron.store.states import Status
 from warmcron.store.store import Store
 
@@ -43,22 +43,23 @@ def test_a_database_crash_loses_and_repeats_nothing(own_server, tmp_path):
         assert [each.stop().status for each in (owner, other)] == [0, 0]
 
 
-def test_a_commit_whose_answer_was_lost_counts_as_done(postgres_server, url, tmp_path):
-    def commit_and_break(tx):
-        tx.add(Mark(id="once", at=tx.now))
-        pid = tx.connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
-        tx.connection.exec_driver_sql("COMMIT; BEGIN")
-        postgres_server.execute(f"SELECT pg_terminate_backend({pid}, 5000)")
+def test_a_commit_whose_answer_was_lost_counts_as_done(url, tmp_path):
+    def spend(tx):
+        tx.move("all").spent += 1
         return "done"
 
-    with closing(Store(tmp_path, url=url)) as store:
-        assert store.transact(commit_and_break) == "done"
-        assert store.query(lambda tx: tx.find(Mark, "once"))
+    with proxy_to(url) as proxy, closing(Store(tmp_path, url=proxy.url)) as store:
+        store.transact(spend)
+        proxy.lose = b"COMMIT"
+        assert (store.transact(spend), proxy.lose) == ("done", None)
+        assert store.query(lambda tx: tx.get(Account, "all")).spent == 2
 
 
 def test_a_commit_lost_in_a_crash_is_not_mistaken_for_a_later_one(own_server, tmp_path):
     def crash(tx):
+        tx.lock("lost")
         tx.add(Mark(id="lost", at=tx.now))
+        assert tx.where(Mark)  # so it is written, but not committed
         own_server.stop()
         own_server.start()
         own_server.execute("INSERT INTO marks VALUES ('later', 0)", url)  # under the same transaction id

@@ -27,11 +27,11 @@ def test_a_node_frozen_inside_a_transaction_loses_its_run_and_then_works_again(
     cluster, warmcron, postgres_server
 ):
     owner, other, held = begin_a_run(cluster)
-    # It stops at this lock while it records its reply, and so is frozen holding the write lock.
+    # It stops at its schedule's lock to record its reply, and gets that lock once it is frozen.
     with psycopg.connect(cluster.url) as gate:
-        gate.execute("LOCK attempts IN EXCLUSIVE MODE")
+        gate.execute("SELECT pg_advisory_xact_lock(key) FROM generate_series(0, 1023) key")
         held.release()
-        until(lambda: postgres_server.execute("SELECT 1 FROM pg_locks WHERE NOT granted AND relation > 0"))
+        until(lambda: postgres_server.execute("SELECT 1 FROM pg_locks WHERE NOT granted"))
         owner.process.send_signal(signal.SIGSTOP)
 
     assert cluster.ended()[0].status is Status.SUCCEEDED

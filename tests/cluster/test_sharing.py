@@ -199,7 +199,9 @@ def test_a_job_too_many_takes_no_slot(cluster, warmcron):
     cluster.start()
     held.wait()
     with closing(cluster.store()) as store:
-        store.transact(lambda tx: defer_wake_ups(tx, [replace(tx.where(Session)[0], wake_at=tx.now)]))
+        store.transact(
+            lambda tx: defer_wake_ups(tx.connection, [replace(tx.where(Session)[0], wake_at=tx.now)], tx.now)
+        )
     warmcron.schedule('system = "Another prefix."', name="next", when=now())
 
     held.wait(arrivals=2)

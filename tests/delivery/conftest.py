@@ -73,7 +73,7 @@ class Office:
             group.cancel_scope.cancel()
 
     def rows(self, kind=Mail.RESULT):
-        rows = self.store.query(lambda tx: tx.having(Delivery, "kind", kind))
+        rows = self.store.query(lambda tx: tx.find_by(Delivery, kind=kind))
         return sorted(rows, key=lambda row: row.created_at)
 
     def events(self):

@@ -1,4 +1,5 @@
 import logging
+from dataclasses import replace
 
 import anyio
 import pytest
@@ -57,7 +58,7 @@ async def test_after_a_crash_only_targets_with_a_key_get_a_second_copy(office, h
     for target in (hook.url, "file://out", smtp.url):
         await office.post("report", target)
     for row in office.rows():
-        office.store.transact(lambda tx, row=row: tx.update(row, state=DeliveryState.SENDING, tries=1))
+        office.store.transact(lambda tx, row=row: tx.put(replace(row, state=DeliveryState.SENDING, tries=1)))
     await office.flush()
     assert [row.state for row in office.rows()] == ["delivered", "delivered", "unknown"]
     assert smtp.received == []

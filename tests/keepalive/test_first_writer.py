@@ -86,5 +86,5 @@ async def test_writing_one_prefix_wakes_only_its_own_followers(world):
     world.sim.model = lambda asked: Say("Done.", first_token_seconds=15 if "slow" in asked.first_text else 2)
     async with world.daemon():
         await world.sleep("40s")
-        (follower,) = (each for each in world.all(Session) if each.pause == "prefix")
+        (follower,) = (each for each in world.all(Session) if each.waits_for == "prefix")
     assert (follower.schedule_id[:4], follower.fence) == ("slow", 1)

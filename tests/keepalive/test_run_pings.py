@@ -8,7 +8,7 @@ from warmcron.scheduling import control
 from warmcron.simulator.cache import PromptCache
 from warmcron.simulator.script import Fail, Say, tool_use, turns
 from warmcron.simulator.tokens import text_of
-from warmcron.store.records import Session
+from warmcron.store.records import KeepAlive, Session
 from warmcron.store.states import WaitState
 
 
@@ -259,8 +259,9 @@ async def test_a_fault_in_one_ping_costs_no_other_its_timer(world):
         await world.sleep("1m")
 
         def spoil(tx):
-            due = tx.get(Session, sound.session_id).ping_at
-            tx.update(tx.get(Session, spoilt.session_id), registry="lost", ping_at=due)
+            due = tx.get(KeepAlive, sound.session_id).ping_at
+            tx.get(Session, spoilt.session_id).registry = "lost"
+            tx.get(KeepAlive, spoilt.session_id).ping_at = due
 
         await world.do(spoil)
         await world.sleep("5m")

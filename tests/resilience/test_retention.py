@@ -201,7 +201,7 @@ async def test_pruning_blobs_does_not_read_the_runs_that_use_others(world, steps
     await world.run()
     (session,) = world.all(records.Session)
     await world.do(lambda tx: tx.add_all([replace(session, id=f"copy{n}") for n in range(5000)]))
-    unused = await world.do(lambda tx: tx.keep(b"unused"))
+    unused = await world.do(lambda tx: tx.put_blob(b"unused"))
     steps.clear()
     assert await world.do(lambda tx: retention.prune_blobs(tx, retention.unused_blobs(tx))) == 1
     assert len(steps) <= 1

@@ -109,7 +109,7 @@ async def test_several_delegate_calls_in_a_turn_share_the_limit_of_eight(world):
 async def test_a_child_has_twelve_calls(world):
     family(world, tasks(1), lambda asked: Say("Noted.", tool_use("work", n=asked.turn)))
     assert (await world.run()).status == "succeeded"
-    assert children(world)[0].model_calls == 12
+    assert children(world)[0].progress.model_calls == 12
     assert "partial (model_calls)" in parent_saw(world).text
 
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -51,7 +52,7 @@ async def test_a_worker_that_was_replaced_can_store_and_start_nothing(world):
 def from_a_later_version(tx, key):
     stored = json.loads(tx.get(Blob, key).body)
     stored["schedule"]["sources"] = ["https://example.org/"]
-    return tx.keep(json.dumps(stored).encode())
+    return tx.put_blob(json.dumps(stored).encode())
 
 
 @pytest.mark.parametrize("overlap", ["skip", "replace"])
@@ -65,9 +66,9 @@ async def test_a_definition_with_an_unknown_key_fails_its_run_and_nothing_else(w
     def spoil(tx):
         session = tx.get(Session, occurrence.session_id)
         wake_at = tx.now + timedelta(hours=9 * (overlap == "replace"))
-        tx.update(session, definition=(key := from_a_later_version(tx, session.definition)), wake_at=wake_at)
+        session.definition, session.wake_at = from_a_later_version(tx, session.definition), wake_at
         for user in tx.where(PrefixUser):
-            tx.update(user, definition=key)
+            tx.put(replace(user, definition=session.definition))
 
     await world.do(spoil)
     async with world.daemon():
@@ -83,7 +84,9 @@ async def test_a_definition_with_an_unknown_key_fails_its_run_and_nothing_else(w
 
 async def test_a_run_whose_stored_definition_is_garbage_still_ends(world):
     occurrence = await queue(world)
-    await world.do(lambda tx: tx.update(tx.get(Session, occurrence.session_id), definition=tx.keep(b"?")))
+    await world.do(
+        lambda tx: setattr(tx.get(Session, occurrence.session_id), "definition", tx.put_blob(b"?"))
+    )
     async with world.daemon():
         await world.sleep("1s")
     assert world.occurrences()[0].reason == "unreadable"

@@ -67,7 +67,7 @@ async def test_nothing_is_owed_from_before_the_daemon_saw_the_schedule(world):
     await world.run()
     await world.sleep("61m")
     await be_seen_once(world)
-    assert [each.manual for each in world.occurrences()] == [True]
+    assert [each.trigger for each in world.occurrences()] == ["manual"]
 
 
 @pytest.mark.parametrize(

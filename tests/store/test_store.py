@@ -9,6 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from warmcron.errors import WarmcronError
+from warmcron.scheduling.triggers import Firing
 from warmcron.store.records import Account, Call, Event, Occurrence
 from warmcron.store.schema import REVISION, metadata
 from warmcron.store.states import Status
@@ -78,7 +79,8 @@ def test_values_come_back_exactly(store):
 
 
 def test_the_database_refuses_a_second_occurrence_of_one_time(store):
-    slot = {"schedule_id": "job", "scheduled_for": datetime(2027, 1, 1, tzinfo=UTC), "status": Status.MISSED}
+    firing = Firing.due_at(datetime(2027, 1, 1, tzinfo=UTC))
+    slot = {"schedule_id": "job", "key": firing.key, "scheduled_for": firing.due, "status": Status.MISSED}
     store.transact(lambda tx: tx.add(Occurrence(id="a", **slot)))
     with pytest.raises(sa.exc.IntegrityError):
         store.transact(lambda tx: tx.add(Occurrence(id="b", **slot)))
@@ -103,17 +105,23 @@ async def test_one_failing_write_does_not_undo_those_committed_with_it(store):
             group.start_soon(write, number)
     stored = store.query(lambda tx: tx.where(Event))
     assert failed == [5]
-    assert [each.fields for each in stored] == [each.fields for each in announced]
+    in_order = sorted if store.url else list  # on PostgreSQL, unrelated writes have no order
+    assert in_order(each.fields["number"] for each in stored) == in_order(
+        each.fields["number"] for each in announced
+    )
     assert len(stored) == 9
 
 
 async def test_writers_in_separate_connections_lose_no_update(store, open_store):
     store.transact(lambda tx: tx.add(Account(id="a")))
 
+    def add_one(tx):
+        tx.get(Account, "a").spent += 1
+
     def spend():
         with open_store() as own:
             for _ in range(25):
-                own.transact(lambda tx: tx.update(account := tx.get(Account, "a"), spent=account.spent + 1))
+                own.transact(add_one)
 
     async with anyio.create_task_group() as group:
         for _ in range(4):

@@ -17,7 +17,7 @@ def check_prefixes(exchanges, store):
     if len(answered) < 2:
         return
     attempts, rewrites = store.query(
-        lambda tx: (tx.where(Attempt, order=["id"]), tx.having(Event, "event", "context.rewritten"))
+        lambda tx: (tx.where(Attempt, order=["id"]), tx.find_by(Event, event="context.rewritten"))
     )
     positions = {(each.session_id, each.fields.get("epoch")): each.fields["position"] for each in rewrites}
     # A journal may be older than this simulator, and then holds some ids twice.

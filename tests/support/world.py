@@ -168,7 +168,7 @@ class World:
 
     async def answer(self, state=WaitState.APPROVED, text=""):
         (wait,) = (each for each in self.all(Wait) if each.state is WaitState.OPEN)
-        return await self.do(lambda tx: waits.answer(tx, wait, state, text))
+        return await self.do(lambda tx: waits.answer(tx, tx.get(Wait, wait.id), state, text))
 
     # Looking
 
@@ -180,7 +180,7 @@ class World:
         return [each for each in found if name in (None, each.schedule_id)]
 
     def events(self, name):
-        return self.store.query(lambda tx: tx.having(Event, "event", name))
+        return self.store.query(lambda tx: tx.find_by(Event, event=name))
 
     @property
     def calls(self):

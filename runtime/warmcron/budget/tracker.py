@@ -6,21 +6,12 @@ from datetime import datetime
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
-import sqlalchemy as sa
-
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Budget
-from warmcron.store.prepared import Prepared
+from warmcron.store.columns import as_stored
 from warmcron.store.records import ZERO, Account, Session, session_account
-from warmcron.store.schema import accounts
 from warmcron.store.states import Reason
 from warmcron.store.transaction import Tx
-
-_MOVE = Prepared(
-    accounts.update()
-    .where(accounts.c.id == sa.bindparam("key"))
-    .values({name: accounts.c[name] + sa.bindparam(f"add_{name}") for name in ("spent", "reserved", "held")})
-)
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,8 @@ class Headroom:
     `holds` is the share to set aside of what other sessions hold for their wrap-ups.
     """
 
-    balances: tuple[_Balance, ...]
+    caps: tuple[Cap, ...]
+    balances: tuple[_Balance, ...]  # of the caps that have a limit
 
     def left(self, holds: Decimal | int = 1) -> Decimal:
         """The money left under all caps, not counting the reservations of attempts in flight."""
@@ -92,28 +84,34 @@ def caps_of(tx: Tx, session: Session, schedule: Schedule, budget: Budget) -> lis
 
 
 def balances(tx: Tx, keys: Iterable[str]) -> dict[str, Account]:
-    return {account.id: account for account in tx.among(Account, list(keys))}
+    """Each account as it will stand after this transaction, unless another moves money meanwhile."""
+    found = {key: Account(id=key) for key in keys}
+    for part in (*tx.among(Account, list(found)), *filter(None, map(tx.changes.moves.get, found))):
+        total = found[part.id]
+        total.spent += part.spent
+        total.reserved += part.reserved
+        total.held += part.held
+    return found
 
 
 def spent_by(tx: Tx, session_id: str) -> Decimal:
-    account = tx.find(Account, session_account(session_id))
-    return account.spent if account else ZERO
+    key = session_account(session_id)
+    return balances(tx, [key])[key].spent
 
 
 def headroom(
     tx: Tx, caps: Sequence[Cap], holder: Session | None = None, borrowed: Decimal = ZERO
 ) -> Headroom:
-    """Work out the headroom under these caps, and open any account that is new.
+    """Work out the headroom under these caps.
 
     What `holder` keeps for its wrap-up counts as free, as does up to `borrowed` of what its ancestors keep.
     """
     known = balances(tx, (cap.account for cap in caps))
-    tx.add_all([Account(id=cap.account) for cap in caps if cap.account not in known])
     ancestors = [tx.get(Session, each) for each in holder.lineage] if holder else []
     found = []
     for cap in caps:
         if cap.limit is not None:
-            account = known.get(cap.account) or Account(id=cap.account)
+            account = known[cap.account]
             above, own = _held(ancestors, cap), _held([holder] if holder else [], cap)
             found.append(
                 _Balance(
@@ -123,39 +121,33 @@ def headroom(
                     account.reserved,
                 )
             )
-    return Headroom(tuple(found))
+    return Headroom(tuple(caps), tuple(found))
 
 
 def _held(sessions: Iterable[Session], cap: Cap) -> Decimal:
     return sum((each.held_usd for each in sessions if cap.account in each.held_on), ZERO)
 
 
-def reserve(tx: Tx, keys: Sequence[str], amount: Decimal, hold: Decimal = ZERO) -> None:
-    """Reserve an attempt's worst case on each account, and add `hold` to the money held for wrap-ups."""
-    _move(tx, keys, reserved=amount, held=hold)
+def reserve(tx: Tx, caps: Sequence[Cap], amount: Decimal) -> None:
+    """Reserve an attempt's worst case under each cap. The commit fails if others have taken the room."""
+    for cap in caps:
+        move = tx.move(cap.account)
+        move.reserved += as_stored(amount)
+        move.ceiling = cap.limit
 
 
 def charge(tx: Tx, keys: Sequence[str], reserved: Decimal, cost: Decimal) -> None:
     """Replace an attempt's reservation with its cost on each account."""
-    _move(tx, keys, reserved=-reserved, spent=cost)
+    for move in map(tx.move, keys):
+        move.reserved -= as_stored(reserved)
+        move.spent += as_stored(cost)
 
 
-def release_hold(tx: Tx, session: Session) -> None:
-    """Free the money held for a session's wrap-up. The caller updates the session's row."""
-    if session.held_usd:
-        _move(tx, session.held_on, held=-session.held_usd)
-
-
-def lower_hold(tx: Tx, session: Session, hold: Decimal) -> Session:
-    """Reduce the money held for a session's wrap-up to `hold`, if that is less."""
-    if hold >= session.held_usd:
-        return session
-    _move(tx, session.held_on, held=hold - session.held_usd)
-    return tx.update(session, held_usd=hold)
-
-
-def _move(
-    tx: Tx, keys: Sequence[str], spent: Decimal = ZERO, reserved: Decimal = ZERO, held: Decimal = ZERO
-) -> None:
-    change = {"add_spent": spent, "add_reserved": reserved, "add_held": held}
-    _MOVE.run_many(tx.connection, [{"key": key, **change} for key in keys])
+def hold(tx: Tx, session: Session, amount: Decimal, keys: tuple[str, ...] | None = None) -> None:
+    """Set the money held for a session's wrap-up, on these accounts or else on the same as before."""
+    before, session.held_usd = session.held_usd, as_stored(amount)
+    for key in session.held_on if before else ():
+        tx.move(key).held -= before
+    session.held_on = keys or session.held_on
+    for key in session.held_on if amount else ():
+        tx.move(key).held += session.held_usd

@@ -1,13 +1,15 @@
 """The daemon's log on standard output. Whoever reads it, or fails to, cannot hold up a run."""
 
-import json
 import os
 import queue
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from typing import Any
+
+import structlog
 
 from warmcron.cli.event_lines import event_line
 from warmcron.cli.screen import Screen
@@ -24,35 +26,39 @@ def event_log(as_json: bool) -> Iterator[Callable[[Event], None]]:
     if sys.stdout is None:  # it was closed before the program started
         yield lambda event: None
         return
-    screen, writer = Screen(), _LineWriter()
-    readable = sys.stdout.isatty() and not as_json
+    screen = Screen()
 
-    def write(event: Event) -> None:
-        fields = record(event)
-        writer.write(screen.rendered(*event_line(fields)) if readable else json.dumps(fields))
+    def readable(_logger: object, _level: str, fields: Mapping[str, Any]) -> str:
+        return screen.rendered(*event_line(fields))
+
+    sink = _ThreadedLogger()
+    renderer = structlog.processors.JSONRenderer() if as_json or not sys.stdout.isatty() else readable
+    logger = structlog.wrap_logger(sink, [renderer], wrapper_class=structlog.BoundLogger)
 
     def announce(event: Event) -> None:
-        if lines := writer.take_dropped():
-            now = datetime.now(UTC)
-            write(Event(timestamp=now, level="warning", event="log.dropped", fields={"lines": lines}))
-        write(event)
+        if lines := sink.take_dropped():
+            note = Event(
+                timestamp=datetime.now(UTC), level="warning", event="log.dropped", fields={"lines": lines}
+            )
+            logger.bind(**record(note)).msg()
+        logger.bind(**record(event)).msg()
 
     try:
         yield announce
     finally:
-        writer.close()
+        sink.close()
 
 
-class _LineWriter:
-    """Writes lines to standard output from a thread."""
+class _ThreadedLogger:
+    """A structlog logger that leaves the writing to a thread."""
 
     def __init__(self) -> None:
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._dropped = 0
-        self._thread = threading.Thread(target=self._drain, daemon=True)
+        self._thread = threading.Thread(target=self._write, daemon=True)
         self._thread.start()
 
-    def write(self, line: str) -> None:
+    def msg(self, line: str) -> None:
         if self._lines.qsize() < _BACKLOG:
             self._lines.put(line)
         else:
@@ -69,7 +75,7 @@ class _LineWriter:
         self._lines.put(None)
         self._thread.join(_DRAIN_SECONDS)
 
-    def _drain(self) -> None:
+    def _write(self) -> None:
         # Not through sys.stdout, whose lock a stalled write would still hold when the interpreter exits.
         for line in iter(self._lines.get, None):
             data = f"{line}\n".encode(sys.stdout.encoding, "backslashreplace")

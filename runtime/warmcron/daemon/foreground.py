@@ -13,9 +13,9 @@ from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle import ending
 from warmcron.scheduling import intake
 from warmcron.store.nodes import daemon_is_up
-from warmcron.store.records import Occurrence, Outcome, Session
+from warmcron.store.records import Occurrence, Session
 from warmcron.store.schema import sessions
-from warmcron.store.states import LIVE, Reason, Status
+from warmcron.store.states import LIVE
 from warmcron.store.store import Store
 from warmcron.store.transaction import Topic, Tx
 from warmcron.workers.recovery import sweep
@@ -72,8 +72,7 @@ async def ask(
 
 
 def _withdraw(session: Session, tx: Tx) -> None:
-    left = Outcome(Status.CANCELLED, Reason.REQUESTED, "The asker has left.")
-    ending.decide(tx, tx.get(Session, session.id), left)
+    ending.decide(tx, tx.get(Session, session.id), ending.ASKER_LEFT)
 
 
 async def _until_ended(store: Store, record: Ended, while_daemon_is_up: bool = False) -> Ended:

@@ -3,21 +3,20 @@
 from functools import partial
 
 import anyio
-import sqlalchemy as sa
 
 from warmcron.daemon.service import Daemon
+from warmcron.store.cursor import Cursor
 from warmcron.store.records import Event
 from warmcron.store.schema import events
 from warmcron.store.transaction import Tx
 
 _POLLS = 4
-_NEWEST = sa.select(sa.func.max(events.c.id))
 
 
 async def relay(daemon: Daemon) -> None:
     """Poll the journal for events that no daemon has logged, and announce them."""
     store = daemon.services.store
-    cursor = await store.read(lambda tx: tx.scalar(_NEWEST) or 0)
+    cursor = await store.read(Cursor().advanced)
     while True:
         await anyio.sleep(store.clock.poll_seconds * _POLLS)
         cursor, found = await store.read(partial(_since, cursor))
@@ -25,8 +24,7 @@ async def relay(daemon: Daemon) -> None:
             store.announce(event)
 
 
-def _since(cursor: int, tx: Tx) -> tuple[int, list[Event]]:
-    newest = tx.scalar(_NEWEST) or 0
-    if newest <= cursor:
-        return newest, []
-    return newest, tx.where(Event, events.c.id > cursor, ~events.c.from_daemon, order=[events.c.id])
+def _since(cursor: Cursor, tx: Tx) -> tuple[Cursor, list[Event]]:
+    if (advanced := cursor.advanced(tx)) == cursor:
+        return cursor, []
+    return advanced, tx.where(Event, cursor.unseen, ~events.c.from_daemon, order=[events.c.id])

@@ -15,7 +15,7 @@ from anyio.abc import TaskGroup
 from warmcron.config.loader import Config
 from warmcron.delivery import folders, webhooks
 from warmcron.delivery.failures import Failure, Fate, describe
-from warmcron.delivery.settlement import settle
+from warmcron.delivery.settlement import record_try
 from warmcron.delivery.targets import Address, Channel, address_of
 from warmcron.errors import WarmcronError
 from warmcron.store.records import Delivery
@@ -87,7 +87,9 @@ class Courier:
 
     def _claim_due(self, tx: Tx, config: Config, busy: Counter[str], *tests: Any) -> list[_Claim]:
         claims, due_at = [], deliveries.c.due_at
-        while found := tx.where(Delivery, due_at <= tx.now, _has_room(busy), *tests, order=[due_at], limit=1):
+        while found := tx.where(
+            Delivery, due_at <= tx.now, _has_room(busy), *tests, order=[due_at], limit=1, claim=True
+        ):
             claims.append(self._claim(tx, config, found[0]))
             busy[found[0].target] += 1
         return claims
@@ -100,9 +102,10 @@ class Courier:
             timeout *= _APPRISE_TIMEOUTS if address.channel is Channel.APPRISE else 1
         except WarmcronError as error:
             address = Failure(Fate.NOT_TAKEN, str(error))  # a variable can still be set or put right
-        due_at = tx.now + timeout + _CLAIM_MARGIN
-        claimed = tx.update(delivery, state=DeliveryState.SENDING, due_at=due_at, tries=delivery.tries + 1)
-        return _Claim(claimed, address, timeout, abandoned=delivery.state is DeliveryState.SENDING)
+        abandoned = delivery.state is DeliveryState.SENDING
+        delivery.state, delivery.tries = DeliveryState.SENDING, delivery.tries + 1
+        delivery.due_at = tx.now + timeout + _CLAIM_MARGIN
+        return _Claim(delivery, address, timeout, abandoned)
 
     async def _deliver(self, config: Config, claim: _Claim) -> None:
         failure: Failure | None = _CUT_SHORT
@@ -115,7 +118,7 @@ class Courier:
         finally:
             self._busy -= Counter([claim.delivery.target])
             await self._store.write(
-                lambda tx: settle(tx, config, claim.delivery, failure, repeatable=claim.repeatable)
+                lambda tx: record_try(tx, config, claim.delivery, failure, repeatable=claim.repeatable)
             )
             self._store.notify(Topic.OUTBOX)
 

@@ -25,13 +25,13 @@ _EVENTS = {
 }
 
 
-def settle(tx: Tx, config: Config, claim: Delivery, failure: Failure | None, *, repeatable: bool) -> None:
+def record_try(tx: Tx, config: Config, claim: Delivery, failure: Failure | None, *, repeatable: bool) -> None:
     """Record the result of a try, and set the next try or alert the operator.
 
     `repeatable` says that the target can tell a second copy from a new message.
     """
-    stored = tx.find(Delivery, claim.id)
-    if stored is None or stored.tries != claim.tries:
+    delivery = next(iter(tx.lock_rows(Delivery, [claim.id])), None)
+    if delivery is None or delivery.tries != claim.tries:
         return  # the claim ran out, and the row is another process's now
     due_at, error = None, failure.cause if failure else None
     if failure is None:
@@ -44,7 +44,7 @@ def settle(tx: Tx, config: Config, claim: Delivery, failure: Failure | None, *, 
         state = DeliveryState.PENDING
     else:
         state, error = DeliveryState.FAILED, f"gave up at try {claim.tries}: {error}"
-    delivery = tx.update(stored, state=state, due_at=due_at, error=error and tx.mask(error))
+    delivery.state, delivery.due_at, delivery.error = state, due_at, error and tx.mask(error)
     _log(tx, delivery)
     if delivery.kind is Mail.RESULT and state is not DeliveryState.PENDING:
         _alert(tx, config, delivery)

@@ -2,13 +2,26 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 
-from warmcron.cache.misses import Expectation
-from warmcron.context.request import Request
+from warmcron.budget.pricing import Exposure
+from warmcron.budget.tracker import Cap
 from warmcron.context.transcript import Message
-from warmcron.store.records import Attempt, Call, Session
-from warmcron.store.states import Pause
-from warmcron.tools.toolset import Toolset
+from warmcron.store.records import ZERO, Call, Limit, Outcome
+from warmcron.store.states import Reason, WaitKind
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A request that has been sized and priced, but not yet reserved."""
+
+    new: tuple[Message, ...]  # what it adds to the transcript
+    max_tokens: int
+    exposure: Exposure
+    worst: Decimal
+    needs: Decimal  # the money that must be free before it is sent
+    hold: Decimal = ZERO  # for the wrap-up after it
+    cut: tuple[str, ...] = ()  # the results that `new` shows only in part
 
 
 @dataclass(frozen=True)
@@ -25,31 +38,37 @@ class CountTokens:
 
 @dataclass(frozen=True)
 class CallModel:
-    """Send a request whose worst case is reserved."""
+    """Reserve a request's worst case under these caps, and send it."""
 
-    attempt: Attempt
-    request: Request
-    before: Session  # the session before this call, to restore its cache fields if the call fails
-    expected: Expectation
-    stop_at: datetime
-    uses_server_tools: bool
+    draft: Draft
+    caps: tuple[Cap, ...]
+    asks_for_summary: bool = False
+    wraps_up: Limit | None = None  # the limit that makes it the last call
+
+
+@dataclass(frozen=True)
+class WithdrawServerCalls:
+    """Take back the server-side calls that have not run, so that a limit's notice can follow the reply."""
+
+    limit: Limit
 
 
 @dataclass(frozen=True)
 class RunTools:
     """Run these tool calls side by side."""
 
-    calls: list[Call]
-    toolsets: dict[str, Toolset]  # by call id
+    calls: tuple[Call, ...]
 
 
 @dataclass(frozen=True)
 class Park:
     """Give up the worker until `wake_at`, or until something wakes the session."""
 
-    on: Pause
+    on: WaitKind
     wake_at: datetime | None  # when to decide again; None leaves that to `wake`
-    ends_by: datetime | None = None  # the latest end of the wait, for the cache planner
+    ends_by: datetime | None = None  # the latest end of the wait, where that is known
+    cap: Reason | None = None  # that is in the way of a wait for money
+    leader: str | None = None  # the session that is writing the prefix
 
 
 @dataclass(frozen=True)
@@ -59,7 +78,9 @@ class HandBack:
 
 @dataclass(frozen=True)
 class End:
-    """Close the session, whose outcome is decided."""
+    """Close the session with this outcome."""
+
+    outcome: Outcome
 
 
-Action = SetUp | CountTokens | CallModel | RunTools | Park | HandBack | End
+Action = SetUp | CountTokens | CallModel | WithdrawServerCalls | RunTools | Park | HandBack | End

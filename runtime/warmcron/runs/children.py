@@ -1,6 +1,5 @@
 """The delegation manager: starts children on the parent's prefix, and reports how they ended."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import ROUND_DOWN, Decimal
@@ -11,13 +10,13 @@ from warmcron.context.transcript import Message, text_block
 from warmcron.money import exact
 from warmcron.runs import prompts
 from warmcron.runs.lifecycle.status import live_children
-from warmcron.runs.model import drafts, sizing
+from warmcron.runs.model import attempts, drafts
 from warmcron.runs.start import allowance, opening
 from warmcron.runs.start.setup import log_frozen
 from warmcron.runs.state import Run
 from warmcron.runs.tools import outputs, permission
 from warmcron.runs.tools.own_tools import ALWAYS_ALLOWED, DELEGATE, MAX_CHILDREN, REMEMBER
-from warmcron.store.records import ZERO, Call, Session, new_id
+from warmcron.store.records import ZERO, Call, Session, TokenCounts, new_id
 from warmcron.store.states import LIVE, Source, Ttl
 from warmcron.store.transaction import Topic, Tx
 
@@ -36,7 +35,7 @@ def spawn(tx: Tx, parent: Run, call: Call) -> str | None:
     if beyond := sorted(wanted - {*inherited, *ALWAYS_ALLOWED}):
         return f"A child may not use {', '.join(beyond)}. It can have: {', '.join(inherited) or 'no tools'}."
 
-    drafts.lower_hold(tx, parent)
+    tracker.hold(tx, parent.session, drafts.hold_after_reply(parent))
     for index, task in enumerate(tasks):
         allowed = tuple(name for name in inherited if name in task.get("tools", inherited))
         _start(tx, parent, call, index, task["objective"], allowed)
@@ -46,9 +45,7 @@ def spawn(tx: Tx, parent: Run, call: Call) -> str | None:
 
 def report(tx: Tx, parent: Run, call: Call) -> str | None:
     """The delegate call's result: each child's outcome, in task order. None while a child is live."""
-    children = [
-        each for each in tx.having(Session, "parent_id", parent.session.id) if each.call_id == call.id
-    ]
+    children = [each for each in tx.find_by(Session, parent_id=parent.session.id) if each.call_id == call.id]
     if any(child.status in LIVE for child in children):
         return None
     parts = []
@@ -91,18 +88,19 @@ def _start(tx: Tx, parent: Run, call: Call, index: int, objective: str, allowed:
         registry=above.registry,
         tools=above.tools,
         allowed=allowed,
-        cap_usd=above.cap_usd / MAX_CHILDREN,  # until `settle` has worked out its share
+        cap_usd=above.cap_usd / MAX_CHILDREN,  # until its share is worked out
         wake_at=tx.now,
-        counted_tokens=sizing.prefix_tokens(tx, parent) if same_model else 0,
+        tokens=TokenCounts(total=attempts.smallest_prompt(tx, above.id) if same_model else 0),
     )
     child = Run(session, parent.definition, parent.registry, tools=parent.tools)
     task = "\n\n".join([*opening.about_folders(parent.definition.toolset), objective])
     brief = Message.of("user", [text_block(prompts.child_brief(task, allowed, child.model_call_limit))])
-    child.plan, share = settle(tx, parent, replace(child, messages=(brief,)))
-    child.session = tx.add(replace(session, plan=tx.keep(child.plan.encoded), cap_usd=share))
+    child.plan, session.cap_usd = _plan_and_share(tx, parent, replace(child, messages=(brief,)))
+    session.plan = tx.put_blob(child.plan.encoded)
+    tx.add(session)
     child.append(tx, brief)
 
-    facts = {"parent_session_id": above.id, "tools": allowed, "cap_usd": exact(share)}
+    facts = {"parent_session_id": above.id, "tools": allowed, "cap_usd": exact(session.cap_usd)}
     tx.log("child.spawned", session, "info", objective=tx.mask(objective)[:_LOGGED_CHARS], **facts)
     log_frozen(tx, child)
     if child.plan.tools != parent.plan.tools:
@@ -116,7 +114,7 @@ def _start(tx: Tx, parent: Run, call: Call, index: int, objective: str, allowed:
         )
 
 
-def settle(tx: Tx, parent: Run, child: Run) -> tuple[Plan, Decimal]:
+def _plan_and_share(tx: Tx, parent: Run, child: Run) -> tuple[Plan, Decimal]:
     """Choose a child's plan and its share of the parent's cap.
 
     The parent keeps its wrap-up's reserve, and an equal part of the rest for its own work. Where equal parts
@@ -126,14 +124,14 @@ def settle(tx: Tx, parent: Run, child: Run) -> tuple[Plan, Decimal]:
     left = max(
         parent.session.cap_usd - tracker.spent_by(tx, parent.session.id) - parent.session.held_usd, ZERO
     )
-    part = left / (_children_of_this_turn(tx, parent) + 1)
+    part = left / (_children_of_this_turn(parent) + 1)
     child = replace(child, plan=_plan(parent, child.session.allowed or ()))
     child.plan = allowance.with_affordable_uses(child, part)
-    need = allowance.ROOM * drafts.modest_outlay(child)
+    need = allowance.ROOM * drafts.price_of_a_turn(child)
     return child.plan, min(max(part, need), left).quantize(_SMALLEST_SHARE, ROUND_DOWN)
 
 
-def top_up(tx: Tx, child: Run, calls: Sequence[Call]) -> None:
+def top_up(tx: Tx, child: Run) -> None:
     """Let a child's share grow to pay for its next call, while the occurrence is well within its cap.
 
     Work seldom splits evenly, and the one child with the large part must not stop a job that is cheap.
@@ -144,20 +142,19 @@ def top_up(tx: Tx, child: Run, calls: Sequence[Call]) -> None:
     as_root = replace(child, session=replace(child.session, cap_usd=root.cap_usd))
     if tracker.spent_by(tx, root.id) >= as_root.cap_usd * drafts.SAFE_SHARE:
         return
-    need = drafts.modest_outlay(as_root, calls)
+    need = drafts.price_of_a_turn(as_root)
 
     def share(session: Session, keeps: Decimal) -> Decimal:
         wanted = min(tracker.spent_by(tx, session.id) + keeps + need, root.cap_usd)
         return max(session.cap_usd, wanted.quantize(_SMALLEST_SHARE, ROUND_DOWN))
 
-    child.update(tx, cap_usd=share(child.session, ZERO))
+    child.session.cap_usd = share(child.session, ZERO)
     for ancestor in between:
-        tx.update(ancestor, cap_usd=share(ancestor, ancestor.held_usd))
+        ancestor.cap_usd = share(ancestor, ancestor.held_usd)
 
 
-def _children_of_this_turn(tx: Tx, parent: Run) -> int:
-    turn = tx.having(Call, "session_id", parent.session.id)
-    asked = [call.input.get("tasks") for call in turn if call.name == DELEGATE.name]
+def _children_of_this_turn(parent: Run) -> int:
+    asked = [call.input.get("tasks") for call in parent.calls if call.name == DELEGATE.name]
     return min(sum(len(tasks) for tasks in asked if isinstance(tasks, list)), MAX_CHILDREN)
 
 

@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Literal
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from warmcron.budget.registry import Registry, registry_with
 from warmcron.config.loader import Config
@@ -34,16 +35,27 @@ class Recipients:
 
 
 class Definition(BaseModel):
-    """A schedule with the tools and settings that it runs under, stored with each occurrence."""
+    """A schedule with the tools and settings that it runs under, stored with each occurrence.
+
+    A change that a stored one would not pass needs a new `version`, and a step in `_upgraded`.
+    """
 
     model_config = ConfigDict(frozen=True)
 
+    version: Literal[2] = 2
     schedule: Schedule
-    toolset: Toolset = Field(validation_alias=AliasChoices("toolset", "kit"))  # as format 0001 stores it
+    toolset: Toolset
     shared_text: str
     text_is_shared: bool  # another schedule sends the same bytes up to the end of that text
     delegation: Delegation
     notify: tuple[str, ...]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        if "kit" in stored:  # version 1
+            stored["toolset"] = stored.pop("kit")
+        return stored
 
     @property
     def audience(self) -> Audience:

@@ -1,13 +1,14 @@
 """A question about an ended occurrence, asked in a fork of its conversation."""
 
-from warmcron.context.transcript import Block, Message, result_block, text_block
+from warmcron.context.content import Text
+from warmcron.context.transcript import Message, ToolResult
 from warmcron.errors import WarmcronError
 from warmcron.runs import prompts
 from warmcron.runs.definition import Catalog
 from warmcron.runs.start.setup import log_frozen
 from warmcron.runs.state import Run
 from warmcron.runs.tools.own_tools import FINISH
-from warmcron.store.records import Call, Occurrence, Session, new_id
+from warmcron.store.records import Call, Occurrence, Session, SessionProgress, TokenCounts, new_id
 from warmcron.store.states import LIVE, CallState, Source
 from warmcron.store.transaction import Topic, Tx
 
@@ -19,7 +20,7 @@ def ask(tx: Tx, catalog: Catalog, occurrence: Occurrence, question: str, owner: 
             f"Occurrence {occurrence.id} is still {occurrence.status}. Ask when it has ended."
         )
     source = tx.find(Session, occurrence.session_id)
-    if source is None or not source.model_calls:
+    if source is None or not source.progress.model_calls:
         raise WarmcronError(f"Occurrence {occurrence.id} has no stored conversation to ask about.")
     ended = Run.load(tx, source)
     if ended.awaits_server_tool:
@@ -33,39 +34,29 @@ def ask(tx: Tx, catalog: Catalog, occurrence: Occurrence, question: str, owner: 
         source=Source.FOLLOW_UP,
         created_at=tx.now,
         definition=source.definition,
-        registry=tx.keep(catalog.registry.encoded) if priced_now else source.registry,
+        registry=tx.put_blob(catalog.registry.encoded) if priced_now else source.registry,
         tools=source.tools,
-        plan=tx.keep(plan.encoded),
+        plan=tx.put_blob(plan.encoded),
         allowed=tuple(name for name, tool in ended.tools.items() if tool.read_only and not tool.approval),
         cap_usd=source.cap_usd,
         wake_at=tx.now,
         owner=owner,
-        epoch=source.epoch,
-        counted_messages=source.counted_messages,
-        counted_tokens=source.counted_tokens,
-        last_attempt=source.last_attempt,
-        cached_tokens=source.cached_tokens,
-        warm_until=source.warm_until,
+        progress=SessionProgress(epoch=source.progress.epoch, last_attempt=source.progress.last_attempt),
+        tokens=TokenCounts(source.tokens.messages, source.tokens.total, source.tokens.cached),
     )
     fork = Run.load(tx, tx.add(session))
-    asked = text_block(prompts.follow_up(tx.mask(question)))
-    fork.append(tx, *ended.messages, Message.of("user", [*_owed_results(tx, ended), asked]))
+    fork.keep_alive.warm_until = ended.keep_alive.warm_until
+    owed = [_result_of(call) for call in ended.calls]  # the API requires them before the question
+    fork.append(tx, *ended.messages, Message.answering(owed, prompts.follow_up(tx.mask(question))))
     tx.log("follow_up.asked", session, question=question)
     log_frozen(tx, fork)
     tx.notify(Topic.RUNS)
     return session
 
 
-def _owed_results(tx: Tx, ended: Run) -> list[Block]:
-    """A result for each tool call of the last reply, which the API requires before the question."""
-    calls = tx.having(Call, "session_id", ended.session.id)
-    done = {call.tool_use_id: call for call in calls if call.state is CallState.DONE}
-    results = []
-    for use in (block for block in ended.messages[-1].parsed() if block["type"] == "tool_use"):
-        if call := done.get(use["id"]):
-            results.append(result_block(use["id"], call.result, call.is_error))
-        elif use["name"] == FINISH.name:
-            results.append(result_block(use["id"], "Recorded.", False))
-        else:
-            results.append(result_block(use["id"], "The run ended before this call had a result.", True))
-    return results
+def _result_of(call: Call) -> ToolResult:
+    if call.state is CallState.DONE:
+        return ToolResult(call.tool_use_id, (Text(call.result),), call.is_error)
+    if call.name == FINISH.name:
+        return ToolResult(call.tool_use_id, (Text("Recorded."),))
+    return ToolResult(call.tool_use_id, (Text("The run ended before this call had a result."),), True)

@@ -1,9 +1,10 @@
 """A worker's lease on one run. Every write through the lease is conditional on the fencing token."""
 
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass, field
 from typing import TypeVar
+
+import anyio
 
 from warmcron.providers.provider import Provider
 from warmcron.runs.definition import Catalog
@@ -36,22 +37,37 @@ class Fenced(Exception):
 
 
 class RunLease:
-    """A worker's right to advance one run, and its copy of that run's state."""
+    """A worker's right to advance one run, and that run's state as of its last commit."""
 
     def __init__(self, services: Services, run: Run) -> None:
         self.services = services
         self.run = run
-        self._fence = run.session.fence
+        self._turn = anyio.Lock(fast_acquire=True)  # each commit builds on the one before
 
     async def commit(self, change: Callable[[Tx, Run], T]) -> T:
-        """Apply a change to the run in one transaction. Raises Fenced if the lease is no longer ours."""
+        """Apply a change to the run in one transaction. Raises Fenced if the lease is no longer ours.
+
+        The run is not read again. Its row's version shows whether anyone else has written it since.
+        """
 
         def fenced(tx: Tx) -> tuple[Run, T]:
-            run = copy(self.run)  # so that a rollback leaves the lease's copy as it was
-            run.session = tx.get(Session, run.session.id)
-            if run.session.fence != self._fence:
-                raise Fenced(run.session.id)
-            return run, change(tx, run)
+            tx.lock(self.run.session.schedule_id)
+            if tx.is_retry and not self._is_ours(tx):
+                raise Fenced(self.run.session.id)
+            run = self.run.working_copy(tx)
+            run.session.version += 1
+            result = change(tx, run)
+            run.store_calls(tx, self.run)
+            return run, result
 
-        self.run, result = await self.services.store.write(fenced)
+        with anyio.CancelScope(shield=True):  # a cancelled call must still be charged
+            await self._turn.acquire()
+        try:
+            self.run, result = await self.services.store.write(fenced)
+        finally:
+            self._turn.release()
         return result
+
+    def _is_ours(self, tx: Tx) -> bool:
+        session = tx.find(Session, self.run.session.id)
+        return session is not None and session.fence == self.run.session.fence

@@ -69,7 +69,7 @@ def transcript(tx: Tx, session_id: str, epoch: int) -> tuple[Message, ...]:
         messages.c.epoch == epoch,
         order=[messages.c.position],
     )
-    return tuple(Message.from_stored(row.role, row.body) for row in rows)
+    return tuple(Message.from_stored(row.role, row.body, row.token_bound) for row in rows)
 
 
 def _load(tx: Tx, key: str, decode: Callable[[bytes], T]) -> T:

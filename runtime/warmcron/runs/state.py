@@ -1,22 +1,22 @@
-"""A session with everything that it has frozen and said, as one transaction sees it."""
+"""A run's state: its session's rows, with everything that it has frozen and said."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from enum import Enum, auto
 
 from warmcron.budget.registry import Model, Registry
+from warmcron.cache.misses import Expectation
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.context.plan import Plan
-from warmcron.context.transcript import Block, Message, pending_on_server, text_of
+from warmcron.context.transcript import Message, pending_on_server, text_of, tool_uses
 from warmcron.runs import prompts, snapshots
-from warmcron.runs.actions import Park
 from warmcron.runs.definition import Definition
 from warmcron.runs.lifecycle import ending
-from warmcron.runs.lifecycle.status import set_status
 from warmcron.runs.model import citations
-from warmcron.store.records import Call, Outcome, Session, StoredMessage
+from warmcron.store.records import Attempt, Call, KeepAlive, Outcome, Session, SessionProgress, StoredMessage
 from warmcron.store.states import CallState, Reason, Source, Status
 from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Output, Tool
@@ -30,12 +30,29 @@ def can_ping(plan: Plan, model: Model) -> bool:
     return model.pings and not plan.thinking_budget
 
 
+class Phase(Enum):
+    """Whose turn it is."""
+
+    NEW = auto()  # the plan is not yet frozen
+    TOOLS = auto()  # a tool call of the last reply has no result yet
+    MODEL = auto()
+    ENDED = auto()
+
+
+@dataclass(frozen=True)
+class OpenCall:
+    """A model call that is reserved, and not yet charged."""
+
+    attempt: Attempt
+    expected: Expectation
+    stop_at: datetime
+    uses_server_tools: bool
+    cache_before: KeepAlive  # which holds again if the call fails
+
+
 @dataclass
 class Run:
-    """A session's row with its definition, plan, tools and transcript.
-
-    Methods that take a `Tx` change the journal and this object together.
-    """
+    """A session with its definition, plan, tools and transcript. Its lease keeps this in memory."""
 
     session: Session
     definition: Definition
@@ -43,20 +60,63 @@ class Run:
     plan: Plan = field(default_factory=Plan)
     tools: dict[str, Tool] = field(default_factory=dict)
     messages: tuple[Message, ...] = ()
-    # The provider's counts for the request that is being drafted, and None where it gave none. Not stored.
+    calls: tuple[Call, ...] = ()  # of the last reply, until their results enter the transcript
+    last_call: Attempt | None = None  # the model call that it goes on from
+    keep_alive: KeepAlive = field(default_factory=lambda: KeepAlive(id="", schedule_id=""))
+
+    # None of these outlasts the lease.
+    open_call: OpenCall | None = None
+    shown_urls: frozenset[str] = frozenset()  # of the running fetches, those that may leave the named hosts
+    # The provider's counts for the request that is being drafted, and None where it gave none.
     counts: dict[tuple[Message, ...], int | None] = field(default_factory=dict)
-    shared_cap_usd: Decimal | None = None  # the smallest cap on a day or a month. Not stored.
+    shared_cap_usd: Decimal | None = None  # the smallest cap on a day or a month
 
     @classmethod
     def load(cls, tx: Tx, session: Session) -> "Run":
         run = cls(
             session, snapshots.definition(tx, session.definition), snapshots.registry(tx, session.registry)
         )
+        stored = session.started_at and tx.find(KeepAlive, session.id)
+        run.keep_alive = stored or tx.put(KeepAlive(id=session.id, schedule_id=session.schedule_id))
         if session.plan and session.tools:
             run.plan = snapshots.plan(tx, session.plan)
             run.tools = snapshots.tools(tx, session.tools)
-            run.messages = snapshots.transcript(tx, session.id, session.epoch)
+            run.messages = snapshots.transcript(tx, session.id, session.progress.epoch)
+            run.last_call = tx.find(Attempt, session.progress.last_attempt)
+        if run.messages and "tool_use" in run.messages[-1].types:
+            run.open_calls({})
+            rows = {row.position: row for row in tx.find_by(Call, session_id=session.id)}
+            run.calls = tuple(
+                rows.get(call.position) or replace(call, state=CallState.STARTED) for call in run.calls
+            )
         return run
+
+    def working_copy(self, tx: Tx) -> "Run":
+        """A copy for one transaction to change, so that a rollback leaves this one as it was."""
+        run = copy(self)
+        if tx.is_retry:  # someone else has written these, as a cancel or a ping does
+            run.session, run.keep_alive = tx.get(Session, run.session.id), tx.get(KeepAlive, run.session.id)
+        else:
+            run.session, run.keep_alive = tx.remembered(run.session), tx.remembered(run.keep_alive)
+        run.calls = tuple(map(copy, self.calls))
+        return run
+
+    def store_calls(self, tx: Tx, before: "Run") -> None:
+        """Write how the tool calls have changed. A call has a row unless it is merely started."""
+        tx.delete(*(tx.remembered(call) for call in before.calls if call.state is not CallState.STARTED))
+        tx.add_all(call for call in self.calls if call.state is not CallState.STARTED)
+
+    @property
+    def phase(self) -> Phase:
+        if self.session.outcome:
+            return Phase.ENDED
+        if self.session.plan is None:
+            return Phase.NEW
+        return Phase.MODEL if all(call.state is CallState.DONE for call in self.calls) else Phase.TOOLS
+
+    @property
+    def progress(self) -> SessionProgress:
+        return self.session.progress
 
     @property
     def schedule(self) -> Schedule:
@@ -112,59 +172,50 @@ class Run:
         summary = prompts.summary_in(text_of(block for each in self.messages[1:2] for block in each.parsed()))
         return "\n\n".join(filter(None, (summary, *said))) or None
 
-    def update(self, tx: Tx, **changes: Any) -> None:
-        """Write those of the changes that differ from the session's row."""
-        known = vars(self.session)
-        if changes := {name: value for name, value in changes.items() if known[name] != value}:
-            self.session = tx.update(self.session, **changes)
+    def failed(self, reason: Reason, detail: str) -> Outcome:
+        """The outcome of a run that fails, with the model's text so far as its result."""
+        return Outcome(Status.FAILED, reason, detail, self.notes())
+
+    def cut_short(self, reason: Reason, detail: str) -> Outcome:
+        """The outcome of a run that ends without a wrap-up, with the model's text so far as its result."""
+        return Outcome(
+            Status.PARTIAL if self.progress.model_calls else Status.FAILED, reason, detail, self.notes()
+        )
 
     def append(self, tx: Tx, *messages: Message) -> None:
-        session = self.session
-        rows = [
+        key, epoch = self.session.id, self.progress.epoch
+        tx.add_all(
             StoredMessage(
-                session_id=session.id, epoch=session.epoch, position=at, role=each.role, body=each.stored()
+                session_id=key,
+                epoch=epoch,
+                position=at,
+                role=each.role,
+                body=each.stored(),
+                token_bound=each.token_bound,
             )
             for at, each in enumerate(messages, len(self.messages))
-        ]
-        tx.add_all(rows)
+        )
         self.messages += messages
 
-    def open_calls(self, tx: Tx, uses: Sequence[Block], results: Mapping[str, Output]) -> None:
-        """Store the newest reply's tool calls. A call whose id is in `results` is stored as done."""
-        session, calls = self.session, []
-        for position, use in enumerate(uses):
-            call = Call(
-                id=f"{session.id}/{session.model_calls}/{position}",
-                session_id=session.id,
+    def open_calls(self, results: Mapping[str, Output]) -> None:
+        """Begin the last reply's tool calls. A call whose id is in `results` is done already."""
+        self.calls = tuple(
+            Call(
+                id=f"{self.session.id}/{self.progress.model_calls}/{position}",
+                session_id=self.session.id,
                 position=position,
                 tool_use_id=use["id"],
                 name=use["name"],
                 input=use["input"],
             )
-            if result := results.get(use["id"]):
-                call = replace(call, state=CallState.DONE, result=result.text, is_error=result.is_error)
-            calls.append(call)
-        tx.add_all(calls)
-
-    def park(self, tx: Tx, wait: Park) -> None:
-        self.session = set_status(
-            tx, self.session, Status.WAITING, wake_at=wait.wake_at, pause=wait.on, pause_ends_by=wait.ends_by
+            for position, use in enumerate(tool_uses(self.messages[-1].parsed()))
         )
+        for call in self.calls:
+            if result := results.get(call.tool_use_id):
+                call.state, call.result, call.is_error = CallState.DONE, result.text, result.is_error
 
-    def cut_short(self, tx: Tx, reason: Reason, detail: str) -> None:
-        """End the run without a wrap-up, with the model's text so far as its result."""
-        self.end(
-            tx, Status.PARTIAL if self.session.model_calls else Status.FAILED, reason, detail, self.notes()
-        )
-
-    def end(
-        self,
-        tx: Tx,
-        status: Status,
-        reason: Reason | None = None,
-        detail: str | None = None,
-        result: str | None = None,
-    ) -> None:
+    def end(self, tx: Tx, outcome: Outcome) -> None:
         """Decide the session's outcome, with a web search's sources added to its result."""
-        result = result and citations.with_sources(result, self.messages)
-        self.session = ending.decide(tx, self.session, Outcome(status, reason, detail, result))
+        if self.session.outcome is None:
+            result = outcome.result and citations.with_sources(outcome.result, self.messages)
+            ending.decide(tx, self.session, replace(outcome, result=result))

@@ -20,12 +20,12 @@ def pause(tx: Tx, schedule_id: str) -> None:
     """Pause a schedule, so that its coming due times are skipped. A run in flight goes on."""
     state = state_of(tx, schedule_id)
     if not state.paused:
-        tx.update(state, paused="The operator paused it.")
+        state.paused = "The operator paused it."
         tx.log("schedule.paused", schedule_id)
 
 
 def resume(tx: Tx, schedule_id: str) -> None:
     state = state_of(tx, schedule_id)
     if state.paused:
-        tx.update(state, paused=None, failures=0)
+        state.paused, state.failures = None, 0
         tx.log("schedule.resumed", schedule_id)

@@ -6,29 +6,20 @@ from datetime import datetime, timedelta
 from functools import cache
 from itertools import islice
 
-import sqlalchemy as sa
-
 from warmcron.config.durations import format_duration
 from warmcron.config.schedule import Schedule
 from warmcron.config.timetable import EPOCH, Timetable, timetable_of
 from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.runs.definition import Catalog
 from warmcron.scheduling import intake, renames
-from warmcron.store.prepared import Prepared
+from warmcron.scheduling.triggers import Firing
 from warmcron.store.records import Outcome, ScheduleState
-from warmcron.store.schema import occurrences
 from warmcron.store.states import Reason, Status
 from warmcron.store.transaction import Tx
 
 STORED_MISSES = 200  # of one outage; older ones are only counted, so that a long one cannot flood the store
 _LONGEST_CATCH_UP = timedelta(hours=12)
 _TIMER_SLACK = timedelta(seconds=30)  # a running daemon that fires this late is still on time
-_EXISTS = Prepared(
-    sa.select(occurrences.c.id).where(
-        occurrences.c.schedule_id == sa.bindparam("schedule_id"),
-        occurrences.c.scheduled_for == sa.bindparam("due"),
-    )
-)
 
 
 @dataclass(frozen=True)
@@ -51,11 +42,10 @@ def register(tx: Tx, catalog: Catalog) -> None:
             if state is None:
                 new.append(ScheduleState(id=schedule.id, timetable=timetable, accounted_until=since))
             elif state.timetable != timetable:
-                tx.update(state, timetable=timetable, accounted_until=since)
+                state.timetable, state.accounted_until = timetable, since
     tx.add_all(new)
     for gone in known.values():
-        if gone.timetable:
-            tx.update(gone, timetable="")
+        gone.timetable = ""
     renames.carry_over(tx, catalog.config.schedules)
 
 
@@ -79,19 +69,19 @@ def account_for(tx: Tx, catalog: Catalog, schedule: Schedule, awake_since: datet
     owed = list(islice(_newest_first(timetable, state.accounted_until, tx.now), STORED_MISSES + 1))
     if not owed:
         return
-    tx.update(state, accounted_until=owed[0])
     missed = timetable.count(state.accounted_until, owed[-1]) - 1
+    state.accounted_until = owed[0]
     if missed:
         tx.log("schedule.missed", schedule.id, "warning", count=missed, before=owed[-1].isoformat())
 
     for due in reversed(owed):
-        if _EXISTS.run(tx.connection, {"schedule_id": schedule.id, "due": due}):
+        if intake.occurrence_of(tx, schedule.id, firing := Firing.due_at(due)):
             continue
         if outcome := _why_not(schedule, state, due, owed[0], tx.now, awake_since):
-            intake.pass_over(tx, schedule, due, outcome)
+            intake.skip(tx, schedule, firing, outcome)
             missed += outcome.status is Status.MISSED
         else:
-            intake.start(tx, catalog, schedule, due)
+            intake.start(tx, catalog, schedule, firing)
     if not state.paused:
         text = f"{schedule.id} missed {missed} due time{'s' * (missed != 1)}, as the daemon was not running."
         audience = catalog.define(schedule).audience

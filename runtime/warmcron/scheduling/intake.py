@@ -1,4 +1,4 @@
-"""Turns a due time into an occurrence, by the schedule's overlap rule."""
+"""Turns a trigger's firing into an occurrence, by the schedule's overlap rule."""
 
 from datetime import datetime
 
@@ -6,8 +6,9 @@ from warmcron.config.schedule import Overlap, Schedule
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle import ending
 from warmcron.runs.lifecycle.status import live_runs
+from warmcron.scheduling.triggers import Firing
 from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, Wait, new_id
-from warmcron.store.states import Reason, Source, Status, WaitState
+from warmcron.store.states import Reason, Source, Status, Trigger, WaitState
 from warmcron.store.transaction import Topic, Tx
 
 LONGEST_QUEUE = 100  # a schedule that never catches up must not pile up paid work without end
@@ -20,51 +21,51 @@ def state_of(tx: Tx, schedule_id: str) -> ScheduleState:
     )
 
 
+def occurrence_of(tx: Tx, schedule_id: str, firing: Firing) -> Occurrence | None:
+    """The occurrence that a firing with the same key has had already."""
+    return next(iter(tx.find_by(Occurrence, schedule_id=schedule_id, key=firing.key)), None)
+
+
 def start_by_hand(tx: Tx, catalog: Catalog, schedule: Schedule) -> Occurrence:
     """Start an occurrence now, as a due time would, even if the schedule is paused."""
+    tx.lock(schedule.id)
     state_of(tx, schedule.id)
-    return start(tx, catalog, schedule, tx.now, manual=True)
+    return start(tx, catalog, schedule, Firing.by_hand(tx.now))
 
 
-def start(tx: Tx, catalog: Catalog, schedule: Schedule, due: datetime, manual: bool = False) -> Occurrence:
+def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occurrence:
     """Queue an occurrence and its session, or record a skip if the overlap rule or a full queue says so."""
     earlier = live_runs(tx, schedule.id)
-    if schedule.overlap is Overlap.SKIP and earlier and not _is_ending(tx, earlier[-1], due):
+    if schedule.overlap is Overlap.SKIP and earlier and not _is_ending(tx, earlier[-1], firing.due):
         why = f"Occurrence {earlier[0].occurrence_id} is still {earlier[0].status}."
-        return pass_over(tx, schedule, due, Outcome(Status.SKIPPED, Reason.OVERLAP, why), manual)
+        return skip(tx, schedule, firing, Outcome(Status.SKIPPED, Reason.OVERLAP, why))
     if len(earlier) > LONGEST_QUEUE:
         why = f"{LONGEST_QUEUE} occurrences are already queued."
-        return pass_over(tx, schedule, due, Outcome(Status.SKIPPED, Reason.OVERLAP, why), manual)
+        return skip(tx, schedule, firing, Outcome(Status.SKIPPED, Reason.OVERLAP, why))
 
-    occurrence = Occurrence(
-        id=new_id(),
-        schedule_id=schedule.id,
-        scheduled_for=due,
-        manual=manual,
-        session_id=(session_id := new_id()),
-        status=Status.QUEUED,
-    )
-    tx.add(occurrence)
+    occurrence = _add(tx, schedule, firing, Status.QUEUED)
+    occurrence.session_id = new_id()
     tx.add(
         Session(
-            id=session_id,
+            id=occurrence.session_id,
             schedule_id=schedule.id,
             occurrence_id=occurrence.id,
             source=Source.SCHEDULED,
             # Order in the queue must not depend on the clock.
             created_at=max([tx.now, *(each.created_at + datetime.resolution for each in earlier)]),
-            definition=tx.keep(catalog.define(schedule).encoded()),
-            registry=tx.keep(catalog.registry.encoded),
+            definition=tx.put_blob(catalog.define(schedule).encoded()),
+            registry=tx.put_blob(catalog.registry.encoded),
             cap_usd=schedule.limits.cost_usd,
             wake_at=None if earlier else tx.now,  # the run before it wakes it on closing
         )
     )
-    tx.log("occurrence.queued", occurrence, scheduled_for=due.isoformat(), manual=manual)
+    manual = firing.trigger is Trigger.MANUAL
+    tx.log("occurrence.queued", occurrence, scheduled_for=firing.due.isoformat(), manual=manual)
     tx.notify(Topic.RUNS)
     if schedule.overlap is Overlap.REPLACE:
         for session in reversed(earlier):
             replaced = Outcome(Status.CANCELLED, Reason.REPLACED, f"Occurrence {occurrence.id} replaced it.")
-            ending.decide(tx, tx.get(Session, session.id), replaced)
+            ending.decide(tx, session, replaced)
     return occurrence
 
 
@@ -75,30 +76,33 @@ def _is_ending(tx: Tx, session: Session, due: datetime) -> bool:
     """
     if session.outcome or (session.ends_at and session.ends_at <= tx.now):
         return True
-    waits = tx.having(Wait, "session_id", session.id)
+    waits = tx.find_by(Wait, session_id=session.id)
     return any(each.expires_at == due and each.state in (WaitState.OPEN, WaitState.EXPIRED) for each in waits)
 
 
-def pass_over(
-    tx: Tx, schedule: Schedule, due: datetime, outcome: Outcome, manual: bool = False
-) -> Occurrence:
-    """Record a due time that does not run, as skipped or missed."""
-    occurrence = tx.add(
-        Occurrence(
-            id=new_id(),
-            schedule_id=schedule.id,
-            scheduled_for=due,
-            manual=manual,
-            ended_at=tx.now,
-            **vars(outcome),
-        )
-    )
+def skip(tx: Tx, schedule: Schedule, firing: Firing, outcome: Outcome) -> Occurrence:
+    """Record a firing that does not run, as skipped or missed."""
+    occurrence = _add(tx, schedule, firing, outcome.status)
+    occurrence.reason, occurrence.detail, occurrence.ended_at = outcome.reason, outcome.detail, tx.now
     tx.log(
         f"occurrence.{outcome.status}",
         occurrence,
         "warning" if outcome.status is Status.MISSED else "info",
-        scheduled_for=due.isoformat(),
+        scheduled_for=firing.due.isoformat(),
         reason=outcome.reason,
         detail=outcome.detail,
     )
     return occurrence
+
+
+def _add(tx: Tx, schedule: Schedule, firing: Firing, status: Status) -> Occurrence:
+    return tx.add(
+        Occurrence(
+            id=new_id(),
+            schedule_id=schedule.id,
+            trigger=firing.trigger,
+            key=firing.key,
+            scheduled_for=firing.due,
+            status=status,
+        )
+    )

@@ -5,12 +5,12 @@ A mark, "at TASK NAME", records the task that each schedule had when the daemon 
 
 from collections import defaultdict
 from collections.abc import Mapping
-from datetime import datetime
 
 from warmcron.config.schedule import Schedule
 from warmcron.scheduling import intake
+from warmcron.scheduling.triggers import Firing
 from warmcron.store.records import Mark, Occurrence, Outcome
-from warmcron.store.schema import marks, occurrences
+from warmcron.store.schema import marks
 from warmcron.store.states import Reason, Status
 from warmcron.store.transaction import Tx, digest
 
@@ -34,8 +34,8 @@ def carry_over(tx: Tx, schedules: Mapping[str, Schedule]) -> None:
         tx.add(Mark(id=key, at=schedule.at))
         candidates = gone[key.rpartition(" ")[0]]
         while candidates:
-            tx.delete(Mark, "id", old := candidates.pop())
-            if earlier := _occurrence(tx, old.rpartition(" ")[2], schedule.at):
+            tx.delete(known[old := candidates.pop()])
+            if earlier := intake.occurrence_of(tx, old.rpartition(" ")[2], Firing.due_at(schedule.at)):
                 _skip(tx, schedule, earlier)
                 break
 
@@ -44,7 +44,7 @@ def carry_over(tx: Tx, schedules: Mapping[str, Schedule]) -> None:
         for key in keys:
             edited = schedules.get(key.rpartition(" ")[2])
             if edited and edited.at == known[key].at:
-                tx.delete(Mark, "id", key)
+                tx.delete(known[key])
 
 
 def _mark_id(schedule: Schedule) -> str:
@@ -52,12 +52,8 @@ def _mark_id(schedule: Schedule) -> str:
     return f"{_PREFIX}{task} {schedule.id}"
 
 
-def _occurrence(tx: Tx, schedule_id: str, due: datetime) -> Occurrence | None:
-    found = tx.where(Occurrence, occurrences.c.schedule_id == schedule_id, occurrences.c.scheduled_for == due)
-    return found[0] if found else None
-
-
 def _skip(tx: Tx, schedule: Schedule, earlier: Occurrence) -> None:
-    if not _occurrence(tx, schedule.id, earlier.scheduled_for):  # it has one if it is renamed back
+    firing = Firing.due_at(earlier.scheduled_for)
+    if not intake.occurrence_of(tx, schedule.id, firing):  # it has one if it is renamed back
         why = f"The same task at the same time is occurrence {earlier.id} of {earlier.schedule_id}."
-        intake.pass_over(tx, schedule, earlier.scheduled_for, Outcome(Status.SKIPPED, Reason.RENAMED, why))
+        intake.skip(tx, schedule, firing, Outcome(Status.SKIPPED, Reason.RENAMED, why))

@@ -21,8 +21,9 @@ def rewind(tx: Tx, audience: Audience) -> None:
     ahead = tx.where(ScheduleState, schedules.c.accounted_until > horizon)
     if not ahead:
         return
+    reached = max(state.accounted_until for state in ahead)
     for state in ahead:
-        tx.update(state, accounted_until=tx.now)
+        state.accounted_until = tx.now
     never_ran = (occurrences.c.scheduled_for > tx.now, occurrences.c.session_id.is_(None))
     tx.connection.execute(occurrences.delete().where(*never_ran))
     tx.connection.execute(prefixes.update().values(warm_until=None, ping_at=None, leader=None, uses=()))
@@ -36,7 +37,6 @@ def rewind(tx: Tx, audience: Audience) -> None:
         detail = "It was started by a clock that has since been set back."
         ending.decide(tx, session, Outcome(Status.CANCELLED, Reason.CLOCK_CORRECTED, detail))
 
-    reached = max(state.accounted_until for state in ahead)
     tx.log("clock.corrected", None, "warning", had_reached=reached.isoformat())
     post_alert(
         tx, audience, f"The clock was set back from {reached:%Y-%m-%d %H:%M} UTC. Schedules go on from now."

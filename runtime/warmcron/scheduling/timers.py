@@ -114,6 +114,7 @@ class Timers:
         self._wake.set()
 
     def _account_for(self, catalog: Catalog, names: list[str], tx: Tx) -> None:
+        tx.lock(*names)
         for schedule in map(catalog.config.schedules.get, names):
             if schedule and schedule.enabled:
                 due_times.account_for(tx, catalog, schedule, self._awake_since)

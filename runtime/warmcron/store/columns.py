@@ -12,6 +12,12 @@ _NUMBER = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # only INTEGER key
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _MONEY_DIGITS = 12  # every listed price times a token count is a whole number of these
+_SMALLEST_AMOUNT = Decimal(1).scaleb(-_MONEY_DIGITS)
+
+
+def as_stored(amount: Decimal) -> Decimal:
+    """Round dollars as the journal does, so that what is added to an account can be taken off exactly."""
+    return amount.quantize(_SMALLEST_AMOUNT, ROUND_UP)
 
 
 class Moment(sa.TypeDecorator[datetime]):

@@ -1,12 +1,15 @@
 """What the store needs from a database, and how any of them is brought up to date."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
+from datetime import datetime
 
 import sqlalchemy as sa
 
 from warmcron.errors import WarmcronError
+from warmcron.store.records import Session
 from warmcron.store.schema import REVISION
-from warmcron.store.transaction import Tx
+from warmcron.store.statements import Writes
 
 
 class StoreUnavailable(WarmcronError):
@@ -20,18 +23,44 @@ class StoreDamaged(StoreUnavailable):
     """
 
 
+class Conflict(Exception):
+    """A transaction went by something that another has changed, or could have. Its work is run again."""
+
+    def __init__(self, cause: object = "other writers keep changing the same rows") -> None:
+        super().__init__(cause)
+
+
 class Database(ABC):
+    is_shared: bool  # by machines, whose writers work side by side
     engine: sa.Engine
     place: str  # names it in a message, without any password
     advice: str  # what to do when it cannot be used
 
     @abstractmethod
     def begin_write(self, connection: sa.Connection) -> None:
-        """Take the one write lock, before reading anything."""
+        """Begin a transaction that may write."""
 
     @abstractmethod
     def begin_read(self, connection: sa.Connection) -> None:
         """Pin one snapshot for all the reads that follow."""
+
+    @abstractmethod
+    def lock(self, connection: sa.Connection, names: Collection[str]) -> None:
+        """Wait for the named locks, and hold them until the transaction ends."""
+
+    @abstractmethod
+    def lock_blobs(self, connection: sa.Connection, *, shared: bool) -> None:
+        """Wait for the lock that all who store a blob share, and that one who deletes blobs holds alone."""
+
+    @abstractmethod
+    def write(self, connection: sa.Connection, writes: Writes) -> None:
+        """Make the writes. A conditional one that finds a row changed is a conflict."""
+
+    @abstractmethod
+    def finish(
+        self, connection: sa.Connection, writes: Writes, woken: Collection[Session], now: datetime
+    ) -> None:
+        """Make a unit of work's last writes. A database that is shared commits with them."""
 
     @abstractmethod
     def bring_up_to_date(self) -> None:
@@ -44,9 +73,9 @@ class Database(ABC):
     def close(self) -> None:
         self.engine.dispose()
 
-    def commit(self, tx: Tx) -> None:
-        """Commit a write transaction. If this raises, nothing was committed."""
-        tx.connection.commit()
+    def is_conflict(self, error: BaseException) -> bool:
+        """Whether a driver's error comes of another writer's work."""
+        return False
 
     def unavailable(self, error: BaseException) -> StoreUnavailable:
         """Turn a driver's error into one for the operator."""

@@ -24,21 +24,22 @@ _QUEUED = sa.text("SELECT args ->> 'run_id' FROM procrastinate_jobs WHERE args ?
 )
 
 
-def defer_wake_ups(tx: Tx, woken: Iterable[Session]) -> None:
+def defer_wake_ups(connection: sa.Connection, woken: Iterable[Session], now: datetime) -> None:
     """Queue a job for each session's `wake_at`. One too many is harmless, since a run is claimed once."""
     # A follow-up question stays with the process that asked it.
     queued = (each for each in woken if each.source is not Source.FOLLOW_UP)
-    jobs = [_job(each, each.wake_at, tx.now) for each in queued if each.wake_at]
+    jobs = [_job(each, each.wake_at, now) for each in queued if each.wake_at]
     try:
         if jobs:
-            _JOBS.batch_defer_jobs(jobs, connection=_driver(tx.connection))
+            _JOBS.batch_defer_jobs(jobs, connection=_driver(connection))
     except ConnectorException as error:
         raise sa.exc.OperationalError(None, None, error.__cause__ or error) from error
 
 
 def defer_missing(tx: Tx) -> None:
     """Queue the wake-ups that have no job, as in a journal that an older release left."""
-    defer_wake_ups(tx, tx.where(Session, sessions.c.wake_at.is_not(None), sessions.c.id.not_in(_QUEUED)))
+    missing = tx.where(Session, sessions.c.wake_at.is_not(None), sessions.c.id.not_in(_QUEUED))
+    defer_wake_ups(tx.connection, missing, tx.now)
 
 
 def _job(session: Session, due_at: datetime, now: datetime) -> Job:

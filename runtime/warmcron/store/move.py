@@ -40,6 +40,7 @@ def check_whereabouts(state_dir: Path, on_postgres: bool) -> None:
 
 def copy_journal(file: Path, target: Tx) -> dict[str, int]:
     """Copy every table of a SQLite file into an unused database. Returns each table's number of rows."""
+    target.connection.exec_driver_sql("LOCK occurrences, accounts, nodes IN EXCLUSIVE MODE")
     if live_nodes(target) or _has_history(target.connection):
         raise WarmcronError(
             "The PostgreSQL database is in use: it has a live node, occurrences or spend. "
@@ -52,7 +53,8 @@ def copy_journal(file: Path, target: Tx) -> dict[str, int]:
                 "Bring it up to date first: run `warmcron status` without runtime.database_url."
             )
         counts = {table.name: _copy(table, source, target) for table in metadata.sorted_tables}
-    target.woken.update({each.id: each for each in target.where(Session, sessions.c.wake_at.is_not(None))})
+    due = target.where(Session, sessions.c.wake_at.is_not(None))
+    target.changes.woken.update({each.id: each for each in due})
     return counts
 
 

@@ -1,103 +1,182 @@
-"""The journal in PostgreSQL, with each wake-up committed as a Procrastinate job beside its cause."""
+"""The journal in PostgreSQL, where writers work side by side and each commit is one round trip."""
 
 import time
+from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache, partial
 from typing import Any
+from zlib import crc32
 
 import psycopg
 import sqlalchemy as sa
 from procrastinate.schema import SchemaManager
+from psycopg import errors
+from psycopg.pq import TransactionStatus
+from sqlalchemy.dialects.postgresql import ARRAY, insert
 
 from warmcron.errors import UsageError
 from warmcron.store.connections import WatchedConnection, connection_options, is_at_work
 from warmcron.store.database import Database
 from warmcron.store.jobs import defer_wake_ups
 from warmcron.store.nodes import Timings
-from warmcron.store.records import new_id
-from warmcron.store.schema import REVISION
-from warmcron.store.transaction import Tx
+from warmcron.store.records import Session
+from warmcron.store.schema import REVISION, accounts, blobs
+from warmcron.store.statements import Verb, Write, Writes, statement_for
 
-_WRITE_LOCK = 0x7761726D  # "warm"
-_LOCK_TRIES = 5
+_CONNECTIONS = 15
 _ASK_AGAIN_SECONDS = 0.5
 
-# At a stricter isolation level, a writer would read the journal as it was before it got the lock.
+# Named locks are advisory ones. The server has room for only so many, so names share these by their hash.
+_STRIPES = 1024
+_BLOBS_LOCK, _SCHEMA_LOCK = _STRIPES, _STRIPES + 1
+_LOCK = "SELECT pg_advisory_xact_lock(key) FROM unnest(%s::bigint[]) key"
+_CONFLICTS = (errors.SerializationFailure, errors.DeadlockDetected, errors.LockNotAvailable)
+
 # A commit that did not wait for the disk would let a crash undo an intent that was then carried out.
 _SETTINGS = """
-    SELECT pg_backend_pid(),
+    SELECT pid, pid || ' ' || extract(epoch FROM backend_start),
         set_config('lock_timeout', %s, false),
-        set_config('default_transaction_isolation', 'read committed', false),
         set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)
+    FROM pg_stat_activity WHERE pid = pg_backend_pid()
 """
-# A node that freezes inside a transaction would hold the write lock for as long as it is frozen.
-# The server's own idle timeout misses one that stops in the middle of a batch or a result.
-_EVICT = f"""
-    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
-    WHERE locktype = 'advisory' AND objid = {_WRITE_LOCK} AND granted AND datname = current_database()
+# A node that freezes inside a transaction would hold its locks for as long as it is frozen.
+# The server's own idle timeout misses one that stops in the middle of a statement or a result.
+_EVICT = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND application_name = current_setting('application_name')
     AND wait_event_type = 'Client' AND state_change < now() - %s
+    AND (backend_xid IS NOT NULL OR pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory'))
 """
 
 # Each connection notes its newest write, which tells afterwards whether that was committed.
 # pg_xact_status cannot: after a crash, the server gives a lost transaction's id to another.
 _RECEIPTS = "CREATE TABLE receipts (writer text PRIMARY KEY, serial bigint NOT NULL, at timestamptz NOT NULL)"
-_LOCK_AND_SIGN = f"""
-    INSERT INTO receipts SELECT %s, 1, now() FROM pg_advisory_xact_lock({_WRITE_LOCK})
-    ON CONFLICT (writer) DO UPDATE SET serial = receipts.serial + 1, at = now() RETURNING writer, serial
-"""
+_SIGN = sa.text(
+    "INSERT INTO receipts VALUES (:writer, :serial, now()) "
+    "ON CONFLICT (writer) DO UPDATE SET serial = excluded.serial, at = excluded.at"
+)
 _FORGET_RECEIPTS = "DELETE FROM receipts WHERE at < now() - interval '30 days'"
+_END_WRITER = """
+    SELECT CASE WHEN wait_event_type = 'Client' THEN pg_terminate_backend(pid) END FROM pg_stat_activity
+    WHERE pid || ' ' || extract(epoch FROM backend_start) = %(writer)s
+"""
+_IS_SIGNED = "SELECT count(*) FROM receipts WHERE writer = %(writer)s AND serial = %(serial)s"
+
+
+@dataclass
+class _Receipt:
+    writer: str  # the server's process for one connection
+    serial: int = 0
+
+
+class _Connection(WatchedConnection):
+    receipt: _Receipt
 
 
 class Postgres(Database):
+    is_shared = True
     advice = "Check runtime.database_url, and that the server is up."
 
     def __init__(self, url: str, timings: Timings) -> None:
         self._timings = timings
-        self._options = connection_options(url)
+        self._options = {"fallback_application_name": "warmcron", **connection_options(url)}
         host, port, name = (self._options.get(key, "") for key in ("host", "port", "dbname"))
         self.place = f"postgresql://{host}{port and ':'}{port}/{name}"
-        self.engine = sa.create_engine("postgresql+psycopg://", creator=self._connect, hide_parameters=True)
+        self.engine = sa.create_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            hide_parameters=True,
+            pool_size=_CONNECTIONS,
+            max_overflow=0,
+            pool_use_lifo=True,
+        )
 
     def _connect(self) -> psycopg.Connection:
-        connection = WatchedConnection.connect(**self._options)
+        connection = _Connection.connect(**self._options, autocommit=True)
         if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
             connection.close()
             raise UsageError(f"{self.place} is in {encoding}. Create the database with ENCODING 'UTF8'.")
         connection.silence = self._timings.connection_silence
-        pid = connection.execute(_SETTINGS, [f"{self._timings.lock_timeout.total_seconds()}s"]).fetchall()[0][
-            0
-        ]
-        connection.commit()
-        connection.is_at_work = partial(is_at_work, self._options, pid)
+        lock_timeout = f"{self._timings.lock_timeout.total_seconds()}s"
+        ((pid, writer, *_),) = connection.execute(_SETTINGS, [lock_timeout])
+        connection.autocommit = False
+        connection.is_at_work, connection.receipt = partial(is_at_work, self._options, pid), _Receipt(writer)
         return connection
 
     def begin_write(self, connection: sa.Connection) -> None:
-        is_first = "receipt" not in connection.info
-        writer = new_id() if is_first else connection.info["receipt"][0]
-        connection.info["receipt"] = tuple(self._locking(connection, _LOCK_AND_SIGN, writer))
-        if is_first:
-            connection.exec_driver_sql(_FORGET_RECEIPTS)
+        # At a stricter level, a writer would read the journal as it was before it got its locks.
+        driver = _driver(connection)
+        driver.isolation_level, driver.read_only = psycopg.IsolationLevel.READ_COMMITTED, None
 
     def begin_read(self, connection: sa.Connection) -> None:
-        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        driver = _driver(connection)
+        driver.isolation_level, driver.read_only = psycopg.IsolationLevel.REPEATABLE_READ, True
 
-    def commit(self, tx: Tx) -> None:
-        defer_wake_ups(tx, tx.woken.values())
-        receipt = tx.connection.info["receipt"]
+    def lock(self, connection: sa.Connection, names: Collection[str]) -> None:
+        connection.exec_driver_sql(_LOCK, (sorted({crc32(name.encode()) % _STRIPES for name in names}),))
+
+    def lock_blobs(self, connection: sa.Connection, *, shared: bool) -> None:
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock{'_shared' * shared}({_BLOBS_LOCK})")
+
+    def write(self, connection: sa.Connection, writes: Writes, receipt: _Receipt | None = None) -> None:
+        """Make all the writes in one statement, which takes each column's values as an array."""
+        if any(write.table is blobs and write.verb is Verb.INSERT for write in writes):
+            self.lock_blobs(connection, shared=True)
+        # Every transaction goes through the tables in one order, and ends on the rows that all of them share.
+        ordered = sorted(writes, key=lambda write: (write.table is accounts, write.table.name))
+        arrays = {
+            f"w{at}_{name}": list(values)
+            for at, write in enumerate(ordered)
+            for name, values in zip(write.columns, zip(*writes[write], strict=True), strict=True)
+        }
+        connection.execute(
+            _as_one(tuple(ordered), bool(receipt)), arrays | (vars(receipt) if receipt else {})
+        )
+
+    def finish(
+        self, connection: sa.Connection, writes: Writes, woken: Collection[Session], now: datetime
+    ) -> None:
+        """Send the writes and the commit together, so that no shared row stays locked while a node thinks."""
+        driver = _driver(connection)
+        defer_wake_ups(connection, woken, now)
+        # An exchange before the commit finds a connection that is already broken, which leaves no doubt.
+        if not driver.receipt.serial or driver.info.transaction_status is TransactionStatus.IDLE:
+            connection.exec_driver_sql(_FORGET_RECEIPTS)
+        driver.receipt.serial += 1
         try:
-            tx.connection.commit()
-        except sa.exc.OperationalError:
-            # The connection broke, perhaps after the commit. Doing it again would charge an attempt twice.
-            if not self._was_committed(receipt):
-                raise
+            with driver.pipeline():
+                self.write(connection, writes, driver.receipt)
+                driver.execute("COMMIT")
+        except (psycopg.Error, sa.exc.DBAPIError) as error:
+            # If the connection broke after the commit, doing the work again would charge an attempt twice.
+            if driver.closed:
+                connection.invalidate()
+                if self._was_committed(driver.receipt):
+                    connection.rollback()
+                    return
+            raise sa.exc.DBAPIError.instance(
+                None, None, getattr(error, "orig", error), psycopg.Error
+            ) from error
 
-    def _was_committed(self, receipt: tuple[str, int]) -> bool:
-        signed = "SELECT count(*) FROM receipts WHERE writer = %s AND serial = %s"
+    def _was_committed(self, receipt: _Receipt) -> bool:
+        """Wait until the server's process for a broken connection has gone, and look for its receipt."""
         while True:
             with suppress(sa.exc.OperationalError, sa.exc.TimeoutError), self.engine.connect() as connection:
-                self._lock(connection)  # so that the transaction in doubt has ended, one way or the other
-                return bool(connection.exec_driver_sql(signed, receipt).scalar())
+                self.begin_write(connection)
+                if not connection.exec_driver_sql(_END_WRITER, vars(receipt)).all():
+                    return bool(connection.exec_driver_sql(_IS_SIGNED, vars(receipt)).scalar())
             time.sleep(_ASK_AGAIN_SECONDS)
+
+    def is_conflict(self, error: BaseException) -> bool:
+        """A wait for a lock that timed out is one too, and ends the sessions of holders that are frozen."""
+        cause = getattr(error, "orig", None)
+        if isinstance(cause, errors.LockNotAvailable):
+            with suppress(sa.exc.DBAPIError, sa.exc.TimeoutError), self.engine.connect() as connection:
+                connection.exec_driver_sql(_EVICT, (self._timings.eviction_age,))
+        is_over_a_cap = isinstance(cause, errors.CheckViolation) and cause.diag.table_name == accounts.name
+        return is_over_a_cap or isinstance(cause, _CONFLICTS)
 
     def bring_up_to_date(self) -> None:
         if self.revision() == REVISION:
@@ -105,24 +184,36 @@ class Postgres(Database):
         from warmcron.store.migrations import upgrade
 
         with self.engine.connect() as connection:
-            self._lock(connection)
+            self.begin_write(connection)
+            connection.exec_driver_sql("SET LOCAL lock_timeout = 0")  # a large journal takes its time
+            connection.exec_driver_sql(_LOCK, ([_SCHEMA_LOCK],))
             upgrade(connection)
             if not sa.inspect(connection).has_table("receipts"):
                 connection.exec_driver_sql(_RECEIPTS)
                 connection.exec_driver_sql(SchemaManager.get_schema().replace("%", "%%"))
             connection.commit()
 
-    def _lock(self, connection: sa.Connection) -> None:
-        self._locking(connection, "SELECT pg_advisory_xact_lock(%s)", _WRITE_LOCK)
 
-    def _locking(self, connection: sa.Connection, statement: str, *parameters: object) -> sa.Row[Any]:
-        """Begin with a statement that waits for the write lock, and take that from a holder gone silent."""
-        for _ in range(_LOCK_TRIES - 1):
-            try:
-                return connection.exec_driver_sql(statement, parameters).one()
-            except sa.exc.OperationalError as error:
-                if not isinstance(error.orig, psycopg.errors.LockNotAvailable):
-                    raise
-            connection.rollback()
-            connection.exec_driver_sql(_EVICT, (self._timings.eviction_age,))
-        return connection.exec_driver_sql(statement, parameters).one()
+@lru_cache(maxsize=500)
+def _as_one(writes: tuple[Write, ...], signed: bool) -> sa.Executable:
+    """Join writes into one statement, which fails if a conditional one misses a row."""
+    counts: list[sa.ColumnElement[Any]] = []
+    for at, write in enumerate(writes):
+        table = write.table
+        arrays = {
+            name: sa.bindparam(f"w{at}_{name}", type_=ARRAY(table.c[name].type, dimensions=1))
+            for name in write.columns
+        }
+        rows = sa.func.unnest(*arrays.values()).table_valued(*arrays).render_derived()
+        done = statement_for(write, dict(rows.c.items()), insert).returning(table.c.id).cte()
+        count = sa.select(sa.func.count()).select_from(done).scalar_subquery()
+        all_rows = count == sa.func.cardinality(arrays["id"]) if write.is_conditional else None
+        counts.append(count if all_rows is None else sa.func.conflict_unless(all_rows))
+    statement = sa.select(*counts)
+    return statement.add_cte(_SIGN.columns().cte("signed")) if signed else statement
+
+
+def _driver(connection: sa.Connection) -> _Connection:
+    driver = connection.connection.driver_connection
+    assert isinstance(driver, _Connection)
+    return driver

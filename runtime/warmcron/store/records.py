@@ -1,25 +1,33 @@
 """The rows of the journal. Each class is one table, keyed on `id`."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol
+
+import msgspec
 
 from warmcron.store.states import (
     AttemptState,
     CallState,
     DeliveryState,
     Mail,
-    Pause,
     Reason,
     Source,
     Status,
+    Trigger,
     Ttl,
+    WaitKind,
     WaitState,
 )
 
 ZERO = Decimal(0)
+
+
+class Record(Protocol):
+    @property
+    def id(self) -> object: ...
 
 
 def new_id() -> str:
@@ -31,7 +39,7 @@ def session_account(session_id: str) -> str:
     return f"session/{session_id}"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class ScheduleState:
     """What the journal remembers of a schedule between its occurrences."""
 
@@ -45,14 +53,15 @@ class ScheduleState:
     gate_lines: str | None = None  # and the blob that holds a hash of each of its lines
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Occurrence:
-    """One due time of one schedule, or one run by hand, whether or not it ran."""
+    """One firing of a schedule's trigger, such as a due time, whether or not it ran."""
 
     id: str
     schedule_id: str
+    trigger: Trigger = Trigger.TIME
+    key: str | None = None  # of what must not run twice; the database refuses a second with it
     scheduled_for: datetime
-    manual: bool = False
     session_id: str | None = None
     status: Status
     reason: Reason | None = None
@@ -85,7 +94,45 @@ class Limit:
     detail: str
 
 
-@dataclass(frozen=True, kw_only=True)
+class SessionProgress(msgspec.Struct, omit_defaults=True):
+    """How far a session has come."""
+
+    epoch: int = 0
+    model_calls: int = 0
+    tool_calls: int = 0
+    last_attempt: int | None = None  # the newest model call that reached the provider
+    max_tokens: int | None = None  # more room than the default, once a reply has needed it
+    compacting: bool = False  # the next reply is to be a summary
+    stuck: Limit | None = None  # a limit that makes the next call the wrap-up
+    wrap_up: Limit | None = None  # the limit whose wrap-up notice is in the transcript
+    skill: str | None = None  # the newest one loaded, which narrows the tools that it may call
+    memory: str | None = None  # for its schedule, if it ends well,
+    gate_digest: str | None = None  # as is this
+
+
+class TokenCounts(msgspec.Struct, omit_defaults=True):
+    """What the provider has said of the size of a session's context."""
+
+    messages: int = 0  # it has counted this many messages, with the prefix,
+    total: int = 0  # as at most this many tokens
+    cached: int = 0  # of the last answered request
+    one_hour: int | None = None  # at most so many are cached for an hour
+
+
+class Streaks(msgspec.Struct, omit_defaults=True):
+    """What has happened to a session several times in a row, and ends it if it goes on."""
+
+    crashes: int = 0  # since its last reply
+    retries: int = 0  # since its last reply,
+    failing_since: datetime | None = None  # from this time on;
+    retry_at: datetime | None = None  # the next is not before this
+    empty_replies: int = 0  # since it last called a tool
+    cut_off_replies: int = 0  # since it last called a tool
+    last_turn: str | None = None  # a digest of its newest tool calls and their results,
+    repeats: int = 0  # and how often in a row it has come
+
+
+@dataclass(kw_only=True)
 class Session:
     """One conversation with a model: an occurrence's own, a child's or a follow-up question's."""
 
@@ -98,57 +145,47 @@ class Session:
     call_id: str | None = None  # the parent's delegate call
     created_at: datetime
 
-    # What it runs, as digests of blobs. The last two are frozen before the first request.
+    # What it runs, as digests of blobs. All but the first two are frozen before the first request.
     definition: str
     registry: str
     tools: str | None = None
     plan: str | None = None
+    gate_lines: str | None = None
     allowed: tuple[str, ...] | None = None  # narrows the tools that it may call
-    skill: str | None = None  # the newest one loaded, which narrows them further
-    cap_usd: Decimal
 
-    # Who works on it, and when.
+    # Its lease: who works on it, and when.
     status: Status = Status.QUEUED
-    wake_at: datetime | None = None
     owner: str | None = None
     fence: int = 0  # the fencing token, raised by each claim and each interruption
-    crashes: int = 0
+    version: int = 0  # raised by each write, which tells the lease's holder that its copy is stale
+    wake_at: datetime | None = None
+    waits_for: WaitKind | None = None  # since its last model call
+    wait_ends_by: datetime | None = None
+    leader: str | None = None  # the session whose first write of a prefix it last waited for
+
     started_at: datetime | None = None
     deadline: datetime | None = None  # for work,
     ends_at: datetime | None = None  # and for the wrap-up after it
+    outcome: Outcome | None = None  # set once decided; the status follows when nothing is in flight
     ended_at: datetime | None = None
 
-    # How far it has come.
-    epoch: int = 0
-    model_calls: int = 0
-    tool_calls: int = 0
-    counted_messages: int = 0  # the provider has counted this many messages, with the prefix,
-    counted_tokens: int = 0  # as at most this many tokens
-    one_hour_tokens: int | None = None  # at most so many of them are cached for an hour
-    max_tokens: int | None = None  # more room than the default, once a reply has needed it
-    empty_replies: int = 0  # since it last called a tool
-    cut_off_replies: int = 0  # since it last called a tool
-    last_turn: str | None = None  # a digest of its newest tool calls and their results,
-    repeats: int = 0  # and how often in a row it has come
-    retries: int = 0
-    failing_since: datetime | None = None
-    compacting: bool = False
-    stuck: Limit | None = None  # a limit that makes the next call the wrap-up
-    wrap_up: Limit | None = None  # the limit whose wrap-up notice is in the transcript
-    outcome: Outcome | None = None  # set once decided; the status follows when nothing is in flight
+    cap_usd: Decimal
     held_usd: Decimal = ZERO  # the wrap-up's reserve,
     held_on: tuple[str, ...] = ()  # on these accounts
-    memory: str | None = None
-    gate_digest: str | None = None
-    gate_lines: str | None = None
 
-    # Keeping its cache warm.
-    last_attempt: int | None = None  # the newest model call that reached the provider
-    leader: str | None = None  # the session whose first write of a prefix it last waited for
-    cached_tokens: int = 0
+    # Each is one column of JSON, so a new field with a default needs no migration.
+    progress: SessionProgress = field(default_factory=SessionProgress)
+    tokens: TokenCounts = field(default_factory=TokenCounts)
+    streaks: Streaks = field(default_factory=Streaks)
+
+
+@dataclass(kw_only=True)
+class KeepAlive:
+    """The cache entry of a session's history: how long it lasts, and when to consider a ping."""
+
+    id: str  # the session's
+    schedule_id: str
     warm_until: datetime | None = None
-    pause: Pause | None = None
-    pause_ends_by: datetime | None = None
     ping_at: datetime | None = None
 
 
@@ -168,9 +205,10 @@ class StoredMessage:
     position: int
     role: str
     body: bytes  # one canonical JSON block a line
+    token_bound: int | None = None  # where the body's length is not one
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Attempt:
     """One request to a provider, reserved before it is sent and charged after."""
 
@@ -178,7 +216,7 @@ class Attempt:
     schedule_id: str
     occurrence_id: str | None = None
     session_id: str | None = None
-    owner: str
+    owner: str | None  # the process that awaits its reply. Without one, it outlives any process.
     source: Source
     model: str
     registry: str
@@ -203,7 +241,7 @@ class Attempt:
     cache_write_5m_tokens: int = 0
     cache_write_1h_tokens: int = 0
     message_id: str | None = None
-    pause: Pause | None = None  # what came between it and the session's previous call,
+    waited_for: WaitKind | None = None  # what came between it and the session's previous call,
     gap_seconds: float | None = None  # and how far apart the two started
     miss_usd: Decimal = ZERO
 
@@ -213,7 +251,7 @@ class Attempt:
         return self.input_tokens + self.cache_read_tokens + written
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Prefix:
     """What is known of the cache entry at one frozen breakpoint."""
 
@@ -243,9 +281,12 @@ class PrefixUser:
     registry: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Call:
-    """A tool call of a session's newest turn. The row goes when its result enters the transcript."""
+    """A tool call of a session's newest turn. The row goes when its result enters the transcript.
+
+    A started call has no row, since the transcript has all that is known of it.
+    """
 
     id: str
     session_id: str
@@ -278,7 +319,7 @@ class Links:
     published: bool
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Wait:
     """An approval request or a device call."""
 
@@ -287,7 +328,7 @@ class Wait:
     occurrence_id: str
     session_id: str
     call_id: str
-    kind: Pause
+    kind: WaitKind
     tool: str
     input: dict[str, Any]
     state: WaitState = WaitState.OPEN
@@ -296,7 +337,7 @@ class Wait:
     expires_at: datetime
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Account:
     """The money under one cap."""
 
@@ -304,9 +345,10 @@ class Account:
     spent: Decimal = ZERO
     reserved: Decimal = ZERO  # by attempts in flight
     held: Decimal = ZERO  # for wrap-ups
+    ceiling: Decimal | None = None  # the cap, if the last write reserved; the database refuses to pass it
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Delivery:
     """One result or alert on its way to one target."""
 
@@ -325,7 +367,7 @@ class Delivery:
     error: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Alert:
     """The state of a topic that the operator was last told of."""
 
@@ -333,7 +375,7 @@ class Alert:
     state: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Mark:
     """A moment that must outlast a restart."""
 

@@ -17,6 +17,7 @@ from warmcron.store.schema import (
     calls,
     deliveries,
     events,
+    keep_alives,
     links,
     messages,
     occurrences,
@@ -28,7 +29,7 @@ from warmcron.store.schema import (
     waits,
 )
 from warmcron.store.sqlite import DATABASE_FILE
-from warmcron.store.states import AttemptState
+from warmcron.store.states import AttemptState, Trigger
 from warmcron.store.transaction import Tx
 
 # These keep a transaction short, so that runs get their turn at the store.
@@ -85,6 +86,7 @@ def prune_deliveries(tx: Tx, until: datetime) -> int:
     keys = _keys(tx, deliveries, _SMALL_ROWS, deliveries.c.due_at.is_(None), deliveries.c.created_at <= until)
     # A run that was pruned while this was on its way has kept its result, and has had events since.
     theirs = sa.select(deliveries.c.occurrence_id).where(deliveries.c.id.in_(keys))
+    _require_locks(tx, theirs)
     tx.connection.execute(occurrences.update().where(occurrences.c.id.in_(theirs)).values(pruned=False))
     return _delete(tx, deliveries.c.id, keys)
 
@@ -100,12 +102,14 @@ def prune_runs(tx: Tx, until: datetime) -> int:
     )
     ended = sa.select(occurrences.c.id).where(_UNPRUNED, occurrences.c.ended_at <= until, ~asked_about)
     keys = tx.connection.scalars(ended.order_by(occurrences.c.ended_at).limit(_RUNS)).all()
+    _require_locks(tx, keys)
     theirs = _keys(tx, sessions, None, sessions.c.occurrence_id.in_(keys))
     if _delete_some(tx, outputs, _LARGE_ROWS, outputs.c.session_id.in_(theirs)) == _LARGE_ROWS:
         return _LARGE_ROWS
     for table in (messages, calls, waits, attempts):
         _delete(tx, table.c.session_id, theirs)
     _delete(tx, accounts.c.id, [session_account(each) for each in theirs])
+    _delete(tx, keep_alives.c.id, theirs)
     _delete(tx, sessions.c.id, theirs)
     _delete(tx, links.c.occurrence_id, keys)
     _delete(tx, events.c.occurrence_id, keys)
@@ -150,6 +154,7 @@ def unused_blobs(tx: Tx) -> Sequence[str]:
 
 def prune_blobs(tx: Tx, candidates: Collection[str]) -> int:
     """Delete the candidates that are still unused, since a new run may have taken one up."""
+    tx.lock_blobs()
     return _delete_some(tx, blobs, _SMALL_ROWS, blobs.c.id.in_(candidates), *_BLOB_IS_UNUSED)
 
 
@@ -167,10 +172,12 @@ def forget_occurrences(tx: Tx, most: int) -> int:
     followed = sa.exists().where(
         later.c.schedule_id == occurrences.c.schedule_id,
         later.c.scheduled_for > occurrences.c.scheduled_for,
-        ~later.c.manual,
+        later.c.trigger == Trigger.TIME,
     )
     oldest = sa.select(occurrences.c.id).where(
-        occurrences.c.pruned == sa.true(), occurrences.c.result.is_(None), occurrences.c.manual | followed
+        occurrences.c.pruned == sa.true(),
+        occurrences.c.result.is_(None),
+        occurrences.c.key.is_(None) | followed,
     )
     keys = tx.connection.scalars(oldest.order_by(occurrences.c.ended_at).limit(min(most, _SMALL_ROWS))).all()
     _delete(tx, events.c.occurrence_id, keys)
@@ -189,6 +196,12 @@ def shorten_log(state_dir: Path) -> None:
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
+def _require_locks(tx: Tx, occurrence_ids: Any) -> None:
+    """Keep a question or a delivery from coming between the choice of these occurrences and the write."""
+    theirs = sa.select(occurrences.c.schedule_id).where(occurrences.c.id.in_(occurrence_ids))
+    tx.require_locks(tx.connection.scalars(theirs))
+
+
 def _keys(tx: Tx, table: sa.Table, limit: int | None, *tests: Any) -> Sequence[Any]:
     return tx.connection.scalars(sa.select(table.c.id).where(*tests).limit(limit)).all()
 
@@ -198,4 +211,6 @@ def _delete(tx: Tx, column: sa.Column[Any], keys: Sequence[Any]) -> int:
 
 
 def _delete_some(tx: Tx, table: sa.Table, limit: int, *tests: Any) -> int:
-    return _delete(tx, table.c.id, _keys(tx, table, limit, *tests))
+    """Delete a batch. The tests are part of the DELETE, so a row that another has just changed stays."""
+    batch = sa.select(table.c.id).where(*tests).limit(limit).correlate(None)
+    return tx.connection.execute(table.delete().where(table.c.id.in_(batch), *tests)).rowcount

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from warmcron.store import records
 from warmcron.store.columns import column_type
 
-REVISION = "0003"  # the newest migration; a store at this revision opens without loading Alembic
+REVISION = "0004"  # the newest migration; a store at this revision opens without loading Alembic
 
 metadata = sa.MetaData()
 TABLES: dict[type, sa.Table] = {}
@@ -40,14 +40,14 @@ occurrences = _table(
     "status scheduled_for",
     "schedule_id status scheduled_for",
     "pruned ended_at",
-    unique="schedule_id scheduled_for",
+    "schedule_id scheduled_for",
+    unique="schedule_id key",
 )
 sessions = _table(
     "sessions",
     records.Session,
     "wake_at",
-    "ping_at",
-    "pause wake_at",
+    "waits_for wake_at",
     "status schedule_id",
     "occurrence_id",
     "parent_id",
@@ -59,6 +59,7 @@ sessions = _table(
     "plan",
     "gate_lines",
 )
+keep_alives = _table("keep_alives", records.KeepAlive, "ping_at")
 blobs = _table("blobs", records.Blob)
 messages = _table("messages", records.StoredMessage, unique="session_id epoch position")
 attempts = _table(

@@ -1,14 +1,20 @@
 """The journal as a file in the state folder."""
 
 import sqlite3
+from collections.abc import Collection
+from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite import insert
 
 from warmcron.errors import WarmcronError
-from warmcron.store.database import Database, StoreDamaged, StoreUnavailable
+from warmcron.store.database import Conflict, Database, StoreDamaged, StoreUnavailable
+from warmcron.store.records import Session
 from warmcron.store.schema import REVISION
+from warmcron.store.statements import Write, Writes, statement_for
 
 DATABASE_FILE = "journal.db"
 _CREATED_MARK = "journal.created"
@@ -16,6 +22,7 @@ _LOCK_WAIT_SECONDS = 5  # bounds how long another process can hold up a write wi
 
 
 class Sqlite(Database):
+    is_shared = False
     advice = (
         "It was left as it is. Free the disk or the lock, or restore the file from a backup if it is damaged."
     )
@@ -49,6 +56,24 @@ class Sqlite(Database):
     def begin_read(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN")
 
+    def lock(self, connection: sa.Connection, names: Collection[str]) -> None:
+        """A writer has the whole file already."""
+
+    def lock_blobs(self, connection: sa.Connection, *, shared: bool) -> None:
+        """A writer has the whole file already."""
+
+    def write(self, connection: sa.Connection, writes: Writes) -> None:
+        for write, rows in writes.items():
+            statement, names = _statement(write)
+            result = connection.execute(statement, [dict(zip(names, row, strict=True)) for row in rows])
+            if write.is_conditional and result.rowcount != len(rows):
+                raise Conflict
+
+    def finish(
+        self, connection: sa.Connection, writes: Writes, woken: Collection[Session], now: datetime
+    ) -> None:
+        self.write(connection, writes)
+
     def unavailable(self, error: BaseException) -> StoreUnavailable:
         code = getattr(getattr(error, "orig", None), "sqlite_errorname", "")
         trouble = super().unavailable(error)
@@ -79,6 +104,13 @@ class Sqlite(Database):
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
             self.begin_write(connection)
             upgrade(connection)
+
+
+@cache
+def _statement(write: Write) -> tuple[sa.Executable, list[str]]:
+    """A write's statement for one row at a time, and the names of its parameters."""
+    values = {name: sa.bindparam(f"new_{name}", type_=write.table.c[name].type) for name in write.columns}
+    return statement_for(write, values, insert), [each.key for each in values.values()]
 
 
 def _configure(connection: sqlite3.Connection, _record: Any) -> None:

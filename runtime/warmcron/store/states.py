@@ -70,8 +70,15 @@ class Reason(StrEnum):
 GATE_SKIPS = (Reason.GATE, Reason.UNCHANGED)
 
 
+class Trigger(StrEnum):
+    """What gave rise to an occurrence."""
+
+    TIME = "time"
+    MANUAL = "manual"
+
+
 class Source(StrEnum):
-    """The `cache_source` label of a session or an attempt. It never selects a policy."""
+    """The `cache_source` label of a session or an attempt."""
 
     SCHEDULED = "scheduled"
     CHILD = "child"
@@ -92,7 +99,7 @@ class Ttl(StrEnum):
         return timedelta(hours=1) if self is Ttl.ONE_HOUR else timedelta(minutes=5)
 
 
-class Pause(StrEnum):
+class WaitKind(StrEnum):
     """What a session does or waits for between two model calls."""
 
     TOOLS = "tools"
@@ -115,7 +122,7 @@ class CallState(StrEnum):
     WAITING = "waiting"
     QUEUED = "queued"  # permitted, and behind an earlier call of its turn
     READY = "ready"
-    STARTED = "started"  # the intent; found like this after a crash, the outcome is unknown
+    STARTED = "started"  # found like this after a crash, the outcome is unknown
     DONE = "done"
 
 

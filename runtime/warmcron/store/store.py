@@ -1,9 +1,9 @@
-"""Runs transactions off the event loop, and commits those that arrive together as one."""
+"""Runs transactions off the event loop, again after a conflict, and on SQLite several to a commit."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from warmcron.clock import Clock
 from warmcron.errors import UsageError, WarmcronError
-from warmcron.store.database import Database, StoreDamaged, StoreUnavailable
+from warmcron.store.database import Conflict, Database, StoreDamaged, StoreUnavailable
 from warmcron.store.move import check_whereabouts
 from warmcron.store.nodes import Timings
 from warmcron.store.records import Event
@@ -24,14 +24,24 @@ T = TypeVar("T")
 Work = Callable[[Tx], T]
 
 _RETRY_SECONDS = 1
+_MOST_CONFLICTS = 8  # in a row, before the operator hears that a write is held up
+_WRITERS = 8  # on a shared database, so that one waits for the network while another computes
 
 
 @dataclass
 class _Job:
     work: Work[Any]
+    locks: set[str] = field(default_factory=set)  # that its earlier runs turned out to need
+    conflicts: int = 0
     done: bool = False
+    committed: Tx | None = None
     result: Any = None
     error: Exception | None = None
+
+    def outcome(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.result
 
 
 class Store:
@@ -60,6 +70,7 @@ class Store:
         self._database = _open(state_dir, url, moving, self.timings)
         self._queue: list[_Job] = []
         self._flush: anyio.Event | None = None
+        self._writers = anyio.CapacityLimiter(_WRITERS)
         self._notices: defaultdict[Topic, anyio.Event] = defaultdict(anyio.Event)
 
     def close(self) -> None:
@@ -67,13 +78,18 @@ class Store:
 
     def query(self, work: Work[T]) -> T:
         """Run `work` in a read transaction, blocking the caller."""
-        with self._transaction(writes=False) as tx:
-            return work(tx)
+        try:
+            with self._connected() as connection:
+                self._database.begin_read(connection)
+                return work(Tx(self._database, connection, self.clock.now(), self.mask, writes=False))
+        except Conflict as error:  # a table is locked, as by a migration
+            raise self._database.unavailable(error) from error
 
     def transact(self, work: Work[T]) -> T:
         """Run `work` in a write transaction, blocking the caller."""
-        with self._transaction(writes=True) as tx:
-            return work(tx)
+        self._commit([job := _Job(work)])
+        result: T = job.outcome()
+        return result
 
     async def read(self, work: Work[T]) -> T:
         """Run `work` in a read transaction on a thread, and try again while the store is unavailable."""
@@ -121,63 +137,101 @@ class Store:
 
     async def _write(self, work: Work[T]) -> Any:
         job = _Job(work)
-        self._queue.append(job)
         with anyio.CancelScope(shield=True):
-            while not job.done:
-                await (self._flush.wait() if self._flush else self._flush_queue())
-        if job.error:
-            raise job.error
-        if self.trouble:
+            if self._database.is_shared:
+                await self._commit_in_thread([job])
+            else:
+                await self._commit_with_others(job)
+        if self.trouble and job.committed:
             self.trouble = None
             self.report("info", "store.recovered")
-        return job.result
+        return job.outcome()
 
-    async def _flush_queue(self) -> None:
-        batch, self._queue = self._queue, []
-        flush = self._flush = anyio.Event()
+    async def _commit_with_others(self, job: _Job) -> None:
+        """Commit the jobs that arrive during one commit together in the next, so that they share its sync."""
+        self._queue.append(job)
+        while not job.done:
+            if self._flush:
+                await self._flush.wait()
+                continue
+            batch, self._queue = self._queue, []
+            flush = self._flush = anyio.Event()
+            try:
+                await self._commit_in_thread(batch)
+            finally:
+                for each in batch:
+                    each.done = True
+                self._flush = None
+                flush.set()
+
+    async def _commit_in_thread(self, batch: Sequence[_Job]) -> None:
+        await anyio.to_thread.run_sync(self._commit, batch, limiter=self._writers)
+        for tx in (job.committed for job in batch if job.committed):
+            for event in tx.events:
+                self.announce(event)
+            for topic in tx.topics:
+                self.notify(topic)
+
+    def _commit(self, batch: Sequence[_Job]) -> None:
+        """Run jobs in one transaction. One that fails is run by itself, so that it cannot undo the others."""
+        parts = [batch]
+        while parts:
+            jobs, finished = parts.pop(), list[Tx]()
+            try:
+                with self._connected() as connection:
+                    self._database.begin_write(connection)
+                    finished.extend(self._run(job, connection) for job in jobs)
+            except Exception as error:
+                at = min(len(finished), len(jobs) - 1)
+                if len(jobs) > 1 and not isinstance(error, StoreUnavailable):
+                    parts += filter(None, (jobs[at + 1 :], jobs[at : at + 1], jobs[:at]))
+                elif self._may_run_again(jobs[0], error):
+                    parts.append(jobs)
+                else:
+                    for job in jobs:
+                        job.error = (
+                            self._database.unavailable(error) if isinstance(error, Conflict) else error
+                        )
+            else:
+                for job, tx in zip(jobs, finished, strict=True):
+                    job.committed = tx
+
+    def _run(self, job: _Job, connection: sa.Connection) -> Tx:
+        tx = Tx(
+            self._database,
+            connection,
+            self.clock.now(),
+            self.mask,
+            writes=True,
+            in_daemon=self.in_daemon,
+            is_retry=job.conflicts > 0,
+        )
         try:
-            for tx in await anyio.to_thread.run_sync(self._commit, batch):
-                for event in tx.events:
-                    self.announce(event)
-                for topic in tx.topics:
-                    self.notify(topic)
+            tx.lock(*job.locks)
+            job.result = job.work(tx)
+            tx.finish()
         finally:
-            for job in batch:
-                job.done = True
-            self._flush = None
-            flush.set()
+            job.locks |= tx.changes.locks
+        return tx
 
-    def _commit(self, batch: Sequence[_Job]) -> list[Tx]:
-        try:
-            with self._transaction(writes=True) as tx:
-                for job in batch:
-                    job.result = job.work(tx)
-        except Exception as error:
-            if len(batch) > 1 and not isinstance(error, StoreUnavailable):
-                # One job's mistake must not undo the others.
-                return [tx for job in batch for tx in self._commit([job])]
-            for job in batch:
-                job.error = error
-            return []
-        return [tx]
+    def _may_run_again(self, job: _Job, error: Exception) -> bool:
+        # A key that is taken is a conflict too, unless it is still in the way of work that has seen it.
+        job.conflicts += 1
+        return isinstance(error, Conflict | sa.exc.IntegrityError) and job.conflicts < _MOST_CONFLICTS
 
     @contextmanager
-    def _transaction(self, *, writes: bool) -> Iterator[Tx]:
-        database = self._database
+    def _connected(self) -> Iterator[sa.Connection]:
+        """Lend a connection, commit after the block, and turn the driver's errors into the store's."""
         try:
-            with database.engine.connect() as connection:
-                (database.begin_write if writes else database.begin_read)(connection)
-                tx = Tx(connection, self.clock.now(), self.mask, self.in_daemon)
-                yield tx
-                if writes:
-                    tx.add_all(tx.events)
-                    database.commit(tx)
-                else:
-                    connection.commit()  # psycopg forgets its prepared statements on a rollback
-        except (sa.exc.IntegrityError, sa.exc.ProgrammingError, sa.exc.DataError):
-            raise  # our own mistake, which no retry mends
+            with self._database.engine.connect() as connection:
+                yield connection
+                connection.commit()  # a read too, since psycopg forgets its prepared statements on a rollback
         except (sa.exc.DatabaseError, sa.exc.TimeoutError) as error:
-            raise database.unavailable(error) from error
+            if self._database.is_conflict(error):
+                raise Conflict(getattr(error, "orig", error)) from error
+            if isinstance(error, sa.exc.IntegrityError | sa.exc.ProgrammingError | sa.exc.DataError):
+                raise  # our own mistake, which no wait mends
+            raise self._database.unavailable(error) from error
 
 
 def _open(state_dir: Path, url: str | None, moving: bool, timings: Timings) -> Database:

@@ -1,20 +1,20 @@
 """One transaction on the journal, in terms of records."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import Enum, auto
 from functools import cache
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from warmcron.store.prepared import Prepared
-from warmcron.store.records import Attempt, Blob, Event, Occurrence, Session
-from warmcron.store.schema import TABLES, blobs
+from warmcron.store.changes import Changes
+from warmcron.store.database import Conflict, Database
+from warmcron.store.records import Account, Attempt, Blob, Event, Occurrence, Record, Session
+from warmcron.store.schema import TABLES
 
-P = ParamSpec("P")
-R = TypeVar("R")
+R = TypeVar("R", bound=Record)
 Mask = Callable[[str], str]
 DIGEST_LENGTH = 24
 Subject = Session | Occurrence | Attempt | str | None
@@ -30,94 +30,161 @@ class Topic(Enum):
 
 
 class Tx:
-    """One transaction, which reads and writes records.
+    """One transaction, as a unit of work: change the records that it returns, and it writes each row once.
 
-    Write transactions run one after another, so what one reads holds until it commits.
+    What a read transaction changes is never written.
     """
 
-    def __init__(self, connection: sa.Connection, now: datetime, mask: Mask, in_daemon: bool = False) -> None:
-        self._in_daemon = in_daemon
-        self.connection = connection
+    def __init__(
+        self,
+        database: Database,
+        connection: sa.Connection,
+        now: datetime,
+        mask: Mask,
+        *,
+        writes: bool,
+        in_daemon: bool = False,
+        is_retry: bool = False,
+    ) -> None:
         self.now = now
         self.mask = mask
+        self.is_retry = is_retry  # the same work has met a conflict, so what it remembered may be stale
+        self.changes = Changes()
         self.events: list[Event] = []
         self.topics: set[Topic] = set()
-        self.woken: dict[str, Session] = {}  # those whose wake_at it set, for a database with a job queue
+        self._database = database
+        self._connection = connection
+        self._writes = writes
+        self._in_daemon = in_daemon
+        self._held: set[str] = set()
+        self._searched: set[object] = set()
 
     @property
     def is_shared(self) -> bool:
         """Whether other machines may be working on the same journal."""
-        return self.connection.dialect.name == "postgresql"
+        return self._database.is_shared
+
+    @property
+    def connection(self) -> sa.Connection:
+        """The connection, for SQL of the caller's own. The records' changes so far are written first."""
+        self._flush()
+        return self._connection
+
+    # Reading
 
     def find(self, kind: type[R], key: object) -> R | None:
         """The record with this key, or None."""
-        found = self.select(kind, _by_key(kind), key=key)
-        return found[0] if found else None
+        return next(iter(self.among(kind, [] if key is None else [key])), None)
 
     def get(self, kind: type[R], key: object) -> R:
         """The record with this key, which must exist."""
-        (record,) = self.select(kind, _by_key(kind), key=key)
+        (record,) = self.among(kind, [key])
         return record
 
-    def having(self, kind: type[R], column: str, value: object) -> list[R]:
-        """The records whose `column` equals `value`."""
-        return self.select(kind, _by_key(kind, column), key=value)
-
     def among(self, kind: type[R], keys: Sequence[object]) -> list[R]:
-        """The records with these keys. A key that has no record is skipped."""
-        return self.select(
-            kind, _by_keys(kind, len(keys)), **{f"key{at}": key for at, key in enumerate(keys)}
-        )
+        """The records with these keys, in that order. A key that has no record is skipped."""
+        if unknown := [key for key in keys if not self.changes.knows(kind, key)]:
+            found = {each.id: each for each in self._matching(kind, {"id": unknown})}
+            for key in unknown:
+                self.changes.loaded(kind, key, found.get(key))
+        return [record for key in keys if (record := self.changes.find(kind, key))]
+
+    def find_by(self, kind: type[R], /, **wanted: object) -> list[R]:
+        """The records whose fields have these values. A tuple stands for any of its values."""
+        allowed = {name: value if isinstance(value, tuple) else (value,) for name, value in wanted.items()}
+        if not self._writes:
+            return self._matching(kind, allowed)
+        if (search := (kind, *allowed.items())) not in self._searched:
+            self._searched.add(search)
+            self._tracked(self._matching(kind, allowed))
+        return [
+            record
+            for record in self.changes.all_of(kind)
+            if all(getattr(record, name) in values for name, values in allowed.items())
+        ]
 
     def where(
-        self, kind: type[R], *tests: Any, order: Sequence[Any] = (), limit: int | None = None
+        self,
+        kind: type[R],
+        *tests: Any,
+        order: Sequence[Any] = (),
+        limit: int | None = None,
+        claim: bool = False,
     ) -> list[R]:
-        rows = self.connection.execute(TABLES[kind].select().where(*tests).order_by(*order).limit(limit))
-        names = _names(kind)
-        return [_record(kind, dict(zip(names, row, strict=True))) for row in rows]
+        """The records that pass SQL tests. `claim` locks their rows, and skips those that are locked."""
+        self._flush(kind)
+        select = TABLES[kind].select().where(*tests).order_by(*order).limit(limit)
+        return self.select(kind, select.with_for_update(skip_locked=True) if claim else select)
 
-    def select(self, kind: type[R], statement: Prepared, **parameters: object) -> list[R]:
-        return [_record(kind, row) for row in statement.run(self.connection, parameters)]
+    def select(self, kind: type[R], statement: sa.Executable, **parameters: object) -> list[R]:
+        """The records that a statement picks, going by the stored rows and not by unwritten changes."""
+        return self._tracked(self._read(kind, statement, parameters))
 
     def scalar(self, statement: sa.Executable, **parameters: object) -> Any:
         return self.connection.execute(statement, parameters).scalar()
 
+    def remembered(self, record: R) -> R:
+        """This transaction's own object for a row that is known from an earlier one. Nothing is read."""
+        (own,) = self._tracked([record])
+        return own
+
+    # Locking. On SQLite a writer has the whole journal, and none of this does anything.
+
+    def lock(self, *names: str) -> None:
+        """Take locks now, which spares the work a second run. Call this before reading what they guard."""
+        if wanted := set(names) - self._held:
+            self._database.lock(self._connection, wanted)
+            self._held |= wanted
+
+    def require_locks(self, names: Iterable[str]) -> None:
+        """Commit only if these locks were held from the start, as for a write in the caller's own SQL."""
+        self.changes.locks.update(names)
+
+    def lock_rows(self, kind: type[R], keys: Sequence[object]) -> list[R]:
+        """The records with these keys, brought up to date, with their rows locked until the commit."""
+        if self.is_shared and self._writes and (stored := self.changes.not_new(kind, keys)):
+            for record in self._matching(kind, {"id": stored}, for_update=True):
+                self.changes.reloaded(record)
+        return self.among(kind, keys)
+
+    def lock_blobs(self) -> None:
+        """Keep other transactions from storing a blob, and so from taking up one that is being deleted."""
+        self._database.lock_blobs(self._connection, shared=False)
+
+    # Writing
+
     def add(self, record: R) -> R:
-        """Insert a record, and return it with its key."""
-        if isinstance(record, Session):
-            self.woken[record.id] = record
-        (key,) = _insert(type(record), returning=True).run(self.connection, _values(record))
-        return _record(type(record), vars(record) | key)
-
-    def add_all(self, records: Sequence[object]) -> None:
-        if records:
-            _insert(type(records[0])).run_many(self.connection, [_values(each) for each in records])
-
-    def put(self, record: R) -> R:
-        """Insert a record, or overwrite the one with its key."""
-        self.delete(type(record), "id", vars(record)["id"])
-        return self.add(record)
-
-    def update(self, record: R, **changes: Any) -> R:
-        _update(type(record)).run(self.connection, {"key": vars(record)["id"], **changes})
-        record = _record(type(record), vars(record) | changes)
-        if isinstance(record, Session) and "wake_at" in changes:
-            self.woken[record.id] = record
+        """Add a record, in place of any with its key that this transaction has read."""
+        self.changes.add(record)
         return record
 
-    def update_all(self, kind: type, changes: Sequence[dict[str, Any]]) -> None:
-        """Apply many changes to the same columns, each naming its row under `key`."""
-        _update(kind).run_many(self.connection, changes)
+    def add_all(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self.changes.add(record)
 
-    def delete(self, kind: type, column: str, value: object) -> None:
-        _delete(kind, column).run(self.connection, {"key": value})
+    def add_with_key(self, attempt: Attempt) -> Attempt:
+        """Insert an attempt at once, for the sake of the id that the database gives it."""
+        self.require_locks([attempt.schedule_id])
+        values = {name: value for name, value in vars(attempt).items() if name != "id"}
+        attempt.id = self._connection.scalar(_INSERT_ATTEMPT, values)
+        return self.remembered(attempt)
 
-    def keep(self, body: bytes) -> str:
-        """Store bytes as a blob, unless they are stored already, and return their digest."""
-        key = digest(body)
-        if not _HAS_BLOB.run(self.connection, {"key": key}):
-            self.add(Blob(id=key, body=body))
-        return key
+    def put(self, record: R) -> R:
+        """Add a record, or overwrite the one with its key."""
+        self.find(type(record), record.id)
+        return self.add(record)
+
+    def delete(self, *records: Record) -> None:
+        for record in records:
+            self.changes.delete(record)
+
+    def put_blob(self, body: bytes) -> str:
+        """Store bytes under their digest, unless they are stored already, and return the digest."""
+        return self.add(Blob(id=digest(body), body=body)).id
+
+    def move(self, key: str) -> Account:
+        """The amounts that this transaction adds to an account. It need not have read the account."""
+        return self.changes.moves.get(key) or self.changes.moves.setdefault(key, Account(id=key))
 
     def log(self, event: str, about: Subject = None, level: str = "info", /, **fields: Any) -> None:
         """Record an event about a record, a schedule's id, or the daemon."""
@@ -139,14 +206,53 @@ class Tx:
         """Have this process look for due work right after the commit. Others find it at their next poll."""
         self.topics.add(topic)
 
+    def finish(self) -> None:
+        """Write what is left, with the events and the money last. Raises Conflict if a lock was lacking."""
+        self.add_all(self.events)
+        writes = self.changes.take_writes() | self.changes.take_moves()
+        if self.is_shared and not self.changes.locks <= self._held:
+            raise Conflict
+        self._database.finish(self._connection, writes, self.changes.woken.values(), self.now)
+
+    def _flush(self, kind: type | None = None) -> None:
+        if self._writes and (writes := self.changes.take_writes(kind)):
+            self._database.write(self._connection, writes)
+
+    def _matching(
+        self, kind: type[R], allowed: Mapping[str, Collection[object]], for_update: bool = False
+    ) -> list[R]:
+        shape = tuple((name, len(values)) for name, values in allowed.items())
+        values = {f"{name}{at}": value for name in allowed for at, value in enumerate(allowed[name])}
+        return self._read(kind, _select(TABLES[kind], shape, for_update), values)
+
+    def _read(self, kind: type[R], statement: sa.Executable, parameters: dict[str, object]) -> list[R]:
+        result = self._connection.execute(statement, parameters)
+        names = result.keys()
+        return [kind(**dict(zip(names, row, strict=True))) for row in result]
+
+    def _tracked(self, stored: list[R]) -> list[R]:
+        if not self._writes:
+            return stored
+        found = (self.changes.loaded(type(each), each.id, each) for each in stored)
+        return [record for record in found if record]
+
 
 def digest(body: bytes) -> str:
     return hashlib.sha256(body).hexdigest()[:DIGEST_LENGTH]
 
 
-def _once(build: Callable[P, R]) -> Callable[P, R]:
-    """`functools.cache`, with the signature kept."""
-    return cast(Callable[P, R], cache(build))
+_INSERT_ATTEMPT = TABLES[Attempt].insert().returning(TABLES[Attempt].c.id)
+
+
+@cache
+def _select(table: sa.Table, shape: tuple[tuple[str, int], ...], for_update: bool) -> sa.Executable:
+    """Select by so many values for each column. Building a statement costs more than running it."""
+    tests = (
+        table.c[name].in_([sa.bindparam(f"{name}{at}", type_=table.c[name].type) for at in range(count)])
+        for name, count in shape
+    )
+    select = table.select().where(*tests)
+    return select.order_by(table.c.id).with_for_update() if for_update else select
 
 
 def _ids(about: Subject) -> tuple[str | None, str | None, str | None]:
@@ -169,51 +275,3 @@ def _masked(value: Any, mask: Mask) -> Any:
         case list() | tuple():
             return [_masked(each, mask) for each in value]
     return value
-
-
-def _record(kind: type[R], values: dict[str, Any]) -> R:
-    # A frozen dataclass's constructor costs more than the query that loads it.
-    record = object.__new__(kind)
-    vars(record).update(values)
-    return record
-
-
-def _values(record: object) -> dict[str, Any]:
-    return {name: value for name, value in vars(record).items() if name != "id" or value is not None}
-
-
-_HAS_BLOB = Prepared(sa.select(blobs.c.id).where(blobs.c.id == sa.bindparam("key")))
-
-
-@_once
-def _names(kind: type) -> tuple[str, ...]:
-    return tuple(map(str, TABLES[kind].c.keys()))
-
-
-@_once
-def _by_key(kind: type, column: str = "id") -> Prepared:
-    table = TABLES[kind]
-    return Prepared(table.select().where(table.c[column] == sa.bindparam("key")))
-
-
-@_once
-def _by_keys(kind: type, count: int) -> Prepared:
-    table = TABLES[kind]
-    keys = [sa.bindparam(f"key{at}", type_=table.c.id.type) for at in range(count)]
-    return Prepared(table.select().where(table.c.id.in_(keys)))
-
-
-@_once
-def _insert(kind: type, returning: bool = False) -> Prepared:
-    table = TABLES[kind]
-    return Prepared(table.insert().returning(table.c.id) if returning else table.insert().inline())
-
-
-@_once
-def _update(kind: type) -> Prepared:
-    return Prepared(TABLES[kind].update().where(TABLES[kind].c.id == sa.bindparam("key")))
-
-
-@_once
-def _delete(kind: type, column: str) -> Prepared:
-    return Prepared(TABLES[kind].delete().where(TABLES[kind].c[column] == sa.bindparam("key")))

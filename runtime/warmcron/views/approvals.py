@@ -6,7 +6,7 @@ from typing import Any
 
 from warmcron.store.records import Wait
 from warmcron.store.schema import waits
-from warmcron.store.states import Pause, WaitState
+from warmcron.store.states import WaitKind, WaitState
 from warmcron.store.transaction import Tx
 from warmcron.views.encoding import plain
 
@@ -17,7 +17,7 @@ class Approval:
     occurrence_id: str
     schedule_id: str
     session_id: str
-    kind: Pause  # approval or device
+    kind: WaitKind  # approval or device
     tool: str
     input: dict[str, Any]
     state: WaitState

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from warmcron.money import dollars, is_nearly_spent
-from warmcron.store.states import GATE_SKIPS, DeliveryState, Pause, Reason, Status
+from warmcron.store.states import GATE_SKIPS, DeliveryState, Reason, Status, WaitKind
 from warmcron.store.transaction import Mask
 from warmcron.views.approvals import Approval
 from warmcron.views.events import Level
@@ -40,7 +40,7 @@ def nearly_spent(spend: Spend | None) -> bool:
 
 
 def _request(request: Approval, now: datetime) -> Concern:
-    what = "approval" if request.kind is Pause.APPROVAL else "a reply"
+    what = "approval" if request.kind is WaitKind.APPROVAL else "a reply"
     facts = f"{short(request.approval_id)}, {since(request.expires_at, now)} left"
     text = f"{request.schedule_id} waits for {what} to {request.tool} ({facts})."
     return Concern(text, "approvals", approval=request)

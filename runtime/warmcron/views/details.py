@@ -66,8 +66,8 @@ def details(tx: Tx, occurrence_id: str) -> Details:
             cache_source=session.source,
             parent_session_id=session.parent_id,
             status=session.status,
-            model_calls=session.model_calls,
-            tool_calls=session.tool_calls,
+            model_calls=session.progress.model_calls,
+            tool_calls=session.progress.tool_calls,
             cost_usd=sum((each.cost_usd for each in attempts if each.session_id == session.id), ZERO),
         )
         for name, session in sessions_of(tx, occurrence_id)

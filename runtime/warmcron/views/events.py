@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from warmcron.store.cursor import Cursor
 from warmcron.store.records import Event
 from warmcron.store.schema import events
 from warmcron.store.transaction import Tx
@@ -80,10 +81,5 @@ def _names(tx: Tx) -> Iterator[str]:
         yield name
 
 
-def after(tx: Tx, wanted: EventFilter, cursor: int) -> list[Event]:
-    return tx.where(Event, *wanted.tests(), events.c.id > cursor, order=[events.c.id])
-
-
-def cursor(tx: Tx) -> int:
-    """The id of the newest event, to pass to `after` in a later transaction."""
-    return int(tx.scalar(sa.select(sa.func.max(events.c.id))) or 0)
+def after(tx: Tx, wanted: EventFilter, cursor: Cursor) -> list[Event]:
+    return tx.where(Event, *wanted.tests(), cursor.unseen, order=[events.c.id])

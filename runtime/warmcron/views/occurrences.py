@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from warmcron.store.records import ZERO, Account, Occurrence, Session, session_account
 from warmcron.store.schema import deliveries, occurrences
-from warmcron.store.states import LIVE, DeliveryState, Mail, Reason, Status
+from warmcron.store.states import LIVE, DeliveryState, Mail, Reason, Status, Trigger
 from warmcron.store.transaction import Tx
 
 _WORST_LAST = (
@@ -90,10 +90,11 @@ def _summary(tx: Tx, occurrence: Occurrence, delivery: DeliveryState | None) -> 
     facts = {name: value for name, value in vars(occurrence).items() if name in Summary.__annotations__}
     if occurrence.status in LIVE:
         session = tx.get(Session, occurrence.session_id)
-        account = tx.find(Account, session_account(session.id))
+        progress, account = session.progress, tx.find(Account, session_account(session.id))
         cost = account.spent if account else ZERO
-        facts.update(model_calls=session.model_calls, tool_calls=session.tool_calls, cost_usd=cost)
-    return Summary(occurrence_id=occurrence.id, delivery=delivery, **facts)
+        facts.update(model_calls=progress.model_calls, tool_calls=progress.tool_calls, cost_usd=cost)
+    manual = occurrence.trigger is Trigger.MANUAL
+    return Summary(occurrence_id=occurrence.id, delivery=delivery, manual=manual, **facts)
 
 
 def _delivery_states(tx: Tx, ids: Sequence[str]) -> dict[str, DeliveryState]:

@@ -15,7 +15,6 @@ from warmcron.config.schedule import Schedule
 from warmcron.config.timetable import Timetable, timetable_of
 from warmcron.delivery.outbox import FINE
 from warmcron.store.nodes import daemon_is_up, live_nodes, out_of_step
-from warmcron.store.prepared import Prepared
 from warmcron.store.records import ZERO, Alert, Occurrence, ScheduleState
 from warmcron.store.schema import deliveries, occurrences
 from warmcron.store.states import RAN, DeliveryState, Mail
@@ -24,7 +23,7 @@ from warmcron.views.approvals import Approval, open_approvals
 from warmcron.views.lookup import IS_LIVE
 from warmcron.views.occurrences import BATCH, Summary, summaries
 
-_LAST_ENDED = Prepared(
+_LAST_ENDED = (
     occurrences.select()
     .where(occurrences.c.schedule_id == sa.bindparam("name"), occurrences.c.ended_at.is_not(None))
     .order_by(occurrences.c.scheduled_for.desc())
@@ -39,11 +38,9 @@ _NEWEST_OF_EACH = sa.union_all(
         for status in RAN
     )
 ).subquery()
-_LAST_RUN = Prepared(
-    occurrences.select().where(
-        occurrences.c.schedule_id == sa.bindparam("name"),
-        occurrences.c.scheduled_for == sa.select(sa.func.max(_NEWEST_OF_EACH.c.due)).scalar_subquery(),
-    )
+_LAST_RUN = occurrences.select().where(
+    occurrences.c.schedule_id == sa.bindparam("name"),
+    occurrences.c.scheduled_for == sa.select(sa.func.max(_NEWEST_OF_EACH.c.due)).scalar_subquery(),
 )
 _STUCK_AFTER = timedelta(minutes=1)  # a message that is simply on its way needs nobody's attention
 _LOST_ALERT_SHOWN = timedelta(days=3)  # from when it was raised; its tries can take one of these

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from warmcron.context.plan import Place, Plan
+from warmcron.context.plan import Place
 from warmcron.context.request import Request
 from warmcron.providers.anthropic.wire import valid_ttls
 from warmcron.providers.encoding import encode
@@ -49,13 +49,13 @@ def preview(
 ) -> Preview:
     """Build the first request that a schedule would send now, without changing anything.
 
-    Where there is a journal, `tx` is a write transaction, and supplies the memory and the TTLs.
+    Where there is a journal, `tx` is a read transaction, and supplies the memory and the TTLs.
     """
     schedule = definition.schedule
     state = tx.find(ScheduleState, schedule.id) if tx else None
     run = allowance.unstarted_run(catalog, definition, described, now, state.memory if state else "")
     if tx and run.plans_cache:
-        run.plan = _with_chosen_ttls(tx, run)
+        run.plan = ttl_review.with_chosen_ttls(tx, run)
     draft = allowance.first_call(run, run.session.cap_usd)
     request = Request(run.plan, run.messages, draft.max_tokens if draft else drafts.most_tokens(run))
     return Preview(
@@ -68,15 +68,6 @@ def preview(
         cap_usd=run.session.cap_usd,
         request=plain(msgspec.json.decode(encode(request, run.model)), catalog.mask),
     )
-
-
-def _with_chosen_ttls(tx: Tx, run: Run) -> Plan:
-    """The run's plan with the planner's TTLs. The review that the planner records is rolled back."""
-    logged, savepoint = len(tx.events), tx.connection.begin_nested()
-    plan = ttl_review.with_chosen_ttls(tx, run)
-    savepoint.rollback()
-    del tx.events[logged:]
-    return plan
 
 
 def _markers(run: Run, request: Request) -> list[Marker]:

@@ -7,17 +7,18 @@ from decimal import Decimal
 from typing import Any
 
 from warmcron.money import dollars
+from warmcron.store.cursor import Cursor
 from warmcron.store.records import Event
-from warmcron.store.states import Pause, Source
+from warmcron.store.states import Source, WaitKind
 from warmcron.store.transaction import Tx
 from warmcron.views import events
 from warmcron.views.attempts import AttemptView, attempts_of, sessions_of
 
 _ATTEMPT_WORDS = {Source.RUN_KEEPALIVE: "ping", Source.COMPACTION: "summary"}
 _WAITS_FOR = {
-    Pause.CHILDREN: "waiting for the children",
-    Pause.RETRY: "waiting to try again",
-    Pause.BUDGET: "waiting for other runs to leave room under {cap}",
+    WaitKind.CHILDREN: "waiting for the children",
+    WaitKind.RETRY: "waiting to try again",
+    WaitKind.BUDGET: "waiting for other runs to leave room under {cap}",
 }
 # Any other event is told by its name and its detail.
 _WORDING = {
@@ -56,9 +57,9 @@ class Step:
     attempt: AttemptView | None  # where the step is a request to the provider
 
 
-def steps(tx: Tx, occurrence_id: str, cursor: int = 0) -> list[Step]:
-    """An occurrence's events as steps. A `cursor` from `events.cursor` leaves out those already seen."""
-    found = events.after(tx, events.EventFilter(occurrence_id), cursor)
+def steps(tx: Tx, occurrence_id: str, cursor: Cursor | None = None) -> list[Step]:
+    """An occurrence's events as steps. A `cursor` leaves out those already seen."""
+    found = events.after(tx, events.EventFilter(occurrence_id), cursor or Cursor())
     if not found:
         return []
     actors = {session.id: name for name, session in sessions_of(tx, occurrence_id)}

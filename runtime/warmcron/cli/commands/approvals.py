@@ -9,7 +9,7 @@ from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen
 from warmcron.cli.text import local
 from warmcron.runs.tools import waits
-from warmcron.store.states import Pause, WaitState
+from warmcron.store.states import WaitKind, WaitState
 from warmcron.views import lookup
 from warmcron.views.approvals import Approval, approval, open_approvals
 from warmcron.views.wording import short, spelled_out
@@ -66,7 +66,7 @@ def _print(out: Screen, request: Approval) -> None:
     who = f"  {request.schedule_id} (occurrence {short(request.occurrence_id)}) calls "
     out.say((request.approval_id, "bold"), who, (request.tool, "bold"))
     out.block(spelled_out(request.input), indent=2)
-    answer = f"approve {key}" if request.kind is Pause.APPROVAL else f"reply {key} TEXT"
+    answer = f"approve {key}" if request.kind is WaitKind.APPROVAL else f"reply {key} TEXT"
     out.say(
         f"  By {local(request.expires_at, '%a %H:%M')}: warmcron {answer}, or warmcron deny {key}", hang=2
     )

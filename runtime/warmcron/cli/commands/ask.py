@@ -45,7 +45,8 @@ def ask_command(
     if stream:
         stream.end_with(outcome.result or "")
         cli.err.say(
-            styled(outcome.status), f": {counted(session.model_calls, 'model call')}, {dollars(cost)}"
+            styled(outcome.status),
+            f": {counted(session.progress.model_calls, 'model call')}, {dollars(cost)}",
         )
         if outcome.detail:
             cli.err.block(outcome.detail)
@@ -55,7 +56,11 @@ def ask_command(
             "schedule_id": occurrence.schedule_id,
             "session_id": session.id,
         }
-        counts = {"model_calls": session.model_calls, "tool_calls": session.tool_calls, "cost_usd": cost}
+        counts = {
+            "model_calls": session.progress.model_calls,
+            "tool_calls": session.progress.tool_calls,
+            "cost_usd": cost,
+        }
         cli.emit(ids | vars(outcome) | counts)
     if outcome.status not in ANSWERED:
         raise typer.Exit(1)

@@ -23,7 +23,7 @@ def dry_run(cli: Invocation, catalog: Catalog, schedule: Schedule) -> None:
     def build(tx: Tx | None) -> Preview:
         return preview(tx, catalog, definition, tools, Clock().now())
 
-    shown = cli.store.transact(build) if cli.has_journal else build(None)
+    shown = cli.store.query(build) if cli.has_journal else build(None)
     if cli.json:
         cli.emit(shown)
     else:

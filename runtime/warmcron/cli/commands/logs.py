@@ -9,6 +9,7 @@ import typer
 from warmcron.cli.arguments import MOST_ROWS, AnyOccurrence
 from warmcron.cli.event_lines import HANG, event_line
 from warmcron.cli.invocation import Invocation
+from warmcron.store.cursor import Cursor
 from warmcron.store.records import Event, Occurrence
 from warmcron.store.states import LIVE
 from warmcron.store.transaction import Tx
@@ -41,10 +42,11 @@ def logs_command(
     key = None if name is None else cli.store.query(lambda tx: lookup.occurrence(tx, name)).id
     wanted = EventFilter(key, level, names or ())
 
-    def poll(cursor: int | None, tx: Tx) -> tuple[list[Event], int, bool]:
+    def poll(cursor: Cursor | None, tx: Tx) -> tuple[list[Event], Cursor, bool]:
         first = partial(events.newest, tx, wanted, limit or (None if key else _OF_ALL))
         found = first() if cursor is None else events.after(tx, wanted, cursor)
-        return found, events.cursor(tx), key is None or tx.get(Occurrence, key).status in LIVE
+        is_live = key is None or tx.get(Occurrence, key).status in LIVE
+        return found, (cursor or Cursor()).advanced(tx), is_live
 
     cursor = None
     while True:

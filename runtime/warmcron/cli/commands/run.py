@@ -22,12 +22,13 @@ from warmcron.runs import validation
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle.status import live_runs
 from warmcron.scheduling import control
+from warmcron.store.cursor import Cursor
 from warmcron.store.nodes import daemon_is_up, live_nodes
 from warmcron.store.records import Event, Occurrence
 from warmcron.store.states import GATE_SKIPS, LIVE, Reason
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
-from warmcron.views import events, timeline
+from warmcron.views import timeline
 from warmcron.views.occurrences import Summary, summary
 from warmcron.views.wording import counted, short
 from warmcron.workers.recovery import recover
@@ -79,10 +80,10 @@ async def _run(
 async def _follow(cli: Invocation, store: Store, occurrence: Occurrence, ended: anyio.Event) -> None:
     """Print an occurrence's steps as they happen, from stored events, since a daemon may do the work."""
 
-    def news(cursor: int, tx: Tx) -> tuple[list[timeline.Step], int]:
-        return timeline.steps(tx, occurrence.id, cursor), events.cursor(tx)
+    def news(cursor: Cursor, tx: Tx) -> tuple[list[timeline.Step], Cursor]:
+        return timeline.steps(tx, occurrence.id, cursor), cursor.advanced(tx)
 
-    cursor, is_last_poll = 0, False
+    cursor, is_last_poll = Cursor(), False
     while not is_last_poll:
         with anyio.move_on_after(store.clock.poll_seconds):
             await ended.wait()

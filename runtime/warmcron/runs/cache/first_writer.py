@@ -1,49 +1,56 @@
 """Lets one session write a cold prefix while the others wait to read it."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from warmcron.runs.actions import Action, CallModel, CountTokens, End, Park
 from warmcron.runs.cache import prefixes
 from warmcron.runs.lifecycle.status import wake
 from warmcron.runs.state import Run
 from warmcron.store.records import Prefix, Session
-from warmcron.store.states import Pause, Ttl
+from warmcron.store.states import Ttl, WaitKind
 from warmcron.store.transaction import Tx
 
 _LEAD_TIME = timedelta(seconds=20)  # for a response to start, before another session takes the lead
 _LONGEST_WAIT = timedelta(seconds=60)  # however many leaders stall
 
 
-def may_lead(session: Session) -> bool:
-    """Whether the session has yet to make its first call, which is the one that writes its prefix."""
-    return session.last_attempt is None
+@dataclass(frozen=True)
+class Leader:
+    """The session that is writing a prefix, and how long another waits for it."""
+
+    session_id: str
+    until: datetime
 
 
-def wait_until(tx: Tx, run: Run) -> datetime | None:
-    """The time until which a session waits for another to write its prefix, or None to send now.
+def may_lead(run: Run) -> bool:
+    """Whether the run has yet to have a call answered, since its first is the one that writes its prefix."""
+    return run.plans_cache and run.last_call is None
 
-    A session that sends now becomes the leader of each of its prefixes that is cold.
-    """
-    session = run.session
-    if not (run.plans_cache and may_lead(session)):
-        return None
-    worthwhile = {each.hash for each in run.plan.breakpoints if prefixes.is_cacheable(each, run.model)}
-    cold = [row for row in prefixes.cold_tail(prefixes.records_of(tx, run), tx.now) if row.id in worthwhile]
-    others = [
-        (row.leader_until, row.leader)
-        for row in cold
-        if row.leader not in (None, session.id) and row.leader_until
+
+def leader_of(tx: Tx, run: Run) -> Leader | None:
+    """The other session that a run should wait for, if one is writing a prefix that the run needs."""
+    led = [
+        Leader(row.leader, row.leader_until)
+        for row in _cold(tx, run)
+        if row.leader and row.leader != run.session.id and row.leader_until
     ]
-    led_until, leader = max(others, default=(tx.now, None))
-    assert session.started_at
-    until = min(led_until, session.started_at + _LONGEST_WAIT)
-    if tx.now < until <= tx.now + _LEAD_TIME:
-        if session.pause is not Pause.PREFIX:
-            tx.log("run.parked", session, on=Pause.PREFIX, until=until.isoformat())
-        run.update(tx, leader=leader)
-        return until
-    for row in cold:
-        tx.update(row, leader=session.id, leader_until=tx.now + _LEAD_TIME)
-    return None
+    if not (last := max(led, key=lambda each: each.until, default=None)):
+        return None
+    assert run.session.started_at
+    until = min(last.until, run.session.started_at + _LONGEST_WAIT)
+    return Leader(last.session_id, until) if tx.now < until <= tx.now + _LEAD_TIME else None
+
+
+def lead_or_yield(tx: Tx, run: Run, action: Action) -> None:
+    """Lead on the cold prefixes if a call is coming, or stop leading if none can."""
+    match action:
+        case CallModel() | CountTokens() if tx.now < run.deadline:
+            for row in _cold(tx, run):
+                row.leader, row.leader_until = run.session.id, tx.now + _LEAD_TIME
+        case Park(on=WaitKind.BUDGET) | End() if run.session.plan:
+            stop_leading(tx, run)
 
 
 def written(sent_at: datetime, tx: Tx, run: Run) -> None:
@@ -51,26 +58,35 @@ def written(sent_at: datetime, tx: Tx, run: Run) -> None:
 
     The reply's usage later corrects the TTL and the expiry.
     """
-    led, warm_until = _led(tx, run), sent_at + Ttl.FIVE_MINUTES.lifetime
-    for row in led:
-        tx.update(row, entry_ttl=Ttl.FIVE_MINUTES, warm_until=warm_until, leader_until=None)
-    if led:
-        _wake_followers(tx, run.session)
-
-
-def step_aside(tx: Tx, run: Run) -> None:
-    """Give up the lead on the session's prefixes, and wake its followers."""
-    if led := _led(tx, run) if may_lead(run.session) else []:
+    if led := [row for row in _led(tx, run) if row.leader_until]:
         for row in led:
-            tx.update(row, leader=None)
-        _wake_followers(tx, run.session)
+            row.entry_ttl, row.warm_until = Ttl.FIVE_MINUTES, sent_at + Ttl.FIVE_MINUTES.lifetime
+            row.leader_until = None
+        _wake_followers(tx, run.session, led)
+
+
+def stop_leading(tx: Tx, run: Run) -> None:
+    """Give up the lead on the session's prefixes, and wake its followers."""
+    if led := _led(tx, run) if may_lead(run) else []:
+        for row in led:
+            row.leader = None
+        _wake_followers(tx, run.session, led)
+
+
+def _cold(tx: Tx, run: Run) -> list[Prefix]:
+    """The prefixes that a run's first call would write, and that are long enough to be worth waiting for."""
+    if not may_lead(run):
+        return []
+    worthwhile = {each.hash for each in run.plan.breakpoints if prefixes.is_cacheable(each, run.model)}
+    return [row for row in prefixes.cold_tail(prefixes.records_of(tx, run), tx.now) if row.id in worthwhile]
 
 
 def _led(tx: Tx, run: Run) -> list[Prefix]:
     return [row for row in prefixes.known(tx, run) if row.leader == run.session.id]
 
 
-def _wake_followers(tx: Tx, leader: Session) -> None:
-    for follower in tx.having(Session, "leader", leader.id):
-        if follower.pause is Pause.PREFIX and follower.wake_at and follower.wake_at > tx.now:
+def _wake_followers(tx: Tx, leader: Session, led: Sequence[Prefix]) -> None:
+    tx.lock_rows(Prefix, [row.id for row in led])  # a follower that is just parking holds these
+    for follower in tx.find_by(Session, leader=leader.id):
+        if follower.waits_for is WaitKind.PREFIX and follower.wake_at and follower.wake_at > tx.now:
             wake(tx, follower)

@@ -18,9 +18,8 @@ from warmcron.runs.lease import Services
 from warmcron.runs.lifecycle import ending
 from warmcron.runs.model import attempts
 from warmcron.store.database import StoreDamaged
-from warmcron.store.prepared import Prepared
-from warmcron.store.records import Attempt, Prefix, Session
-from warmcron.store.schema import prefixes, sessions
+from warmcron.store.records import Attempt, KeepAlive, Prefix, Session
+from warmcron.store.schema import keep_alives, prefixes, sessions
 from warmcron.store.states import AttemptState
 from warmcron.store.transaction import Topic, Tx
 
@@ -28,6 +27,8 @@ _TIMEOUT = timedelta(seconds=60)
 _RETRY_AFTER = timedelta(seconds=8)
 _BATCH = 20  # decisions in one transaction, so that model calls get their turn at the store
 _POLLS = 8
+
+Timer = KeepAlive | Prefix
 
 
 @dataclass(frozen=True)
@@ -50,16 +51,18 @@ class KeepAliveService:
                     await store.wait_for(Topic.PINGS, due, _POLLS)
 
     def _next_due(self, tx: Tx) -> datetime | None:
-        rows = (row for each in self._soonest for row in each.run(tx.connection, {}))
-        return min((row["ping_at"] for row in rows), default=None)
+        times: list[datetime | None] = list(tx.connection.execute(self._soonest).one())
+        return min(filter(None, times), default=None)
 
     @cached_property
-    def _soonest(self) -> list[Prepared]:
-        timers = [(sessions.c.ping_at, self.scope), *[(prefixes.c.ping_at, ())] * self.between_runs]
-        return [
-            Prepared(sa.select(at).where(at.is_not(None), *scope).order_by(at).limit(1))
-            for at, scope in timers
-        ]
+    def _soonest(self) -> sa.Executable:
+        timers = [(keep_alives.c.ping_at, [self._in_scope]), *[(prefixes.c.ping_at, [])] * self.between_runs]
+        firsts = (sa.select(at).where(at.is_not(None), *tests).order_by(at).limit(1) for at, tests in timers)
+        return sa.select(*(each.scalar_subquery() for each in firsts))
+
+    @property
+    def _in_scope(self) -> sa.ColumnElement[bool]:
+        return sa.exists().where(sessions.c.id == keep_alives.c.id, *self.scope)
 
     async def _due_pings(self) -> list[Ping]:
         """Reserve the pings that are due. An error in planning one ping drops only that ping's timer."""
@@ -72,7 +75,7 @@ class KeepAliveService:
         except Exception:
             return [ping for timer in due for ping in await self._plan_alone(timer)]
 
-    async def _plan_alone(self, timer: Session | Prefix) -> list[Ping]:
+    async def _plan_alone(self, timer: Timer) -> list[Ping]:
         try:
             return await self.services.store.write(partial(self._plan, [timer]))
         except StoreDamaged:
@@ -81,20 +84,24 @@ class KeepAliveService:
             await self.services.store.write(partial(_drop_timer, timer, traceback.format_exc()))
             return []
 
-    def _due(self, tx: Tx) -> list[Session | Prefix]:
-        waiting = tx.where(Session, sessions.c.ping_at <= tx.now, *self.scope, limit=_BATCH)
+    def _due(self, tx: Tx) -> list[Timer]:
+        waiting = tx.where(KeepAlive, keep_alives.c.ping_at <= tx.now, self._in_scope, limit=_BATCH)
         idle = tx.where(Prefix, prefixes.c.ping_at <= tx.now, limit=_BATCH) if self.between_runs else []
         return [*waiting, *idle]
 
-    def _plan(self, timers: Sequence[Session | Prefix], tx: Tx) -> list[Ping]:
+    def _plan(self, timers: Sequence[Timer], tx: Tx) -> list[Ping]:
+        """Plan the timers that are still due under their locks, since another process may have been first."""
         catalog, owner = self.services.catalog, self.services.owner
+        waiting = [each for each in timers if isinstance(each, KeepAlive)]
+        tx.lock(*(each.schedule_id for each in waiting))
+        idle = tx.lock_rows(Prefix, [each.id for each in timers if isinstance(each, Prefix)])
         next_uses, pings = NextUses(tx, catalog), []
-        for timer in timers:
-            match tx.find(type(timer), timer.id):  # another process may have been first
-                case Session(ping_at=at) as session if at and at <= tx.now:
-                    pings.append(run_pings.plan(tx, session, catalog.config.settings.budget, owner))
-                case Prefix(ping_at=at) as prefix if at and at <= tx.now:
-                    pings.append(prefix_pings.plan(tx, prefix, next_uses, owner))
+        for timer in tx.among(KeepAlive, [each.id for each in waiting]):
+            if timer.ping_at and timer.ping_at <= tx.now:
+                pings.append(run_pings.plan(tx, timer, catalog.config.settings.budget, owner))
+        for row in idle:
+            if row.ping_at and row.ping_at <= tx.now:
+                pings.append(prefix_pings.plan(tx, row, next_uses, owner))
         return [ping for ping in pings if ping]
 
     async def _send(self, ping: Ping) -> None:
@@ -107,29 +114,34 @@ class KeepAliveService:
             await store.write(partial(_record, ping, outcome, progress))
 
 
-def _drop_timer(timer: Session | Prefix, fault: str, tx: Tx) -> None:
-    tx.update(timer, ping_at=None)
-    about = timer if isinstance(timer, Session) else None
+def _drop_timer(timer: Timer, fault: str, tx: Tx) -> None:
+    if isinstance(timer, Prefix):
+        about, tx.get(Prefix, timer.id).ping_at = None, None
+    else:
+        about = tx.get(Session, timer.id)
+        run_pings.set_timer(tx, tx.get(KeepAlive, timer.id), None)
     tx.log("cache.keepalive.stopped", about, "error", detail=f"It hit a fault in warmcron.\n{fault}")
 
 
 def _record(ping: Ping, outcome: Reply | Failure, progress: Progress, tx: Tx) -> None:
     """Charge a ping, and set its timer again if the entry was renewed or the ping can be retried."""
-    if tx.get(Attempt, ping.attempt.id).state is not AttemptState.OPEN:
+    tx.lock(ping.attempt.schedule_id)
+    attempt = tx.find(Attempt, ping.attempt.id)
+    if attempt is None or attempt.state is not AttemptState.OPEN:
         return  # another process took this process for dead, and charged the ping
     timer = prefix_pings if isinstance(ping.keeps, str) else run_pings
     if isinstance(outcome, Failure):
-        attempts.failed(tx, ping.attempt, ping.registry, outcome, progress)
+        attempts.failed(tx, attempt, ping.registry, outcome, progress)
         if outcome.fault is Fault.TRANSIENT:
             timer.try_again(tx, ping, tx.now + max(_RETRY_AFTER, outcome.retry_after or _RETRY_AFTER))
     else:
-        attempts.answered(tx, ping.attempt, ping.registry, outcome, prefix_hash=ping.request.plan.prefix_hash)
+        attempts.answered(tx, attempt, ping.registry, outcome, prefix_hash=ping.request.plan.prefix_hash)
         if found_its_entry(outcome.first_pass):
             timer.renewed(tx, ping)
         else:
-            tx.log("cache.keepalive.stopped", ping.attempt, "warning", detail="The entry was gone.")
+            tx.log("cache.keepalive.stopped", attempt, "warning", detail="The entry was gone.")
             cached = Expectation(outcome.first_pass.cache_read + outcome.first_pass.cache_write)
-            session_cache.note_miss(tx, ping.attempt, cached, outcome, ping.model)
-    if ping.attempt.session_id:
-        ending.close_if_idle(tx, ping.attempt.session_id)
+            session_cache.note_miss(tx, attempt, cached, outcome, ping.model)
+    if session := tx.find(Session, attempt.session_id):
+        ending.close_if_idle(tx, session)
     tx.notify(Topic.PINGS)

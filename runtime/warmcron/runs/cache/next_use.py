@@ -14,7 +14,7 @@ from warmcron.runs.cache import prefixes
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle.status import live_runs
 from warmcron.runs.tools.own_tools import DELEGATE
-from warmcron.store.records import Attempt, Prefix, PrefixUser, ScheduleState, Session
+from warmcron.store.records import Attempt, KeepAlive, Prefix, PrefixUser, ScheduleState, Session
 from warmcron.store.states import GATE_SKIPS, Reason, Status, Ttl
 from warmcron.store.transaction import Tx, digest
 
@@ -63,7 +63,7 @@ class NextUses:
         uses = [
             Use(at, session)
             for session in self._live_runs(schedule.id)
-            if session.plan == user.plan and session.last_attempt and not session.outcome
+            if session.plan == user.plan and session.progress.last_attempt and not session.outcome
             for at in (_resumption(tx, session, row), _next_child(tx, schedule, session, mark))
             if at
         ]
@@ -102,7 +102,7 @@ class NextUses:
         if schedule is None:
             return None
         first_in_line = next(iter(self._live_runs(schedule.id)), None)
-        if first_in_line and not (first_in_line.last_attempt or schedule.gate):
+        if first_in_line and not (first_in_line.progress.last_attempt or schedule.gate):
             return tx.now + max(_SHORTEST_QUEUE_WAIT, tx.now - first_in_line.created_at)
         start, last_due = self._by_timetable(schedule), self._last_due(timetable_of(schedule))
         used_at = max(tx.get(Prefix, user.chain[-1]).uses, default=tx.now)
@@ -139,13 +139,14 @@ def _resumption(tx: Tx, session: Session, row: Prefix) -> datetime | None:
 
     If the history lapsed N minutes ago, assume that the run waits N more.
     """
-    lapsed = None if session.ping_at else session.warm_until
+    history = tx.get(KeepAlive, session.id)
+    lapsed = None if history.ping_at else history.warm_until
     if row.entry_ttl is Ttl.ONE_HOUR:
         # One ping an hour, beside the history's thirteen, lets the run give those up and keep the prefix.
-        lapsed = tx.get(Attempt, session.last_attempt).started_at + Ttl.FIVE_MINUTES.lifetime
+        lapsed = tx.get(Attempt, session.progress.last_attempt).started_at + Ttl.FIVE_MINUTES.lifetime
     if not (lapsed and row.warm_until and is_warm(row.warm_until, lapsed)):
         return None
-    guess, ends_by = tx.now + max(tx.now - lapsed, _SHORTEST_QUEUE_WAIT), session.pause_ends_by
+    guess, ends_by = tx.now + max(tx.now - lapsed, _SHORTEST_QUEUE_WAIT), session.wait_ends_by
     # At its own deadline, it may have to wait for a worker.
     return min(guess, ends_by) if ends_by and ends_by > tx.now + _SHORTEST_QUEUE_WAIT else guess
 
@@ -162,6 +163,6 @@ def _next_child(tx: Tx, schedule: Schedule, session: Session, mark: Breakpoint) 
         session.started_at + (child.created_at - run.started_at) * _CHILD_SLACK
         for run in prefixes.newest_runs(tx, schedule.id, _CHILD_HISTORY)
         if run.started_at and run.id != session.id
-        for child in tx.having(Session, "parent_id", run.id)
+        for child in tx.find_by(Session, parent_id=run.id)
     ]
     return min((at for at in starts if at > tx.now), default=None)

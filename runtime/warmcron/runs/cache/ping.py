@@ -1,7 +1,7 @@
 """Reserves a keep-alive ping as a priced attempt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum, auto
 
@@ -56,5 +56,4 @@ def reserve(
     headroom = tracker.headroom(tx, caps, session)
     if needed > headroom.free_now():
         return NoRoom.SPENT if needed > headroom.left() else NoRoom.RESERVED
-    attempt = replace(draft, accounts=tuple(cap.account for cap in caps), reserved_usd=worst)
-    return Ping(attempts.begin(tx, attempt), request, registry, keeps)
+    return Ping(attempts.begin(tx, draft, caps, worst), request, registry, keeps)

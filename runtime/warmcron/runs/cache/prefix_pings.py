@@ -20,7 +20,7 @@ from warmcron.store.transaction import Tx
 
 def plan(tx: Tx, row: Prefix, next_uses: NextUses, owner: str) -> Ping | None:
     """Reserve the ping that is due. The schedules that gain from it take turns to pay."""
-    row = tx.update(row, ping_at=None)
+    row.ping_at = None
     if not is_warm(row.warm_until, tx.now):
         return None
     beneficiaries = [
@@ -35,7 +35,7 @@ def plan(tx: Tx, row: Prefix, next_uses: NextUses, owner: str) -> Ping | None:
             return reserved
         refusals.add(reserved)
     if NoRoom.RESERVED in refusals:
-        tx.update(row, ping_at=tx.now + ping.LOOK_AGAIN)
+        row.ping_at = tx.now + ping.LOOK_AGAIN
     return None
 
 
@@ -43,12 +43,12 @@ def renewed(tx: Tx, sent: Ping) -> None:
     """Record that a ping renewed the prefix's entry, and set the time of the next ping."""
     warm_until = sent.attempt.started_at + sent.request.plan.breakpoints[-1].ttl.lifetime
     if row := _untouched(tx, sent):
-        tx.update(row, warm_until=warm_until, ping_at=ping_time(warm_until), pings=row.pings + 1)
+        row.warm_until, row.ping_at, row.pings = warm_until, ping_time(warm_until), row.pings + 1
 
 
 def try_again(tx: Tx, sent: Ping, at: datetime) -> None:
     if row := _untouched(tx, sent):
-        tx.update(row, ping_at=at)
+        row.ping_at = at
 
 
 def _untouched(tx: Tx, sent: Ping) -> Prefix | None:
@@ -111,7 +111,7 @@ def _reserve(tx: Tx, user: PrefixUser, use: Use, row: Prefix, catalog: Catalog, 
         owner=owner,
         source=Source.RUN_KEEPALIVE if session else Source.PREFIX_KEEPALIVE,
         model=plan.model,
-        registry=session.registry if session else tx.keep(catalog.registry.encoded),
+        registry=session.registry if session else tx.put_blob(catalog.registry.encoded),
         plan=user.plan,
         max_tokens=0,
         started_at=tx.now,

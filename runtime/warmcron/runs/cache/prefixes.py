@@ -15,7 +15,6 @@ from warmcron.context.plan import Breakpoint, Plan
 from warmcron.runs import snapshots
 from warmcron.runs.model import sizing
 from warmcron.runs.state import Run
-from warmcron.store.prepared import Prepared
 from warmcron.store.records import Occurrence, Prefix, PrefixUser, Session, new_id
 from warmcron.store.schema import occurrences, prefix_users
 from warmcron.store.states import Source, Status, Ttl
@@ -24,7 +23,7 @@ from warmcron.store.transaction import Topic, Tx
 _UNSTABLE_AFTER = 3  # occurrences in a row on bytes of their own; two could be one edit
 
 _MOST = sa.bindparam("most", type_=sa.Integer)
-_USERS = Prepared(
+_USERS = (
     prefix_users.select()
     .where(prefix_users.c.prefix_id == sa.bindparam("key"))
     .order_by(prefix_users.c.id)
@@ -37,10 +36,7 @@ _NEWEST = (
     .order_by(occurrences.c.scheduled_for.desc())
     .limit(_MOST)
 )
-_NEWEST_DUE = Prepared(_NEWEST)
-_NEWEST_RUN = Prepared(
-    _NEWEST.where(occurrences.c.status != Status.SKIPPED, occurrences.c.status != Status.MISSED)
-)
+_NEWEST_RUN = _NEWEST.where(occurrences.c.status != Status.SKIPPED, occurrences.c.status != Status.MISSED)
 
 
 def is_cacheable(breakpoint_: Breakpoint, model: Model) -> bool:
@@ -56,18 +52,22 @@ def tracked(plan: Plan, model: Model) -> list[Breakpoint]:
 
 
 def records_of(tx: Tx, run: Run) -> list[Prefix]:
-    """The `Prefix` row of each tracked breakpoint, added if it is new."""
-    rows = []
-    for each in tracked(run.plan, run.model):
-        ttl = each.ttl if run.session.source is Source.SCHEDULED else Ttl.ONE_HOUR
-        new = Prefix(id=each.hash, tokens=sizing.usual_tokens(each.size), ttl=ttl)
-        rows.append(tx.find(Prefix, each.hash) or tx.add(new))
-    return rows
+    """The `Prefix` row of each tracked breakpoint, added if it is new.
+
+    Those that a request would write are locked, so that one session leads, and retention leaves them.
+    """
+    marks, cold = tracked(run.plan, run.model), cold_tail(known(tx, run), tx.now)
+    tx.lock_rows(Prefix, [row.id for row in cold])
+    for mark in marks:
+        if not tx.find(Prefix, mark.hash):
+            ttl = mark.ttl if run.session.source is Source.SCHEDULED else Ttl.ONE_HOUR
+            tx.add(Prefix(id=mark.hash, tokens=sizing.usual_tokens(mark.size), ttl=ttl))
+    return known(tx, run)
 
 
 def known(tx: Tx, run: Run) -> list[Prefix]:
     """The `Prefix` rows that already exist for the run's tracked breakpoints."""
-    return [row for each in tracked(run.plan, run.model) if (row := tx.find(Prefix, each.hash))]
+    return tx.among(Prefix, [each.hash for each in tracked(run.plan, run.model)])
 
 
 def cold_tail(rows: Sequence[Prefix], moment: datetime) -> Sequence[Prefix]:
@@ -85,13 +85,13 @@ def user_count(tx: Tx, prefix_id: str) -> int:
 
 
 def newest_occurrences(tx: Tx, schedule_id: str, count: int) -> list[Occurrence]:
-    return tx.select(Occurrence, _NEWEST_DUE, key=schedule_id, most=count)
+    return tx.select(Occurrence, _NEWEST, key=schedule_id, most=count)
 
 
 def newest_runs(tx: Tx, schedule_id: str, count: int) -> list[Session]:
     """The sessions of a schedule's newest occurrences that were not skipped."""
     newest = tx.select(Occurrence, _NEWEST_RUN, key=schedule_id, most=count)
-    return [session for each in newest if (session := tx.find(Session, each.session_id))]
+    return tx.among(Session, [each.session_id for each in newest])
 
 
 def changes_every_run(tx: Tx, schedule_id: str, mark: Breakpoint) -> bool:
@@ -108,14 +108,11 @@ def note_first_reply(tx: Tx, run: Run, sent_at: datetime, seen: Tokens) -> None:
     changed = _note_user(tx, run, tuple(row.id for row in rows))
     size = run.plan.prefix_size + run.messages[0].size
     tokens_per_byte = max(seen.prompt - AFTER_PREFIX_TOKENS, 0) / size
-    for at, (row, mark) in enumerate(zip(rows, marks, strict=True)):
+    for row, mark in zip(rows, marks, strict=True):
         # Gaps from another timetable are no evidence for this one.
         earlier = () if row.id in changed else row.uses
-        rows[at] = tx.update(
-            row,
-            uses=tuple(bursts(sorted((*earlier, sent_at))))[-HORIZON:],
-            tokens=round(mark.size * tokens_per_byte) or row.tokens,
-        )
+        row.uses = tuple(bursts(sorted((*earlier, sent_at))))[-HORIZON:]
+        row.tokens = round(mark.size * tokens_per_byte) or row.tokens
     note_visit(tx, run, rows, sent_at, seen)
 
 
@@ -131,11 +128,11 @@ def note_visit(tx: Tx, run: Run, rows: Sequence[Prefix], sent_at: datetime, seen
             continue
         ttl, warm_until = _after_read(row, mark, sent_at) if at == hit else _after_write(mark, sent_at, seen)
         cached = seen.cache_read + seen.cache_write > 0 and row.tokens >= run.model.min_cacheable_tokens
-        ping_at = ping_time(warm_until) if cached and run.can_ping else None
-        tx.update(row, entry_ttl=ttl, warm_until=warm_until, ping_at=ping_at)
+        row.entry_ttl, row.warm_until = ttl, warm_until
+        row.ping_at = ping_time(warm_until) if cached and run.can_ping else None
     for row in rows:
         if row.leader == run.session.id:
-            tx.update(row, leader=None)
+            row.leader = None
     tx.notify(Topic.PINGS)
 
 
@@ -178,10 +175,11 @@ def _note_user(tx: Tx, run: Run, chain: tuple[str, ...]) -> set[str]:
         return set()
     assert session.plan
     facts = {"plan": session.plan, "definition": session.definition, "registry": session.registry}
-    before = next(iter(tx.having(PrefixUser, "schedule_id", session.schedule_id)), None)
+    users = tx.find_by(PrefixUser, schedule_id=session.schedule_id)
+    before = next(iter(users), None)
     if before and facts.items() <= vars(before).items():
         return set()
-    tx.delete(PrefixUser, "schedule_id", session.schedule_id)
+    tx.delete(*users)
     user = partial(PrefixUser, schedule_id=session.schedule_id, chain=chain, **facts)
     tx.add_all([user(id=new_id(), prefix_id=prefix_id) for prefix_id in chain])
     old = before and snapshots.schedule_if_readable(tx, before.definition)

@@ -31,10 +31,11 @@ def with_chosen_ttls(tx: Tx, run: Run) -> Plan:
     """
     ttls, tokens_before = {}, 0
     longest = Ttl.ONE_HOUR if run.model.prices_one_hour else Ttl.FIVE_MINUTES
+    known = {row.id: row for row in prefixes.known(tx, run)}
     for mark in prefixes.tracked(run.plan, run.model):
-        if row := tx.find(Prefix, mark.hash):
+        if row := known.get(mark.hash):
             if row.uses and (row.reviewed_at is None or abs(tx.now - row.reviewed_at) >= _REVIEW_EVERY):
-                row = _review(tx, run, row, tokens_before, longest)
+                _review(tx, run, row, tokens_before, longest)
             longest = row.ttl if longest is Ttl.ONE_HOUR else longest
             tokens_before = row.tokens
         elif longest is Ttl.ONE_HOUR and prefixes.changes_every_run(tx, run.schedule.id, mark):
@@ -46,18 +47,17 @@ def with_chosen_ttls(tx: Tx, run: Run) -> Plan:
     return run.plan.with_ttls({each.hash: ttls.get(each.hash, first) for each in run.plan.breakpoints})
 
 
-def _review(tx: Tx, run: Run, row: Prefix, tokens_before: int, longest: Ttl) -> Prefix:
+def _review(tx: Tx, run: Run, row: Prefix, tokens_before: int, longest: Ttl) -> None:
     """Choose the TTL of a prefix again, and of the prefixes that continue it."""
     users = prefixes.users_of(tx, row.id, _REVIEWED_USERS)
     fired = {user.schedule_id for user in users if _still_fires(tx, user)}
     users = [user for user in users if user.schedule_id in fired or user.schedule_id == run.schedule.id]
     if not users:
-        return row
+        return
     tier = run.model.tier(row.tokens)
     stretch = _stretch(tx, row, users, tier, tokens_before, tokens_before)
     for choice in choose(stretch if fired and run.can_ping else _without_pings(stretch), tier, longest):
         _store_choice(tx, choice, next(user.schedule_id for user in users if choice.hash in user.chain))
-    return tx.get(Prefix, row.id)
 
 
 def _still_fires(tx: Tx, user: PrefixUser) -> bool:
@@ -113,4 +113,4 @@ def _store_choice(tx: Tx, choice: Choice, schedule_id: str) -> None:
             recorded_usd={ttl.value: f"{usd:.6f}" for ttl, usd in choice.recorded_usd.items()},
             timetable_usd={ttl.value: f"{usd:.6f}" for ttl, usd in choice.timetable_usd.items()},
         )
-    tx.update(row, ttl=choice.ttl, reviewed_at=tx.now)
+    row.ttl, row.reviewed_at = choice.ttl, tx.now

@@ -21,7 +21,7 @@ _PERMANENT = frozenset(
 )
 
 
-def follow_up_on(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipients) -> None:
+def apply(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipients) -> None:
     """Queue an ended occurrence's deliveries and alerts, and update its schedule's state."""
     schedule = recipients.schedule
     delivered = occurrence.status in (Status.SUCCEEDED, Status.PARTIAL) and bool(occurrence.result)
@@ -32,26 +32,28 @@ def follow_up_on(tx: Tx, occurrence: Occurrence, session: Session, recipients: R
 
     state = tx.get(ScheduleState, occurrence.schedule_id)
     # A run that reported nothing must not remember that it did.
-    if session.memory is not None and (delivered or occurrence.status in DONE):
-        state = tx.update(state, memory=session.memory)
+    if session.progress.memory is not None and (delivered or occurrence.status in DONE):
+        state.memory = session.progress.memory
     if occurrence.status in DONE:
-        tx.update(state, failures=0, gate_digest=session.gate_digest, gate_lines=session.gate_lines)
-    elif occurrence.reason is Reason.GATE and state.gate_digest:
+        state.failures, state.gate_digest, state.gate_lines = (
+            0,
+            session.progress.gate_digest,
+            session.gate_lines,
+        )
+    elif occurrence.reason is Reason.GATE:
         # Forget the gate's last output, so that trouble which clears and comes back is reported again.
-        tx.update(state, gate_digest=None, gate_lines=None)
+        state.gate_digest = state.gate_lines = None
     elif occurrence.status is Status.FAILED and occurrence.reason in _PERMANENT:
         _count_failure(tx, state, occurrence, recipients)
-    if session.gate_lines:  # the blob can be megabytes, and only the schedule's is used again
-        tx.update(session, gate_lines=None)
+    session.gate_lines = None  # the blob can be megabytes, and only the schedule's is used again
     _alert(tx, occurrence, recipients, delivered)
 
 
 def _count_failure(tx: Tx, state: ScheduleState, occurrence: Occurrence, recipients: Recipients) -> None:
     """Count a permanent failure, and pause the schedule after too many in a row."""
-    state = tx.update(state, failures=state.failures + 1)
+    state.failures += 1
     if state.failures >= FAILURES_BEFORE_PAUSE and not state.paused:
-        why = f"It failed {state.failures} times in a row. {occurrence.detail}"
-        tx.update(state, paused=why)
+        state.paused = why = f"It failed {state.failures} times in a row. {occurrence.detail}"
         tx.log("schedule.paused", state.id, "error", detail=why)
         text = f"{state.id} is paused. {why} When that is put right, run: warmcron resume {state.id}"
         alert_on_change(tx, audience_of(recipients, occurrence.schedule_id), "pause", occurrence.id, text)

@@ -14,8 +14,8 @@ def warn_of_spend(tx: Tx, run: Run, budget: Budget) -> None:
     audiences |= dict.fromkeys(tracker.daemon_caps(budget, tx.now), Audience(own.targets))
     balances = tracker.balances(tx, (cap.account for cap in audiences))
     for cap, audience in audiences.items():
-        account = balances.get(cap.account)
-        if account and cap.limit and is_nearly_spent(account.spent, cap.limit):
+        account = balances[cap.account]
+        if cap.limit and is_nearly_spent(account.spent, cap.limit):
             who = f"{audience.schedule_id} has" if audience.schedule_id else "All schedules together have"
             text = f"{who} spent {dollars(account.spent)} of {cap.reason} = {dollars(cap.limit)}."
             alert_on_change(tx, audience, cap.reason, cap.account, text)

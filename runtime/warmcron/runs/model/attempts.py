@@ -1,5 +1,6 @@
 """The life of one attempt in the ledger: reserved before it is sent, and charged once after."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from warmcron.budget import tracker
 from warmcron.budget.pricing import Unpriced, price
 from warmcron.budget.registry import Registry
+from warmcron.budget.tracker import Cap
 from warmcron.budget.usage import Tokens
 from warmcron.money import exact
 from warmcron.providers.provider import Failure, Progress, Reply
@@ -16,10 +18,11 @@ from warmcron.store.states import AttemptState
 from warmcron.store.transaction import Tx
 
 
-def begin(tx: Tx, attempt: Attempt, hold: Decimal = ZERO) -> Attempt:
-    """Store an attempt and reserve its worst case. `hold` is the change in the wrap-up's reserve."""
-    tracker.reserve(tx, attempt.accounts, attempt.reserved_usd, hold)
-    return tx.add(attempt)
+def begin(tx: Tx, attempt: Attempt, caps: Sequence[Cap], worst: Decimal) -> Attempt:
+    """Store an attempt, and reserve its worst case under each cap."""
+    attempt.accounts, attempt.reserved_usd = tuple(cap.account for cap in caps), worst
+    tracker.reserve(tx, caps, worst)
+    return tx.add_with_key(attempt)
 
 
 def answered(tx: Tx, attempt: Attempt, registry: Registry, reply: Reply, **facts: Any) -> str | None:
@@ -31,7 +34,8 @@ def answered(tx: Tx, attempt: Attempt, registry: Registry, reply: Reply, **facts
     except Unpriced as error:
         unpriced = str(error)
     tokens = reply.usage.total if reply.usage else Tokens()
-    attempt = _charge(tx, attempt, AttemptState.ANSWERED, cost, cost is None, tokens, reply.id)
+    _charge(tx, attempt, AttemptState.ANSWERED, cost, cost is None, tokens)
+    attempt.message_id = reply.id
     tx.log(
         "model.response.completed",
         attempt,
@@ -61,42 +65,38 @@ def failed(tx: Tx, attempt: Attempt, registry: Registry, failure: Failure, progr
             cost = price(registry, attempt.model, replace(progress.prompt, passes=(tokens,)))
         except Unpriced:
             cost = None
-    attempt = _charge(tx, attempt, AttemptState.FAILED, cost, progress.may_be_billed, tokens)
+    _charge(tx, attempt, AttemptState.FAILED, cost, progress.may_be_billed, tokens)
     tx.log("model.attempt.failed", attempt, "warning", **_facts(attempt), error=failure.message)
 
 
 def abandon(tx: Tx, attempt: Attempt) -> None:
     """Charge an attempt its whole reservation, because the worker that sent it is gone."""
-    attempt = _charge(tx, attempt, AttemptState.FAILED, None, True, Tokens())
+    _charge(tx, attempt, AttemptState.FAILED, None, True, Tokens())
     tx.log("model.attempt.failed", attempt, "warning", **_facts(attempt), error="Its outcome is unknown.")
 
 
 def _charge(
-    tx: Tx,
-    attempt: Attempt,
-    state: AttemptState,
-    cost: Decimal | None,
-    estimated: bool,
-    tokens: Tokens,
-    message_id: str | None = None,
-) -> Attempt:
+    tx: Tx, attempt: Attempt, state: AttemptState, cost: Decimal | None, estimated: bool, tokens: Tokens
+) -> None:
     """Close an attempt and turn its reservation into spend. A `cost` of None charges the reservation."""
-    cost = attempt.reserved_usd if cost is None else cost
-    tracker.charge(tx, attempt.accounts, attempt.reserved_usd, cost)
-    wake_those_waiting_for_money(tx)
-    return tx.update(
-        attempt,
-        state=state,
-        ended_at=tx.now,
-        cost_usd=cost,
-        estimated=estimated,
-        input_tokens=tokens.input,
-        output_tokens=tokens.output,
-        cache_read_tokens=tokens.cache_read,
-        cache_write_5m_tokens=tokens.cache_write_5m,
-        cache_write_1h_tokens=tokens.cache_write_1h,
-        message_id=message_id,
+    attempt.state, attempt.ended_at = state, tx.now
+    attempt.cost_usd, attempt.estimated = attempt.reserved_usd if cost is None else cost, estimated
+    attempt.input_tokens, attempt.output_tokens = tokens.input, tokens.output
+    attempt.cache_read_tokens = tokens.cache_read
+    attempt.cache_write_5m_tokens, attempt.cache_write_1h_tokens = (
+        tokens.cache_write_5m,
+        tokens.cache_write_1h,
     )
+    tracker.charge(tx, attempt.accounts, attempt.reserved_usd, attempt.cost_usd)
+    wake_those_waiting_for_money(tx)
+
+
+def smallest_prompt(tx: Tx, session_id: str) -> int:
+    """The tokens of a session's smallest counted prompt, which bounds its prefix; zero if it has none."""
+    counted = (
+        each for each in tx.find_by(Attempt, session_id=session_id) if each.message_id and each.messages
+    )
+    return min(filter(None, (each.prompt_tokens for each in counted)), default=0)
 
 
 def _facts(attempt: Attempt) -> dict[str, Any]:

@@ -1,21 +1,18 @@
 """Decides when a long history is worth replacing by the model's own summary."""
 
-from collections.abc import Sequence
-
 from warmcron.runs.model import drafts, sizing
 from warmcron.runs.state import Run
-from warmcron.store.records import Call
 
 _LEAST_HISTORY_SHARE = 0.3  # of the context; below this a summary frees too little
 _LEAST_CALLS_LEFT = 3  # a run that is about to end cannot earn the summary's price back
 
 
-def is_due(run: Run, calls: Sequence[Call]) -> bool:
+def is_due(run: Run) -> bool:
     """Whether the next call should ask for a summary: the context is nearly full, and enough is history."""
-    calls_left = run.model_call_limit - run.session.model_calls
-    if not calls or calls_left < _LEAST_CALLS_LEFT or run.awaits_server_tool:
+    calls_left = run.model_call_limit - run.progress.model_calls
+    if not run.calls or calls_left < _LEAST_CALLS_LEFT or run.awaits_server_tool:
         return False
-    new = drafts.whole(run, calls)
+    new = drafts.uncut_results(run)
     if sizing.size_of(run, new).likely.prompt_tokens < drafts.crowded_at(run):
         return False
     history = sum(message.size for message in (*run.messages[1:], *new))

@@ -33,14 +33,9 @@ async def count_tokens(lease: RunLease, wanted: CountTokens) -> TokensCounted:
     return TokensCounted(wanted.messages, tokens or None)
 
 
-def store(run: Run, counted: TokensCounted) -> None:
-    """Keep a count on the run, in memory only, for sizing the next request."""
-    run.counts = {**run.counts, counted.messages: counted.tokens}
-
-
 def _request(run: Run, messages: tuple[Message, ...]) -> Request:
     """Build the request to count. After the first reply it holds only new text, not the whole transcript."""
-    if not run.session.counted_messages:
+    if not run.session.tokens.messages:
         return Request(run.plan, messages, max_tokens=1)
     blocks = [_as_text(block) for message in messages for block in message.parsed()]
     return Request(Plan(run.plan.model), (Message.of("user", blocks),), max_tokens=1)

@@ -1,22 +1,20 @@
 """Fits the next request, and the wrap-up after it, into the money and the context window that are left."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 
-from warmcron.budget import tracker
 from warmcron.budget.pricing import MILLION, Exposure, likely_case, worst_case
 from warmcron.config.schedule import DEFAULT_MAX_TOKENS
-from warmcron.context.transcript import Message, result_block, text_block
-from warmcron.runs.actions import CountTokens
+from warmcron.context.content import Text
+from warmcron.context.transcript import Message, ToolResult
+from warmcron.runs.actions import CountTokens, Draft
 from warmcron.runs.model import sizing
 from warmcron.runs.model.sizing import Size
 from warmcron.runs.state import Run
 from warmcron.runs.tools import outputs
-from warmcron.store.records import ZERO, Call
-from warmcron.store.transaction import Tx
 
 # A job that costs up to this share of its cap is never cut short.
 SAFE_SHARE = Decimal("0.4")
@@ -40,66 +38,53 @@ _WORTH_COUNTING = Decimal("0.01")  # of the money or the window, that a count co
 
 
 @dataclass(frozen=True)
-class Money:
+class Funds:
     """The dollars available to the next call."""
 
     left: Decimal  # after real spend; this sizes the call
     free_now: Decimal  # after other attempts' reservations too; the call waits for these
 
 
-@dataclass(frozen=True)
-class Draft:
-    """A request that has been sized and priced, but not yet reserved."""
-
-    new: tuple[Message, ...]  # what it adds to the transcript
-    max_tokens: int
-    exposure: Exposure
-    worst: Decimal
-    needs: Decimal  # the money that must be free before it is sent
-    hold: Decimal = ZERO  # for the wrap-up after it
-    cut: tuple[str, ...] = ()  # the results that `new` shows only in part
-
-
-def work(
-    run: Run, calls: Sequence[Call], notice: str | None, money: Money, cached: int = 0
-) -> Draft | CountTokens | None:
+def work(run: Run, notice: str | None, funds: Funds, cached: int = 0) -> Draft | CountTokens | None:
     """Draft an ordinary call, or return None if none fits. Results are cut for the window, never for money.
 
     `cached` is the number of tokens that it can expect to read from the cache.
     """
-    for new, cut in _shortened_messages(run, calls, notice, outputs.first_page):
+    for new, cut in _shortened_messages(run, notice, outputs.first_page):
         size = sizing.size_of(run, new)
-        if calls and _window_is_in_doubt(run, size):
+        if run.calls and _window_is_in_doubt(run, size):
             return CountTokens(sizing.uncounted(run, new))
-        if not calls or _fits_window(run, size):
+        if not run.calls or _fits_window(run, size):
             draft = _largest(
-                run, partial(_price_work, run, new, size, cached), _output(run, *_LEAST_WORK), money.left
+                run, partial(_price_work, run, new, size, cached), _output(run, *_LEAST_WORK), funds.left
             )
-            if _count_would_help(run, size, draft, most_tokens(run), money):
+            if _count_would_help(run, size, draft, most_tokens(run), funds):
                 return CountTokens(sizing.uncounted(run, new))
             return draft and replace(draft, cut=cut)
     return None
 
 
-def wrap_up(run: Run, calls: Sequence[Call], notice: str | None, money: Money) -> Draft | CountTokens | None:
+def wrap_up(run: Run, notice: str | None, funds: Funds) -> Draft | CountTokens | None:
     """Draft the last call, cutting tool results until the answer has the room that was kept for it."""
     best, wanted = None, _wrap_up_tokens(run)
-    for new, _ in _shortened_messages(run, calls, notice, outputs.start_of):
+    for new, _ in _shortened_messages(run, notice, outputs.start_of):
         size = sizing.size_of(run, new)
         least = run.plan.thinking_budget + _LEAST_WRAP_UP_TOKENS
-        draft = _largest(run, partial(_price_wrap_up, run, new, size), least, money.left)
-        if (calls and _window_is_in_doubt(run, size)) or _count_would_help(run, size, draft, wanted, money):
+        draft = _largest(run, partial(_price_wrap_up, run, new, size), least, funds.left)
+        if (run.calls and _window_is_in_doubt(run, size)) or _count_would_help(
+            run, size, draft, wanted, funds
+        ):
             return CountTokens(sizing.uncounted(run, new))
-        if not calls or _fits_window(run, size):
+        if not run.calls or _fits_window(run, size):
             best = draft
             if best and best.max_tokens >= wanted:
                 break
     return best
 
 
-def modest_outlay(run: Run, calls: Sequence[Call] = ()) -> Decimal:
+def price_of_a_turn(run: Run) -> Decimal:
     """The money that a session needs for one call with a fair answer, and for its wrap-up."""
-    new = whole(run, calls)
+    new = uncut_results(run)
     return _price_work(run, new, sizing.size_of(run, new), 0, _output(run, *_MODEST_WORK)).needs
 
 
@@ -108,19 +93,19 @@ def cold_prompt(run: Run) -> Decimal:
     return _worst(run, sizing.size_of(run).likely.of_the_prompt(), max_tokens=0)
 
 
-def lower_hold(tx: Tx, run: Run) -> None:
-    """Shrink the wrap-up's reserve to fit the reply that came, since it allowed for the longest one."""
-    run.session = tracker.lower_hold(tx, run.session, _hold(run, sizing.size_of(run), max_tokens=0))
+def hold_after_reply(run: Run) -> Decimal:
+    """The wrap-up's reserve for the reply that came. What is held allowed for the longest one."""
+    return min(_hold(run, sizing.size_of(run), max_tokens=0), run.session.held_usd)
 
 
-def whole(run: Run, calls: Sequence[Call]) -> tuple[Message, ...]:
+def uncut_results(run: Run) -> tuple[Message, ...]:
     """The next user message, with the calls' results uncut. The tuple is empty if there are no calls."""
-    return next(_shortened_messages(run, calls, None, outputs.start_of))[0]
+    return next(_shortened_messages(run, None, outputs.start_of))[0]
 
 
 def most_tokens(run: Run) -> int:
     """The `max_tokens` of a call when money is no limit."""
-    wanted = run.session.max_tokens or run.schedule.max_tokens or DEFAULT_MAX_TOKENS
+    wanted = run.progress.max_tokens or run.schedule.max_tokens or DEFAULT_MAX_TOKENS
     return min(wanted, run.model.max_output_tokens)
 
 
@@ -131,10 +116,10 @@ def crowded_at(run: Run) -> float:
     return _COMPACTION_SHARE * min(window, run.model.tiers[0].up_to or window)
 
 
-def fits_window(run: Run, calls: Sequence[Call]) -> bool:
+def fits_window(run: Run) -> bool:
     """Whether the tool results can be cut to fit the window. With none to cut, the provider decides."""
-    candidates = _shortened_messages(run, calls, None, outputs.first_page)
-    return not calls or any(_fits_window(run, sizing.size_of(run, new)) for new, _ in candidates)
+    candidates = _shortened_messages(run, None, outputs.first_page)
+    return not run.calls or any(_fits_window(run, sizing.size_of(run, new)) for new, _ in candidates)
 
 
 def _fits_window(run: Run, size: Size) -> bool:
@@ -147,16 +132,16 @@ def _window_is_in_doubt(run: Run, size: Size) -> bool:
     return size.at_most.prompt_tokens > crowded and size.countable > crowded * float(_WORTH_COUNTING)
 
 
-def _count_would_help(run: Run, size: Size, draft: Draft | None, wanted: int, money: Money) -> bool:
+def _count_would_help(run: Run, size: Size, draft: Draft | None, wanted: int, funds: Funds) -> bool:
     """Whether a token count could let the call be longer, or be sent sooner."""
     is_full = draft is not None and draft.max_tokens >= wanted
-    if not size.countable or (draft and is_full and draft.needs <= money.free_now):
+    if not size.countable or (draft and is_full and draft.needs <= funds.free_now):
         return False
     at_best = size.at_most.resized(max(size.at_most.prompt_tokens - size.countable, 0))
     gain = _worst(run, size.at_most, 0) - _worst(run, at_best, 0)
     if draft and is_full:
-        return draft.needs - gain <= money.free_now
-    return money.left > 0 and gain > money.left * _WORTH_COUNTING
+        return draft.needs - gain <= funds.free_now
+    return funds.left > 0 and gain > funds.left * _WORTH_COUNTING
 
 
 def _price_wrap_up(run: Run, new: tuple[Message, ...], size: Size, max_tokens: int) -> Draft:
@@ -218,20 +203,20 @@ def _output(run: Run, tokens: int, share: Decimal, fewest: int = _FEWEST_TOKENS)
 
 
 def _shortened_messages(
-    run: Run, calls: Sequence[Call], notice: str | None, shorten: Callable[[str, int], str]
+    run: Run, notice: str | None, shorten: Callable[[str, int], str]
 ) -> Iterator[tuple[tuple[Message, ...], tuple[str, ...]]]:
     """Yield the next user message with its results whole, then halved again and again.
 
     Each message comes with the results that it cuts.
     """
-    limit = max((len(call.result) for call in calls), default=0)
+    limit = max((len(call.result) for call in run.calls), default=0)
     while True:
-        blocks = [
-            result_block(call.tool_use_id, shorten(call.result, limit), call.is_error) for call in calls
+        results = [
+            ToolResult(call.tool_use_id, (Text(shorten(call.result, limit)),), call.is_error)
+            for call in run.calls
         ]
-        blocks += [text_block(notice)] if notice else []
-        cut = tuple(call.result for call in calls if len(call.result) > limit)
-        yield (Message.of("user", blocks),) if blocks else (), cut
+        cut = tuple(call.result for call in run.calls if len(call.result) > limit)
+        yield (Message.answering(results, notice),) if results or notice else (), cut
         if limit == 0:
             return
         limit //= 2

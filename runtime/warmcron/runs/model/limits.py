@@ -11,28 +11,28 @@ from warmcron.runs.model import drafts
 from warmcron.runs.state import Run
 from warmcron.store.records import ZERO, Call, Limit
 from warmcron.store.states import Reason
-from warmcron.store.transaction import Tx, digest
+from warmcron.store.transaction import digest
 
 _REPEATS = 8  # the same calls with the same results so many times running is a loop, not polling
 
 
-def reached(run: Run, calls: Sequence[Call], now: datetime) -> Limit | None:
+def reached(run: Run, now: datetime) -> Limit | None:
     """The limit on time, calls or repetition that the run has reached, or one noted earlier."""
-    session = run.session
+    progress, streaks, calls = run.progress, run.session.streaks, run.calls
     if now >= run.deadline:
         return Limit(Reason.RUN_TIME, "The run's time is up.")
-    if session.model_calls + 1 >= run.model_call_limit:
+    if progress.model_calls + 1 >= run.model_call_limit:
         return Limit(Reason.MODEL_CALLS, f"The limit of {run.model_call_limit} model calls is reached.")
-    if calls and session.tool_calls >= run.schedule.limits.tool_calls:
-        return Limit(Reason.TOOL_CALLS, f"The limit of {session.tool_calls} tool calls is reached.")
-    if calls and session.repeats + 1 >= _REPEATS and _digest(calls) == session.last_turn:
+    if calls and progress.tool_calls >= run.schedule.limits.tool_calls:
+        return Limit(Reason.TOOL_CALLS, f"The limit of {progress.tool_calls} tool calls is reached.")
+    if calls and streaks.repeats + 1 >= _REPEATS and _digest(calls) == streaks.last_turn:
         return Limit(Reason.REPEATED_CALL, f"The same call gave the same result {_REPEATS} times in a row.")
-    return session.stuck
+    return progress.stuck
 
 
-def lacking(run: Run, calls: Sequence[Call], headroom: Headroom) -> Limit:
+def in_the_way(run: Run, headroom: Headroom) -> Limit:
     """The limit that leaves no room for more work: the context window, or else the tightest cap."""
-    if not drafts.fits_window(run, calls):
+    if not drafts.fits_window(run):
         return Limit(Reason.CONTEXT_WINDOW, "The context window is full.")
     cap = headroom.tightest
     assert cap.limit is not None
@@ -40,10 +40,11 @@ def lacking(run: Run, calls: Sequence[Call], headroom: Headroom) -> Limit:
     return Limit(cap.reason, f"{left}, too little for the worst case of more work.")
 
 
-def note_turn(tx: Tx, run: Run, calls: Sequence[Call]) -> None:
+def note_turn(run: Run) -> None:
     """Count how many turns in a row have had these same tool calls and results."""
-    turn = _digest(calls)
-    run.update(tx, last_turn=turn, repeats=run.session.repeats + 1 if turn == run.session.last_turn else 1)
+    streaks, turn = run.session.streaks, _digest(run.calls)
+    streaks.repeats = streaks.repeats + 1 if turn == streaks.last_turn else 1
+    streaks.last_turn = turn
 
 
 def _digest(calls: Sequence[Call]) -> str:

@@ -3,14 +3,14 @@
 from typing import Any
 
 from warmcron.config.schedule import DEFAULT_MAX_TOKENS
-from warmcron.context.transcript import THINKING, Message, text_block, text_of
+from warmcron.context.transcript import THINKING, Message, text_block, text_of, tool_uses
 from warmcron.providers.provider import Reply, Stop
 from warmcron.runs import prompts
 from warmcron.runs.model import drafts, rewrites, sizing
 from warmcron.runs.state import Run
 from warmcron.runs.tools import finishing
 from warmcron.runs.tools.own_tools import FINISH, REMEMBER
-from warmcron.store.records import Attempt, Limit
+from warmcron.store.records import Limit, Outcome
 from warmcron.store.states import Reason, Status
 from warmcron.store.transaction import Tx
 from warmcron.tools.checks import input_problem
@@ -27,25 +27,26 @@ _MORE_ROOM = 4  # times `max_tokens`, after a reply is cut off
 
 def take(tx: Tx, run: Run, reply: Reply, unpriced: str | None) -> None:
     """Add a reply to the transcript, and open its tool calls, end the run or prepare another request."""
-    session, stop = run.session, reply.stop_reason
+    progress, stop = run.progress, reply.stop_reason
     blocks = [] if stop in _DISCARDED else _sendable(reply)
     _append_reply(tx, run, reply, blocks)
-    if session.outcome:
+    if run.session.outcome:
         return
     if unpriced:
-        run.end(tx, Status.FAILED, Reason.UNPRICED, unpriced, run.notes())
+        run.end(tx, run.failed(Reason.UNPRICED, unpriced))
     elif stop == Stop.REFUSAL:
-        run.end(tx, Status.FAILED, Reason.REFUSAL, f"The model refused: {reply.refusal or 'no reason given'}")
-    elif session.wrap_up:
-        _take_wrap_up(tx, run, session.wrap_up, blocks)
+        detail = f"The model refused: {reply.refusal or 'no reason given'}"
+        run.end(tx, Outcome(Status.FAILED, Reason.REFUSAL, detail))
+    elif progress.wrap_up:
+        _take_wrap_up(tx, run, progress.wrap_up, blocks)
     elif stop in (Stop.PAUSE_TURN, Stop.SCHEMA_FAILED):
         pass  # the next request lets the server go on, or try again
     elif stop == Stop.CONTEXT_WINDOW:
-        run.cut_short(tx, Reason.CONTEXT_WINDOW, "The context window is full.")
+        run.end(tx, run.cut_short(Reason.CONTEXT_WINDOW, "The context window is full."))
     elif stop not in (*_COMPLETE, *_CUT_OFF):
         detail = f"The model stopped for a reason that this version does not know: {stop}."
-        run.end(tx, Status.FAILED, Reason.UNEXPECTED_STOP, detail, run.notes())
-    elif session.compacting:
+        run.end(tx, run.failed(Reason.UNEXPECTED_STOP, detail))
+    elif progress.compacting:
         _take_summary(tx, run, reply, blocks)
     elif stop in _CUT_OFF:
         _take_cut_off(tx, run, reply, blocks)
@@ -75,79 +76,79 @@ def _append_reply(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
     message = Message.of("assistant", blocks)
     if blocks:
         run.append(tx, message)
-    counted = {}
+    tokens, streaks = run.session.tokens, run.session.streaks
     if prompt := reply.first_pass.prompt or (reply.usage.total.prompt if reply.usage else 0):
-        tokens = prompt + (sizing.reply_tokens(reply, message) if blocks else 0)
-        counted = {"counted_tokens": tokens, "counted_messages": len(run.messages)}
-    is_summary = run.session.compacting and reply.stop_reason in _COMPLETE
-    calls = run.session.model_calls + (not is_summary)
-    run.update(tx, model_calls=calls, retries=0, failing_since=None, crashes=0, **counted)
+        tokens.total = prompt + (sizing.reply_tokens(reply, message) if blocks else 0)
+        tokens.messages = len(run.messages)
+    if not (run.progress.compacting and reply.stop_reason in _COMPLETE):
+        run.progress.model_calls += 1
+    streaks.crashes, streaks.retries, streaks.failing_since = 0, 0, None
 
 
 def _take_turn(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
     """Handle a complete reply: open its tool calls, end with its text, or ask once more if it is empty."""
-    if uses := _tool_uses(blocks):
+    streaks = run.session.streaks
+    if uses := tool_uses(blocks):
         garbled = Output("The input of this call is not a JSON object.", is_error=True)
-        run.open_calls(tx, uses, dict.fromkeys(reply.garbled, garbled))
+        run.open_calls(dict.fromkeys(reply.garbled, garbled))
         if any(use["name"] != FINISH.name for use in uses):
-            run.update(tx, empty_replies=0, cut_off_replies=0)
+            streaks.empty_replies = streaks.cut_off_replies = 0
     elif text := _final_text(reply.content):
-        run.end(tx, Status.SUCCEEDED, result=text)
-    elif run.session.empty_replies:
+        run.end(tx, Outcome(Status.SUCCEEDED, result=text))
+    elif streaks.empty_replies:
         finishing.fail_as_empty(tx, run)
     else:
-        run.update(tx, empty_replies=1)
+        streaks.empty_replies = 1
         _reject(tx, run, blocks, prompts.EMPTY_REPLY)
 
 
 def _take_cut_off(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
     """Ask for a cut-off reply again, with a higher `max_tokens` if only the default was in its way."""
-    had, model = tx.get(Attempt, run.session.last_attempt).max_tokens, run.model
+    assert run.last_call
+    had, model, progress = run.last_call.max_tokens, run.model, run.progress
     more = min(had * _MORE_ROOM, model.max_output_tokens, model.context_window // 2)
     is_default = run.schedule.max_tokens is None and had == drafts.most_tokens(run)
-    was_refused = run.session.max_tokens == DEFAULT_MAX_TOKENS
+    was_refused = progress.max_tokens == DEFAULT_MAX_TOKENS
     if grows := is_default and not was_refused and reply.stop_reason == Stop.MAX_TOKENS and more > had:
-        run.update(tx, max_tokens=more)
+        progress.max_tokens = more
     _reject(tx, run, blocks, prompts.REDO_WITH_ROOM if grows else prompts.REDO_BRIEFLY)
-    run.update(tx, cut_off_replies=run.session.cut_off_replies + 1)
-    if run.session.cut_off_replies >= _CUT_OFFS_BEFORE_WRAP_UP:
-        run.update(tx, stuck=Limit(Reason.MAX_TOKENS, "Replies keep running into the output limit."))
+    run.session.streaks.cut_off_replies += 1
+    if run.session.streaks.cut_off_replies >= _CUT_OFFS_BEFORE_WRAP_UP:
+        progress.stuck = Limit(Reason.MAX_TOKENS, "Replies keep running into the output limit.")
 
 
 def _take_summary(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
-    if reply.stop_reason in _COMPLETE and not _tool_uses(blocks) and (summary := text_of(blocks)):
+    if reply.stop_reason in _COMPLETE and not tool_uses(blocks) and (summary := text_of(blocks)):
         rewrites.replace_with_summary(tx, run, summary)
     else:
         _reject(tx, run, blocks, "A summary was due.")
-        full = Limit(Reason.CONTEXT_WINDOW, "The context is nearly full and was not summarised.")
-        run.update(tx, compacting=False, stuck=full)
+        run.progress.compacting = False
+        run.progress.stuck = Limit(
+            Reason.CONTEXT_WINDOW, "The context is nearly full and was not summarised."
+        )
 
 
 def _take_wrap_up(tx: Tx, run: Run, limit: Limit, blocks: Blocks) -> None:
-    inputs = {use["name"]: use["input"] for use in _tool_uses(blocks)}
+    inputs = {use["name"]: use["input"] for use in tool_uses(blocks)}
     valid = {
         tool.name: inputs[tool.name]
         for tool in (FINISH, REMEMBER)
         if tool.name in inputs and tool.name in run.tools and not input_problem(tool, inputs[tool.name])
     }
     if REMEMBER.name in valid:
-        run.update(tx, memory=tx.mask(valid[REMEMBER.name]["text"]))
+        run.progress.memory = tx.mask(valid[REMEMBER.name]["text"])
     said = valid.get(FINISH.name, {})
     answer = said.get("text", "").strip() or (text_of(blocks) if set(inputs) <= set(valid) else "")
     result = None if said.get("status") == "quiet" else answer or run.notes()
-    run.end(tx, Status.PARTIAL, limit.reason, limit.detail, result)
+    run.end(tx, Outcome(Status.PARTIAL, limit.reason, limit.detail, result))
 
 
 def _reject(tx: Tx, run: Run, blocks: Blocks, why: str) -> None:
     """Tell the model why its reply was not acted on, as an error for each tool call or else as text."""
-    if uses := _tool_uses(blocks):
-        run.open_calls(tx, uses, {use["id"]: Output(why, is_error=True) for use in uses})
+    if uses := tool_uses(blocks):
+        run.open_calls({use["id"]: Output(why, is_error=True) for use in uses})
     elif not run.awaits_server_tool:
         run.append(tx, Message.of("user", [text_block(why)]))
-
-
-def _tool_uses(blocks: Blocks) -> Blocks:
-    return [block for block in blocks if block["type"] == "tool_use"]
 
 
 def _final_text(blocks: Blocks) -> str:

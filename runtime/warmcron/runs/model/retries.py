@@ -6,11 +6,10 @@ from datetime import datetime, timedelta
 
 from warmcron.config.schedule import DEFAULT_MAX_TOKENS
 from warmcron.providers.provider import Failure, Fault, Reply
-from warmcron.runs.actions import Park
 from warmcron.runs.model import rewrites
 from warmcron.runs.state import Run
 from warmcron.store.records import Attempt
-from warmcron.store.states import Pause, Reason, Source, Status
+from warmcron.store.states import Reason, Source
 from warmcron.store.transaction import Tx
 
 _LONGEST_OUTAGE = timedelta(minutes=75)  # rides out an hour
@@ -24,42 +23,38 @@ _FAILURES_IN_AN_OUTAGE = 3
 _JITTER = timedelta(seconds=2)
 
 
-def after_failure(tx: Tx, run: Run, failure: Failure) -> Park | None:
-    """Return the wait before a retry, or else end the run or shorten its request."""
+def after_failure(tx: Tx, run: Run, failure: Failure) -> None:
+    """Set the time of a retry, or else end the run or shorten its request."""
     if failure.fault is Fault.TRANSIENT:
-        return _retry(tx, run, failure)
-    if failure.fault is not Fault.SPEND_LIMIT and (run.session.max_tokens or 0) > DEFAULT_MAX_TOKENS:
+        _retry(tx, run, failure)
+    elif failure.fault is not Fault.SPEND_LIMIT and (run.progress.max_tokens or 0) > DEFAULT_MAX_TOKENS:
         # The refusal may be of the room that a cut-off reply was given, as a model's limit can be a guess.
-        run.update(tx, max_tokens=DEFAULT_MAX_TOKENS)
-    elif failure.fault is Fault.TOO_LONG and run.session.model_calls:
+        run.progress.max_tokens = DEFAULT_MAX_TOKENS
+    elif failure.fault is Fault.TOO_LONG and run.progress.model_calls:
         if not rewrites.halve_last_results(tx, run):
-            run.cut_short(tx, Reason.CONTEXT_WINDOW, failure.message)
+            run.end(tx, run.cut_short(Reason.CONTEXT_WINDOW, failure.message))
     else:
         reason = Reason.SPEND_LIMIT if failure.fault is Fault.SPEND_LIMIT else Reason.PROVIDER_ERROR
-        run.end(tx, Status.FAILED, reason, failure.message, run.notes())
-    return None
+        run.end(tx, run.failed(reason, failure.message))
 
 
-def _retry(tx: Tx, run: Run, failure: Failure) -> Park | None:
-    session = run.session
-    since = session.failing_since or tx.now
-    retry_for = _LONGEST_FOLLOW_UP_OUTAGE if session.source is Source.FOLLOW_UP else _LONGEST_OUTAGE
+def _retry(tx: Tx, run: Run, failure: Failure) -> None:
+    streaks, wraps_up = run.session.streaks, run.progress.wrap_up
+    since = streaks.failing_since or tx.now
+    retry_for = _LONGEST_FOLLOW_UP_OUTAGE if run.session.source is Source.FOLLOW_UP else _LONGEST_OUTAGE
     # Our own delay gives way to the wrap-up. The provider's does not.
-    retry_at = tx.now + delay_after(session.retries)
-    if not session.wrap_up:
+    retry_at = tx.now + delay_after(streaks.retries)
+    if not wraps_up:
         retry_at = min(retry_at, run.deadline)
     retry_at = max(retry_at, tx.now + (failure.retry_after or timedelta(0)))
 
-    if retry_at >= run.ends_at and (session.wrap_up or failure.retry_after):
-        run.cut_short(tx, Reason.RUN_TIME, f"No time is left to try again. {failure.message}")
-    elif tx.now - since >= retry_for or session.retries >= _MOST_RETRIES:
-        detail = f"It gave up after {session.retries + 1} attempts. {failure.message}"
-        run.end(tx, Status.FAILED, Reason.PROVIDER_OUTAGE, detail, run.notes())
+    if retry_at >= run.ends_at and (wraps_up or failure.retry_after):
+        run.end(tx, run.cut_short(Reason.RUN_TIME, f"No time is left to try again. {failure.message}"))
+    elif tx.now - since >= retry_for or streaks.retries >= _MOST_RETRIES:
+        detail = f"It gave up after {streaks.retries + 1} attempts. {failure.message}"
+        run.end(tx, run.failed(Reason.PROVIDER_OUTAGE, detail))
     else:
-        run.update(tx, retries=session.retries + 1, failing_since=since)
-        tx.log("run.parked", session, on=Pause.RETRY, until=retry_at.isoformat())
-        return Park(Pause.RETRY, retry_at, retry_at)
-    return None
+        streaks.retries, streaks.failing_since, streaks.retry_at = streaks.retries + 1, since, retry_at
 
 
 def delay_after(failures: int) -> timedelta:

@@ -8,10 +8,7 @@ from warmcron.context.plan import Plan
 from warmcron.context.transcript import Message
 from warmcron.providers.provider import Reply
 from warmcron.runs.state import Run
-from warmcron.store.records import Attempt
-from warmcron.store.schema import attempts
 from warmcron.store.states import Ttl
-from warmcron.store.transaction import Tx
 
 # No token is shorter than a byte, so what the provider has not yet counted is bounded by its bytes.
 # These allowances cover the tokens that the provider adds unseen.
@@ -42,7 +39,7 @@ class Size:
 def size_of(run: Run, new: Sequence[Message] = ()) -> Size:
     """The size of a request that adds `new` to the transcript."""
     plan, (at_most, likely, countable) = run.plan, _prompt_tokens(run, uncounted(run, new))
-    one_hour, known = one_hour_at_most(plan), run.session.one_hour_tokens
+    one_hour, known = one_hour_at_most(plan), run.session.tokens.one_hour
     one_hour = one_hour if known is None else min(one_hour, known)
     bound = _with_server_tools(plan, Exposure(at_most, one_hour, marked=bool(plan.breakpoints)))
     usual = replace(
@@ -56,7 +53,7 @@ def size_of(run: Run, new: Sequence[Message] = ()) -> Size:
 
 def uncounted(run: Run, new: Sequence[Message]) -> tuple[Message, ...]:
     """The messages, `new` included, that no reply's usage has covered yet."""
-    return (*run.messages[run.session.counted_messages :], *new)
+    return (*run.messages[run.session.tokens.messages :], *new)
 
 
 def prefix_at_most(plan: Plan, size: int) -> int:
@@ -93,22 +90,16 @@ def reply_tokens(reply: Reply, message: Message) -> int:
     ) + _REPLY_FRAMING
 
 
-def prefix_tokens(tx: Tx, run: Run) -> int:
-    """The session's smallest counted prompt, which bounds its prefix; zero if none was counted."""
-    counted = tx.where(Attempt, attempts.c.session_id == run.session.id, attempts.c.message_id.is_not(None))
-    return min((each.prompt_tokens for each in counted if each.prompt_tokens and each.messages), default=0)
-
-
 def _prompt_tokens(run: Run, unseen: tuple[Message, ...]) -> tuple[int, int, int]:
     """The prompt's tokens at most, its likely tokens, and the bytes that could still be counted."""
-    session, plan = run.session, run.plan
-    size = sum(message.size for message in unseen)
-    if session.counted_messages:
-        at_most, likely = session.counted_tokens, session.counted_tokens - _REPLY_FRAMING
+    counted, plan = run.session.tokens, run.plan
+    size = sum(message.tokens_at_most for message in unseen)
+    if counted.messages:
+        at_most, likely = counted.total, counted.total - _REPLY_FRAMING
         outside_a_count, countable = likely, size
     else:  # the prefix is counted together with the first message
-        at_most = session.counted_tokens or prefix_at_most(plan, plan.prefix_size)
-        likely = session.counted_tokens or _dense_tokens(plan.prefix_size)
+        at_most = counted.total or prefix_at_most(plan, plan.prefix_size)
+        likely = counted.total or _dense_tokens(plan.prefix_size)
         outside_a_count, countable = _server_preamble(plan), size + plan.prefix_size
     if count := run.counts.get(unseen):
         framing = _REPLY_FRAMING + _BLOCK_FRAMING * sum(len(message.blocks) for message in unseen)

@@ -11,10 +11,10 @@ from warmcron.config.settings import Budget
 from warmcron.config.values import MAX_DOLLARS
 from warmcron.context.plan import Plan
 from warmcron.context.transcript import Message, text_block
-from warmcron.runs.actions import CountTokens
+from warmcron.runs.actions import CountTokens, Draft
 from warmcron.runs.definition import Catalog, Definition
 from warmcron.runs.model import drafts, sizing
-from warmcron.runs.model.drafts import Draft, Money
+from warmcron.runs.model.drafts import Funds
 from warmcron.runs.start import opening
 from warmcron.runs.state import Run
 from warmcron.store.records import Session
@@ -48,7 +48,7 @@ def with_affordable_uses(run: Run, money: Decimal) -> Plan:
     bare = replace(run, messages=(Message.of("user", [text_block(run.plan.prompt)]),))
 
     def outlay(uses: int) -> Decimal:
-        return ROOM * drafts.modest_outlay(_as_if_counted(replace(bare, plan=run.plan.with_uses(uses))))
+        return ROOM * drafts.price_of_a_turn(_as_if_counted(replace(bare, plan=run.plan.with_uses(uses))))
 
     return run.plan.with_uses(1 + bisect_right(choices, money, key=outlay))
 
@@ -79,7 +79,7 @@ def unstarted_run(
 
 def first_call(run: Run, money: Decimal) -> Draft | None:
     """Draft the first call at the usual tokens to a byte, or return None if the money pays for none."""
-    draft = drafts.work(_as_if_counted(run), (), None, Money(money, money))
+    draft = drafts.work(_as_if_counted(run), None, Funds(money, money))
     assert not isinstance(draft, CountTokens)
     return draft
 
@@ -87,7 +87,7 @@ def first_call(run: Run, money: Decimal) -> Draft | None:
 def fair_cap(run: Run) -> Decimal:
     """A cap under which the run can make a few calls."""
     roomy = replace(run, session=replace(run.session, cap_usd=Decimal(MAX_DOLLARS)), shared_cap_usd=None)
-    return ROOM * drafts.modest_outlay(_as_if_counted(roomy))
+    return ROOM * drafts.price_of_a_turn(_as_if_counted(roomy))
 
 
 def _as_if_counted(run: Run) -> Run:

@@ -61,7 +61,7 @@ async def ask(lease: RunLease) -> Passed | Outcome:
 def take(tx: Tx, run: Run, passed: Passed) -> str:
     """Store what the gate printed, and return what the model is shown of it."""
     changes = passed.changes
-    run.update(tx, gate_digest=passed.digest, gate_lines=tx.keep(changes.hashes))
+    run.progress.gate_digest, run.session.gate_lines = passed.digest, tx.put_blob(changes.hashes)
     links.note(tx, run, changes.whole, changes.news)
     warning = (
         f"\n{note('The gate also wrote this to standard error:')}\n{passed.error}" if passed.error else ""

@@ -19,14 +19,14 @@ from warmcron.tools.toolset import operators_text
 
 
 @dataclass(frozen=True)
-class Prepared:
+class SetUpDone:
     """The result of `SetUp`: the session's tools and, if it has a gate, the gate's output."""
 
     tools: dict[str, Tool]
     passed: gate.Passed | None
 
 
-async def set_up(lease: RunLease) -> Prepared | Outcome:
+async def set_up(lease: RunLease) -> SetUpDone | Outcome:
     """Run the gate and list the tools. An `Outcome` ends the occurrence before any model call."""
     run, services = lease.run, lease.services
     with services.store.clock.move_on_at(run.deadline):
@@ -38,24 +38,27 @@ async def set_up(lease: RunLease) -> Prepared | Outcome:
         except WarmcronError as error:
             return Outcome(Status.FAILED, Reason.TOOL_SETUP, str(error))
         described = tuple(tool.masked(services.store.mask) for tool in described)
-        return Prepared(opening.all_tools(run.definition, described), answer)
+        return SetUpDone(opening.all_tools(run.definition, described), answer)
     return Outcome(
         Status.FAILED, Reason.RUN_TIME, "Its time ran out before the gate and the tools were ready."
     )
 
 
-def freeze(tx: Tx, run: Run, prepared: Prepared) -> None:
+def freeze(tx: Tx, run: Run, done: SetUpDone) -> None:
     """Store the session's tools, its plan and its first message."""
-    definition, tools = run.definition, prepared.tools
+    definition, tools = run.definition, done.tools
     run.tools = tools
     run.plan = opening.plan_for(definition, tools, run.registry)
     run.plan = allowance.with_affordable_uses(run, run.cap_usd)
     if run.plans_cache:
         run.plan = ttl_review.with_chosen_ttls(tx, run)
-    run.update(tx, tools=tx.keep(msgspec.json.encode(tools)), plan=tx.keep(run.plan.encoded))
+    run.session.tools, run.session.plan = (
+        tx.put_blob(msgspec.json.encode(tools)),
+        tx.put_blob(run.plan.encoded),
+    )
     due = tx.get(Occurrence, run.session.occurrence_id).scheduled_for
     memory = tx.get(ScheduleState, run.schedule.id).memory if "remember" in tools else ""
-    gate_output = gate.take(tx, run, prepared.passed) if prepared.passed else ""
+    gate_output = gate.take(tx, run, done.passed) if done.passed else ""
     run.append(tx, opening.first_message(definition, due, tx.now, memory, gate_output))
     links.note(tx, run, *operators_text(definition.toolset, run.schedule, definition.shared_text))
     log_frozen(tx, run)
@@ -84,7 +87,7 @@ def log_frozen(tx: Tx, run: Run) -> None:
         run.session,
         model=run.plan.model,
         prefix_hash=run.plan.prefix_hash,
-        epoch=run.session.epoch,
+        epoch=run.progress.epoch,
         builder_version=run.plan.builder_version,
         breakpoints={each.place: each.ttl for each in run.plan.breakpoints},
     )

@@ -49,16 +49,17 @@ def note_inputs(tx: Tx, run: Run, calls: Sequence[Call]) -> None:
         _store(tx, run, _urls_in(msgspec.json.encode(inputs).decode().lower()), published=True)
 
 
-def toolsets_for(tx: Tx, run: Run, calls: Sequence[Call]) -> dict[str, Toolset]:
-    """The toolset of each call, by its id. A fetch of a URL that was shown may leave the named hosts."""
-    toolset = run.definition.toolset
-    toolsets = dict.fromkeys((call.id for call in calls), toolset)
-    fetches = [call for call in calls if call.name == _FETCH]
-    if fetches and toolset.named_hosts is not None:
-        shown = _were_shown(tx, run, [call.input["url"] for call in fetches])
-        free = toolset.model_copy(update={"named_hosts": None})
-        toolsets |= {call.id: free for call in fetches if call.input["url"] in shown}
-    return toolsets
+def shown_among(tx: Tx, run: Run, calls: Sequence[Call]) -> frozenset[str]:
+    """The URLs that these calls fetch, and that the occurrence was shown."""
+    urls = [call.input["url"] for call in calls if call.name == _FETCH]
+    is_guarded = run.definition.toolset.named_hosts is not None
+    return frozenset(_were_shown(tx, run, urls) if urls and is_guarded else ())
+
+
+def toolset_for(run: Run, call: Call) -> Toolset:
+    """The toolset that a call runs under. A fetch of a URL that was shown may leave the named hosts."""
+    toolset, is_free = run.definition.toolset, call.name == _FETCH and call.input["url"] in run.shown_urls
+    return toolset.model_copy(update={"named_hosts": None}) if is_free else toolset
 
 
 def _were_shown(tx: Tx, run: Run, urls: Sequence[str]) -> set[str]:

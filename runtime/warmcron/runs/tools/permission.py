@@ -15,7 +15,7 @@ def callable_tools(run: Run) -> list[str]:
     session, toolset = run.session, run.definition.toolset
     skills = {skill.name: skill.allowed_tools for skill in toolset.skills}
     narrowings = [
-        set(each) for each in (session.allowed, skills.get(session.skill or "")) if each is not None
+        set(each) for each in (session.allowed, skills.get(run.progress.skill or "")) if each is not None
     ]
     names = [
         name

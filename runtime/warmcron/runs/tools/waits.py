@@ -10,7 +10,7 @@ from warmcron.errors import WarmcronError
 from warmcron.runs.definition import Definition
 from warmcron.runs.lifecycle.status import wake
 from warmcron.store.records import Call, Session, Wait, new_id
-from warmcron.store.states import Pause, WaitState
+from warmcron.store.states import WaitKind, WaitState
 from warmcron.store.transaction import Tx
 
 _SHORTEST_APPROVAL = timedelta(hours=1)  # a person needs time, however often the schedule fires
@@ -29,7 +29,7 @@ def approval_expiry(definition: Definition, now: datetime, deadline: datetime) -
 
 
 def open_wait(
-    tx: Tx, session: Session, definition: Definition, call: Call, kind: Pause, expires_at: datetime
+    tx: Tx, session: Session, definition: Definition, call: Call, kind: WaitKind, expires_at: datetime
 ) -> Wait:
     """Store an approval request or a device call. The operator is alerted to an approval request."""
     wait = tx.add(
@@ -48,7 +48,7 @@ def open_wait(
     )
     facts = {"approval_id": wait.id, "tool": call.name, "expires_at": expires_at.isoformat()}
     tx.log(f"{kind}.requested", session, "info", **facts)
-    if kind is Pause.APPROVAL:
+    if kind is WaitKind.APPROVAL:
         shown = msgspec.json.encode(call.input).decode()
         if len(shown) > _ALERT_INPUT_CHARS:
             shown = f"{shown[:_ALERT_INPUT_CHARS]} [cut; `warmcron approvals` shows all of it]"
@@ -66,28 +66,29 @@ def answer(tx: Tx, wait: Wait, state: WaitState, text: str = "") -> Wait:
     if wait.state is not WaitState.OPEN or wait.expires_at <= tx.now:
         how = WaitState.EXPIRED if wait.state is WaitState.OPEN else wait.state
         raise WarmcronError(f"Request {wait.id} can no longer be answered: it is {how}.")
-    if state is WaitState.APPROVED and wait.kind is Pause.DEVICE:
+    if state is WaitState.APPROVED and wait.kind is WaitKind.DEVICE:
         raise WarmcronError(f"{wait.id} is a device call. Answer it with: warmcron reply {wait.id} TEXT")
-    if state is WaitState.REPLIED and wait.kind is Pause.APPROVAL:
+    if state is WaitState.REPLIED and wait.kind is WaitKind.APPROVAL:
         raise WarmcronError(f"{wait.id} asks for approval. Answer it with warmcron approve or warmcron deny.")
     session = tx.get(Session, wait.session_id)
     wake(tx, session)
-    return _close(tx, session, wait, state, tx.mask(text))
+    _close(tx, session, wait, state, tx.mask(text))
+    return wait
 
 
-def expire_if_due(tx: Tx, session: Session, wait: Wait) -> Wait:
-    due = wait.state is WaitState.OPEN and wait.expires_at <= tx.now
-    return _close(tx, session, wait, WaitState.EXPIRED) if due else wait
+def expire_if_due(tx: Tx, session: Session, wait: Wait) -> None:
+    if wait.state is WaitState.OPEN and wait.expires_at <= tx.now:
+        _close(tx, session, wait, WaitState.EXPIRED)
 
 
 def withdraw_all(tx: Tx, session: Session) -> None:
-    for wait in tx.having(Wait, "session_id", session.id):
+    for wait in tx.find_by(Wait, session_id=session.id):
         if wait.state is WaitState.OPEN:
             _close(tx, session, wait, WaitState.WITHDRAWN)
 
 
-def _close(tx: Tx, session: Session, wait: Wait, state: WaitState, text: str = "") -> Wait:
+def _close(tx: Tx, session: Session, wait: Wait, state: WaitState, text: str = "") -> None:
     level = "warning" if state is WaitState.EXPIRED else "info"
     seconds = (tx.now - wait.opened_at).total_seconds()
     tx.log(f"{wait.kind}.{state}", session, level, approval_id=wait.id, tool=wait.tool, seconds=seconds)
-    return tx.update(wait, state=state, answer=text)
+    wait.state, wait.answer = state, text

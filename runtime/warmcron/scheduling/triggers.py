@@ -1,0 +1,24 @@
+"""What can start an occurrence. Each trigger makes a `Firing`, and intake treats them all alike."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from warmcron.config.timetable import EPOCH
+from warmcron.store.states import Trigger
+
+
+@dataclass(frozen=True)
+class Firing:
+    """One call for an occurrence."""
+
+    trigger: Trigger
+    key: str | None  # a schedule has at most one occurrence with it; None where nothing can come twice
+    due: datetime
+
+    @classmethod
+    def due_at(cls, due: datetime) -> "Firing":
+        return cls(Trigger.TIME, str((due - EPOCH) // datetime.resolution), due)
+
+    @classmethod
+    def by_hand(cls, now: datetime) -> "Firing":
+        return cls(Trigger.MANUAL, None, now)

@@ -1,0 +1,32 @@
+"""Which lock guards which record, on a database where writers work side by side.
+
+A transaction holds the lock of each record that it changes from before it reads that record. Its work need
+not know which those are: one that turns out to need a lock is rolled back, and run again with it.
+"""
+
+from warmcron.store.records import (
+    Account,
+    Alert,
+    Attempt,
+    KeepAlive,
+    Mark,
+    Node,
+    Occurrence,
+    PrefixUser,
+    ScheduleState,
+    Session,
+    Wait,
+)
+
+
+def lock_for(record: object) -> str | None:
+    """The name of the lock that guards a record. A schedule's lock is named by the schedule's id.
+
+    The other records are written with their session, never change, or are claimed by a lock on their row.
+    """
+    match record:
+        case Session() | Attempt() | KeepAlive() | Occurrence() | Wait() | PrefixUser():
+            return record.schedule_id
+        case ScheduleState() | Alert() | Mark() | Node() | Account():
+            return record.id
+    return None
