@@ -22,8 +22,9 @@ def state_of(tx: Tx, schedule_id: str) -> ScheduleState:
 
 
 def occurrence_of(tx: Tx, schedule_id: str, firing: Firing) -> Occurrence | None:
-    """The occurrence that a firing with the same key has had already."""
-    return next(iter(tx.find_by(Occurrence, schedule_id=schedule_id, key=firing.key)), None)
+    """The occurrence that the same firing has had already."""
+    found = tx.find_by(Occurrence, schedule_id=schedule_id, scheduled_for=firing.due, key=firing.key)
+    return next(iter(found), None)
 
 
 def start_by_hand(tx: Tx, catalog: Catalog, schedule: Schedule) -> Occurrence:
@@ -72,9 +73,9 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occur
 def _is_ending(tx: Tx, session: Session, due: datetime) -> bool:
     """Whether a live session is about to end, so that a new due time queues behind it and is not skipped.
 
-    That is so if its outcome is decided, its time is over, or a wait held it until just this due time.
+    That is so if it is wrapping up or decided, its time is over, or a wait held it until just this due time.
     """
-    if session.outcome or (session.ends_at and session.ends_at <= tx.now):
+    if session.outcome or session.progress.wrap_up or (session.ends_at and session.ends_at <= tx.now):
         return True
     waits = tx.find_by(Wait, session_id=session.id)
     return any(each.expires_at == due and each.state in (WaitState.OPEN, WaitState.EXPIRED) for each in waits)

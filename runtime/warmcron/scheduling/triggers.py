@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from warmcron.config.timetable import EPOCH
 from warmcron.store.states import Trigger
 
 
@@ -12,12 +11,12 @@ class Firing:
     """One call for an occurrence."""
 
     trigger: Trigger
-    key: str | None  # a schedule has at most one occurrence with it; None where nothing can come twice
+    key: str | None  # tells firings of one time apart; None where nothing can come twice
     due: datetime
 
     @classmethod
     def due_at(cls, due: datetime) -> "Firing":
-        return cls(Trigger.TIME, str((due - EPOCH) // datetime.resolution), due)
+        return cls(Trigger.TIME, "", due)
 
     @classmethod
     def by_hand(cls, now: datetime) -> "Firing":

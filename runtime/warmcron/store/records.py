@@ -11,8 +11,8 @@ import msgspec
 from warmcron.store.states import (
     AttemptState,
     CallState,
+    DeliveryKind,
     DeliveryState,
-    Mail,
     Reason,
     Source,
     Status,
@@ -60,7 +60,7 @@ class Occurrence:
     id: str
     schedule_id: str
     trigger: Trigger = Trigger.TIME
-    key: str | None = None  # of what must not run twice; the database refuses a second with it
+    key: str | None = None  # the database refuses a second occurrence with the same time and key
     scheduled_for: datetime
     session_id: str | None = None
     status: Status
@@ -355,7 +355,7 @@ class Delivery:
     id: str  # also the idempotency key
     schedule_id: str | None = None
     occurrence_id: str | None = None
-    kind: Mail
+    kind: DeliveryKind
     target: str  # as configured, with ${NAME} unexpanded
     title: str
     body: str

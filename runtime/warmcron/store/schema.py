@@ -40,8 +40,7 @@ occurrences = _table(
     "status scheduled_for",
     "schedule_id status scheduled_for",
     "pruned ended_at",
-    "schedule_id scheduled_for",
-    unique="schedule_id key",
+    unique="schedule_id scheduled_for key",
 )
 sessions = _table(
     "sessions",

@@ -103,8 +103,8 @@ def _name_triggers() -> None:
     op.add_column("occurrences", sa.Column("trigger", sa.Text, nullable=False, server_default="time"))
     op.add_column("occurrences", sa.Column("key", sa.Text))
     op.execute("""UPDATE occurrences SET "trigger" = 'manual' WHERE manual""")
-    op.execute("""UPDATE occurrences SET "key" = CAST(scheduled_for AS text) WHERE NOT manual""")
+    op.execute("""UPDATE occurrences SET "key" = '' WHERE NOT manual""")
     op.drop_column("occurrences", "manual")
     op.drop_index("occurrences_schedule_id_scheduled_for")
-    op.create_index("occurrences_schedule_id_scheduled_for", "occurrences", ["schedule_id", "scheduled_for"])
-    op.create_index("occurrences_schedule_id_key", "occurrences", ["schedule_id", "key"], unique=True)
+    columns = ["schedule_id", "scheduled_for", "key"]
+    op.create_index("occurrences_schedule_id_scheduled_for_key", "occurrences", columns, unique=True)
