@@ -13,6 +13,7 @@ import anyio
 from warmcron.delivery.outbox import FINE, Audience, alert_on_change
 from warmcron.runs.lease import Services
 from warmcron.runs.lifecycle import ownership
+from warmcron.runs.lifecycle.status import waiting_for_money, wake_those_waiting_for_money
 from warmcron.store.nodes import live_nodes, out_of_step
 from warmcron.store.records import Node
 from warmcron.store.transaction import Tx
@@ -69,6 +70,9 @@ class _Member:
             else:
                 await self._take_over_from(silent)
                 await self._compare_configs(alive)
+                # A charge cannot see, and so does not wake, a run that is parking at the same moment.
+                if await self._store.read(waiting_for_money):
+                    await self._store.write(wake_those_waiting_for_money)
             await anyio.sleep(self._store.timings.heartbeat.total_seconds())
 
     async def _config(self) -> str:

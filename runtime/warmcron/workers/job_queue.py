@@ -106,13 +106,14 @@ class JobQueue(JobManager):
         """The task of every job."""
         active, clock = self._active, self._store.clock
         assert active
-        if due_at and (early := clock.seconds_until(datetime.fromisoformat(due_at))) > 0:
+        due = datetime.fromisoformat(due_at) if due_at else clock.now()
+        if (early := clock.seconds_until(due)) > 0:
             await anyio.sleep(min(early, _POLL_SECONDS))  # this node's clock is behind
-            if clock.now() < datetime.fromisoformat(due_at):
-                raise _TryAgain
         if run := active.runs.get(run_id):  # the job may be for what follows the run's release
             await run.wait()
-        if run_id in active.runs or not active.has_room or not await active.start(run_id).wait():
+        if clock.now() < due or run_id in active.runs or not active.has_room:
+            raise _TryAgain
+        if not await active.start(run_id).wait() or clock.now() < due:  # a clock can step back
             raise _TryAgain
 
     async def _retry_stalled_jobs(self) -> None:

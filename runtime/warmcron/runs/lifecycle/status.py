@@ -39,9 +39,13 @@ def wake(tx: Tx, session: Session) -> None:
     tx.require_locks([session.schedule_id])  # or it could park just after it was seen running
 
 
+def waiting_for_money(tx: Tx) -> list[Session]:
+    """The next two sessions that are parked for money."""
+    return tx.select(Session, _WAITING_FOR_MONEY, now=tx.now)
+
+
 def wake_those_waiting_for_money(tx: Tx) -> None:
-    """Wake the next two sessions that are parked for money."""
-    for session in tx.select(Session, _WAITING_FOR_MONEY, now=tx.now):
+    for session in waiting_for_money(tx):
         wake(tx, session)
 
 
