@@ -11,7 +11,7 @@ from warmcron.config.loader import load
 from warmcron.delivery.courier import Courier
 from warmcron.delivery.outbox import post_result
 from warmcron.store.records import Delivery, Event, Occurrence, new_id
-from warmcron.store.states import Mail, Status
+from warmcron.store.states import DeliveryKind, Status
 from warmcron.store.store import Store
 
 
@@ -72,7 +72,7 @@ class Office:
             yield
             group.cancel_scope.cancel()
 
-    def rows(self, kind=Mail.RESULT):
+    def rows(self, kind=DeliveryKind.RESULT):
         rows = self.store.query(lambda tx: tx.find_by(Delivery, kind=kind))
         return sorted(rows, key=lambda row: row.created_at)
 

@@ -5,7 +5,7 @@ import anyio
 import pytest
 
 from tests.support.sinks import Answer, closed_port
-from warmcron.store.states import DeliveryState, Mail
+from warmcron.store.states import DeliveryKind, DeliveryState
 
 pytestmark = pytest.mark.anyio
 
@@ -96,7 +96,7 @@ async def test_there_is_no_alert_about_an_alert(office, hook):
     office.configure(hook.url, notify=[hook.url])
     hook.answer(*[404] * 5)
     await office.send("report")
-    assert [row.state for row in office.rows(Mail.ALERT)] == ["failed"]
+    assert [row.state for row in office.rows(DeliveryKind.ALERT)] == ["failed"]
 
 
 async def test_a_result_waits_for_its_targets_variable(office, hook):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.sinks import Answer
 from warmcron.delivery.outbox import post_deadman
-from warmcron.store.states import Mail
+from warmcron.store.states import DeliveryKind
 
 pytestmark = pytest.mark.anyio
 
@@ -89,7 +89,7 @@ async def exhaust(office, kind):
 async def test_retries_end_visibly_after_about_a_day(office, hook):
     hook.answer(*[503] * 100)
     await office.post("report", hook.url)
-    row = await exhaust(office, Mail.RESULT)
+    row = await exhaust(office, DeliveryKind.RESULT)
     assert timedelta(hours=23) <= office.now - row.created_at <= timedelta(hours=24)
     assert (row.state, row.error) == ("failed", "gave up at try 33: the target answered HTTP 503")
     assert "delivery.failed" in [event.event for event in office.events()]
@@ -108,7 +108,7 @@ async def test_a_dead_man_ping_is_a_bare_get_that_is_given_up_within_minutes(off
     hook.answer(*[503] * 100)
     occurrence = await office.occurrence("report")
     await office.store.write(lambda tx: post_deadman(tx, occurrence, hook.url))
-    row = await exhaust(office, Mail.DEADMAN)
+    row = await exhaust(office, DeliveryKind.DEADMAN)
     assert {(request.method, request.body) for request in hook.received} == {("GET", b"")}
     assert (row.state, ops.received) == ("failed", [])
     assert office.now - row.created_at <= timedelta(minutes=5)

@@ -128,7 +128,7 @@ class World:
         with closing(open_store(catalog, self.dependencies)) as own:
             store = self.running.services.store if self.running else own
             queued = await foreground.start_by_hand(store, catalog, catalog.config.schedule(name))
-            return await foreground.see_through(store, catalog, self.dependencies, queued)
+            return await foreground.run_to_end(store, catalog, self.dependencies, queued)
 
     async def start(self, name="job"):
         """Queue an occurrence for the running daemon, and do not wait for it."""

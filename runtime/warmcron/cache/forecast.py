@@ -18,7 +18,7 @@ _MILLION = 1e6
 
 
 @dataclass(frozen=True)
-class Keeping:
+class StretchForecast:
     """The forecast for one stretch of a prefix between uses. Shares and prices are means over the gaps."""
 
     ttl: Ttl
@@ -28,7 +28,9 @@ class Keeping:
     ping_rate: float  # and in the gap before that use
 
 
-def keeping(uses: Sequence[datetime], model: Model, tokens: int, *, auto: bool, longest: Ttl) -> Keeping:
+def keeping(
+    uses: Sequence[datetime], model: Model, tokens: int, *, auto: bool, longest: Ttl
+) -> StretchForecast:
     """Forecast a stretch's TTL, hit rate and pings from the times of its uses.
 
     `longest` is the TTL of the stretch before it, which this one cannot outlast.
@@ -44,7 +46,7 @@ def keeping(uses: Sequence[datetime], model: Model, tokens: int, *, auto: bool, 
     bridged = [need for gap in gaps if (need := _pings(gap, ttl, prices, auto and model.pings)) is not None]
     warm, pings = (len(bridged) / len(gaps), sum(bridged) / len(gaps)) if gaps else (0.0, 0.0)
     use_rate = warm * float(tier.read) + (1 - warm) * float(tier.write(ttl))
-    return Keeping(ttl, warm, pings, use_rate, pings * ping_rate)
+    return StretchForecast(ttl, warm, pings, use_rate, pings * ping_rate)
 
 
 def _pings(gap: timedelta, ttl: Ttl, prices: PingPrices, may_ping: bool) -> int | None:
@@ -54,7 +56,7 @@ def _pings(gap: timedelta, ttl: Ttl, prices: PingPrices, may_ping: bool) -> int 
     return needed if needed == 0 or pays else None
 
 
-def prefix_usd(stretches: Sequence[tuple[int, Keeping]]) -> tuple[float, float]:
+def prefix_usd(stretches: Sequence[tuple[int, StretchForecast]]) -> tuple[float, float]:
     """The cost of a prefix to a run's first call, and the cost of the pings before that call.
 
     Each stretch comes with its number of tokens.

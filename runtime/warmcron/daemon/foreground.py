@@ -31,7 +31,7 @@ async def start_by_hand(store: Store, catalog: Catalog, schedule: Schedule) -> O
     return await store.write(lambda tx: intake.start_by_hand(tx, catalog, schedule))
 
 
-async def see_through(
+async def run_to_end(
     store: Store, catalog: Catalog, dependencies: Dependencies, occurrence: Occurrence
 ) -> Occurrence:
     """Wait for an occurrence to end. A daemon runs it if there is one, and otherwise this process does."""

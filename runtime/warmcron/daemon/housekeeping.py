@@ -40,7 +40,7 @@ async def housekeeping(daemon: Daemon) -> None:
         awake = timedelta(seconds=0 if aged_at is None else now - aged_at)
         if aged_at is None or awake >= min(runtime.retention, _AGE_EVERY):
             aged_at = now
-            believed = await store.write(partial(retention.believed_time, awake=awake))
+            believed = await store.write(partial(retention.trusted_time, awake=awake))
             await _prune(store, believed - max(runtime.retention, _MIN_AGE), "retention")
         is_full = await _is_over(store, runtime) and not await _make_room(store, runtime)
         if is_full != was_full:

@@ -14,7 +14,7 @@ from anyio.abc import TaskGroup
 
 from warmcron.config.loader import Config
 from warmcron.delivery import folders, webhooks
-from warmcron.delivery.failures import Failure, Fate, describe
+from warmcron.delivery.failures import Failure, FailureKind, describe
 from warmcron.delivery.settlement import record_try
 from warmcron.delivery.targets import Address, Channel, address_of
 from warmcron.errors import WarmcronError
@@ -31,8 +31,8 @@ _APPRISE_TIMEOUTS = 10  # it pauses for seconds between the pieces of a long mes
 _CLAIM_MARGIN = timedelta(seconds=10)  # time to record a try before another process may take the row
 _GRACE_SECONDS = 2  # at shutdown, lets a healthy send end instead of becoming unknown
 
-_CUT_SHORT = Failure(Fate.UNCERTAIN, "warmcron stopped while it was sending")
-_TIMED_OUT = Failure(Fate.UNCERTAIN, "the target did not answer in time")
+_CUT_SHORT = Failure(FailureKind.UNCERTAIN, "warmcron stopped while it was sending")
+_TIMED_OUT = Failure(FailureKind.UNCERTAIN, "the target did not answer in time")
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Courier:
             address = address_of(delivery.target, config.environment)
             timeout *= _APPRISE_TIMEOUTS if address.channel is Channel.APPRISE else 1
         except WarmcronError as error:
-            address = Failure(Fate.NOT_TAKEN, str(error))  # a variable can still be set or put right
+            address = Failure(FailureKind.NOT_TAKEN, str(error))  # a variable can still be set or put right
         abandoned = delivery.state is DeliveryState.SENDING
         delivery.state, delivery.tries = DeliveryState.SENDING, delivery.tries + 1
         delivery.due_at = tx.now + timeout + _CLAIM_MARGIN
@@ -138,7 +138,7 @@ class Courier:
                     return await _in_thread(partial(_notify, delivery, url))
         except Exception as error:
             # One target's surprise must not stop the others, and its traceback could quote the URL.
-            return Failure(Fate.UNCERTAIN, f"sending broke off: {describe(error)}")
+            return Failure(FailureKind.UNCERTAIN, f"sending broke off: {describe(error)}")
 
 
 def _has_room(busy: Counter[str]) -> sa.ColumnElement[bool]:

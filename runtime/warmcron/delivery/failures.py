@@ -13,7 +13,7 @@ _TRANSIENT_STATUSES = {408, 409, 425, 429}
 _GATEWAY_TIMEOUT = 504
 
 
-class Fate(Enum):
+class FailureKind(Enum):
     """What became of a message whose try failed, which decides whether it is sent again."""
 
     REFUSED = auto()  # and would be again
@@ -23,7 +23,7 @@ class Fate(Enum):
 
 @dataclass(frozen=True)
 class Failure:
-    fate: Fate
+    kind: FailureKind
     cause: str
     retry_after: timedelta = timedelta(0)
 
@@ -31,11 +31,11 @@ class Failure:
 def of_http_status(status: int, retry_after: timedelta = timedelta(0)) -> Failure:
     cause = f"the target answered HTTP {status}"
     if status == _GATEWAY_TIMEOUT:
-        return Failure(Fate.UNCERTAIN, cause, retry_after)
+        return Failure(FailureKind.UNCERTAIN, cause, retry_after)
     if status >= 500 or status in _TRANSIENT_STATUSES:
-        return Failure(Fate.NOT_TAKEN, cause, retry_after)
+        return Failure(FailureKind.NOT_TAKEN, cause, retry_after)
     advice = "redirects are not followed, so give the final URL" if status < 400 else "check its URL"
-    return Failure(Fate.REFUSED, f"{cause}; {advice}")
+    return Failure(FailureKind.REFUSED, f"{cause}; {advice}")
 
 
 def describe(error: BaseException) -> str:

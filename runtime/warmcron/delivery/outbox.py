@@ -6,7 +6,7 @@ from typing import Any
 
 from warmcron.money import exact
 from warmcron.store.records import Alert, Delivery, Occurrence, new_id
-from warmcron.store.states import Mail, Status
+from warmcron.store.states import DeliveryKind, Status
 from warmcron.store.transaction import Topic, Tx
 
 FINE = "fine"  # the state of a topic that there is nothing to say about
@@ -25,17 +25,17 @@ def post_result(tx: Tx, occurrence: Occurrence, targets: Sequence[str]) -> None:
     if occurrence.status is Status.PARTIAL:
         title += f" (partial: {occurrence.reason})"
     audience = Audience(targets, occurrence.schedule_id)
-    _post(tx, Mail.RESULT, audience, title, occurrence.result or "", _facts(occurrence))
+    _post(tx, DeliveryKind.RESULT, audience, title, occurrence.result or "", _facts(occurrence))
 
 
 def post_deadman(tx: Tx, occurrence: Occurrence, url: str) -> None:
     audience = Audience([url], occurrence.schedule_id)
-    _post(tx, Mail.DEADMAN, audience, occurrence.schedule_id, occurrence.status, _facts(occurrence))
+    _post(tx, DeliveryKind.DEADMAN, audience, occurrence.schedule_id, occurrence.status, _facts(occurrence))
 
 
 def post_alert(tx: Tx, audience: Audience, text: str, **facts: Any) -> None:
     title = f"warmcron: {audience.schedule_id}" if audience.schedule_id else "warmcron"
-    _post(tx, Mail.ALERT, audience, title, text, {"schedule_id": audience.schedule_id, **facts})
+    _post(tx, DeliveryKind.ALERT, audience, title, text, {"schedule_id": audience.schedule_id, **facts})
 
 
 def alert_on_change(tx: Tx, audience: Audience, topic: str, state: str, text: str, **facts: Any) -> None:
@@ -62,7 +62,9 @@ def _facts(occurrence: Occurrence) -> dict[str, Any]:
     }
 
 
-def _post(tx: Tx, kind: Mail, audience: Audience, title: str, body: str, facts: dict[str, Any]) -> None:
+def _post(
+    tx: Tx, kind: DeliveryKind, audience: Audience, title: str, body: str, facts: dict[str, Any]
+) -> None:
     for target in dict.fromkeys(audience.targets):
         tx.add(
             Delivery(

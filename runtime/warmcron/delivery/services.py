@@ -4,11 +4,11 @@ import re
 
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType, OverflowMode
 
-from warmcron.delivery.failures import Failure, Fate
+from warmcron.delivery.failures import Failure, FailureKind
 from warmcron.delivery.trail import following
 from warmcron.errors import UsageError
 from warmcron.store.records import Delivery
-from warmcron.store.states import Mail
+from warmcron.store.states import DeliveryKind
 
 # Chat services find @name and <!channel> even in plain text. Addresses and links are left whole.
 _MENTION = re.compile(r"(?<![^\W_])(?<!/)@(?=\S)|@(?=everyone|here)|<(?=!)")
@@ -32,7 +32,7 @@ def notify(delivery: Delivery, url: str) -> Failure | None:
     try:
         service = load(url)
     except UsageError as error:
-        return Failure(Fate.REFUSED, str(error))
+        return Failure(FailureKind.REFUSED, str(error))
     text = delivery.body.strip("\n") if delivery.body.strip() else "(no text)"
     if not type(service).__module__.startswith(_MAIL_PACKAGE):
         text = _MENTION.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
@@ -43,7 +43,7 @@ def notify(delivery: Delivery, url: str) -> Failure | None:
         sent = service.notify(
             body=text,
             title=delivery.title,
-            notify_type=NotifyType.INFO if delivery.kind is Mail.RESULT else NotifyType.WARNING,
+            notify_type=NotifyType.INFO if delivery.kind is DeliveryKind.RESULT else NotifyType.WARNING,
             body_format=NotifyFormat.TEXT,
         )
     return None if sent else trail.verdict()

@@ -4,11 +4,11 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from warmcron.config.loader import Config
-from warmcron.delivery.failures import Failure, Fate
+from warmcron.delivery.failures import Failure, FailureKind
 from warmcron.delivery.outbox import FINE, Audience, alert_on_change
 from warmcron.delivery.targets import label
 from warmcron.store.records import Delivery, Occurrence
-from warmcron.store.states import DeliveryState, Mail
+from warmcron.store.states import DeliveryKind, DeliveryState
 from warmcron.store.transaction import Tx, digest
 
 _FIRST_PAUSE = timedelta(seconds=5)
@@ -36,9 +36,9 @@ def record_try(tx: Tx, config: Config, claim: Delivery, failure: Failure | None,
     due_at, error = None, failure.cause if failure else None
     if failure is None:
         state = DeliveryState.DELIVERED
-    elif failure.fate is Fate.REFUSED:
+    elif failure.kind is FailureKind.REFUSED:
         state = DeliveryState.FAILED
-    elif failure.fate is Fate.UNCERTAIN and not repeatable:
+    elif failure.kind is FailureKind.UNCERTAIN and not repeatable:
         state = DeliveryState.UNKNOWN
     elif due_at := _next_try(claim, failure, tx.now):
         state = DeliveryState.PENDING
@@ -46,13 +46,13 @@ def record_try(tx: Tx, config: Config, claim: Delivery, failure: Failure | None,
         state, error = DeliveryState.FAILED, f"gave up at try {claim.tries}: {error}"
     delivery.state, delivery.due_at, delivery.error = state, due_at, error and tx.mask(error)
     _log(tx, delivery)
-    if delivery.kind is Mail.RESULT and state is not DeliveryState.PENDING:
+    if delivery.kind is DeliveryKind.RESULT and state is not DeliveryState.PENDING:
         _alert(tx, config, delivery)
 
 
 def _next_try(delivery: Delivery, failure: Failure, now: datetime) -> datetime | None:
     """The time of the next try, with exponential backoff, or None to give up."""
-    period = _DEADMAN_RETRY_PERIOD if delivery.kind is Mail.DEADMAN else _RETRY_PERIOD
+    period = _DEADMAN_RETRY_PERIOD if delivery.kind is DeliveryKind.DEADMAN else _RETRY_PERIOD
     if failure.retry_after > period:
         return None
     doublings = min(delivery.tries - 1, 16)  # far past the longest pause, and short of an overflow

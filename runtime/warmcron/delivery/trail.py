@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from warmcron.delivery.failures import Failure, Fate, chain_of, describe, of_http_status
+from warmcron.delivery.failures import Failure, FailureKind, chain_of, describe, of_http_status
 
 _LOGGERS = ("apprise", "urllib3", "requests_oauthlib", "oauthlib")
 _HTTP_ANSWER = '%s://%s:%s "%s %s %s" %s %s'  # urllib3's record of a response; the status is last but one
@@ -23,7 +23,7 @@ _OPENING = {"connect", "_new_conn", "starttls", "login"}
 
 
 @dataclass
-class Trail:
+class SendLog:
     """The evidence that the libraries' logs give about one send."""
 
     accepted: bool = False  # by one recipient, or for one piece of a split message
@@ -32,11 +32,11 @@ class Trail:
     def verdict(self) -> Failure:
         """Sum up a failed send as one `Failure`. Without evidence, the message may have arrived."""
         if not self.failures:
-            return Failure(Fate.UNCERTAIN, "Apprise reported a failure without a cause")
+            return Failure(FailureKind.UNCERTAIN, "Apprise reported a failure without a cause")
         if self.accepted:
-            return Failure(Fate.UNCERTAIN, f"a part was accepted, but {self.failures[0].cause}")
-        precedence = (Fate.UNCERTAIN, Fate.NOT_TAKEN, Fate.REFUSED)
-        return min(self.failures, key=lambda failure: precedence.index(failure.fate))
+            return Failure(FailureKind.UNCERTAIN, f"a part was accepted, but {self.failures[0].cause}")
+        precedence = (FailureKind.UNCERTAIN, FailureKind.NOT_TAKEN, FailureKind.REFUSED)
+        return min(self.failures, key=lambda failure: precedence.index(failure.kind))
 
     def note(self, record: logging.LogRecord) -> None:
         if record.msg == _HTTP_ANSWER and isinstance(record.args, tuple):
@@ -52,7 +52,7 @@ class Trail:
                 self.failures.append(_of_error(error))
 
 
-_current: ContextVar[Trail | None] = ContextVar("trail", default=None)
+_current: ContextVar[SendLog | None] = ContextVar("trail", default=None)
 
 
 class _Reader(logging.Handler):
@@ -65,13 +65,13 @@ _READER = _Reader()
 
 
 @contextmanager
-def following() -> Iterator[Trail]:
+def following() -> Iterator[SendLog]:
     """Collect what this thread's libraries log within the block."""
     for logger in map(logging.getLogger, _LOGGERS):
         logger.propagate = False
         logger.setLevel(logging.DEBUG)
         logger.handlers = [_READER]
-    trail = Trail()
+    trail = SendLog()
     token = _current.set(trail)
     try:
         yield trail
@@ -87,12 +87,12 @@ def _of_error(error: BaseException) -> Failure:
             return _of_smtp_code(min(code for code, _ in refusals.values()))
     frames = (frame for link in chain_of(error) for frame, _ in traceback.walk_tb(link.__traceback__))
     if any(frame.f_code.co_name in _OPENING for frame in frames):
-        return Failure(Fate.NOT_TAKEN, f"the connection could not be opened: {describe(error)}")
-    return Failure(Fate.UNCERTAIN, f"no acknowledgement came: {describe(error)}")
+        return Failure(FailureKind.NOT_TAKEN, f"the connection could not be opened: {describe(error)}")
+    return Failure(FailureKind.UNCERTAIN, f"no acknowledgement came: {describe(error)}")
 
 
 def _of_smtp_code(code: int) -> Failure:
     cause = f"the mail server answered {code}"
     if code < 500:
-        return Failure(Fate.NOT_TAKEN, cause)
-    return Failure(Fate.REFUSED, f"{cause}; check the login and the addresses")
+        return Failure(FailureKind.NOT_TAKEN, cause)
+    return Failure(FailureKind.REFUSED, f"{cause}; check the login and the addresses")

@@ -7,9 +7,9 @@ from typing import Any
 import aiohttp
 
 from warmcron.clock import Clock
-from warmcron.delivery.failures import Failure, Fate, describe, of_http_status
+from warmcron.delivery.failures import Failure, FailureKind, describe, of_http_status
 from warmcron.store.records import Delivery
-from warmcron.store.states import Mail
+from warmcron.store.states import DeliveryKind
 
 # Past aiohttp's own 8 KB, an acknowledgement would count as none, and the message be sent again.
 _MAX_HEADER_BYTES = 65_536
@@ -17,7 +17,7 @@ _MAX_HEADER_BYTES = 65_536
 
 async def call(delivery: Delivery, url: str, clock: Clock) -> Failure | None:
     """POST a delivery as JSON, or GET a dead-man URL. Returns None on success."""
-    method, payload = ("GET", None) if delivery.kind is Mail.DEADMAN else ("POST", _payload(delivery))
+    method, payload = ("GET", None) if delivery.kind is DeliveryKind.DEADMAN else ("POST", _payload(delivery))
     headers = {"Idempotency-Key": delivery.id, "User-Agent": "warmcron"}
     try:
         async with (
@@ -28,9 +28,9 @@ async def call(delivery: Delivery, url: str, clock: Clock) -> Failure | None:
                 return None
             return of_http_status(answer.status, _delay(answer.headers.get("Retry-After", ""), clock.now()))
     except aiohttp.InvalidURL:
-        return Failure(Fate.REFUSED, "the URL is not valid; correct it in the config")
+        return Failure(FailureKind.REFUSED, "the URL is not valid; correct it in the config")
     except aiohttp.ClientError as error:
-        return Failure(Fate.UNCERTAIN, f"the request failed: {describe(error)}")
+        return Failure(FailureKind.UNCERTAIN, f"the request failed: {describe(error)}")
 
 
 def _payload(delivery: Delivery) -> dict[str, Any]:

@@ -28,7 +28,7 @@ _RESUMED = "Your work so far, in your own summary. Go on from there.\n"
 _LATE = timedelta(minutes=5)
 
 
-def occasion(due: datetime, now: datetime, timezone: str) -> str:
+def due_time(due: datetime, now: datetime, timezone: str) -> str:
     """The sentence that tells the model its due time, and its real time if the run starts late."""
 
     def local(moment: datetime) -> str:

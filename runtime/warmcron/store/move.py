@@ -18,7 +18,7 @@ MOVED_MARK = "journal.moved"
 _ROWS_AT_ONCE = 50  # of up to a megabyte
 
 
-def check_whereabouts(state_dir: Path, on_postgres: bool) -> None:
+def check_location(state_dir: Path, on_postgres: bool) -> None:
     """Raise if the config points to one database while the history is in the other.
 
     The wrong journal knows neither what was spent nor what has run.

@@ -52,7 +52,7 @@ _BLOB_USES = (
 _BLOB_IS_UNUSED = [~sa.exists().where(use == blobs.c.id) for use in _BLOB_USES]
 
 
-def believed_time(tx: Tx, awake: timedelta) -> datetime:
+def trusted_time(tx: Tx, awake: timedelta) -> datetime:
     """The current time as retention counts it, `awake` after the last call.
 
     It follows a clock that leaps ahead only by degrees, so that a wrong date cannot wipe the history.

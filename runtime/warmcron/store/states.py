@@ -135,7 +135,7 @@ class WaitState(StrEnum):
     WITHDRAWN = "withdrawn"
 
 
-class Mail(StrEnum):
+class DeliveryKind(StrEnum):
     """The kind of a delivery."""
 
     RESULT = "result"

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from warmcron.clock import Clock
 from warmcron.errors import UsageError, WarmcronError
 from warmcron.store.database import Conflict, Database, StoreDamaged, StoreUnavailable
-from warmcron.store.move import check_whereabouts
+from warmcron.store.move import check_location
 from warmcron.store.nodes import Timings
 from warmcron.store.records import Event
 from warmcron.store.sqlite import Sqlite
@@ -239,7 +239,7 @@ def _open(state_dir: Path, url: str | None, moving: bool, timings: Timings) -> D
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not moving:
-            check_whereabouts(state_dir, on_postgres=bool(url))
+            check_location(state_dir, on_postgres=bool(url))
         database.bring_up_to_date()
     except OSError as error:
         raise WarmcronError(f"The state folder {state_dir} cannot be used: {error.strerror}.") from error

@@ -10,7 +10,7 @@ from warmcron.store.transaction import Mask
 from warmcron.views.approvals import Approval
 from warmcron.views.events import Level
 from warmcron.views.occurrences import Summary
-from warmcron.views.overview import Overview, ScheduleView, Spend, Standing
+from warmcron.views.overview import Activity, Overview, ScheduleView, Spend
 from warmcron.views.wording import cap, counted, gist, short, since
 
 # Endings that the schedule or a person asked for.
@@ -66,7 +66,7 @@ def _of_the_daemon(shown: Overview) -> Iterator[Concern]:
 
 def _of_a_schedule(schedule: ScheduleView, mask: Mask) -> Iterator[Concern]:
     name, last, run = schedule.schedule_id, schedule.last, schedule.last_run
-    if schedule.state is Standing.PAUSED:
+    if schedule.state is Activity.PAUSED:
         yield Concern(f"{name} is paused. {gist(schedule.paused or '', mask)}", f"resume {name}")
     yield from _of_caps(schedule, f"{name} has", f"costs {name}")
     if last:

@@ -8,7 +8,7 @@ from statistics import median_low
 from warmcron.delivery.targets import label
 from warmcron.store.records import ZERO, Delivery, Occurrence
 from warmcron.store.schema import deliveries, occurrences
-from warmcron.store.states import DeliveryState, Mail, Source, Status
+from warmcron.store.states import DeliveryKind, DeliveryState, Source, Status
 from warmcron.store.transaction import Tx
 from warmcron.views.attempts import AttemptView, attempts_of, sessions_of
 from warmcron.views.occurrences import Summary, summary
@@ -31,7 +31,7 @@ class SessionView:
 
 @dataclass(frozen=True)
 class DeliveryView:
-    kind: Mail
+    kind: DeliveryKind
     target: str  # a label, which holds no secret
     state: DeliveryState
     tries: int
@@ -40,7 +40,7 @@ class DeliveryView:
 
 
 @dataclass(frozen=True)
-class Usual:
+class Medians:
     """Medians over the schedule's earlier occurrences that called the model."""
 
     occurrences: int
@@ -50,7 +50,7 @@ class Usual:
 
 @dataclass(frozen=True)
 class Details(Summary):
-    usual: Usual | None
+    usual: Medians | None
     sessions: list[SessionView]
     attempts: list[AttemptView]
     deliveries: list[DeliveryView]
@@ -86,7 +86,7 @@ def details(tx: Tx, occurrence_id: str) -> Details:
     )
 
 
-def _usual(tx: Tx, head: Summary) -> Usual | None:
+def _usual(tx: Tx, head: Summary) -> Medians | None:
     earlier = tx.where(
         Occurrence,
         occurrences.c.schedule_id == head.schedule_id,
@@ -98,4 +98,4 @@ def _usual(tx: Tx, head: Summary) -> Usual | None:
     if not ran:
         return None
     costs, calls = [each.cost_usd for each in ran], [each.model_calls for each in ran]
-    return Usual(len(ran), median_low(costs), median_low(calls))
+    return Medians(len(ran), median_low(costs), median_low(calls))

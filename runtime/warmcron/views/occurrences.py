@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from warmcron.store.records import ZERO, Account, Occurrence, Session, session_account
 from warmcron.store.schema import deliveries, occurrences
-from warmcron.store.states import LIVE, DeliveryState, Mail, Reason, Status, Trigger
+from warmcron.store.states import LIVE, DeliveryKind, DeliveryState, Reason, Status, Trigger
 from warmcron.store.transaction import Tx
 
 _WORST_LAST = (
@@ -99,7 +99,7 @@ def _summary(tx: Tx, occurrence: Occurrence, delivery: DeliveryState | None) -> 
 
 def _delivery_states(tx: Tx, ids: Sequence[str]) -> dict[str, DeliveryState]:
     results = sa.select(deliveries.c.occurrence_id, deliveries.c.state).where(
-        deliveries.c.kind == Mail.RESULT
+        deliveries.c.kind == DeliveryKind.RESULT
     )
     rows = [
         (key, state)

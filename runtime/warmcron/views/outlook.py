@@ -11,7 +11,7 @@ from itertools import islice, pairwise
 from zoneinfo import ZoneInfo
 
 from warmcron.cache import forecast
-from warmcron.cache.forecast import Keeping
+from warmcron.cache.forecast import StretchForecast
 from warmcron.cache.ttl_choice import HORIZON, bursts
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.config.timetable import Cron, Timetable, timetable_of
@@ -107,7 +107,7 @@ class _Planner:
         model = self._catalog.registry.models[schedule.model]
         return [each for each in self._runs[schedule.id].plan.breakpoints if is_cacheable(each, model)]
 
-    def _stretches(self, schedule: Schedule) -> list[tuple[int, Keeping]]:
+    def _stretches(self, schedule: Schedule) -> list[tuple[int, StretchForecast]]:
         model, longest = self._catalog.registry.models[schedule.model], Ttl.ONE_HOUR
         model = replace(model, pings=can_ping(self._runs[schedule.id].plan, model))
         marks, stretches = self._cacheable(schedule), []
@@ -124,7 +124,9 @@ class _Planner:
             longest = kept.ttl
         return stretches
 
-    def _describe_cache_plan(self, schedule: Schedule, stretches: Sequence[tuple[int, Keeping]]) -> str:
+    def _describe_cache_plan(
+        self, schedule: Schedule, stretches: Sequence[tuple[int, StretchForecast]]
+    ) -> str:
         if schedule.cache.policy is CachePolicy.OFF:
             return "Caching is off."
         model = self._catalog.registry.models[schedule.model]
@@ -143,7 +145,7 @@ class _Planner:
         return f"{subject} and {how} between runs{', unless the gate skips many' * bool(schedule.gate)}."
 
     def _forecast(
-        self, schedule: Schedule, stretches: list[tuple[int, Keeping]], recorded: list[Occurrence]
+        self, schedule: Schedule, stretches: list[tuple[int, StretchForecast]], recorded: list[Occurrence]
     ) -> Forecast:
         first_call, pings = forecast.prefix_usd(stretches)
         ran = sum(each.model_calls > 0 for each in recorded)

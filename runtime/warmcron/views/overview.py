@@ -17,7 +17,7 @@ from warmcron.delivery.outbox import FINE
 from warmcron.store.nodes import daemon_is_up, live_nodes, out_of_step
 from warmcron.store.records import ZERO, Alert, Occurrence, ScheduleState
 from warmcron.store.schema import deliveries, occurrences
-from warmcron.store.states import RAN, DeliveryState, Mail
+from warmcron.store.states import RAN, DeliveryKind, DeliveryState
 from warmcron.store.transaction import Tx
 from warmcron.views.approvals import Approval, open_approvals
 from warmcron.views.lookup import IS_LIVE
@@ -46,7 +46,7 @@ _STUCK_AFTER = timedelta(minutes=1)  # a message that is simply on its way needs
 _LOST_ALERT_SHOWN = timedelta(days=3)  # from when it was raised; its tries can take one of these
 
 
-class Standing(StrEnum):
+class Activity(StrEnum):
     ACTIVE = "active"
     PAUSED = "paused"
     DISABLED = "disabled"
@@ -61,7 +61,7 @@ class Spend:
 @dataclass(frozen=True)
 class ScheduleView:
     schedule_id: str
-    state: Standing
+    state: Activity
     paused: str | None  # why
     next_due: datetime | None
     last: Summary | None  # the newest that has ended
@@ -119,8 +119,8 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
     def view(name: str, schedule: Schedule | None) -> ScheduleView:
         paused = states[name].paused if name in states else None
         enabled = schedule is None or schedule.enabled
-        state = Standing.DISABLED if not enabled else Standing.PAUSED if paused else Standing.ACTIVE
-        due = next_due(timetable_of(schedule)) if schedule and state is Standing.ACTIVE else None
+        state = Activity.DISABLED if not enabled else Activity.PAUSED if paused else Activity.ACTIVE
+        due = next_due(timetable_of(schedule)) if schedule and state is Activity.ACTIVE else None
         today, month = _spend(caps.get(name), spent)
         return ScheduleView(
             name, state, paused, due, last.get(name), ran.get(name), live.get(name, []), today, month
@@ -151,7 +151,7 @@ def _stuck_deliveries(tx: Tx) -> int:
 
 
 def _lost_alerts(tx: Tx) -> int:
-    lost = (deliveries.c.state == DeliveryState.FAILED) & (deliveries.c.kind == Mail.ALERT)
+    lost = (deliveries.c.state == DeliveryState.FAILED) & (deliveries.c.kind == DeliveryKind.ALERT)
     recent = deliveries.c.created_at > tx.now - _LOST_ALERT_SHOWN
     return int(tx.scalar(sa.select(sa.func.count()).where(lost, recent)))
 

@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from warmcron.errors import WarmcronError
 from warmcron.store.states import LIVE, Status
-from warmcron.views.overview import Overview, ScheduleView, Standing, overview
+from warmcron.views.overview import Activity, Overview, ScheduleView, overview
 from warmcron.web.site import Site
 
 Labels = TypeVar("Labels", bound=tuple[str, ...])
@@ -70,7 +70,7 @@ def _of_journal(shown: Overview) -> Iterator[Metric]:
         for status in LIVE
     }
     yield _metric("occurrences_live", "schedule status", "Occurrences that have not ended.", live)
-    paused = {(name,): each.state is Standing.PAUSED for name, each in schedules.items()}
+    paused = {(name,): each.state is Activity.PAUSED for name, each in schedules.items()}
     yield _metric("schedule_paused", "schedule", "Whether it is paused.", paused)
     failed = {(name,): each.last.status is Status.FAILED for name, each in schedules.items() if each.last}
     yield _metric("schedule_last_failed", "schedule", "Whether its last occurrence failed.", failed)

@@ -71,7 +71,7 @@ async def _run(
         async with anyio.create_task_group() as following, anyio.create_task_group() as cancelling:
             following.start_soon(_follow, cli, store, occurrence, ended)
             cancelling.start_soon(_cancel_when, stop, store, occurrence)
-            await foreground.see_through(store, catalog, dependencies, occurrence)
+            await foreground.run_to_end(store, catalog, dependencies, occurrence)
             cancelling.cancel_scope.cancel()
             ended.set()
     return occurrence.id

@@ -11,7 +11,7 @@ from warmcron.cli.screen import Screen, styled
 from warmcron.cli.text import local
 from warmcron.errors import UsageError
 from warmcron.money import dollars
-from warmcron.store.states import Mail
+from warmcron.store.states import DeliveryKind
 from warmcron.views import lookup
 from warmcron.views.details import Details, details
 from warmcron.views.shares import cost_shares, questions_usd
@@ -56,7 +56,7 @@ def _print(out: Screen, shown: Details) -> None:
     if shown.model_calls or shown.attempts:
         _print_cost(out, shown)
     for each in shown.deliveries:
-        if each.kind is Mail.RESULT:
+        if each.kind is DeliveryKind.RESULT:
             out.field(
                 "delivery", styled(each.state), f": {each.target}", f" ({each.error})" * bool(each.error)
             )

@@ -10,7 +10,7 @@ from warmcron.config.problems import ConfigError
 from warmcron.money import dollars
 from warmcron.store.transaction import Mask
 from warmcron.views.attention import concerns, nearly_spent
-from warmcron.views.overview import Overview, ScheduleView, Spend, Standing, overview
+from warmcron.views.overview import Activity, Overview, ScheduleView, Spend, overview
 from warmcron.views.timeline import span
 from warmcron.views.wording import cap, counted, short, since
 
@@ -57,7 +57,7 @@ def _print(out: Screen, shown: Overview, problems: list[str], now: datetime, mas
 
 
 def _row(schedule: ScheduleView, now: datetime) -> list[Span]:
-    coming: Span = "-" if schedule.state is Standing.ACTIVE else styled(schedule.state)
+    coming: Span = "-" if schedule.state is Activity.ACTIVE else styled(schedule.state)
     if schedule.next_due:
         coming = f"in {span((schedule.next_due - now).total_seconds())}"
     last: Span = "never"

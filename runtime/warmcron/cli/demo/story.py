@@ -48,5 +48,5 @@ async def _play(daemon: service.Daemon, root: Path, scene: Scene) -> Details:
     store, catalog = daemon.services.store, daemon.services.catalog
     samples.add_to_log(root, scene.logged, store.clock.now().astimezone())
     queued = await foreground.start_by_hand(store, catalog, catalog.config.schedule(scene.schedule_id))
-    await foreground.see_through(store, catalog, Dependencies(), queued)
+    await foreground.run_to_end(store, catalog, Dependencies(), queued)
     return await store.read(lambda tx: details(tx, queued.id))

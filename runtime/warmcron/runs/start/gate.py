@@ -24,7 +24,7 @@ _ERROR_CHARS = 500
 
 
 @dataclass(frozen=True)
-class Passed:
+class GateOutput:
     """The output of a gate that lets its occurrence run."""
 
     digest: str
@@ -33,7 +33,7 @@ class Passed:
     error: str
 
 
-async def ask(lease: RunLease) -> Passed | Outcome:
+async def ask(lease: RunLease) -> GateOutput | Outcome:
     """Run the gate. An `Outcome` ends the occurrence."""
     run, store = lease.run, lease.services.store
     state, last_success = await store.read(partial(_history, run.schedule.id))
@@ -55,10 +55,10 @@ async def ask(lease: RunLease) -> Passed | Outcome:
             )
         except WarmcronError as problem:
             return Outcome(Status.FAILED, Reason.GATE_FAILED, f"The gate's output cannot be used. {problem}")
-    return Passed(gate.digest, changes, earlier is None, error)
+    return GateOutput(gate.digest, changes, earlier is None, error)
 
 
-def take(tx: Tx, run: Run, passed: Passed) -> str:
+def take(tx: Tx, run: Run, passed: GateOutput) -> str:
     """Store what the gate printed, and return what the model is shown of it."""
     changes = passed.changes
     run.progress.gate_digest, run.session.gate_lines = passed.digest, tx.put_blob(changes.hashes)
@@ -93,7 +93,7 @@ def _verdict(gate: GateResult, error: str) -> Outcome | None:
     return Outcome(Status.FAILED, Reason.GATE_FAILED, detail.strip())
 
 
-def _shown(tx: Tx, run: Run, passed: Passed) -> str:
+def _shown(tx: Tx, run: Run, passed: GateOutput) -> str:
     """The gate's output as the model sees it: whole if it fits, or else new lines first, with paging."""
     changes = passed.changes
     if passed.is_first or len(changes.whole) <= PAGE_CHARS:

@@ -54,7 +54,7 @@ def first_message(
 ) -> Message:
     """The prompt, and after it all that varies from one occurrence to the next."""
     schedule = definition.schedule
-    varying = [prompts.occasion(due, now, schedule.timezone), *about_folders(definition.toolset)]
+    varying = [prompts.due_time(due, now, schedule.timezone), *about_folders(definition.toolset)]
     if memory:
         varying.append(prompts.quoted("memory", memory))
     if gate_output.strip():

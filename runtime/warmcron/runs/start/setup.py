@@ -23,7 +23,7 @@ class SetUpDone:
     """The result of `SetUp`: the session's tools and, if it has a gate, the gate's output."""
 
     tools: dict[str, Tool]
-    passed: gate.Passed | None
+    passed: gate.GateOutput | None
 
 
 async def set_up(lease: RunLease) -> SetUpDone | Outcome:

@@ -110,7 +110,7 @@ def _run_own_tool(tx: Tx, run: Run, call: Call) -> Output:
     """Run `read_output`, `remember` or `load_skill`."""
     match call.name:
         case READ_OUTPUT.name:
-            return outputs.read_on(tx, run, call.input["id"], int(call.input["offset"]))
+            return outputs.read_kept(tx, run, call.input["id"], int(call.input["offset"]))
         case REMEMBER.name:
             run.progress.memory = tx.mask(call.input["text"])
             return Output("Noted.")

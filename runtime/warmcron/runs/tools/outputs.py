@@ -48,7 +48,7 @@ def start_of(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}\n[Cut at {limit} of {len(text)} characters.]"
 
 
-def read_on(tx: Tx, run: Run, name: str, offset: int) -> Output:
+def read_kept(tx: Tx, run: Run, name: str, offset: int) -> Output:
     """Answer a `read_output` call with one page of a kept text."""
     kept = tx.find(KeptOutput, f"{run.session.occurrence_id}/{name}")
     if kept is None:

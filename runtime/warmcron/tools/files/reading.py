@@ -23,7 +23,7 @@ def read_file(
             raise WarmcronError(f"{path} is {error.kind}, and read_file reads only text.") from error
         # JSON Schema takes 5.0 for an integer.
         text, place = _part(file, path, int(start_line), int(end_line), int(start_column))
-    remarks = f"{place} {file.format.doubts(text)}".strip()
+    remarks = f"{place} {file.format.caveats(text)}".strip()
     return f"{note(remarks)}\n{shown(text)}" if remarks else text
 
 

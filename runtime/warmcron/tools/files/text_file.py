@@ -42,7 +42,7 @@ class Format:
         """An error handler that keeps each character's place in the bytes."""
         return "replace" if self.encoding.startswith(("utf-16", "utf-32", "iso2022")) else "surrogateescape"
 
-    def doubts(self, text: str) -> str:
+    def caveats(self, text: str) -> str:
         """What to tell the model along with this part of the file."""
         damaged = shown(text) != text or (self.errors == "replace" and UNREADABLE in text)
         guessed = "" if text.isascii() else self.doubt
