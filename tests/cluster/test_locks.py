@@ -11,12 +11,13 @@ from tests.support.command import until
 from warmcron.budget import tracker
 from warmcron.budget.tracker import Cap
 from warmcron.delivery.outbox import Audience, alert_on_change
+from warmcron.runs.lifecycle.status import wake
 from warmcron.scheduling import control
 from warmcron.store import retention
 from warmcron.store.cursor import Cursor
-from warmcron.store.records import Account, Blob, Delivery, Event, ScheduleState
+from warmcron.store.records import Account, Blob, Delivery, Event, ScheduleState, Session
 from warmcron.store.schema import events
-from warmcron.store.states import Reason
+from warmcron.store.states import Reason, Source, Status
 from warmcron.store.store import Store
 from warmcron.store.transaction import digest
 
@@ -75,6 +76,15 @@ def test_a_schedules_writer_holds_up_that_schedule_and_no_other(
         assert someone_waits(postgres_server)
     again.result()
     assert [each.schedule_id for each in store.query(lambda tx: tx.where(Event, order=["id"]))] == ["b", "a"]
+
+
+def test_waking_a_parked_run_does_not_wait_for_its_schedules_writer(store, in_mid_transaction):
+    blank = dict.fromkeys(["occurrence_id", "definition", "registry"], "")
+    parked = {"source": Source.CHILD, "status": Status.WAITING, "cap_usd": Decimal(1), **blank}
+    store.transact(lambda tx: tx.add(Session(id="run", schedule_id="a", created_at=tx.now, **parked)))
+    with in_mid_transaction(lambda tx: tx.lock("a")):
+        store.transact(lambda tx: wake(tx, tx.get(Session, "run")))
+        assert store.query(lambda tx: tx.get(Session, "run")).wake_at
 
 
 def test_two_writers_that_both_saw_room_under_a_cap_do_not_both_get_it(store, in_mid_transaction):

@@ -89,7 +89,7 @@ class Changes:
         return writes
 
     def _write(self, writes: Writes, kind: type, key: object, row: _Row) -> None:
-        if lock := lock_for(row.record or row.stored):
+        if (lock := lock_for(row.record or row.stored)) and not _only_wakes(row):
             self.locks.add(lock)
         if isinstance(row.record, Session):
             row.record.version = row.stored.version + 1 if row.stored else 0
@@ -106,6 +106,14 @@ class Changes:
 
 def _note(writes: Writes, kind: type, verb: Verb, values: dict[str, Any]) -> None:
     writes[Write(verb, TABLES[kind], tuple(values))].append(tuple(values.values()))
+
+
+def _only_wakes(row: _Row) -> bool:
+    """Whether a write only moves a session's `wake_at`, for which its version is guard enough.
+
+    One who wakes a crowd could otherwise never catch up with the locks of those who keep joining it.
+    """
+    return isinstance(row.record, Session) and bool(row.stored) and _changed(row).keys() == {"wake_at"}
 
 
 def _changed(row: _Row) -> dict[str, Any]:

@@ -36,7 +36,8 @@ def wake(tx: Tx, session: Session) -> None:
     if session.status in (Status.QUEUED, Status.WAITING) and session.outcome is None:
         session.wake_at = tx.now
         tx.notify(Topic.RUNS)
-    tx.require_locks([session.schedule_id])  # or it could park just after it was seen running
+    else:
+        tx.require_locks([session.schedule_id])  # or it could park just after it was seen running
 
 
 def waiting_for_money(tx: Tx) -> list[Session]:
