@@ -121,19 +121,18 @@ class Postgres(Database):
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock{'_shared' * shared}({_BLOBS_LOCK})")
 
     def write(self, connection: sa.Connection, writes: Writes, receipt: _Receipt | None = None) -> None:
-        """Make all the writes in one statement, which takes each column's values as an array."""
+        """Make all the writes in one statement. A write of several rows takes each column as an array."""
         if any(write.table is blobs and write.verb is Verb.INSERT for write in writes):
             self.lock_blobs(connection, shared=True)
         # Every transaction goes through the tables in one order, and ends on the rows that all of them share.
         ordered = sorted(writes, key=lambda write: (write.table is accounts, write.table.name))
-        arrays = {
-            f"w{at}_{name}": list(values)
+        parameters = {
+            f"w{at}_{name}": list(values) if len(values) > 1 else values[0]
             for at, write in enumerate(ordered)
             for name, values in zip(write.columns, zip(*writes[write], strict=True), strict=True)
         }
-        connection.execute(
-            _as_one(tuple(ordered), bool(receipt)), arrays | (vars(receipt) if receipt else {})
-        )
+        statement = _as_one(tuple((write, len(writes[write]) > 1) for write in ordered), bool(receipt))
+        connection.execute(statement, parameters | (vars(receipt) if receipt else {}))
 
     def finish(
         self, connection: sa.Connection, writes: Writes, woken: Collection[Session], now: datetime
@@ -195,20 +194,20 @@ class Postgres(Database):
 
 
 @lru_cache(maxsize=500)
-def _as_one(writes: tuple[Write, ...], signed: bool) -> sa.Executable:
-    """Join writes into one statement, which fails if a conditional one misses a row."""
+def _as_one(writes: tuple[tuple[Write, bool], ...], signed: bool) -> sa.Executable:
+    """Join writes, each of one row or of several, into a statement that fails if a conditional one misses."""
     counts: list[sa.ColumnElement[Any]] = []
-    for at, write in enumerate(writes):
-        table = write.table
-        arrays = {
-            name: sa.bindparam(f"w{at}_{name}", type_=ARRAY(table.c[name].type, dimensions=1))
-            for name in write.columns
-        }
-        rows = sa.func.unnest(*arrays.values()).table_valued(*arrays).render_derived()
-        done = statement_for(write, dict(rows.c.items()), insert).returning(table.c.id).cte()
+    for at, (write, several) in enumerate(writes):
+        table, values = write.table, dict[str, sa.ColumnElement[Any]]()
+        for name in write.columns:
+            kind = table.c[name].type
+            values[name] = sa.bindparam(f"w{at}_{name}", type_=ARRAY(kind, dimensions=1) if several else kind)
+        expected = sa.func.cardinality(values[write.columns[0]]) if several else 1
+        if several:
+            values = dict(sa.func.unnest(*values.values()).table_valued(*values).render_derived().c.items())
+        done = statement_for(write, values, insert).returning(table.c.id).cte()
         count = sa.select(sa.func.count()).select_from(done).scalar_subquery()
-        all_rows = count == sa.func.cardinality(arrays["id"]) if write.is_conditional else None
-        counts.append(count if all_rows is None else sa.func.conflict_unless(all_rows))
+        counts.append(sa.func.conflict_unless(count == expected) if write.is_conditional else count)
     statement = sa.select(*counts)
     return statement.add_cte(_SIGN.columns().cte("signed")) if signed else statement
 
