@@ -105,6 +105,12 @@ def _cpu_table(server: str, clients: list[Client], rounds: int) -> None:
             )
 
 
+def _print_statements(server: str) -> None:
+    turn = Client("warmcron", "product", options=("--count",)).play(server, _CALLS, 0, 1)["turn"]
+    commits = turn.pop("BEGIN")
+    print(f"\nThe median turn has {commits} transactions, with {sum(turn.values())} statements: {turn}")
+
+
 def _long_table(server: str, clients: list[Client], rounds: int) -> None:
     spans: dict[Client, list[float]] = {client: [] for client in clients}
     for _ in range(rounds):
@@ -144,6 +150,7 @@ def main() -> None:
     with _server() as server:
         if arguments.only in (None, "cpu"):
             _cpu_table(server, clients, arguments.rounds)
+            _print_statements(server)
         if arguments.only in (None, "long"):
             _long_table(server, clients, arguments.rounds)
         if arguments.only in (None, "crowd"):

@@ -36,6 +36,6 @@ class Task:
         """Once for each model call. It counts all of the process's threads."""
         self.marks.append(time.process_time())
 
-    def report(self, **more: float) -> None:
+    def report(self, **more: object) -> None:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         print(json.dumps({"marks": self.marks, "peak_bytes": peak, **more}), file=sys.stderr)

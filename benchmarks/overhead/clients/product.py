@@ -2,10 +2,12 @@
 
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import anyio
+import sqlalchemy as sa
 
 from benchmarks.overhead import scenario
 from warmcron.cli.event_log import event_log
@@ -53,6 +55,10 @@ async def main(task: scenario.Task, folder: Path, in_worker: bool) -> None:
     _write_config(folder, task, in_worker)
     catalog = load_catalog(folder, {"ANTHROPIC_API_KEY": scenario.KEY, "ANTHROPIC_BASE_URL": task.url})
     stop, endings = anyio.Event(), anyio.Semaphore(0)
+    statements: list[str] = []
+    turns: list[Counter[str]] = []
+    if "--count" in sys.argv:
+        sa.event.listen(sa.Engine, "before_cursor_execute", lambda *sent: statements.append(sent[2]))
 
     async def drive(daemon: service.Daemon) -> None:
         schedules = list(catalog.config.schedules.values())
@@ -70,12 +76,15 @@ async def main(task: scenario.Task, folder: Path, in_worker: bool) -> None:
             log(event)
             if event.event == "model.response.completed":
                 task.mark()
+                turns.append(Counter(each.partition(" ")[0] for each in statements))
+                statements.clear()
             elif event.event == "occurrence.finished":
                 endings.release()
 
         dependencies = Dependencies(announce=announce, toolbox=Toolbox if in_worker else _InProcess)
         await service.serve(catalog, dependencies, stop, [drive])
-    task.report(stored_bytes=(catalog.config.settings.runtime.state_dir / DATABASE_FILE).stat().st_size)
+    journal = catalog.config.settings.runtime.state_dir / DATABASE_FILE
+    task.report(stored_bytes=journal.stat().st_size, turn=sorted(turns, key=Counter.total)[len(turns) // 2])
 
 
 if __name__ == "__main__":
