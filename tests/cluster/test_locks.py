@@ -3,21 +3,27 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from datetime import timedelta
 from decimal import Decimal
 
+import anyio
 import pytest
 
 from tests.support.command import until
 from warmcron.budget import tracker
 from warmcron.budget.tracker import Cap
-from warmcron.delivery.outbox import Audience, alert_on_change
-from warmcron.runs.lifecycle.status import wake
+from warmcron.delivery.courier import Courier
+from warmcron.delivery.outbox import Audience, alert_on_change, post_alert
+from warmcron.runs.lifecycle.status import waiting_for_money, wake, wake_those_waiting_for_money
+from warmcron.runs.validation import load_catalog
 from warmcron.scheduling import control
 from warmcron.store import retention
 from warmcron.store.cursor import Cursor
-from warmcron.store.records import Account, Blob, Delivery, Event, ScheduleState, Session
+from warmcron.store.database import StoreUnavailable
+from warmcron.store.nodes import Timings
+from warmcron.store.records import Account, Blob, Delivery, Event, Occurrence, ScheduleState, Session
 from warmcron.store.schema import events
-from warmcron.store.states import Reason, Source, Status
+from warmcron.store.states import Reason, Source, Status, WaitKind
 from warmcron.store.store import Store
 from warmcron.store.transaction import digest
 
@@ -59,6 +65,12 @@ def in_mid_transaction(store, threads):
     return stopped
 
 
+def parked(tx, key, **fields):
+    fields |= dict.fromkeys(["occurrence_id", "definition", "registry"], "")
+    fields |= {"source": Source.CHILD, "status": Status.WAITING, "cap_usd": Decimal(1)}
+    return Session(id=key, schedule_id="a", created_at=tx.now, **fields)
+
+
 def someone_waits(server):
     return until(lambda: server.execute("SELECT 1 FROM pg_locks WHERE NOT granted"))
 
@@ -79,12 +91,49 @@ def test_a_schedules_writer_holds_up_that_schedule_and_no_other(
 
 
 def test_waking_a_parked_run_does_not_wait_for_its_schedules_writer(store, in_mid_transaction):
-    blank = dict.fromkeys(["occurrence_id", "definition", "registry"], "")
-    parked = {"source": Source.CHILD, "status": Status.WAITING, "cap_usd": Decimal(1), **blank}
-    store.transact(lambda tx: tx.add(Session(id="run", schedule_id="a", created_at=tx.now, **parked)))
+    store.transact(lambda tx: tx.add(parked(tx, "run")))
     with in_mid_transaction(lambda tx: tx.lock("a")):
         store.transact(lambda tx: wake(tx, tx.get(Session, "run")))
         assert store.query(lambda tx: tx.get(Session, "run")).wake_at
+
+
+def test_a_delivery_that_a_frozen_node_was_claiming_is_sent_by_another(url, tmp_path, in_mid_transaction):
+    (tmp_path / "config.toml").write_text("")
+    config = load_catalog(tmp_path, {}).config
+    with closing(Store(tmp_path, url=url, timings=Timings(timedelta(seconds=1)))) as other:
+        other.transact(lambda tx: post_alert(tx, Audience(["file://alerts"]), "Hello."))
+        with pytest.raises(StoreUnavailable), in_mid_transaction(lambda tx: tx.where(Delivery, lock=True)):
+            anyio.run(Courier(other, lambda: config).flush, "job")
+    assert len(list((tmp_path / "alerts").iterdir())) == 1
+
+
+def test_nodes_that_prune_together_never_have_to_start_again(store, threads):
+    def fill(tx):
+        for number in range(400):
+            times = dict.fromkeys(["scheduled_for", "ended_at"], tx.now - timedelta(days=number))
+            tx.add(Occurrence(id=f"{number}", schedule_id=f"{number}", status=Status.SUCCEEDED, **times))
+
+    def prune(tx):
+        reruns.append(tx.is_retry)
+        retention.prune_runs(tx, tx.now)
+
+    reruns = []
+    store.transact(fill)
+    list(threads.map(lambda _: [store.transact(prune) for _ in range(20)], range(3)))
+    assert not any(reruns)
+    assert store.query(retention.bare_occurrences) == 400
+
+
+def test_a_charge_passes_over_the_runs_that_another_is_waking(store, in_mid_transaction):
+    def park(tx):
+        for number in range(4):
+            tx.add(parked(tx, f"{number}", waits_for=WaitKind.BUDGET, wake_at=tx.now + timedelta(hours=1)))
+
+    store.transact(park)
+    with in_mid_transaction(wake_those_waiting_for_money):
+        store.transact(wake_those_waiting_for_money)
+    assert [each.version for each in store.query(lambda tx: tx.where(Session))] == [1] * 4
+    assert not store.query(waiting_for_money)
 
 
 def test_two_writers_that_both_saw_room_under_a_cap_do_not_both_get_it(store, in_mid_transaction):

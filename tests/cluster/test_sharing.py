@@ -11,6 +11,8 @@ from urllib.request import ProxyHandler, Request, build_opener
 from tests.cluster.support import SHORT, now
 from tests.resilience.support import Held
 from tests.support.command import until
+from warmcron.runs.validation import load_catalog
+from warmcron.scheduling import intake
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.simulator.tokens import text_of
 from warmcron.store.jobs import defer_wake_ups
@@ -208,3 +210,27 @@ def test_a_job_too_many_takes_no_slot(cluster, warmcron):
     held.release()
     assert [each.status for each in cluster.ended(2)] == [Status.SUCCEEDED] * 2
     assert len(warmcron.sim.exchanges) == 2
+
+
+def test_one_session_writes_a_known_prefix_each_time_that_it_has_gone_cold(cluster, warmcron):
+    warmcron.configure(f'[budget]\ndaily_usd = 1000\n[context]\nsystem = "{text_of(3000)}"')
+    for number in range(12):
+        warmcron.schedule("", f"job{number}")
+    cluster.start(2)
+    catalog = load_catalog(warmcron.root, warmcron.environ)
+    sending_and_waiting = """SELECT (SELECT count(*) FROM attempts WHERE state = 'open'),
+        (SELECT count(*) FROM sessions WHERE status = 'waiting' AND waits_for = 'prefix')"""
+
+    def start_all(tx):
+        for schedule in catalog.config.schedules.values():
+            intake.start_by_hand(tx, catalog, schedule)
+
+    with closing(cluster.store()) as store:
+        for day in range(1, 6):
+            warmcron.sim.model = held = Held(Say("Done."))
+            store.transact(start_all)
+            until(lambda: sum(cluster.sql(sending_and_waiting)[0]) == 12)
+            assert cluster.sql(sending_and_waiting) == [(1, 11)]
+            held.release()
+            cluster.ended(12 * day)
+            cluster.sql("UPDATE prefixes SET warm_until = 1, ping_at = NULL")

@@ -181,3 +181,18 @@ def test_the_daemon_command_takes_an_edit_and_outlives_a_bad_one(warmcron):
     until(lambda: daemon.events("config.rejected"))
     warmcron.schedule(name="new", when=due_now())
     assert finished(daemon)[0]["schedule_id"] == "new"
+
+
+def test_a_second_cancel_ends_a_run_whose_process_died_after_the_first(tmp_path):
+    with command_in(tmp_path) as warmcron:
+        warmcron.configure("")
+        warmcron.schedule("")
+        warmcron.sim.model = held = Held(DONE)
+        run = warmcron.start("run", "job")
+        held.wait()
+        run.process.send_signal(signal.SIGSTOP)
+        warmcron("cancel", "job")
+        run.stop(signal.SIGKILL)
+        held.release()
+        warmcron("cancel", "job")
+        assert [each.status for each in stored(warmcron, Occurrence)] == ["cancelled"]

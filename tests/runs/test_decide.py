@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
+from warmcron.cache.misses import Cause
 from warmcron.context.content import Document, Image, Text
 from warmcron.context.transcript import Message, ToolResult
 from warmcron.runs import loop, snapshots
+from warmcron.runs.cache import session_cache
 from warmcron.runs.decide import next_action
 from warmcron.runs.lifecycle import ownership
 from warmcron.runs.model import sizing
@@ -95,3 +97,15 @@ async def test_an_image_or_a_document_is_sized_by_its_tokens_and_keeps_that_boun
 
     assert 80_000 < await world.do(append) < 90_000
     assert world.store.query(lambda tx: snapshots.transcript(tx, key, 0))[-1] == message
+
+
+async def test_a_question_expects_the_history_that_it_forks_to_be_warm(world, monkeypatch):
+    world.configure(system_tokens=3000)
+    world.schedule()
+    world.script(Say("Done."), Say("Because."))
+    ended = await world.run()
+    await world.sleep("10s")
+    expected, expect = [], session_cache.expect
+    monkeypatch.setattr(session_cache, "expect", lambda *args: expected.append(expect(*args)) or expected[-1])
+    await world.ask(ended, "Why?")
+    assert [each.cause is Cause.EXPIRED for each in expected] == [False]

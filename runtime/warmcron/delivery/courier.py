@@ -86,9 +86,10 @@ class Courier:
         return bool(claims)
 
     def _claim_due(self, tx: Tx, config: Config, busy: Counter[str], *tests: Any) -> list[_Claim]:
+        # Skipping a locked row would leave it to a frozen node for good. A wait ends that node's session.
         claims, due_at = [], deliveries.c.due_at
         while found := tx.where(
-            Delivery, due_at <= tx.now, _has_room(busy), *tests, order=[due_at], limit=1, claim=True
+            Delivery, due_at <= tx.now, _has_room(busy), *tests, order=[due_at], limit=1, lock=True
         ):
             claims.append(self._claim(tx, config, found[0]))
             busy[found[0].target] += 1

@@ -1,4 +1,4 @@
-"""A run's next action, as a pure function of its state and its situation. Every wait begins here."""
+"""A run's next action, as a pure function of its state and its situation."""
 
 from typing import assert_never
 

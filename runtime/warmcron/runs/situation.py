@@ -54,6 +54,7 @@ def _during_tools(tx: Tx, run: Run) -> Situation:
 
 
 def _before_call(tx: Tx, run: Run, services: Services) -> Situation:
+    """Read only as far as the first wait that applies, in the order of `decide._wait_to_call`."""
     session = run.session
     if (retry_at := session.streaks.retry_at) and tx.now < retry_at:
         return Situation(tx.now)

@@ -76,8 +76,8 @@ class Run:
         run = cls(
             session, snapshots.definition(tx, session.definition), snapshots.registry(tx, session.registry)
         )
-        stored = session.started_at and tx.find(KeepAlive, session.id)
-        run.keep_alive = stored or tx.put(KeepAlive(id=session.id, schedule_id=session.schedule_id))
+        stored = tx.find(KeepAlive, session.id)
+        run.keep_alive = stored or tx.add(KeepAlive(id=session.id, schedule_id=session.schedule_id))
         if session.plan and session.tools:
             run.plan = snapshots.plan(tx, session.plan)
             run.tools = snapshots.tools(tx, session.tools)

@@ -44,11 +44,10 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occur
         why = f"{LONGEST_QUEUE} occurrences are already queued."
         return skip(tx, schedule, firing, Outcome(Status.SKIPPED, Reason.OVERLAP, why))
 
-    occurrence = _add(tx, schedule, firing, Status.QUEUED)
-    occurrence.session_id = new_id()
+    occurrence = _add(tx, schedule, firing, Status.QUEUED, session_id := new_id())
     tx.add(
         Session(
-            id=occurrence.session_id,
+            id=session_id,
             schedule_id=schedule.id,
             occurrence_id=occurrence.id,
             source=Source.SCHEDULED,
@@ -96,7 +95,9 @@ def skip(tx: Tx, schedule: Schedule, firing: Firing, outcome: Outcome) -> Occurr
     return occurrence
 
 
-def _add(tx: Tx, schedule: Schedule, firing: Firing, status: Status) -> Occurrence:
+def _add(
+    tx: Tx, schedule: Schedule, firing: Firing, status: Status, session_id: str | None = None
+) -> Occurrence:
     return tx.add(
         Occurrence(
             id=new_id(),
@@ -104,6 +105,7 @@ def _add(tx: Tx, schedule: Schedule, firing: Firing, status: Status) -> Occurren
             trigger=firing.trigger,
             key=firing.key,
             scheduled_for=firing.due,
+            session_id=session_id,
             status=status,
         )
     )

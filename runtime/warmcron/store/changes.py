@@ -1,7 +1,7 @@
 """Tracks the records that a transaction has read or added, and works out what must be written."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,6 +14,8 @@ from warmcron.store.schema import TABLES
 from warmcron.store.statements import Verb, Write, Writes
 
 R = TypeVar("R", bound=Record)
+
+_INDEXED = ("session_id", "parent_id", "schedule_id")  # fields that never change once a record is added
 
 
 @dataclass(slots=True)
@@ -28,6 +30,7 @@ class Changes:
     def __init__(self) -> None:
         self._rows: defaultdict[type, dict[object, _Row]] = defaultdict(dict)
         self._keyless: defaultdict[type, list[Record]] = defaultdict(list)
+        self._index: defaultdict[tuple[type, str, object], dict[object, _Row]] = defaultdict(dict)
         self.moves: dict[str, Account] = {}  # amounts to add to accounts
         self.locks: set[str] = set()  # that the writes so far need
         self.woken: dict[str, Session] = {}  # those whose wake_at was written, for a job queue
@@ -39,8 +42,16 @@ class Changes:
         record: R | None = self._rows[kind][key].record
         return record
 
-    def all_of(self, kind: type[R]) -> Iterator[R]:
-        return (row.record for row in self._rows[kind].values() if row.record)
+    def matching(self, kind: type[R], allowed: Mapping[str, Collection[object]]) -> list[R]:
+        """The records whose fields now have allowed values."""
+        rows: Iterable[_Row] = self._rows[kind].values()
+        if name := next((each for each in _INDEXED if each in allowed and all(allowed[each])), None):
+            rows = (row for value in allowed[name] for row in self._index[kind, name, value].values())
+        return [
+            row.record
+            for row in rows
+            if row.record and all(getattr(row.record, name) in values for name, values in allowed.items())
+        ]
 
     def not_new(self, kind: type, keys: Iterable[object]) -> list[object]:
         """Those of the keys whose rows the database may have."""
@@ -50,7 +61,9 @@ class Changes:
     def loaded(self, kind: type[R], key: object, stored: R | None) -> R | None:
         """Note what the database has under a key, and return the object that stands for that row."""
         if key not in self._rows[kind]:
-            self._rows[kind][key] = _Row(stored and _clone(stored), stored)
+            self._rows[kind][key] = _Row(None, stored)
+            if stored:
+                self.add(_clone(stored))
         return self.find(kind, key)
 
     def reloaded(self, stored: R) -> None:
@@ -65,7 +78,11 @@ class Changes:
         if (key := record.id) is None:
             self._keyless[type(record)].append(record)
         else:
-            self._rows[type(record)].setdefault(key, _Row(None, None)).record = record
+            row = self._rows[type(record)].setdefault(key, _Row(None, None))
+            row.record = record
+            for name in _INDEXED:
+                if value := vars(record).get(name):
+                    self._index[type(record), name, value][key] = row
 
     def delete(self, record: Record) -> None:
         self._rows[type(record)][record.id].record = None
@@ -111,7 +128,7 @@ def _note(writes: Writes, kind: type, verb: Verb, values: dict[str, Any]) -> Non
 def _only_wakes(row: _Row) -> bool:
     """Whether a write only moves a session's `wake_at`, for which its version is guard enough.
 
-    One who wakes a crowd could otherwise never catch up with the locks of those who keep joining it.
+    Waking a prefix's followers would otherwise need all their locks, and more park during each rerun.
     """
     return isinstance(row.record, Session) and bool(row.stored) and _changed(row).keys() == {"wake_at"}
 

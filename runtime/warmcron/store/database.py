@@ -80,7 +80,8 @@ class Database(ABC):
     def unavailable(self, error: BaseException) -> StoreUnavailable:
         """Turn a driver's error into one for the operator."""
         cause = " ".join(str(getattr(error, "orig", error)).split()).rstrip(".")
-        return StoreUnavailable(f"The journal at {self.place} cannot be used: {cause}. {self.advice}")
+        advice = "Another writer is in the way." if isinstance(error, Conflict) else self.advice
+        return StoreUnavailable(f"The journal at {self.place} cannot be used: {cause}. {advice}")
 
     def revision(self) -> str | None:
         """The journal's migration revision, or None if it has none. Raises if it is from a newer release."""

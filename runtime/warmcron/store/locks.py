@@ -1,7 +1,7 @@
 """Which lock guards which record, on a database where writers work side by side.
 
-A transaction holds the lock of each record that it changes from before it reads that record. Its work need
-not know which those are: one that turns out to need a lock is rolled back, and run again with it.
+A transaction commits only if it holds the lock of each record that it changes. Its work need not know which
+those are: work that lacks one is rolled back, and run again with the lock taken before its first read.
 """
 
 from warmcron.store.records import (

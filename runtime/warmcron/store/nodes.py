@@ -58,12 +58,12 @@ class Timings:
 
 
 def live_nodes(tx: Tx, within: timedelta = _SILENT_AFTER) -> list[Node]:
-    """The oldest first. Empty on SQLite, which has one machine."""
+    """The nodes with a recent heartbeat, oldest first. Empty on SQLite, which has one machine."""
     return tx.where(Node, _heard_within(within), order=[nodes.c.started_at]) if tx.is_shared else []
 
 
 def maybe_alive(tx: Tx) -> list[Node]:
-    """For those who judge from one look. No node could beat while the server was down."""
+    """The nodes that a single check cannot call dead. Just after the server has started, that is all."""
     if not tx.is_shared:
         return []
     just_started = sa.func.pg_postmaster_start_time() > sa.func.now() - _SURELY_GONE
@@ -71,7 +71,7 @@ def maybe_alive(tx: Tx) -> list[Node]:
 
 
 def daemon_is_up(tx: Tx, state_dir: Path) -> bool:
-    """Where there is none, a command does the work itself, so a late heartbeat must not say no."""
+    """Whether a daemon may be running. A late heartbeat counts, or a command would do the daemon's work."""
     return presence.daemon_is_up(state_dir) or any(node.is_daemon for node in maybe_alive(tx))
 
 

@@ -86,7 +86,7 @@ def prune_deliveries(tx: Tx, until: datetime) -> int:
     keys = _keys(tx, deliveries, _SMALL_ROWS, deliveries.c.due_at.is_(None), deliveries.c.created_at <= until)
     # A run that was pruned while this was on its way has kept its result, and has had events since.
     theirs = sa.select(deliveries.c.occurrence_id).where(deliveries.c.id.in_(keys))
-    _require_locks(tx, theirs)
+    _lock_schedules(tx, theirs)
     tx.connection.execute(occurrences.update().where(occurrences.c.id.in_(theirs)).values(pruned=False))
     return _delete(tx, deliveries.c.id, keys)
 
@@ -102,7 +102,9 @@ def prune_runs(tx: Tx, until: datetime) -> int:
     )
     ended = sa.select(occurrences.c.id).where(_UNPRUNED, occurrences.c.ended_at <= until, ~asked_about)
     keys = tx.connection.scalars(ended.order_by(occurrences.c.ended_at).limit(_RUNS)).all()
-    _require_locks(tx, keys)
+    if tx.is_shared:  # a question, or another node's pruning, may come first
+        _lock_schedules(tx, keys)
+        keys = tx.connection.scalars(ended.where(occurrences.c.id.in_(keys))).all()
     theirs = _keys(tx, sessions, None, sessions.c.occurrence_id.in_(keys))
     if _delete_some(tx, outputs, _LARGE_ROWS, outputs.c.session_id.in_(theirs)) == _LARGE_ROWS:
         return _LARGE_ROWS
@@ -196,10 +198,9 @@ def shorten_log(state_dir: Path) -> None:
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-def _require_locks(tx: Tx, occurrence_ids: Any) -> None:
-    """Keep a question or a delivery from coming between the choice of these occurrences and the write."""
+def _lock_schedules(tx: Tx, occurrence_ids: Any) -> None:
     theirs = sa.select(occurrences.c.schedule_id).where(occurrences.c.id.in_(occurrence_ids))
-    tx.require_locks(tx.connection.scalars(theirs))
+    tx.lock(*tx.connection.scalars(theirs))
 
 
 def _keys(tx: Tx, table: sa.Table, limit: int | None, *tests: Any) -> Sequence[Any]:

@@ -97,11 +97,7 @@ class Tx:
         if (search := (kind, *allowed.items())) not in self._searched:
             self._searched.add(search)
             self._tracked(self._matching(kind, allowed))
-        return [
-            record
-            for record in self.changes.all_of(kind)
-            if all(getattr(record, name) in values for name, values in allowed.items())
-        ]
+        return self.changes.matching(kind, allowed)
 
     def where(
         self,
@@ -109,12 +105,12 @@ class Tx:
         *tests: Any,
         order: Sequence[Any] = (),
         limit: int | None = None,
-        claim: bool = False,
+        lock: bool = False,
     ) -> list[R]:
-        """The records that pass SQL tests. `claim` locks their rows, and skips those that are locked."""
+        """The records that pass SQL tests. `lock` locks their rows until the commit."""
         self._flush(kind)
         select = TABLES[kind].select().where(*tests).order_by(*order).limit(limit)
-        return self.select(kind, select.with_for_update(skip_locked=True) if claim else select)
+        return self.select(kind, select.with_for_update() if lock else select)
 
     def select(self, kind: type[R], statement: sa.Executable, **parameters: object) -> list[R]:
         """The records that a statement picks, going by the stored rows and not by unwritten changes."""

@@ -20,10 +20,9 @@ def cancel_command(ctx: typer.Context, name: OccurrenceName) -> None:
     cli = Invocation(ctx)
 
     def cancel(tx: Tx) -> Summary:
-        # Looked up first: if recovery ends it, that must be committed and not undone by a refusal.
         occurrence = lookup.occurrence(tx, name, prefer=lookup.IS_LIVE)
-        recover(tx, cli.state_dir)  # a run whose process has died would never stop by itself
         control.cancel(tx, occurrence)
+        recover(tx, cli.state_dir)  # a run whose process has died would never stop by itself
         return summary(tx, occurrence.id)
 
     shown = cli.write(cancel)

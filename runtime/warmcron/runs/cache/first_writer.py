@@ -40,7 +40,8 @@ def leader_of(tx: Tx, run: Run) -> Leader | None:
         return None
     assert run.session.started_at
     until = min(last.until, run.session.started_at + _LONGEST_WAIT)
-    return Leader(last.session_id, until) if tx.now < until <= tx.now + _LEAD_TIME else None
+    # A lead far ahead comes of a wrong clock. One a little ahead was taken after this transaction began.
+    return Leader(last.session_id, until) if tx.now < until <= tx.now + 2 * _LEAD_TIME else None
 
 
 def lead_or_yield(tx: Tx, run: Run, action: Action) -> None:

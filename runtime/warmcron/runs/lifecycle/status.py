@@ -16,6 +16,8 @@ _WAITING_FOR_MONEY = (
     .order_by(sessions.c.wake_at)
     .limit(2)
 )
+# Or every charge would race for the same two rows.
+_NOT_BEING_WOKEN = _WAITING_FOR_MONEY.with_for_update(skip_locked=True)
 
 
 def set_status(tx: Tx, session: Session, status: Status, wake_at: datetime | None = None) -> None:
@@ -46,7 +48,7 @@ def waiting_for_money(tx: Tx) -> list[Session]:
 
 
 def wake_those_waiting_for_money(tx: Tx) -> None:
-    for session in waiting_for_money(tx):
+    for session in tx.select(Session, _NOT_BEING_WOKEN, now=tx.now):
         wake(tx, session)
 
 
