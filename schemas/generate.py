@@ -16,6 +16,7 @@ from warmcron.config.causes import keys_of
 from warmcron.config.durations import format_duration
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Settings
+from warmcron.config.sources import from_url, listed
 from warmcron.config.values import OneOrMany, off_means
 
 Json = dict[str, Any]
@@ -76,8 +77,10 @@ class _AsTyped(GenerateJsonSchema):
 
     def function_before_schema(self, schema: Any) -> Json:
         inner, function = super().function_before_schema(schema), schema["function"]["function"]
-        if function is OneOrMany.func:
+        if function in (OneOrMany.func, from_url):
             return _either(inner, _TEXT)
+        if function is listed:
+            return _either(inner, inner["items"])
         if getattr(function, "__code__", None) is off_means(None).func.__code__:
             return _either(inner, {"const": False}, _spelled("off", "false"))
         return inner

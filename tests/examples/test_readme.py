@@ -64,23 +64,19 @@ def test_the_readmes_schedule_is_shown_every_headline_and_link_and_finishes_unde
         )
         warmcron.write("schedules/news.toml", f'{schedule}options.fetch_hosts = ["{host}"]\n')
         warmcron.script(
-            Say(tool_use("fetch", url=address)),
             Say(*(tool_use("fetch", url=url) for url in list(posts)[:4])),
-            Say(
-                tool_use("remember", text="\n".join(posts)), finish("Four posts are new."), output_tokens=900
-            ),
+            Say(finish("Four posts are new."), output_tokens=900),
         )
         assert warmcron.json("check")[0]["notes"] == []
         # Due every second, so that the daemon's own timer starts it.
         daemon = warmcron.daemon(WARMCRON_SCHEDULES__NEWS__EVERY="1s")
-        ended = until(lambda: daemon.events("occurrence.finished"))[0]
+        ended, again, *_ = until(lambda: (found := daemon.events("occurrence.finished"))[1:] and found)
         until(lambda: list((tmp_path / "reports").glob("*.md")))
         daemon.stop()
 
     assert (ended["status"], Decimal(ended["total_usd"]) < Decimal("0.50")) == ("succeeded", True)
-    (front_page,), read = (each.asked.results for each in warmcron.sim.exchanges[1:3])
+    assert (again["reason"], again["model_calls"]) == ("unchanged", 0)
+    first, second = (each.asked for each in warmcron.sim.exchanges)
     assert len(posts) >= 10
-    assert [
-        url for url, title in posts.items() if url not in front_page.text or title not in front_page.text
-    ] == []
-    assert not [result for result in read if result.is_error or "[Cut at" in result.text]
+    assert [each for post in posts.items() for each in post if each not in first.first_text] == []
+    assert not [result for result in second.results if result.is_error or "[Cut at" in result.text]

@@ -7,7 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.command import until
-from tests.support.sinks import SmtpSink, WebhookSink
+from tests.support.sinks import SmtpSink
+from tests.support.site import Site, posts_in, rss
 from warmcron.cli.demo import model
 from warmcron.simulator.script import Say, finish, tool_use
 
@@ -15,11 +16,17 @@ GITHUB_STAND_IN = f"""\
 #!{sys.executable}
 import os
 from mcp.server.mcpserver import MCPServer
+from mcp_types import ToolAnnotations
 
 server = MCPServer("github")
 
-@server.tool()
-def list_issues(repo: str) -> str:
+@server.tool(annotations=ToolAnnotations(readOnlyHint=True))
+def list_pull_requests(owner: str, repo: str) -> str:
+    "List pull requests."
+    return f"None waits in {{owner}}/{{repo}}"
+
+@server.tool(annotations=ToolAnnotations(readOnlyHint=True))
+def list_issues(owner: str, repo: str) -> str:
     "List issues."
     return f"3 open in {{repo}}" if os.environ["GITHUB_PERSONAL_ACCESS_TOKEN"] else ""
 
@@ -51,36 +58,36 @@ def outcome(warmcron, name, status=0):
 def test_the_examples_check_as_shipped_and_only_those_that_need_nothing_are_enabled(warmcron):
     found = warmcron.json("check", ANTHROPIC_API_KEY=None)
     assert [each["schedule_id"] for each in found if each["enabled"]] == ["disk-watch", "weekly-notes"]
-    assert outcome(warmcron, "weekly-notes") == ("skipped", "gate")
+    assert outcome(warmcron, "weekly-notes") == ("skipped", "unchanged")
 
 
-def test_the_briefing_reads_a_page_arrives_by_mail_and_remembers(warmcron):
-    with SmtpSink() as mail, WebhookSink() as site:
+def test_the_briefing_is_shown_each_item_once_opens_a_page_and_arrives_by_mail(warmcron):
+    with SmtpSink() as mail, Site() as site:
         enable(warmcron, "briefing")
-        edit(warmcron, "briefing", "fetch_hosts = [", f'fetch_hosts = ["{site.address}", ')
+        edit(warmcron, "briefing", '"https://', f'"{site.url}/')
+        edit(warmcron, "briefing", "[limits]", f"{site.allowed}\n[limits]")
         warmcron.write(".env", f"BRIEFING_URL={mail.url}")
-        news = Say(tool_use("remember", text="Told of the release."), finish("A release is out."))
-        warmcron.script(Say(tool_use("fetch", url=f"{site.url}/release")), news)
+        feeds = ("news.ycombinator.com/rss", "lwn.net/headlines/rss", "www.postgresql.org/news.rss")
+        site.pages |= {f"/{path}": rss(n) for n, path in enumerate(feeds)} | {"/release": "It is out."}
+        warmcron.script(Say(tool_use("fetch", url=f"{site.url}/release")), Say(finish("A release is out.")))
         assert outcome(warmcron, "briefing") == ("succeeded", None)
-        assert [each.path for each in site.received] == ["/release"]
+        first, second = (each.asked for each in warmcron.sim.exchanges)
+        assert (posts_in(first.first_text), second.results[0].text) == ([0, 1, 2], "It is out.")
         assert "A release is out." in mail.wait_for()[0].get_content()
-
-        warmcron.script(Say(finish("", "quiet")))
-        assert outcome(warmcron, "briefing") == ("quiet", None)
-        assert "Told of the release." in warmcron.sim.exchanges[-1].asked.first_text
-        assert len(mail.received) == 1
+        assert outcome(warmcron, "briefing") == ("skipped", "unchanged")
 
 
 def test_the_log_monitor_is_free_until_a_new_error_and_fails_when_it_cannot_see(warmcron):
     enable(warmcron, "log-watch")
-    warmcron.sim.model = model.answer
-    assert outcome(warmcron, "log-watch", status=1) == ("failed", "gate_failed")
     warmcron.write("workspaces/logs/app.log", "INFO db: fine\n")
-    assert outcome(warmcron, "log-watch") == ("skipped", "gate")
-    assert not warmcron.sim.exchanges
-    warmcron.write("workspaces/logs/app.log", "ERROR db: /checkout answered 503\n")
+    assert outcome(warmcron, "log-watch") == ("skipped", "unchanged")
+    warmcron.write("workspaces/logs/app.log", "INFO db: fine\nERROR db: /checkout answered 503\n")
     assert outcome(warmcron, "log-watch") == ("succeeded", None)
     assert outcome(warmcron, "log-watch") == ("skipped", "unchanged")
+    (warmcron.root / "workspaces/logs/app.log").unlink()
+    warmcron("run", "log-watch")
+    assert outcome(warmcron, "log-watch", status=1) == ("failed", "source_failed")
+    assert len(warmcron.sim.exchanges) == 2
 
 
 def test_the_disk_monitor_speaks_of_a_full_disk_only(warmcron):
@@ -130,6 +137,7 @@ def test_the_review_is_given_each_commit_once_however_old_and_again_after_a_fail
     git("clone", "origin", "workspaces/repo")
     enable(warmcron, "repo-review")
 
+    assert reviewed() == ["Ancient"]
     git("-C", "origin", "merge", "forwarded")
     assert reviewed("failed") == ["Forwarded"]
     git("-C", "origin", "merge", "--no-edit", "merged")
@@ -177,7 +185,10 @@ def test_the_issue_report_comes_from_an_mcp_server(warmcron):
     enable(warmcron, "issue-report")
     install(warmcron, "github-mcp-server", GITHUB_STAND_IN)
     warmcron.write(".env", "GITHUB_PERSONAL_ACCESS_TOKEN=dummy-token")
-    listing = tool_use("github__list_issues", repo="a/b")
+    listing = tool_use("github__list_issues", owner="a", repo="a/b")
     warmcron.sim.model = lambda asked: Say(finish(asked.results[0].text) if asked.turn else listing)
     warmcron("run", "issue-report")
     assert [each.read_text() for each in (warmcron.root / "reports").iterdir()] == ["3 open in a/b"]
+    assert re.search(
+        r"(?s)3 open in NAME.*None waits in OWNER/NAME", warmcron.sim.exchanges[0].asked.first_text
+    )

@@ -155,8 +155,11 @@ async def test_a_repeated_line_that_changes_is_shown_in_its_own_place(world):
     lines = services(500, 900)
     del lines[700]
     shown = await shown_after(world, lines)
-    assert re.findall(r'service-(\d+)",\n\+  "status": "(\w+)"', shown) == [("400", "up"), ("500", "down")]
-    assert shown.count("- (lines are gone here)") == 1
+    assert re.findall(r'service-(\d+)",\n-.*\n\+  "status": "(\w+)"', shown) == [
+        ("400", "up"),
+        ("500", "down"),
+    ]
+    assert shown.count('-  "name": "service-700"') == 1
 
 
 async def test_more_news_than_fits_can_be_paged_through_without_any_other_tool(world):

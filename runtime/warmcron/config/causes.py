@@ -12,9 +12,11 @@ from warmcron.config.layers import dotted
 from warmcron.config.problems import suggest
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Context, Settings
+from warmcron.config.sources import Source
 from warmcron.config.values import Conflict
 
 NOT_A_TABLE = "must be a table: a [heading] with keys below it."
+_NOT_A_SOURCE = 'must be a URL in quotes, or a table such as { command = ["git", "log"] }.'
 
 # Keys that the loader consumes before a model sees the table.
 _LOADER_KEYS: dict[type[BaseModel], tuple[str, ...]] = {
@@ -53,6 +55,8 @@ def field_errors(model: type[BaseModel], error: ValidationError) -> Iterator[Fie
             yield FieldError(dotted(_key(path[:-1]), raised.key), str(raised), standalone=False)
         elif detail["type"] == "extra_forbidden":
             yield FieldError(_key(path), _unknown_key(model, tuple(map(str, path))), standalone=True)
+        elif detail["type"] == "model_type" and path[:1] == ["sources"]:
+            yield FieldError(_key(path), _NOT_A_SOURCE, standalone=True)
         elif detail["type"] != "default_factory_not_called":  # only an echo of another mistake
             yield FieldError(
                 _key(path), str(raised or _cause(detail)), standalone=detail["type"] != "missing"
@@ -85,6 +89,8 @@ def _cause(detail: ErrorDetails) -> str:
 
 def _unknown_key(model: type[BaseModel], path: tuple[str, ...]) -> str:
     *heading, key = path
+    if heading[:1] == ["sources"]:
+        return _unknown_key(Source, (key,))
     tables = _keys_by_heading(model)
     here = tables[dotted(*heading[:1], "NAME" if heading[1:] else "")]
     headings = [each for each, keys in tables.items() if key in keys]

@@ -21,9 +21,9 @@ class Layer:
     prefix: str = ""  # the table's dotted key within the file
 
     def get(self, key: str) -> Any:
-        """The value at a dotted key, or None. An index, as in tools[2], gives the whole list."""
+        """The value at a dotted key, or None. An index, as in sources[2].url, gives the whole list."""
         value: Any = self.table
-        for part in re.sub(r"\[\d+\]$", "", key).split("."):
+        for part in re.sub(r"\[\d+\].*", "", key).split("."):
             value = value.get(part) if isinstance(value, dict) else None
         return value
 

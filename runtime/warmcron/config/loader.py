@@ -147,7 +147,7 @@ def _unset_variables(
 def _unset_tool_variables(
     schedule: Schedule, settings: Settings, top: Stack, environment: Mapping[str, str]
 ) -> Iterator[Problem]:
-    for name in schedule.tools:
+    for name in schedule.tools_used:
         if name in settings.tools:
             yield from _unset_variables(settings.tools[name], top.within("tools").within(name), environment)
         elif (server := name.partition("__")[0]) in settings.mcp:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 
 from warmcron.config.cron import normal_cron
 from warmcron.config.problems import quoted
+from warmcron.config.sources import Sources
 from warmcron.config.values import (
     Command,
     Conflict,
@@ -202,15 +203,24 @@ class Schedule(Section):
     )
     gate: Annotated[Command, off_means(())] = Field((), description="A command that decides whether to run.")
     gate_secrets: VariableNames = Field((), description="Environment variables that the gate receives.")
-    only_on_change: Switch = Field(
-        False, description="Run only when the gate's output differs from the last success's."
-    )
+    sources: Sources = Field((), description="What is read for the model, which is shown what is new.")
+    only_on_change: Switch = Field(False, description="Run only when a source or the gate has anything new.")
     deliver: Targets = Field((), description="Where reports go.")
     deadman: Annotated[Template | None, off_means(None)] = Field(
         None, description="The URL of a monitor that expects to hear of each run."
     )
     limits: Limits = Field(Limits(), description="Limits and spending caps.")
     cache: Cache = Field(Cache(), description="Prompt caching.")
+
+    @property
+    def may_skip(self) -> bool:
+        """Whether an occurrence can end before the model because there is nothing to do."""
+        return bool(self.gate) or self.only_on_change
+
+    @property
+    def tools_used(self) -> tuple[str, ...]:
+        """The model's tools, and those that sources call."""
+        return tuple(dict.fromkeys([*self.tools, *(source.tool for source in self.sources if source.tool)]))
 
     @field_validator("at")
     @classmethod
@@ -229,7 +239,7 @@ class Schedule(Section):
 
     @field_validator("only_on_change")
     @classmethod
-    def _change_needs_a_gate(cls, only_on_change: bool, info: ValidationInfo) -> bool:
-        if only_on_change and info.data.get("gate") == ():
-            raise Conflict("only_on_change", "needs a gate, whose output it compares.")
+    def _has_something_to_compare(cls, only_on_change: bool, info: ValidationInfo) -> bool:
+        if only_on_change and info.data.get("gate") == info.data.get("sources") == ():
+            raise Conflict("only_on_change", "needs a gate or sources, in which to look for a change.")
         return only_on_change

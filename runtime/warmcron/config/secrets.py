@@ -14,6 +14,7 @@ _CREDENTIAL_NAME = re.compile(
 )
 # A part of a URL that looks generated.
 _TOKEN = re.compile(r"(?=.*[\dA-Z])[\w%+-]{16,}")
+_NOTHING = re.compile("(?!)")
 _URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]*)://(?:(?P<login>[^/?#]*)@)?(?P<host>[^/?#]*)(?P<rest>.*)")
 
 
@@ -39,6 +40,8 @@ def secret_values(config: LoadedConfig) -> set[str]:
         values.update(config.environment.get(name, "") for _, name in variables_of(table))
         for key, template in templates_of(table):
             values.update(_literal_secrets(key, template))
+        for source in getattr(table, "sources", ()):
+            values.update(named_secrets(REFERENCE.sub("", source.url or "")))
     return values - {""}
 
 
@@ -54,6 +57,17 @@ def _literal_secrets(key: str, template: str) -> list[str]:
     if key.startswith("headers.") and _looks_secret(key, template) and not REFERENCE.search(template):
         return [template, template.split()[-1]]  # with and without "Bearer"
     return url_secrets(REFERENCE.sub("", template), _TOKEN)
+
+
+def named_secrets(url: str) -> list[str]:
+    """A URL's password, and the tokens that its query calls credentials.
+
+    Any other part of a source's URL, such as a channel's id, also stands in the links that it leads to.
+    """
+    address, _, query = url.partition("?")
+    fields = (field.partition("=") for field in query.split("&"))
+    tokens = [value for name, _, value in fields if _CREDENTIAL_NAME.search(name) and _TOKEN.fullmatch(value)]
+    return [*url_secrets(address, _NOTHING), *tokens]
 
 
 def _looks_secret(name: str, value: str) -> bool:

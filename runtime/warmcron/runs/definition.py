@@ -24,6 +24,7 @@ class _Targets:
     deliver: tuple[str, ...] = ()
     deadman: str | None = None
     gate: tuple[str, ...] = ()
+    sources: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from warmcron.config.problems import ConfigError, Problem, suggest
 from warmcron.config.schedule import Schedule
 from warmcron.delivery import targets
 from warmcron.runs.definition import Catalog
+from warmcron.sources import mistakes
 from warmcron.tools import toolset
 from warmcron.tools.definitions import SERVER_NAMES
 
@@ -43,6 +44,7 @@ def runnable(catalog: Catalog, name: str) -> Schedule:
 
 def _tool_and_target_problems(config: Config, schedule: Schedule) -> Iterator[Problem]:
     yield from toolset.problems_of(config, schedule)
+    yield from mistakes.problems_of(config, schedule)
     yield from targets.problems_of(config, schedule)
 
 

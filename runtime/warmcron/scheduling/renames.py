@@ -1,4 +1,4 @@
-"""Recognises a renamed `at` schedule by its time and prompt, so that its task is not run again.
+"""Recognises a renamed `at` schedule by its time, prompt and sources, so that its task is not run again.
 
 A mark, "at TASK NAME", records the task that each schedule had when the daemon last saw it.
 """
@@ -48,7 +48,8 @@ def carry_over(tx: Tx, schedules: Mapping[str, Schedule]) -> None:
 
 
 def _mark_id(schedule: Schedule) -> str:
-    task = digest(f"{schedule.at} {schedule.prompt.strip()}".encode())
+    sources = sorted(source.key for source in schedule.sources)
+    task = digest(" ".join([str(schedule.at), schedule.prompt.strip(), *sources]).encode())
     return f"{_PREFIX}{task} {schedule.id}"
 
 

@@ -15,6 +15,7 @@ from warmcron.store.records import (
     PrefixUser,
     ScheduleState,
     Session,
+    SourceState,
     Wait,
 )
 
@@ -25,7 +26,7 @@ def lock_for(record: object) -> str | None:
     The other records are written with their session, never change, or are claimed by a lock on their row.
     """
     match record:
-        case Session() | Attempt() | KeepAlive() | Occurrence() | Wait() | PrefixUser():
+        case Session() | Attempt() | KeepAlive() | Occurrence() | Wait() | PrefixUser() | SourceState():
             return record.schedule_id
         case ScheduleState() | Alert() | Mark() | Node() | Account():
             return record.id

@@ -49,8 +49,17 @@ class ScheduleState:
     paused: str | None = None  # why
     failures: int = 0  # permanent ones in a row
     memory: str = ""
-    gate_digest: str | None = None  # of the gate's output before the last success,
-    gate_lines: str | None = None  # and the blob that holds a hash of each of its lines
+
+
+@dataclass(kw_only=True)
+class SourceState:
+    """What a schedule has seen of one source, or of its gate's output. `sources/seen.py` reads the bytes."""
+
+    id: str  # SCHEDULE/KEY
+    schedule_id: str
+    seen: bytes = b""
+    shown: bytes | None = None  # takes the place of `seen`
+    shown_to: str | None = None  # if this session reports
 
 
 @dataclass(kw_only=True)
@@ -106,8 +115,7 @@ class SessionProgress(msgspec.Struct, omit_defaults=True):
     stuck: Limit | None = None  # a limit that makes the next call the wrap-up
     wrap_up: Limit | None = None  # the limit whose wrap-up notice is in the transcript
     skill: str | None = None  # the newest one loaded, which narrows the tools that it may call
-    memory: str | None = None  # for its schedule, if it ends well,
-    gate_digest: str | None = None  # as is this
+    memory: str | None = None  # for its schedule, if it ends well
 
 
 class TokenCounts(msgspec.Struct, omit_defaults=True):
@@ -150,7 +158,6 @@ class Session:
     registry: str
     tools: str | None = None
     plan: str | None = None
-    gate_lines: str | None = None
     allowed: tuple[str, ...] | None = None  # narrows the tools that it may call
 
     # Its lease: who works on it, and when.

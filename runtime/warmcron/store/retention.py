@@ -26,6 +26,7 @@ from warmcron.store.schema import (
     prefixes,
     schedules,
     sessions,
+    sources,
     waits,
 )
 from warmcron.store.sqlite import DATABASE_FILE
@@ -37,6 +38,7 @@ _RUNS = 20
 _LARGE_ROWS = 16  # of up to a megabyte
 _SMALL_ROWS = 500
 
+_SOURCES_OUTLAST = timedelta(days=365)  # a schedule's runs, since it may only be disabled for a while
 _CLOCK = "retention"
 _CATCH_UP = 4  # enough for a machine that is awake for a quarter of the day
 _LONGEST_LOG_BYTES = 16_000_000  # four times what SQLite lets it reach when no reader is in the way
@@ -44,8 +46,7 @@ _READER_WAIT_SECONDS = 0.25  # writers wait too
 
 _UNPRUNED = occurrences.c.pruned == sa.false()
 _BLOB_USES = (
-    *(sessions.c[name] for name in ("definition", "registry", "tools", "plan", "gate_lines")),
-    schedules.c.gate_lines,
+    *(sessions.c[name] for name in ("definition", "registry", "tools", "plan")),
     *(attempts.c[name] for name in ("registry", "plan")),
     *(prefix_users.c[name] for name in ("definition", "registry", "plan")),
 )
@@ -147,6 +148,15 @@ def prune_prefixes(tx: Tx, until: datetime) -> int:
     unused = ~sa.exists().where(prefix_users.c.prefix_id == prefixes.c.id)
     cold = (each.is_(None) | (each <= until) for each in (prefixes.c.warm_until, prefixes.c.leader_until))
     return _delete_some(tx, prefixes, _SMALL_ROWS, unused, *cold)
+
+
+def prune_sources(tx: Tx, until: datetime) -> int:
+    """Delete what was seen by a removed or disabled schedule that has had no occurrence for a year."""
+    recent = occurrences.c.scheduled_for > until - _SOURCES_OUTLAST
+    retired = sa.select(schedules.c.id).where(
+        schedules.c.timetable == "", ~sa.exists().where(occurrences.c.schedule_id == schedules.c.id, recent)
+    )
+    return _delete_some(tx, sources, _LARGE_ROWS, sources.c.schedule_id.in_(retired))
 
 
 def unused_blobs(tx: Tx) -> Sequence[str]:

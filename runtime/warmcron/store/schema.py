@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from warmcron.store import records
 from warmcron.store.columns import column_type
 
-REVISION = "0004"  # the newest migration; a store at this revision opens without loading Alembic
+REVISION = "0005"  # the newest migration; a store at this revision opens without loading Alembic
 
 metadata = sa.MetaData()
 TABLES: dict[type, sa.Table] = {}
@@ -32,7 +32,8 @@ def _table(name: str, record: type, *indexes: str, unique: str | None = None) ->
     return table
 
 
-schedules = _table("schedules", records.ScheduleState, "gate_lines")
+schedules = _table("schedules", records.ScheduleState)
+sources = _table("sources", records.SourceState, "schedule_id")
 occurrences = _table(
     "occurrences",
     records.Occurrence,
@@ -56,7 +57,6 @@ sessions = _table(
     "registry",
     "tools",
     "plan",
-    "gate_lines",
 )
 keep_alives = _table("keep_alives", records.KeepAlive, "ping_at")
 blobs = _table("blobs", records.Blob)

@@ -57,6 +57,7 @@ class Reason(StrEnum):
     REFUSAL = "refusal"
     UNEXPECTED_STOP = "unexpected_stop"
     GATE_FAILED = "gate_failed"
+    SOURCE_FAILED = "source_failed"
     TOOL_SETUP = "tool_setup"
     PROVIDER_ERROR = "provider_error"
     PROVIDER_OUTAGE = "provider_outage"

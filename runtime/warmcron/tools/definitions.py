@@ -14,7 +14,7 @@ LISTABLE_RUNTIME_NAMES = frozenset({"delegate", "finish", "remember"})
 RUNTIME_NAMES = LISTABLE_RUNTIME_NAMES | {"load_skill", "read_output"}
 # Bounds what one server-side fetch can add to the bill.
 WEB_FETCH_TOKENS = 20_000
-_QUICK = timedelta(seconds=60)
+QUICK = timedelta(seconds=60)
 
 
 def definition(name: str, description: str, schema: Mapping[str, Any]) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def _builtin(name: str, description: str, /, **parameters: dict[str, Any]) -> To
 
 
 def reader(name: str, description: str, /, **parameters: dict[str, Any]) -> Tool:
-    return replace(_builtin(name, description, **parameters), idempotent=True, read_only=True, timeout=_QUICK)
+    return replace(_builtin(name, description, **parameters), idempotent=True, read_only=True, timeout=QUICK)
 
 
 _PATH = text_parameter("Relative to the workspace.")

@@ -43,7 +43,8 @@ class FetchPolicy:
             raise WarmcronError(
                 f"{host} is not allowed, since this schedule reads private data. It may fetch from the hosts "
                 f"that its instructions name ({', '.join(self.named) or 'none'}), and a URL exactly as a "
-                "fetched page or the gate gave it. Its operator can allow more with options.fetch_hosts."
+                "fetched page, a source or the gate gave it. Its operator can allow more with "
+                "options.fetch_hosts."
             )
         reach = reach_of(host, port, self.listed)
         if reach is Reach.NONE:

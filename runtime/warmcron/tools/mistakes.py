@@ -32,7 +32,7 @@ _MAX_SERVER_NAME = 32
 def shared_mistakes(config: Config, schedule: Schedule) -> Mistakes:
     """In `[tools]` and `[mcp]`. Only what an enabled schedule uses must be present on this machine."""
     servers = config.settings.mcp
-    used = {server_of(name, servers) or name for name in schedule.tools if schedule.enabled}
+    used = {server_of(name, servers) or name for name in schedule.tools_used if schedule.enabled}
     for name, tool in config.settings.tools.items():
         if server := server_of(name, servers):
             yield f"tools.{name}", f"the name belongs to the MCP server {server}. Choose another."
@@ -74,21 +74,21 @@ def schedule_mistakes(config: Config, schedule: Schedule) -> Mistakes:
                 f'{quoted(entry)} is not a host, such as "example.com" or "*.example.com".',
             )
     yield from _workspace_mistakes(config, schedule)
-    yield from _secret_mistakes("gate_secrets", schedule.gate_secrets)
+    yield from secret_mistakes("gate_secrets", schedule.gate_secrets)
     if schedule.enabled:
         yield from _skill_mistakes(config, schedule)
-        yield from _program_mistakes("gate", schedule.gate, config)
+        yield from program_mistakes("gate", schedule.gate, config)
 
 
 def _table_mistakes(key: str, table: DeclaredTool | McpServer, config: Config, *, used: bool) -> Mistakes:
     if key.partition(".")[2] in _RESERVED:
         yield key, "a built-in tool has this name. Choose another."
-    yield from _secret_mistakes(f"{key}.secrets", table.secrets)
+    yield from secret_mistakes(f"{key}.secrets", table.secrets)
     if used:
-        yield from _program_mistakes(f"{key}.command", table.command, config, table.env.get("PATH"))
+        yield from program_mistakes(f"{key}.command", table.command, config, table.env.get("PATH"))
 
 
-def _program_mistakes(key: str, argv: Sequence[str], config: Config, path: str | None = None) -> Mistakes:
+def program_mistakes(key: str, argv: Sequence[str], config: Config, path: str | None = None) -> Mistakes:
     if not argv:
         return
     program = argv[0]
@@ -100,13 +100,13 @@ def _program_mistakes(key: str, argv: Sequence[str], config: Config, path: str |
         yield key, f"the program {quoted(program)} was not found.{hint}"
 
 
-def _secret_mistakes(key: str, names: Iterable[str]) -> Mistakes:
+def secret_mistakes(key: str, names: Iterable[str]) -> Mistakes:
     for name in sorted(set(names).intersection(ANTHROPIC_KEYS)):
         yield key, f"{name} is never given to a tool. If it needs a key, give it one under another name."
 
 
 def _workspace_mistakes(config: Config, schedule: Schedule) -> Mistakes:
-    if WORKSPACE_NAMES.isdisjoint(schedule.tools):
+    if WORKSPACE_NAMES.isdisjoint(schedule.tools_used):
         return
     if schedule.workspace.is_relative_to(config.settings.runtime.state_dir):
         yield "workspace", "it is inside the state folder, which tools may not touch."

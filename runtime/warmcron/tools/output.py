@@ -48,7 +48,15 @@ def capped(text: str, secrets: Collection[str], limit: int = OUTPUT_BYTES) -> st
     values = [_encoded(secret) for secret in secrets if secret]
     while starts := [start for value in values if (start := _start_across(data, cut, value)) >= 0]:
         cut = min(starts)
-    return f"{data[:cut].decode(errors='ignore')}\n[The output is cut here: it is over {limit:,} bytes.]"
+    return data[:cut].decode(errors="ignore") + _cut_note(limit)
+
+
+def is_capped(text: str) -> bool:
+    return text.endswith(_cut_note(OUTPUT_BYTES))
+
+
+def _cut_note(limit: int) -> str:
+    return f"\n[The output is cut here: it is over {limit:,} bytes.]"
 
 
 def _start_across(data: bytes, cut: int, value: bytes) -> int:

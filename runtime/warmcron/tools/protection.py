@@ -28,11 +28,15 @@ _SCRIPT_SUFFIXES = frozenset({".awk", ".bash", ".js", ".mjs", ".php", ".pl", ".p
 _DATA_SUFFIXES = frozenset({".csv", ".html", ".json", ".jsonl", ".log", ".md", ".tsv", ".txt", ".xml"})
 
 
+def off_limits(config: Config) -> tuple[Path, ...]:
+    """The state folder and .env, wherever their links lead."""
+    return real_path(config.settings.runtime.state_dir), real_path(config.root / DOTENV_NAME)
+
+
 def workspace_for(config: Config, schedule: Schedule) -> Workspace:
     folder = real_path(schedule.workspace)
     # /proc holds the daemon's environment.
-    secret = (config.settings.runtime.state_dir, config.root / DOTENV_NAME, Path("/proc"))
-    hidden = _in_order(_Places(map(real_path, secret)).touching(folder))
+    hidden = _in_order(_Places([*off_limits(config), Path("/proc")]).touching(folder))
     if not {"write_file", "edit_file"} & set(schedule.tools):
         return Workspace(folder, hidden)
     if id(config) not in _SURVEYS:
@@ -143,6 +147,7 @@ def _commands(config: Config) -> Iterator[tuple[Path, Sequence[str]]]:
         yield config.root, server.command
     for schedule in config.schedules.values():
         yield config.root, schedule.gate
+        yield from ((config.root, source.command) for source in schedule.sources)
         for entry in schedule.options.shell_allow:
             if not entry_problem(entry):
                 yield schedule.workspace, split(entry)
@@ -152,7 +157,8 @@ def _workspace_words(config: Config) -> Iterator[tuple[Path, str]]:
     """Each word of a command that names a workspace. Any may be a file there, as in `cd "$1" && ./run`."""
     tools = config.settings.tools
     for schedule in config.schedules.values():
-        for argv in (schedule.gate, *(tools[name].command for name in schedule.tools if name in tools)):
+        declared = (tools[name].command for name in schedule.tools_used if name in tools)
+        for argv in (schedule.gate, *declared, *(source.command for source in schedule.sources)):
             if any(f"{{{WORKSPACE}}}" in each or "WARMCRON_WORKSPACE" in each for each in argv):
                 yield from ((schedule.workspace, word) for word in (argv[0], *_words(argv)))
 

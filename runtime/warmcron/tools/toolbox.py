@@ -5,45 +5,48 @@ from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
 import anyio
 
 from warmcron.clock import Clock
 from warmcron.config.masking import Masker
-from warmcron.config.settings import DeclaredTool, McpServer
-from warmcron.config.variables import variables_of
+from warmcron.config.sources import Source
+from warmcron.config.variables import expand, variables_of
 from warmcron.errors import WarmcronError
 from warmcron.tools import skill_files
-from warmcron.tools.command import run_command, run_shell
+from warmcron.tools.command import run_command, run_shell, schedule_variables
 from warmcron.tools.definitions import TOOL_SEARCH, builtin_tools, declared_tool, object_schema
-from warmcron.tools.fetch.fetcher import Fetcher
+from warmcron.tools.fetch.fetcher import Document, Fetcher
+from warmcron.tools.fetch.validators import Validators
 from warmcron.tools.files.file_tools import FileTools
-from warmcron.tools.gate import GateResult, run_gate
+from warmcron.tools.gate import GateResult, run_into
 from warmcron.tools.input_schemas import with_schema
 from warmcron.tools.limits import Slots, within
 from warmcron.tools.marks import marked_input, note
 from warmcron.tools.mcp.servers import McpServers
 from warmcron.tools.names import covers, server_of
 from warmcron.tools.output import capped
-from warmcron.tools.processes import Launcher
+from warmcron.tools.processes import Launcher, ProcessSpec
 from warmcron.tools.python import PythonWorkers
 from warmcron.tools.skills import READ_SKILL_FILE
 from warmcron.tools.tool import Kind, Output, Tool
 from warmcron.tools.toolset import Toolset
 
-# Protects a schedule from a gate that hangs.
+# Protects a schedule from a gate or a source that hangs.
 GATE_TIME = timedelta(minutes=5)
 # Starting a worker or a server and reading its tools. It may have to download itself first.
 _DESCRIBE_TIME = timedelta(minutes=2)
 # Protects the machine's memory from a turn of hundreds of calls; the rest wait.
 _MAX_BUSY_WORKERS = 32
+NO_OUTPUT = "(no output)"
 
 T = TypeVar("T")
 
 
 class Toolbox:
-    """Lists and runs tools and gates. Leaving its context stops every process that they started."""
+    """Lists and runs tools, gates and sources. Leaving its context stops every process that they started."""
 
     def __init__(self, environment: Callable[[], Mapping[str, str]], clock: Clock) -> None:
         self._environment = environment
@@ -84,22 +87,34 @@ class Toolbox:
         try:
             output = await self._run_in_time(toolset, tool, input)
         except Exception as error:
-            output = Output(_explained(error), is_error=True)
+            output = Output(explained(error), is_error=True)
         text = output.text
         if tool.read_only and (found := marked_input(input)):  # or an empty answer would pass for the truth
             text = f"{note(f'The input {found}. It was taken literally.')}\n{text}"
         text = self.masker(toolset)(self._capped(text))
-        return Output(text if text.strip() else "(no output)", output.is_error)
+        return Output(text if text.strip() else NO_OUTPUT, output.is_error)
 
     async def run_gate(self, toolset: Toolset, variables: Mapping[str, str], output: IO[bytes]) -> GateResult:
         """Run the gate with these further variables, and write its standard output, unmasked, to `output`."""
-        try:
-            done = await within(
-                self._clock, GATE_TIME, partial(run_gate, self._launcher, toolset, variables, output)
-            )
-        except Exception as error:
-            return GateResult(None, _explained(error))
-        return replace(done, error=self.masker(toolset)(self._capped(done.error)))
+        env = {**toolset.variables, **variables}
+        return await self._run_into(
+            toolset, ProcessSpec(toolset.gate, toolset.root, env, frozenset(toolset.gate_secrets)), output
+        )
+
+    async def run_source(
+        self, toolset: Toolset, source: Source, variables: Mapping[str, str], output: IO[bytes]
+    ) -> GateResult:
+        """Run a source's command as a gate is run."""
+        env = {**await schedule_variables(toolset), **variables}
+        return await self._run_into(
+            toolset, ProcessSpec(source.command, toolset.root, env, frozenset(source.secrets)), output
+        )
+
+    async def fetch_source(
+        self, toolset: Toolset, url: str, known: Validators | None, file: Path
+    ) -> Document | None:
+        """Write a source's document, unmasked, to `file`, or return None if it is not modified."""
+        return await self._fetcher.save(toolset, expand(url, self._environment()), known, file)
 
     async def release(self, toolset: Toolset) -> None:
         """Stop a schedule's MCP servers now that its occurrence has ended, unless a call is using them."""
@@ -107,9 +122,17 @@ class Toolbox:
 
     def masker(self, toolset: Toolset) -> Masker:
         """The mask for the toolset's own secrets. A run can outlive the config that named them."""
-        tables: list[DeclaredTool | McpServer] = [*toolset.declared.values(), *toolset.servers.values()]
+        by_name = (toolset.declared, toolset.servers, toolset.source_tools, toolset.source_servers)
+        tables = [*toolset.sources, *(table for each in by_name for table in each.values())]
         names = {*toolset.gate_secrets, *(name for table in tables for _, name in variables_of(table))}
         return Masker(self._environment().get(name, "") for name in names)
+
+    async def _run_into(self, toolset: Toolset, spec: ProcessSpec, output: IO[bytes]) -> GateResult:
+        try:
+            done = await within(self._clock, GATE_TIME, partial(run_into, self._launcher, spec, output))
+        except Exception as error:
+            return GateResult(None, explained(error))
+        return replace(done, error=self.masker(toolset)(self._capped(done.error)))
 
     async def _describe_declared(self, toolset: Toolset, name: str) -> Tool:
         declared = toolset.declared[name]
@@ -158,7 +181,7 @@ class Toolbox:
         try:
             return await within(self._clock, _DESCRIBE_TIME, work)
         except Exception as error:
-            raise WarmcronError(self._capped(f"The {subject} cannot be used. {_explained(error)}")) from error
+            raise WarmcronError(self._capped(f"The {subject} cannot be used. {explained(error)}")) from error
 
     def _capped(self, text: str) -> str:
         return capped(text, self._environment().values())
@@ -170,5 +193,5 @@ def _deferred_if_asked(toolset: Toolset, tool: Tool) -> Tool:
     return tool
 
 
-def _explained(error: Exception) -> str:
+def explained(error: Exception) -> str:
     return str(error) if isinstance(error, WarmcronError) else f"{type(error).__name__}: {error}"

@@ -7,11 +7,13 @@ from pydantic import BaseModel, ConfigDict
 from warmcron.config.loader import Config
 from warmcron.config.problems import Problem
 from warmcron.config.schedule import Schedule, ToolOptions
+from warmcron.config.secrets import named_secrets
 from warmcron.config.settings import DeclaredTool, McpServer
+from warmcron.config.sources import Source
 from warmcron.tools.hosts import FetchPolicy, hosts_named
 from warmcron.tools.mistakes import schedule_mistakes, shared_mistakes
 from warmcron.tools.names import covers, server_of
-from warmcron.tools.protection import workspace_for
+from warmcron.tools.protection import off_limits, workspace_for
 from warmcron.tools.skills import READ_SKILL_FILE, Skill, read_skill
 from warmcron.tools.workspace import Workspace
 
@@ -21,7 +23,7 @@ _READ_NOTHING_PRIVATE = frozenset(
 
 
 class Toolset(BaseModel):
-    """One schedule's tools, skills and gate. It is stored with a run, so it names secrets and holds none."""
+    """One schedule's tools, skills, gate and sources. It is stored with a run, so it holds no secret."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -38,6 +40,12 @@ class Toolset(BaseModel):
     # The only hosts that `fetch` may be asked for, or None if it is not held to named hosts.
     named_hosts: tuple[str, ...] | None = None
 
+    sources: tuple[Source, ...] = ()
+    # What the sources call. The model has only those tools that are also listed above.
+    source_tools: dict[str, DeclaredTool] = {}
+    source_servers: dict[str, McpServer] = {}
+    off_limits: tuple[Path, ...] = ()  # to a file source
+
     @property
     def fetch_policy(self) -> FetchPolicy:
         return FetchPolicy(self.options.fetch_hosts, self.named_hosts)
@@ -51,6 +59,17 @@ class Toolset(BaseModel):
         """Whether the schedule has the tool with this name."""
         return covers(self.tools, name, self.servers) or (name == READ_SKILL_FILE and bool(self.skills))
 
+    def for_source(self, name: str) -> "Toolset":
+        """The toolset for a source's call of this tool. The operator wrote the call, so no guard applies."""
+        server = server_of(name, self.source_servers)
+        only = {
+            "tools": (name,),
+            "declared": {key: tool for key, tool in self.source_tools.items() if key == name},
+            "servers": {key: each for key, each in self.source_servers.items() if key == server},
+            "options": ToolOptions(fetch_hosts=self.options.fetch_hosts),
+        }
+        return self.model_copy(update={**only, "skills": (), "named_hosts": None})
+
 
 def toolset_for(config: Config, schedule: Schedule) -> Toolset:
     """Build a schedule's toolset, reading its skills from disk.
@@ -59,6 +78,8 @@ def toolset_for(config: Config, schedule: Schedule) -> Toolset:
     """
     declared, servers = config.settings.tools, config.settings.mcp
     used_servers = {server_of(name, servers) for name in schedule.tools}
+    called = {source.tool for source in schedule.sources if source.tool}
+    called_servers = {server_of(name, servers) for name in called}
     skills = (read_skill(config, schedule, folder) for folder in schedule.skills)
     toolset = Toolset(
         schedule_id=schedule.id,
@@ -71,9 +92,16 @@ def toolset_for(config: Config, schedule: Schedule) -> Toolset:
         skills=tuple(sorted(skills, key=lambda skill: skill.name)),
         gate=schedule.gate,
         gate_secrets=schedule.gate_secrets,
+        sources=schedule.sources,
+        source_tools={name: tool for name, tool in declared.items() if name in called},
+        source_servers={name: server for name, server in servers.items() if name in called_servers},
+        off_limits=off_limits(config) if any(source.path for source in schedule.sources) else (),
     )
     reads_private_data = (
-        schedule.gate or schedule.skills or not _READ_NOTHING_PRIVATE.issuperset(toolset.tools)
+        schedule.gate
+        or schedule.skills
+        or not _READ_NOTHING_PRIVATE.issuperset(toolset.tools)
+        or any(map(_is_private, schedule.sources))
     )
     if "fetch" in toolset.tools and reads_private_data and not toolset.options.fetch_hosts:
         named = hosts_named(*operators_text(toolset, schedule, config.settings.context.system))
@@ -81,15 +109,25 @@ def toolset_for(config: Config, schedule: Schedule) -> Toolset:
     return toolset
 
 
+def _is_private(source: Source) -> bool:
+    """Whether a source is anything but a URL that needs no secret."""
+    return not source.url or bool(source.path) or "${" in source.url or bool(named_secrets(source.url))
+
+
 def operators_text(toolset: Toolset, schedule: Schedule, shared_text: str) -> tuple[str, str]:
-    """The text that the operator wrote for a schedule: its prose, and then its gate and skills."""
+    """The text that the operator wrote for a schedule: its prose, and then its gate, skills and sources."""
     prose = [
         shared_text,
         schedule.system,
         schedule.prompt,
         *(each.description for each in toolset.declared.values()),
     ]
-    return "\n".join(prose), "\n".join([*toolset.gate, *(skill.body for skill in toolset.skills)])
+    code = [
+        *toolset.gate,
+        *(skill.body for skill in toolset.skills),
+        *(each.name for each in toolset.sources),
+    ]
+    return "\n".join(prose), "\n".join(code)
 
 
 def problems_of(config: Config, schedule: Schedule) -> list[Problem]:

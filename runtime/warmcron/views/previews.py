@@ -17,6 +17,7 @@ from warmcron.runs.definition import Catalog, Definition
 from warmcron.runs.model import drafts, sizing
 from warmcron.runs.start import allowance
 from warmcron.runs.state import Run
+from warmcron.sources.reader import Reading
 from warmcron.store.records import ScheduleState
 from warmcron.store.states import Ttl
 from warmcron.store.transaction import Tx
@@ -33,6 +34,13 @@ class Marker:
 
 
 @dataclass(frozen=True)
+class SourceNews:
+    source: str
+    new: str | None  # such as "3 new entries"
+    error: str | None
+
+
+@dataclass(frozen=True)
 class Preview:
     schedule_id: str
     model: str
@@ -41,11 +49,18 @@ class Preview:
     min_cacheable_tokens: int
     worst_case_usd: Decimal | None  # of this call; None where the run's cap cannot pay for one
     cap_usd: Decimal
+    sources: list[SourceNews]
+    would_call_model: bool  # false where `only_on_change` finds no news. A gate is taken to have some.
     request: dict[str, Any]
 
 
 def preview(
-    tx: Tx | None, catalog: Catalog, definition: Definition, described: Sequence[Tool], now: datetime
+    tx: Tx | None,
+    catalog: Catalog,
+    definition: Definition,
+    described: Sequence[Tool],
+    readings: Sequence[Reading],
+    now: datetime,
 ) -> Preview:
     """Build the first request that a schedule would send now, without changing anything.
 
@@ -53,7 +68,10 @@ def preview(
     """
     schedule = definition.schedule
     state = tx.find(ScheduleState, schedule.id) if tx else None
-    run = allowance.unstarted_run(catalog, definition, described, now, state.memory if state else "")
+    run = allowance.unstarted_run(
+        catalog, definition, described, now, state.memory if state else "", readings
+    )
+    has_news = bool(schedule.gate) or any(each.is_new for each in readings)
     if tx and run.plans_cache:
         run.plan = ttl_review.with_chosen_ttls(tx, run)
     draft = allowance.first_call(run, run.session.cap_usd)
@@ -66,6 +84,11 @@ def preview(
         min_cacheable_tokens=run.model.min_cacheable_tokens,
         worst_case_usd=draft.worst if draft else None,
         cap_usd=run.session.cap_usd,
+        sources=[
+            SourceNews(each.name, each.news.summary if each.news.is_new else None, each.failure or None)
+            for each in readings
+        ],
+        would_call_model=has_news or not schedule.only_on_change,
         request=plain(msgspec.json.decode(encode(request, run.model)), catalog.mask),
     )
 

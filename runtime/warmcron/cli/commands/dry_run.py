@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 
 import anyio
 
 from warmcron.cli.invocation import Invocation
+from warmcron.cli.screen import Screen
 from warmcron.cli.toolbox import describe, open_toolbox
 from warmcron.clock import Clock
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.money import dollars
 from warmcron.runs.definition import Catalog, Definition
+from warmcron.runs.start import survey
+from warmcron.sources.reader import Reader, Reading
 from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Tool
 from warmcron.views.previews import Preview, preview
@@ -18,10 +22,13 @@ from warmcron.views.previews import Preview, preview
 
 def dry_run(cli: Invocation, catalog: Catalog, schedule: Schedule) -> None:
     definition = catalog.define(schedule)
-    tools = anyio.run(_tools, catalog, definition)
+    stored, last_success = (
+        cli.store.query(partial(survey.history, schedule.id)) if cli.has_journal else ({}, "")
+    )
+    tools, readings = anyio.run(_read, catalog, definition, stored, last_success)
 
     def build(tx: Tx | None) -> Preview:
-        return preview(tx, catalog, definition, tools, Clock().now())
+        return preview(tx, catalog, definition, tools, readings, Clock().now())
 
     shown = cli.store.query(build) if cli.has_journal else build(None)
     if cli.json:
@@ -30,15 +37,22 @@ def dry_run(cli: Invocation, catalog: Catalog, schedule: Schedule) -> None:
         _print(cli, shown, schedule)
 
 
-async def _tools(catalog: Catalog, definition: Definition) -> Sequence[Tool]:
+async def _read(
+    catalog: Catalog, definition: Definition, stored: dict[str, bytes], last_success: str
+) -> tuple[Sequence[Tool], Sequence[Reading]]:
+    """List the tools and read the sources."""
     async with open_toolbox(catalog) as toolbox:
-        return await describe(toolbox, catalog, definition.toolset)
+        tools = await describe(toolbox, catalog, definition.toolset)
+        reader = Reader(toolbox, definition.toolset, catalog.mask, survey.variables("", last_success))
+        return tools, await reader.read_all(stored)
 
 
 def _print(cli: Invocation, shown: Preview, schedule: Schedule) -> None:
     out = cli.out
     out.block(json.dumps(shown.request, indent=2, ensure_ascii=False))
     out.say()
+    if shown.sources:
+        _print_sources(out, shown)
     too_short = f"under the model's minimum of {shown.min_cacheable_tokens:,}"
     if shown.breakpoints:
         rows = [
@@ -57,5 +71,14 @@ def _print(cli: Invocation, shown: Preview, schedule: Schedule) -> None:
         out.say((f"The run could do no work: {cap} cannot pay for the worst case of one call.", "red"))
     else:
         out.say(f"Worst case: {dollars(shown.worst_case_usd)} for this call; the whole run stops at {cap}.")
-    gate = " The gate did not run; its output would end the first message." if schedule.gate else ""
-    out.say(f"Nothing was sent.{gate}")
+    gate = " The gate did not run; its output would be in the first message." if schedule.gate else ""
+    out.say(f"Nothing was sent{', and nothing counts as seen' * bool(shown.sources)}.{gate}")
+
+
+def _print_sources(out: Screen, shown: Preview) -> None:
+    for each in shown.sources:
+        state = (f"cannot be read. {each.error}", "red") if each.error else (each.new or "nothing new", "")
+        out.say((each.source, "bold"), ": ", state, hang=2)
+    if not shown.would_call_model:
+        out.say("With only_on_change, a run now would not call the model.")
+    out.say()

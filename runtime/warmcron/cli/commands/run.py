@@ -37,7 +37,9 @@ from warmcron.workers.recovery import recover
 def run_command(
     ctx: typer.Context,
     name: ScheduleName,
-    dry: Annotated[bool, typer.Option("--dry-run", help="Show the first request, and send nothing.")] = False,
+    dry: Annotated[
+        bool, typer.Option("--dry-run", help="Show the first request and what is new, and send nothing.")
+    ] = False,
 ) -> None:
     """A daemon does the work if one is running. Ctrl-C cancels the occurrence."""
     cli = Invocation(ctx)

@@ -16,7 +16,7 @@ def answer(asked: Asked) -> Say:
 
 
 def _log_watch(asked: Asked) -> Say:
-    part = re.findall(r"ERROR (\w+):", _gate_output(asked))[-1]
+    part = re.findall(r"ERROR (\w+):", _quoted(asked, "source"))[-1]
     if asked.turn == 0:
         return Say(
             f"I will look at what {part} logged.", tool_use("search_files", pattern=f"{part}:|deploy:")
@@ -36,7 +36,7 @@ def _weekly_notes(asked: Asked) -> Say:
     if asked.turn == 0:
         tasks = [
             {"objective": f"List the decisions, open tasks and deadlines in {note}", "tools": ["read_file"]}
-            for note in _gate_output(asked).split()
+            for note in re.findall(r"\./(\S+\.md)", _quoted(asked, "source"))
         ]
         return Say(tool_use("delegate", tasks=tasks))
     heard = asked.body["messages"][2]["content"][0]["content"]
@@ -57,8 +57,8 @@ def _disk_watch(asked: Asked) -> Say:
     """Script the disk watch. Its gate sees the real disks, but the tool measures only the demo's folder."""
     if asked.turn == 0:
         return Say(tool_use("disk_usage", path="."))
-    return Say(finish(_gate_output(asked)))
+    return Say(finish(_quoted(asked, "gate_output")))
 
 
-def _gate_output(asked: Asked) -> str:
-    return asked.first_text.partition("<gate_output>")[2].partition("</gate_output>")[0].strip()
+def _quoted(asked: Asked, tag: str) -> str:
+    return asked.first_text.partition(f"<{tag}>")[2].partition(f"</{tag}>")[0].strip()

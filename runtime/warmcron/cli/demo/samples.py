@@ -3,7 +3,7 @@
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
-from warmcron.cli.demo.stage import LOG_WATCH, WEEKLY_NOTES, WORKSPACES
+from warmcron.cli.demo.stage import LOG, WEEKLY_NOTES, WORKSPACES
 
 HICCUP = (
     "WARN  mailer: connection to the relay timed out, retrying",
@@ -21,7 +21,7 @@ OUTAGE = (
 
 
 def add_to_log(root: Path, lines: tuple[str, ...], now: datetime) -> None:
-    log = root / WORKSPACES[LOG_WATCH] / "shop.log"
+    log = root / LOG
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("a", encoding="utf-8") as file:
         for age, line in zip(range(len(lines), 0, -1), lines, strict=True):

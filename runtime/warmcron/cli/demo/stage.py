@@ -13,6 +13,7 @@ from warmcron.runs.validation import load_catalog
 
 LOG_WATCH, WEEKLY_NOTES, DISK_WATCH = "log-watch", "weekly-notes", "disk-watch"
 WORKSPACES = {LOG_WATCH: "workspaces/logs", WEEKLY_NOTES: "workspaces/notes", DISK_WATCH: "workspaces/disk"}
+LOG = f"{WORKSPACES[LOG_WATCH]}/app.log"
 KEY = "simulated-key"
 
 
@@ -52,7 +53,9 @@ def stage(root: Path, base_url: str) -> Catalog:
 
 
 def _confined(schedule: Schedule, root: Path) -> Schedule:
-    workspace = WORKSPACES[schedule.id]
-    gate = schedule.gate if schedule.id == DISK_WATCH else (*schedule.gate[:-1], workspace)
-    changes = {"workspace": root / workspace, "gate": gate, "deliver": ("file://reports",), "deadman": None}
-    return schedule.model_copy(update={**changes, "enabled": False})
+    sources = tuple(
+        each.model_copy(update={"url": f"file://{LOG}"}) if each.url else each
+        for each in schedule.sources[:1]
+    )
+    inside = {"workspace": root / WORKSPACES[schedule.id], "sources": sources, "deliver": ("file://reports",)}
+    return schedule.model_copy(update={**inside, "deadman": None, "enabled": False})

@@ -1,7 +1,8 @@
-"""What an ended occurrence means for its schedule: delivery, memory, alerts and the automatic pause."""
+"""What an ended occurrence means for its schedule: delivery, memory, seen news, alerts and the pause."""
 
 from warmcron.delivery.outbox import FINE, alert_on_change, post_deadman, post_result
 from warmcron.runs.definition import Recipients, audience_of
+from warmcron.sources import seen
 from warmcron.store.records import Occurrence, ScheduleState, Session
 from warmcron.store.states import DONE, GATE_SKIPS, Reason, Status
 from warmcron.store.transaction import Tx
@@ -32,20 +33,18 @@ def apply(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipien
 
     state = tx.get(ScheduleState, occurrence.schedule_id)
     # A run that reported nothing must not remember that it did.
-    if session.progress.memory is not None and (delivered or occurrence.status in DONE):
+    reported = delivered or occurrence.status in DONE
+    if session.progress.memory is not None and reported:
         state.memory = session.progress.memory
+    if schedule.gate or schedule.sources:
+        seen.settle(tx, session, reported=reported)
     if occurrence.status in DONE:
-        state.failures, state.gate_digest, state.gate_lines = (
-            0,
-            session.progress.gate_digest,
-            session.gate_lines,
-        )
+        state.failures = 0
     elif occurrence.reason is Reason.GATE:
         # Forget the gate's last output, so that trouble which clears and comes back is reported again.
-        state.gate_digest = state.gate_lines = None
+        seen.forget_gate(tx, state.id)
     elif occurrence.status is Status.FAILED and occurrence.reason in _PERMANENT:
         _count_failure(tx, state, occurrence, recipients)
-    session.gate_lines = None  # the blob can be megabytes, and only the schedule's is used again
     _alert(tx, occurrence, recipients, delivered)
 
 
@@ -76,7 +75,7 @@ def _alert(tx: Tx, occurrence: Occurrence, recipients: Recipients, delivered: bo
         say("gate", FINE, f"The gate of {name} works again.")
     if occurrence.status in DONE:
         say("outcome", FINE, f"{name} works again.")
-    elif occurrence.reason not in GATE_SKIPS:
+    elif occurrence.reason not in (*GATE_SKIPS, Reason.SOURCE_FAILED):  # a source has its own alert
         told_by_the_result = delivered and not recipients.notify
         if not told_by_the_result:
             say("outcome", f"{occurrence.status}: {occurrence.reason}", trouble)

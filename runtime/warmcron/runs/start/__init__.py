@@ -1,1 +1,1 @@
-"""A session's start: its gate, its tools, its plan and what its caps allow."""
+"""A session's start: its gate, its sources, its tools, its plan and what its caps allow."""

@@ -15,8 +15,10 @@ from warmcron.runs.actions import CountTokens, Draft
 from warmcron.runs.definition import Catalog, Definition
 from warmcron.runs.model import drafts, sizing
 from warmcron.runs.model.drafts import Funds
-from warmcron.runs.start import opening
+from warmcron.runs.start import excerpts, opening
 from warmcron.runs.state import Run
+from warmcron.runs.tools import outputs
+from warmcron.sources.reader import Reading
 from warmcron.store.records import Session
 from warmcron.store.states import Reason, Source
 from warmcron.tools.tool import Tool
@@ -54,7 +56,12 @@ def with_affordable_uses(run: Run, money: Decimal) -> Plan:
 
 
 def unstarted_run(
-    catalog: Catalog, definition: Definition, described: Sequence[Tool], now: datetime, memory: str = ""
+    catalog: Catalog,
+    definition: Definition,
+    described: Sequence[Tool],
+    now: datetime,
+    memory: str = "",
+    readings: Sequence[Reading] = (),
 ) -> Run:
     """Build a run as it would stand before its first call, without its gate's output. Nothing is stored."""
     schedule, tools = definition.schedule, opening.all_tools(definition, described)
@@ -73,7 +80,10 @@ def unstarted_run(
     )
     run.shared_cap_usd = smallest_cap(schedule, catalog.config.settings.budget)[1]
     run.plan = with_affordable_uses(run, run.cap_usd)
-    run.messages = (opening.first_message(definition, now, now, memory if "remember" in tools else ""),)
+    news = excerpts.written(readings, excerpts.room_for(run), outputs.name_of)
+    run.messages = (
+        opening.first_message(definition, now, now, memory if "remember" in tools else "", news=news),
+    )
     return run
 
 

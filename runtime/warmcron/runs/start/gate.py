@@ -1,8 +1,11 @@
 """Asks an occurrence's gate whether to run, and words its output for the first message."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from io import BytesIO
 from tempfile import TemporaryFile
+from typing import IO
 
 import anyio
 
@@ -11,15 +14,21 @@ from warmcron.runs import prompts
 from warmcron.runs.lease import RunLease
 from warmcron.runs.state import Run
 from warmcron.runs.tools import links, outputs
-from warmcron.runs.tools.outputs import PAGE_CHARS
-from warmcron.store.records import Blob, Occurrence, Outcome, ScheduleState
-from warmcron.store.schema import occurrences
-from warmcron.store.states import DONE, Reason, Status
-from warmcron.store.transaction import Tx
-from warmcron.tools.changes import Changes, compare
+from warmcron.runs.tools.outputs import PAGE_CHARS, Keep
+from warmcron.sources import diff
+from warmcron.sources.diff import Changes
+from warmcron.sources.news import Found, News
+from warmcron.sources.reader import Reading, reading_of
+from warmcron.sources.seen import GATE, Seen
+from warmcron.sources.sieve import Sieve
+from warmcron.store.records import Outcome
+from warmcron.store.states import Reason, Status
+from warmcron.store.transaction import Mask, Tx
+from warmcron.tools.decoding import NotText
 from warmcron.tools.gate import GateResult
 from warmcron.tools.marks import note
 
+SAME_AS_BEFORE = "The gate's output is the same as at the last success."
 _ERROR_CHARS = 500
 
 
@@ -27,58 +36,39 @@ _ERROR_CHARS = 500
 class GateOutput:
     """The output of a gate that lets its occurrence run."""
 
-    digest: str
+    reading: Reading
     changes: Changes
-    is_first: bool  # there is no earlier output to compare with
     error: str
 
 
-async def ask(lease: RunLease) -> GateOutput | Outcome:
-    """Run the gate. An `Outcome` ends the occurrence."""
-    run, store = lease.run, lease.services.store
-    state, last_success = await store.read(partial(_history, run.schedule.id))
-    variables = {"WARMCRON_OCCURRENCE": run.session.occurrence_id, "WARMCRON_LAST_SUCCESS": last_success}
+async def ask(
+    lease: RunLease, variables: Mapping[str, str], stored: bytes | None, mask: Mask
+) -> GateOutput | Outcome:
+    """Run the gate, and compare its output with what was seen. An `Outcome` ends the occurrence."""
+    run = lease.run
     with TemporaryFile() as output:
         gate = await lease.services.toolbox.run_gate(run.definition.toolset, variables, output)
-        error = store.mask(gate.error).strip()[-_ERROR_CHARS:]
+        error = mask(gate.error).strip()[-_ERROR_CHARS:]
         if outcome := _verdict(gate, error):
             return outcome
-        if run.schedule.only_on_change and gate.digest == state.gate_digest:
-            return Outcome(
-                Status.SKIPPED, Reason.UNCHANGED, "The gate's output is the same as at the last success."
-            )
-        earlier = await store.read(lambda tx: tx.find(Blob, state.gate_lines))
-        mask = lease.services.toolbox.masker(run.definition.toolset)
+        decides_alone = run.schedule.only_on_change and not run.schedule.sources
         try:
-            changes = await anyio.to_thread.run_sync(
-                compare, output, earlier.body if earlier else b"", lambda text: store.mask(mask(text))
+            return await anyio.to_thread.run_sync(
+                _compared, output, stored, Sieve(mask), error, decides_alone
             )
         except WarmcronError as problem:
             return Outcome(Status.FAILED, Reason.GATE_FAILED, f"The gate's output cannot be used. {problem}")
-    return GateOutput(gate.digest, changes, earlier is None, error)
 
 
-def take(tx: Tx, run: Run, passed: GateOutput) -> str:
-    """Store what the gate printed, and return what the model is shown of it."""
+def shown(tx: Tx, run: Run, passed: GateOutput) -> str:
+    """What the model is shown of the gate's output. The run may fetch the links in it."""
     changes = passed.changes
-    run.progress.gate_digest, run.session.gate_lines = passed.digest, tx.put_blob(changes.hashes)
-    links.note(tx, run, changes.whole, changes.news)
-    warning = (
-        f"\n{note('The gate also wrote this to standard error:')}\n{passed.error}" if passed.error else ""
+    links.note(tx, run, changes.whole, changes.diff)
+    text = _excerpt(changes, run.schedule.only_on_change, partial(outputs.keep, tx, run)).rstrip()
+    lines = [note(changes.doubt)] * bool(changes.doubt) + [text]
+    return "\n".join(
+        lines + [note("The gate also wrote this to standard error:"), passed.error] * bool(passed.error)
     )
-    return _shown(tx, run, passed).rstrip() + warning
-
-
-def _history(schedule_id: str, tx: Tx) -> tuple[ScheduleState, str]:
-    """The schedule's state, and the id of its newest occurrence that succeeded or was quiet."""
-    ours, newest = occurrences.c.schedule_id == schedule_id, [occurrences.c.scheduled_for.desc()]
-    done = [
-        each
-        for status in DONE
-        for each in tx.where(Occurrence, ours, occurrences.c.status == status, order=newest, limit=1)
-    ]
-    last = max(done, key=lambda each: each.scheduled_for, default=None)
-    return tx.get(ScheduleState, schedule_id), last.id if last else ""
 
 
 def _verdict(gate: GateResult, error: str) -> Outcome | None:
@@ -93,14 +83,29 @@ def _verdict(gate: GateResult, error: str) -> Outcome | None:
     return Outcome(Status.FAILED, Reason.GATE_FAILED, detail.strip())
 
 
-def _shown(tx: Tx, run: Run, passed: GateOutput) -> str:
-    """The gate's output as the model sees it: whole if it fits, or else new lines first, with paging."""
-    changes = passed.changes
-    if passed.is_first or len(changes.whole) <= PAGE_CHARS:
-        return outputs.both_ends(tx, run, changes.whole, PAGE_CHARS)
-    news = outputs.both_ends(tx, run, changes.news, PAGE_CHARS)
+def _compared(
+    output: IO[bytes], stored: bytes | None, sieve: Sieve, error: str, decides_alone: bool
+) -> GateOutput | Outcome:
+    earlier, digest = Seen.decoded(stored), diff.digest_of(output)
+    if decides_alone and digest == earlier.digest:  # which spares a long output its comparison
+        return Outcome(Status.SKIPPED, Reason.UNCHANGED, SAME_AS_BEFORE)
+    try:
+        changes = diff.compare(output, earlier, sieve)
+    except NotText as problem:
+        remark = note(f"The output is {problem.kind}, with the checksum {digest}, and cannot be shown.")
+        changes = diff.compare(BytesIO(remark.encode()), earlier, sieve)
+    # That a gate passes for the first time is news, even if it prints nothing.
+    is_new = digest != earlier.digest and bool(earlier.hashes is None or changes.added or changes.removed)
+    return GateOutput(reading_of(GATE, GATE, earlier, Found(News(is_new), changes.seen)), changes, error)
+
+
+def _excerpt(changes: Changes, only_on_change: bool, keep: Keep) -> str:
+    """The output whole if it fits, or else its changes first, with paging."""
+    if len(changes.whole) <= PAGE_CHARS or changes.is_first:
+        return outputs.both_ends(changes.whole, PAGE_CHARS, keep)
+    news = outputs.both_ends(changes.diff, PAGE_CHARS, keep)
     # A schedule that waits for changes has already seen the rest.
-    room = 0 if run.schedule.only_on_change and news else max(PAGE_CHARS - len(news), 0)
-    whole = outputs.both_ends(tx, run, changes.whole, room)
+    room = 0 if only_on_change else max(PAGE_CHARS - len(news), 0)
+    whole = outputs.both_ends(changes.whole, room, keep)
     heading = note(prompts.gate_changes(changes.added, changes.removed))
     return f"{heading}\n{news}{note('The whole output:')}\n{whole}"

@@ -50,7 +50,12 @@ def with_markers(plan: Plan, definition: Definition, model: Model, ttl: Ttl) -> 
 
 
 def first_message(
-    definition: Definition, due: datetime, now: datetime, memory: str = "", gate_output: str = ""
+    definition: Definition,
+    due: datetime,
+    now: datetime,
+    memory: str = "",
+    gate_output: str = "",
+    news: str = "",
 ) -> Message:
     """The prompt, and after it all that varies from one occurrence to the next."""
     schedule = definition.schedule
@@ -59,6 +64,8 @@ def first_message(
         varying.append(prompts.quoted("memory", memory))
     if gate_output.strip():
         varying.append(prompts.quoted("gate_output", gate_output.rstrip()))
+    if news:
+        varying.append(news)
     return Message.of("user", [text_block(schedule.prompt), text_block("\n\n".join(varying))])
 
 

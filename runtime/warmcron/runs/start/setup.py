@@ -1,6 +1,6 @@
-"""An occurrence's first step: run the gate, list the tools, and freeze the plan."""
+"""An occurrence's first step: run the gate, read the sources, list the tools, and freeze the plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -8,7 +8,8 @@ from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.errors import WarmcronError
 from warmcron.runs.cache import ttl_review
 from warmcron.runs.lease import RunLease
-from warmcron.runs.start import allowance, gate, opening
+from warmcron.runs.start import allowance, gate, opening, survey
+from warmcron.runs.start.survey import Survey
 from warmcron.runs.state import Run
 from warmcron.runs.tools import links
 from warmcron.store.records import Occurrence, Outcome, ScheduleState
@@ -20,32 +21,41 @@ from warmcron.tools.toolset import operators_text
 
 @dataclass(frozen=True)
 class SetUpDone:
-    """The result of `SetUp`: the session's tools and, if it has a gate, the gate's output."""
+    """The result of `SetUp`: what was read, and either the session's tools or its end."""
 
-    tools: dict[str, Tool]
-    passed: gate.GateOutput | None
+    read: Survey
+    tools: dict[str, Tool] = field(default_factory=dict)
+    outcome: Outcome | None = None
 
 
 async def set_up(lease: RunLease) -> SetUpDone | Outcome:
-    """Run the gate and list the tools. An `Outcome` ends the occurrence before any model call."""
+    """Run the gate, read the sources and list the tools. An `Outcome` ends the occurrence at no cost."""
     run, services = lease.run, lease.services
     with services.store.clock.move_on_at(run.deadline):
-        answer = await gate.ask(lease) if run.schedule.gate else None
-        if isinstance(answer, Outcome):
-            return answer
+        read = await survey.take(lease)
+        if isinstance(read, Outcome):
+            return read
+        if run.schedule.only_on_change and (idle := read.idle_outcome()):
+            return SetUpDone(read, outcome=idle)
         try:
             described = await services.toolbox.describe(run.definition.toolset)
         except WarmcronError as error:
-            return Outcome(Status.FAILED, Reason.TOOL_SETUP, str(error))
+            return SetUpDone(read, outcome=Outcome(Status.FAILED, Reason.TOOL_SETUP, str(error)))
         described = tuple(tool.masked(services.store.mask) for tool in described)
-        return SetUpDone(opening.all_tools(run.definition, described), answer)
+        return SetUpDone(read, opening.all_tools(run.definition, described))
     return Outcome(
-        Status.FAILED, Reason.RUN_TIME, "Its time ran out before the gate and the tools were ready."
+        Status.FAILED,
+        Reason.RUN_TIME,
+        "Its time ran out before the gate, the sources and the tools were ready.",
     )
 
 
 def freeze(tx: Tx, run: Run, done: SetUpDone) -> None:
-    """Store the session's tools, its plan and its first message."""
+    """Store what was read and, unless the session ends here, its tools, its plan and its first message."""
+    survey.record(tx, run, done.read)
+    if done.outcome:
+        run.end(tx, done.outcome)
+        return
     definition, tools = run.definition, done.tools
     run.tools = tools
     run.plan = opening.plan_for(definition, tools, run.registry)
@@ -58,8 +68,9 @@ def freeze(tx: Tx, run: Run, done: SetUpDone) -> None:
     )
     due = tx.get(Occurrence, run.session.occurrence_id).scheduled_for
     memory = tx.get(ScheduleState, run.schedule.id).memory if "remember" in tools else ""
-    gate_output = gate.take(tx, run, done.passed) if done.passed else ""
-    run.append(tx, opening.first_message(definition, due, tx.now, memory, gate_output))
+    gate_output = gate.shown(tx, run, done.read.passed) if done.read.passed else ""
+    news = survey.shown(tx, run, done.read)
+    run.append(tx, opening.first_message(definition, due, tx.now, memory, gate_output, news))
     links.note(tx, run, *operators_text(definition.toolset, run.schedule, definition.shared_text))
     log_frozen(tx, run)
     _report_left_out(tx, run)

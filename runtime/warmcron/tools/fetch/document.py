@@ -10,7 +10,8 @@ from pathlib import Path
 from w3lib.encoding import html_body_declared_encoding, http_content_type_encoding, read_bom, to_unicode
 
 from warmcron.tools.decoding import Decoded, NotText, decode
-from warmcron.tools.fetch.feed import json_feed_text, xml_feed_text
+from warmcron.tools.fetch.feed import Feed, json_feed, xml_feed
+from warmcron.tools.fetch.layout import Page
 from warmcron.tools.fetch.page import read_page
 from warmcron.tools.fetch.passages import passages
 from warmcron.tools.output import OUTPUT_BYTES
@@ -33,13 +34,40 @@ def read(file: str, url: str, content_type: str, raw: bool, find: str) -> str:
         try:
             decoded = _decoded(Path(file).read_bytes(), content_type)
         except NotText as error:
-            return f"refused\n{url} is {error.media_type}. Only pages, feeds, JSON and text can be read."
-        label = content_type.partition(";")[0].strip().lower()
-        text = _shown(decoded.text, url, label, raw, find.strip())
+            return _refusal(url, error)
+        text = _shown(decoded.text, url, _label(content_type), raw, find.strip())
     notes = [decoded.doubt] if decoded.doubt else []
     if len(text.encode(errors="replace")) > OUTPUT_BYTES:
         notes.append(f"This has {len(text):,} characters, and is cut at 1 MB. find searches all of it.")
     return "\n".join(["read", *(f"[{note}]" for note in notes), text[:OUTPUT_BYTES]])
+
+
+def convert(file: str, url: str, content_type: str) -> str:
+    """Replace a body with all of its text, or a feed with its entries as JSON.
+
+    Return a line that says "text", "page", "feed" or "refused", then any doubt or the reason.
+    """
+    with _memory_limit():
+        try:
+            decoded = _decoded(Path(file).read_bytes(), content_type)
+        except NotText as error:
+            return _refusal(url, error)
+        kind, text, doubt, label = "text", decoded.text, decoded.doubt, _label(content_type)
+        if feed := _feed(text, url, label):
+            entries = json.dumps([vars(entry) for entry in feed.entries], ensure_ascii=False)
+            kind, text, doubt = "feed", entries, f"{doubt} {feed.doubt}".strip()
+        elif _is_page(text, label):
+            kind, text = "page", _page(text, url, label).comparable()
+        Path(file).write_bytes(text.encode(errors="replace"))
+    return f"{kind}\n{doubt}"
+
+
+def _refusal(url: str, error: NotText) -> str:
+    return f"refused\n{url} is {error.media_type}. Only pages, feeds, JSON and text can be read."
+
+
+def _label(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
 
 
 def _decoded(body: bytes, content_type: str) -> Decoded:
@@ -71,10 +99,10 @@ def _decoded(body: bytes, content_type: str) -> Decoded:
 def _shown(source: str, url: str, label: str, raw: bool, find: str) -> str:
     text = whole = source
     if not raw:
-        if feed := _feed_text(source, url, label):
-            text = whole = feed
+        if feed := _feed(source, url, label):
+            text = whole = feed.text()
         elif _is_page(source, label):
-            page = read_page(source, url, xhtml="xml" in label or source.startswith("<?xml"))
+            page = _page(source, url, label)
             if section := page.section(find):
                 return section
             text, whole = page.brief(), page.whole()
@@ -88,17 +116,21 @@ def _shown(source: str, url: str, label: str, raw: bool, find: str) -> str:
     return f"That text is nowhere in this document of {len(whole):,} characters."
 
 
-def _feed_text(source: str, url: str, label: str) -> str | None:
+def _page(source: str, url: str, label: str) -> Page:
+    return read_page(source, url, xhtml="xml" in label or source.startswith("<?xml"))
+
+
+def _feed(source: str, url: str, label: str) -> Feed | None:
     if source.lstrip().startswith("{"):
-        return json_feed_text(source, url)
+        return json_feed(source, url)
     root = _root(source)
     if root in ("rss", "feed", "rdf"):
-        return xml_feed_text(source.lstrip(), url)
+        return xml_feed(source.lstrip(), url)
     # A server's warning can come before the feed. Plain text that quotes a feed is not one.
     if root not in _HTML_ROOTS and label.endswith(("xml", "html")):
         start = _FEED_ROOT.search(source, 0, 4096)
         if start and (not source.lstrip().startswith("<") or root in ("br", "b")):
-            return xml_feed_text(source[start.start() :], url)
+            return xml_feed(source[start.start() :], url)
     return None
 
 

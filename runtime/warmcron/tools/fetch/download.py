@@ -11,6 +11,7 @@ from yarl import URL
 
 from warmcron.errors import WarmcronError
 from warmcron.tools.fetch.urls import absolute
+from warmcron.tools.fetch.validators import Validators
 from warmcron.tools.hosts import FetchPolicy, Reach, is_public
 
 # Protects the disk and the worker's memory. It counts bytes after decompression.
@@ -35,20 +36,25 @@ class Response:
     reason: str
     content_type: str
     retry_after: str
+    validators: Validators | None
 
 
-async def download(address: str, policy: FetchPolicy, file: Path) -> Response:
-    """Write the body to `file`, whatever the status."""
+async def download(
+    address: str, policy: FetchPolicy, file: Path, known: Validators | None = None
+) -> Response:
+    """Write the body to `file`, whatever the status. With `known`, the request is conditional."""
     # Cookies last for one chain of redirects. `unsafe` admits those of a host that is an IP address.
     cookies = aiohttp.CookieJar(unsafe=True, quote_cookie=False)
     try:
         # A fragment is never sent. Kept, it would come back in the result as if the page had said it.
         url = first = absolute(address).partition("#")[0]
         for _ in range(_MAX_REDIRECTS + 1):
-            target = URL(url, encoded=True)
+            target, conditions = URL(url, encoded=True), known.conditions(url) if known else None
             async with (
                 _session(target, policy, cookies) as session,
-                session.get(target, allow_redirects=False, max_field_size=_MAX_HEADER_BYTES) as response,
+                session.get(
+                    target, headers=conditions, allow_redirects=False, max_field_size=_MAX_HEADER_BYTES
+                ) as response,
             ):
                 headers = response.headers
                 if response.status in _REDIRECTS and "Location" in headers:
@@ -62,6 +68,7 @@ async def download(address: str, policy: FetchPolicy, file: Path) -> Response:
                     reason=response.reason or "",
                     content_type=headers.get("Content-Type", ""),
                     retry_after=headers.get("Retry-After", ""),
+                    validators=Validators.of(url, headers),
                 )
     except (aiohttp.ClientError, ValueError) as error:
         raise WarmcronError(f"Cannot fetch {address}: {error}") from error

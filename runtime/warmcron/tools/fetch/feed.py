@@ -2,14 +2,18 @@
 
 import json
 import re
+from calendar import timegm
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from io import BytesIO
 from typing import Any
 
 from warmcron.tools.fetch.markdown import fragment_markdown
 from warmcron.tools.fetch.urls import link_target
 
-_MALFORMED = "[The feed is malformed, so parts may be missing. raw=true gives it as served.]"
+_MALFORMED = "The feed is malformed, so parts may be missing."
 # feedparser lets these overwrite an entry's own description, whereas it keeps every <content>.
 _SECOND_SUMMARY = re.compile(r"(</?)(?:media:description|itunes:summary|dc:description)\b")
 # The commonest flaw in a feed. Left as it is, "&copy=2" in a link would be read as a copyright sign.
@@ -20,8 +24,26 @@ _PLACED = frozenset(
 )
 
 
-def xml_feed_text(source: str, url: str) -> str | None:
-    """Write an RSS, Atom or RDF feed as Markdown. None if the document is some other XML."""
+@dataclass(frozen=True)
+class Entry:
+    id: str  # the feed's own, or else its link and title; empty if it has neither id nor link
+    time: float | None  # of its publication, in seconds since the epoch
+    text: str
+
+
+@dataclass(frozen=True)
+class Feed:
+    head: str
+    entries: list[Entry]
+    doubt: str = ""
+
+    def text(self) -> str:
+        entries = [entry.text for entry in self.entries] or ["[The feed has no entries.]"]
+        return "\n\n".join([self.head, *entries])
+
+
+def xml_feed(source: str, url: str) -> Feed | None:
+    """Read an RSS, Atom or RDF feed. None if the document is some other XML."""
     import feedparser  # type: ignore[import-untyped]  # a fifth of a worker's start
 
     source = _BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", source)
@@ -37,13 +59,21 @@ def xml_feed_text(source: str, url: str) -> str | None:
     feed = parsed.feed
     head = [
         f"# {_title(feed, url) or url}",
-        _MALFORMED if parsed.bozo else "",
+        f"[{_MALFORMED} raw=true gives it as served.]" if parsed.bozo else "",
         _target(feed.get("link"), url),
         _detail_text(feed.get("subtitle_detail"), url),
         _field("Author", _authors(feed)),
         _field("Next page", _links(feed, url, "next")),
     ]
-    return _feed_text(head, [_entry_lines(entry, url) for entry in parsed.entries])
+    entries = [_xml_entry(entry, url) for entry in parsed.entries]
+    return Feed(_block(head), entries, _MALFORMED if parsed.bozo else "")
+
+
+def _xml_entry(entry: Any, url: str) -> Entry:
+    fields = dict(entry)  # without feedparser's aliases
+    time = fields.get("published_parsed") or fields.get("updated_parsed")
+    key = _id(entry.get("id"), entry.get("link"), entry.get("title"))
+    return Entry(key, timegm(time) if time else None, _block(_entry_lines(entry, url)))
 
 
 def _entry_lines(entry: Any, url: str) -> Iterator[str]:
@@ -91,8 +121,8 @@ def _links(item: Any, url: str, *relations: str) -> list[str]:
     return [_target(link.get("href"), url) for link in item.get("links", ()) if link.get("rel") in relations]
 
 
-def json_feed_text(source: str, url: str) -> str | None:
-    """Write a JSON Feed as Markdown. None if the document is other JSON, or too far from the format."""
+def json_feed(source: str, url: str) -> Feed | None:
+    """Read a JSON Feed. None if the document is other JSON, or too far from the format."""
     if "jsonfeed.org" not in source:
         return None
     try:
@@ -106,9 +136,18 @@ def json_feed_text(source: str, url: str) -> str | None:
             _field("Author", _json_authors(feed)),
             _field("Next page", [_target(feed.get("next_url"), url)]),
         ]
-        return _feed_text(head, [_item_lines(item, url) for item in feed["items"]])
+        return Feed(_block(head), [_json_entry(item, url) for item in feed["items"]])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
+
+
+def _json_entry(item: Any, url: str) -> Entry:
+    time = None
+    with suppress(TypeError, ValueError):
+        moment = datetime.fromisoformat(item.get("date_published") or item.get("date_modified"))
+        time = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    key = _id(item.get("id"), item.get("url"), item.get("title"))
+    return Entry(key, time, _block(_item_lines(item, url)))
 
 
 def _item_lines(item: Any, url: str) -> Iterator[str]:
@@ -129,9 +168,12 @@ def _json_authors(item: Any) -> list[str]:
     return [author.get("name") for author in item.get("authors") or [item.get("author") or {}]]
 
 
-def _feed_text(head: list[str], entries: list[Iterator[str]]) -> str:
-    blocks = ["\n".join(filter(None, lines)) for lines in (head, *entries)]
-    return "\n\n".join(blocks if entries else [*blocks, "[The feed has no entries.]"])
+def _id(own: object, link: object, title: object) -> str:
+    return str(own) if own else f"{link} {title}" if link else ""
+
+
+def _block(lines: Iterable[str | None]) -> str:
+    return "\n".join(filter(None, lines))
 
 
 def _dates(published: str | None, updated: str | None) -> str:

@@ -1,7 +1,9 @@
 """Runs calls to `fetch`. A body goes from the network to a file to a worker, so the daemon never holds it."""
 
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -10,12 +12,15 @@ import anyio
 
 from warmcron.clock import Clock
 from warmcron.errors import WarmcronError
+from warmcron.tools.definitions import QUICK
+from warmcron.tools.fetch.validators import Validators
+from warmcron.tools.hosts import FetchPolicy
 from warmcron.tools.limits import Slots, within
 from warmcron.tools.python import PythonWorkers
 from warmcron.tools.tool import Output
 from warmcron.tools.toolset import Toolset
 
-_READ = "warmcron.tools.fetch.document:read"
+_READ, _CONVERT = "warmcron.tools.fetch.document:read", "warmcron.tools.fetch.document:convert"
 # Protects the temporary folder, where each download can take 10 MB until it has been read.
 _MAX_DOWNLOADS = 32
 # Protects memory and processors. One schedule can keep only some of the workers busy.
@@ -23,6 +28,15 @@ _SHARED_READERS = 2
 _MAX_READERS = 4
 # Several times what the largest sound document takes.
 _READ_TIME = timedelta(seconds=30)
+
+
+@dataclass(frozen=True)
+class Document:
+    """What a file holds after `Fetcher.save`."""
+
+    kind: str  # "page", "text", or "feed" for its entries as JSON
+    doubt: str
+    validators: Validators | None
 
 
 class Fetcher:
@@ -59,13 +73,39 @@ class Fetcher:
             lines.append(f"Retry-After: {response.retry_after}")
         return Output("\n".join(filter(None, [*lines, body.text])), failed or body.is_error)
 
-    async def _read(self, toolset: Toolset, request: dict[str, Any]) -> Output:
+    async def save(self, toolset: Toolset, url: str, known: Validators | None, file: Path) -> Document | None:
+        """Write a source's converted document to `file`, or return None if it is not modified.
+
+        Raises WarmcronError for an error status too.
+        """
+        from warmcron.tools.fetch.download import download
+
+        async with self._downloads.take(toolset.schedule_id):
+            save = partial(download, url, FetchPolicy(toolset.options.fetch_hosts), file, known)
+            response = await within(self._clock, QUICK, save)
+            if known and response.status == HTTPStatus.NOT_MODIFIED:
+                return None
+            if response.status >= 300:
+                raise WarmcronError(f"It answered {f'{response.status} {response.reason}'.strip()}.")
+            request = {"file": str(file), "url": response.url, "content_type": response.content_type}
+            output = await self._in_worker(toolset, _CONVERT, request)
+        if output.is_error:
+            raise WarmcronError(f"It is too complex to convert. {output.text}")
+        kind, _, remark = output.text.partition("\n")
+        if kind == "refused":
+            raise WarmcronError(remark)
+        return Document(kind, remark, response.validators)
+
+    async def _in_worker(self, toolset: Toolset, function: str, request: dict[str, Any]) -> Output:
         try:
             async with self._turns.take(toolset.schedule_id), self._readers:
-                read = partial(self._workers.call_built_in, _READ, request)
-                output = await within(self._clock, _READ_TIME, read)
+                read = partial(self._workers.call_built_in, function, request)
+                return await within(self._clock, _READ_TIME, read)
         except WarmcronError as error:  # the worker ran out of time or memory
-            output = Output(str(error), is_error=True)
+            return Output(str(error), is_error=True)
+
+    async def _read(self, toolset: Toolset, request: dict[str, Any]) -> Output:
+        output = await self._in_worker(toolset, _READ, request)
         if not output.is_error:
             outcome, _, text = output.text.partition("\n")
             return Output(text, is_error=outcome == "refused")

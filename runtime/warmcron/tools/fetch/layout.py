@@ -44,22 +44,41 @@ class Page:
 
     def brief(self) -> str:
         """Show the content, as much of the appendix as is cheap, and a note that names the rest."""
-        size = len(self.above + self.main + self.below)
-        bare = size < _BARE_CHARS
-        kept = self.appendix if bare else _fitting(self.appendix, _COMFORTABLE_CHARS - size)
-        head = [*self.head, *self._notes(set(self.appendix).difference(kept))]
-        if bare and "scripts" in self.never_shown:
-            head.append("[The page has next to no text. It may need JavaScript, which fetch does not run.]")
-        text = _joined("\n".join(head), self._content(), _listed(kept))
-        if len(text) > _FIRST_RESULT_CHARS and not bare:
-            return self._interrupted("\n".join(head), _listed(kept))
+        kept = self._cheap_parts()
+        head = "\n".join([*self.head, *self._notes(set(self.appendix).difference(kept)), *self._warnings()])
+        text = _joined(head, self._content(), _listed(kept))
+        if len(text) > _FIRST_RESULT_CHARS and not self._is_bare:
+            return self._interrupted(head, _listed(kept))
         return text or "[The page is empty.]"
+
+    def comparable(self) -> str:
+        """What `brief` shows, without the sizes and the interruption, which would pass for changes."""
+        return _joined(
+            "\n".join([*self.head, *self._warnings()]), self._content(), _listed(self._cheap_parts())
+        )
 
     def whole(self) -> str:
         return _joined("\n".join(self.head), self._content(), _listed(self.appendix))
 
     def section(self, heading: str) -> str:
         return _listed([part for part in self.appendix if part.section == heading.lower()])
+
+    @property
+    def _size(self) -> int:
+        return len(self.above) + len(self.main) + len(self.below)
+
+    @property
+    def _is_bare(self) -> bool:
+        return self._size < _BARE_CHARS
+
+    def _cheap_parts(self) -> list[Part]:
+        return self.appendix if self._is_bare else _fitting(self.appendix, _COMFORTABLE_CHARS - self._size)
+
+    def _warnings(self) -> list[str]:
+        needs_scripts = self._is_bare and "scripts" in self.never_shown
+        return [
+            "[The page has next to no text. It may need JavaScript, which fetch does not run.]"
+        ] * needs_scripts
 
     def _content(self) -> str:
         return _joined(self.main, _around(self.above, self.below))

@@ -1,0 +1,106 @@
+"""Runs an occurrence's gate, reads its sources, and judges whether the model has anything to hear."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from warmcron.delivery.outbox import FINE, alert_on_change
+from warmcron.runs.lease import RunLease
+from warmcron.runs.start import excerpts, gate
+from warmcron.runs.state import Run
+from warmcron.runs.tools import links, outputs
+from warmcron.sources import seen
+from warmcron.sources.reader import Reader, Reading
+from warmcron.store.records import Occurrence, Outcome
+from warmcron.store.schema import occurrences
+from warmcron.store.states import DONE, Reason, Status
+from warmcron.store.transaction import Tx, digest
+
+_NAMED_FAILURES = 20  # in one alert
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What was read before the model."""
+
+    passed: gate.GateOutput | None = None
+    sources: tuple[Reading, ...] = ()
+
+    @property
+    def readings(self) -> tuple[Reading, ...]:
+        return (self.passed.reading, *self.sources) if self.passed else self.sources
+
+    def idle_outcome(self) -> Outcome | None:
+        """How `only_on_change` ends the occurrence, or None if there is news."""
+        if any(each.is_new for each in self.readings):
+            return None
+        if failing := [each for each in self.sources if each.failure]:
+            return Outcome(Status.FAILED, Reason.SOURCE_FAILED, f"Still failing: {_causes(failing)}")
+        detail = "No source has anything new." if self.sources else gate.SAME_AS_BEFORE
+        return Outcome(Status.SKIPPED, Reason.UNCHANGED, detail)
+
+
+async def take(lease: RunLease) -> Survey | Outcome:
+    """Run the gate, and then read the sources. An `Outcome` is the gate's, and ends the occurrence."""
+    run, store, toolbox = lease.run, lease.services.store, lease.services.toolbox
+    if not run.schedule.gate and not run.schedule.sources:
+        return Survey()
+    stored, last_success = await store.read(partial(history, run.schedule.id))
+    env = variables(run.session.occurrence_id, last_success)
+    reader = Reader(toolbox, run.definition.toolset, store.mask, env)
+    passed = await gate.ask(lease, env, stored.get(seen.GATE), reader.mask) if run.schedule.gate else None
+    return passed if isinstance(passed, Outcome) else Survey(passed, tuple(await reader.read_all(stored)))
+
+
+def variables(occurrence_id: str, last_success: str) -> dict[str, str]:
+    """What a gate or a source's command is told of its occurrence."""
+    return {"WARMCRON_OCCURRENCE": occurrence_id, "WARMCRON_LAST_SUCCESS": last_success}
+
+
+def history(schedule_id: str, tx: Tx) -> tuple[dict[str, bytes], str]:
+    """What the schedule has seen, and the id of its newest occurrence that succeeded or was quiet.
+
+    A schedule's occurrences run one after another, so nothing changes either until this one ends.
+    """
+    ours, newest = occurrences.c.schedule_id == schedule_id, [occurrences.c.scheduled_for.desc()]
+    done = [
+        each
+        for status in DONE
+        for each in tx.where(Occurrence, ours, occurrences.c.status == status, order=newest, limit=1)
+    ]
+    last = max(done, key=lambda each: each.scheduled_for, default=None)
+    return seen.load(tx, schedule_id), last.id if last else ""
+
+
+def record(tx: Tx, run: Run, survey: Survey) -> None:
+    """Store how far each source was read, and tell the operator of those that broke or work again."""
+    seen.keep_only(tx, run.schedule.id, {each.key for each in survey.readings})
+    for each in survey.readings:
+        seen.store(tx, run.session, each.key, each.now, each.once_reported)
+    if not survey.sources:
+        return
+    news = {each.name: each.news.summary for each in survey.sources if each.news.is_new}
+    detail = f"{len(news)} of {len(survey.sources)} with news"
+    tx.log("sources.read", run.session, sources=len(survey.sources), news=news, detail=detail)
+    failing = [each for each in survey.sources if each.failure]
+    for each in failing:
+        tx.log("source.failed", run.session, "warning", source=each.name, detail=_causes([each]))
+    if failing:
+        state = digest(" ".join(sorted(each.key for each in failing)).encode())[:12]
+        text = f"{run.schedule.id} cannot read {len(failing)} of its sources.\n{_causes(failing)}"
+    else:
+        state, text = FINE, f"{run.schedule.id} can read all of its sources again."
+    alert_on_change(
+        tx, run.definition.audience, "sources", state, text, occurrence_id=run.session.occurrence_id
+    )
+
+
+def shown(tx: Tx, run: Run, survey: Survey) -> str:
+    """What the first message says of the sources. The run may fetch the links in it."""
+    links.note(tx, run, *(item for each in survey.sources for item in each.news.items))
+    return excerpts.written(survey.sources, excerpts.room_for(run), partial(outputs.keep, tx, run))
+
+
+def _causes(failing: list[Reading]) -> str:
+    lines = [f"{each.name}: {each.failure}" for each in failing[:_NAMED_FAILURES]]
+    more = len(failing) - len(lines)
+    return "\n".join(lines + [f"And {more} more."] * bool(more))

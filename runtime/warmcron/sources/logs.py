@@ -1,0 +1,186 @@
+"""Reads the lines that were appended to a log, and follows it through rotation and truncation."""
+
+import bz2
+import gzip
+import lzma
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from functools import partial
+from hashlib import blake2b
+from pathlib import Path
+from typing import IO, Any
+
+from anyio.from_thread import check_cancelled
+
+from warmcron.config.masking import cut_mark
+from warmcron.sources.backlog import KEPT_BYTES, Backlog
+from warmcron.sources.news import Form, Found
+from warmcron.sources.seen import Bookmark, Seen
+from warmcron.sources.sieve import Sieve
+from warmcron.tools.files.text_file import Format, format_of, shown
+
+# Of each file in one reading, for a source with `match`. It keeps a first reading to about a minute.
+SEARCHED_BYTES = 2_000_000_000
+# A last line without its end is taken to be whole once its file has been left alone for this long.
+_SETTLED_SECONDS = 600
+_BLOCK = 1_000_000
+_FINGERPRINT_BYTES = 4096
+_BOOKMARKS = 10
+
+_LOG_NAME = re.compile(r"(?i)(^|[._-])(log|syslog)$|\.(jsonl|ndjson|out|err)$")
+_DOCUMENT_NAME = re.compile(r"(?i)\.(html?|json|md|toml|xml|ya?ml)$")
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_PACKED = r"(\.gz|\.bz2|\.xz)?"
+_DATE = r"\d{4}-?\d\d-?\d\d[\d._T-]*"
+_LOST = (
+    "The log was truncated or replaced, and no rotated copy was found. Lines that were written just before "
+    "that may be missing."
+)
+
+Opener = Callable[[Path], AbstractContextManager[IO[bytes]]]
+
+
+@dataclass
+class _File:
+    """One open file of a log."""
+
+    stream: IO[bytes]
+    status: os.stat_result
+    is_rotation: bool = False  # it is named as a log's older files are
+    start: Bookmark | None = None
+
+    def fingerprint(self, offset: int) -> bytes:
+        size, hashed = min(offset, _FINGERPRINT_BYTES), blake2b(digest_size=16)
+        for at in (0, offset - size):
+            self.stream.seek(at)
+            hashed.update(self.stream.read(size))
+        return hashed.digest()
+
+    def has(self, mark: Bookmark) -> bool:
+        return mark.offset > 0 and self.fingerprint(mark.offset) == mark.fingerprint
+
+
+def is_named_as_log(path: Path) -> bool:
+    in_log_folder = path.parent.name.lower() in ("log", "logs") and not _DOCUMENT_NAME.search(path.name)
+    return in_log_folder or bool(_LOG_NAME.search(path.name))
+
+
+def new_lines(path: Path, opener: Opener, earlier: Seen, sieve: Sieve, adjective: str = "new ") -> Found:
+    """Read what a log and its rotated files have gained since the earlier reading. It blocks."""
+    with ExitStack() as stack:
+
+        def opened(each: Path, is_rotation: bool = False) -> _File:
+            stream = stack.enter_context(opener(each))
+            status = os.fstat(stream.fileno())
+            if unpack := _DECOMPRESSORS.get(each.suffix):
+                stream = stack.enter_context(unpack(stream))
+            return _File(stream, status, is_rotation)
+
+        current, siblings = opened(path), _siblings(path)
+        touched = [each for each, at in siblings.items() if earlier.bookmarks and at >= earlier.modified_ns]
+        rotated = [opened(each, _is_rotation(each.name, path)) for each in touched]
+        rotated = _with_starts(current, rotated, earlier)
+        backlog, marks, notes = Backlog(Form.LINES, earlier), list[Bookmark](), list[str]()
+        for file in (*rotated, current):
+            is_settled = file is not current or time.time() - file.status.st_mtime > _SETTLED_SECONDS
+            offset, doubt = _read_on(file, backlog, sieve, is_settled)
+            marks.insert(0, Bookmark(offset, file.fingerprint(offset), file.status.st_ino))
+            notes.append(doubt)
+    passed = {file.start for file in (*rotated, current)}
+    if any(mark.offset and mark not in passed for mark in earlier.bookmarks[:1]):
+        notes.append(_LOST)
+    marks += [mark for mark in earlier.bookmarks if mark.offset and mark not in passed]
+    modified = max([current.status.st_mtime_ns, *siblings.values()])
+    seen = Seen(bookmarks=tuple(marks[:_BOOKMARKS]), modified_ns=modified)
+    return backlog.found(seen, *dict.fromkeys(notes), adjective=adjective)
+
+
+def _siblings(path: Path) -> dict[Path, int]:
+    """The files that a log may have been rotated to, with their modification times, the oldest first."""
+    found = {}
+    for each in path.parent.iterdir() if os.access(path.parent, os.R_OK) else ():
+        if re.match(rf"{re.escape(path.name)}[._-]", each.name) or _is_rotation(each.name, path):
+            try:
+                status = each.lstat()
+            except FileNotFoundError:  # it is being rotated just now
+                continue
+            if each.is_file() and not each.is_symlink():
+                found[each] = status.st_mtime_ns
+    # Where times are equal, the higher number is the older file.
+    return dict(sorted(sorted(found.items(), reverse=True), key=lambda each: each[1]))
+
+
+def _is_rotation(name: str, log: Path) -> bool:
+    """Whether a name is one such as app.log.1, app.log-20270105.gz, app.1.log or app-2027-01-05.log."""
+    whole, stem, suffix = map(re.escape, (log.name, log.stem, log.suffix))
+    forms = rf"{whole}[._-](\d[\d._T-]*|old)|{stem}(\.\d+|[._-]{_DATE}){suffix}"
+    return bool(re.fullmatch(f"({forms}){_PACKED}", name))
+
+
+def _with_starts(current: _File, siblings: Sequence[_File], earlier: Seen) -> list[_File]:
+    """Give each bookmark to the file that now has it, and return the siblings that are to be read."""
+    copies = []
+    for at, mark in enumerate(earlier.bookmarks):
+        candidates = siblings if at else (current, *siblings)
+        holders = [each for each in candidates if not each.start and each.has(mark)]
+        # A new log can begin just as the old one did, and a copy can be made of a log that goes on.
+        holders.sort(key=lambda each: each.status.st_ino != mark.inode)
+        if holders:
+            holders[0].start = mark
+            copies += holders[1:]
+    return [
+        each
+        for each in siblings
+        if each.start
+        or (each.is_rotation and each not in copies and each.status.st_mtime_ns > earlier.modified_ns)
+    ]
+
+
+def _read_on(file: _File, backlog: Backlog, sieve: Sieve, is_settled: bool) -> tuple[int, str]:
+    """Add a file's further lines to the backlog. Return the offset after them, and any doubt about them."""
+    stream, start = file.stream, file.start.offset if file.start else 0
+    end = stream.seek(0, os.SEEK_END)
+    if end <= start:
+        return start, ""
+    stream.seek(0)
+    form = format_of(stream)
+    start = max(start, len(form.bom))
+    unit = len(form.newline[-1].encode(form.encoding))
+    skipped = max(0, end - start - (SEARCHED_BYTES if sieve.match else KEPT_BYTES)) // unit * unit
+    backlog.dropped += skipped
+    offset, doubt, is_cut = start + skipped, "", skipped > 0
+    for block in _blocks(stream, offset, end, form, is_settled):
+        check_cancelled()
+        offset += len(block)
+        # A log that was truncated while open starts with a hole, which reads as NULs.
+        text = block.decode(form.encoding, form.errors).replace("\0", "").replace("\r\n", "\n")
+        *lines, rest = f"{cut_mark() * is_cut}{text}".split(form.newline[-1])
+        is_cut = bool(rest) and offset < end
+        lines += [rest + cut_mark() * is_cut] * bool(rest)
+        if kept := "\n".join(line for line in lines if line.strip() and sieve.passes(line)):
+            doubt = doubt or form.doubts(kept)
+            backlog.extend(sieve.mask(shown(kept)).split("\n"))
+    return offset, doubt
+
+
+def _blocks(stream: IO[bytes], start: int, end: int, form: Format, is_settled: bool) -> Iterator[bytes]:
+    """The bytes between two offsets, in blocks that end with a line unless that is longer than a block."""
+    newline, rest = form.newline[-1].encode(form.encoding), b""
+    stream.seek(start)
+    for read in iter(partial(stream.read, _BLOCK), b""):
+        data, start = rest + read[: end - start], start + len(read)
+        at = data.rfind(newline)
+        while at > 0 and at % len(newline):  # in UTF-16, halves of two characters can spell a line end
+            at = data.rfind(newline, 0, at + len(newline) - 1)
+        cut = at + len(newline) if at >= 0 else len(data) if len(data) > _BLOCK else 0
+        rest = data[cut:]
+        if cut:
+            yield data[:cut]
+        if start >= end:
+            break
+    if rest and is_settled:
+        yield rest
