@@ -21,7 +21,7 @@ from warmcron.store import retention
 from warmcron.store.cursor import Cursor
 from warmcron.store.database import StoreUnavailable
 from warmcron.store.nodes import Timings
-from warmcron.store.records import Account, Blob, Delivery, Event, Occurrence, ScheduleState, Session
+from warmcron.store.records import Account, Blob, Delivery, Event, Occurrence, PrefixUser, Session
 from warmcron.store.schema import events
 from warmcron.store.states import Reason, Source, Status, WaitKind
 from warmcron.store.store import Store
@@ -187,7 +187,8 @@ def test_a_blob_that_is_taken_up_while_it_is_pruned_is_there_afterwards(
 ):
     def use(tx):
         tx.lock("job")
-        tx.add(ScheduleState(id="job", accounted_until=tx.now, gate_lines=tx.put_blob(b"lines")))
+        blobs = dict.fromkeys(("plan", "definition", "registry"), tx.put_blob(b"lines"))
+        tx.add(PrefixUser(id="job", schedule_id="job", prefix_id="", chain=(), **blobs))
         assert tx.where(Blob)  # so it is written, but not committed
 
     def prune(tx):

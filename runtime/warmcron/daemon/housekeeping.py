@@ -27,6 +27,7 @@ _STEPS = (
     retention.prune_runs,
     retention.prune_between_runs,
     retention.prune_prefixes,
+    retention.prune_sources,
 )
 
 

@@ -142,7 +142,7 @@ class _Planner:
             return f"{subject} and written again for each run, as the runs are far apart."
         pings = round(kept.pings / kept.warm_share)
         how = f"is kept warm by {pings} ping{'s' * (pings != 1)}" if pings else "stays warm"
-        return f"{subject} and {how} between runs{', unless the gate skips many' * bool(schedule.gate)}."
+        return f"{subject} and {how} between runs{', unless it skips many' * schedule.may_skip}."
 
     def _forecast(
         self, schedule: Schedule, stretches: list[tuple[int, StretchForecast]], recorded: list[Occurrence]
@@ -173,6 +173,8 @@ class _Planner:
         ]
         assumes += [f"{forecast.ASSUMED_RESULT_TOKENS:,} tokens of results a turn"] * (calls > 1)
         assumes += ["a gate that never skips"] * bool(schedule.gate)
+        assumes += ["news at every run"] * bool(schedule.sources and schedule.only_on_change)
+        assumes += ["no tokens for the sources' news"] * bool(schedule.sources)
         assumes += ["no children"] * ("delegate" in works)
         assumes += ["no tokens for the MCP tools' definitions"] * bool(toolset.servers)
         return usd, "; ".join(assumes)

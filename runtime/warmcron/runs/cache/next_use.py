@@ -102,7 +102,7 @@ class NextUses:
         if schedule is None:
             return None
         first_in_line = next(iter(self._live_runs(schedule.id)), None)
-        if first_in_line and not (first_in_line.progress.last_attempt or schedule.gate):
+        if first_in_line and not (first_in_line.progress.last_attempt or schedule.may_skip):
             return tx.now + max(_SHORTEST_QUEUE_WAIT, tx.now - first_in_line.created_at)
         start, last_due = self._by_timetable(schedule), self._last_due(timetable_of(schedule))
         used_at = max(tx.get(Prefix, user.chain[-1]).uses, default=tx.now)
@@ -112,14 +112,14 @@ class NextUses:
 
     def _by_timetable(self, schedule: Schedule) -> datetime | None:
         """Estimate the next start from the timetable, put off by as many times as the gate usually skips."""
-        recent = prefixes.newest_occurrences(self._tx, schedule.id, _GATE_HISTORY if schedule.gate else 1)
+        recent = prefixes.newest_occurrences(self._tx, schedule.id, _GATE_HISTORY if schedule.may_skip else 1)
         timetable = timetable_of(schedule)
         due: datetime | None = self._next_due(timetable)
         if due is None or any(
             each.status is Status.SKIPPED and each.reason in _NO_MONEY for each in recent[:1]
         ):
             return None
-        if not schedule.gate:
+        if not schedule.may_skip:
             return due + _START_UP
         skips = sum(each.reason in GATE_SKIPS for each in recent)
         # The occurrence that wrote the entry is no evidence of another.
