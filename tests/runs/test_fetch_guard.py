@@ -94,7 +94,13 @@ def hosts(seen):
 
 @pytest.mark.parametrize(
     "keys",
-    ['tools = ["fetch", "read_file"]', 'tools = ["fetch", "publish"]', 'tools = ["fetch"]\ngate = ["true"]'],
+    [
+        'tools = ["fetch", "read_file"]',
+        'tools = ["fetch", "publish"]',
+        'tools = ["fetch"]\ngate = ["true"]',
+        'tools = ["fetch"]\nsources = ["file://config.toml"]',
+        'tools = ["fetch"]\nsources = [{ command = ["true"] }]',
+    ],
 )
 async def test_a_url_that_the_model_made_up_is_refused_and_it_is_told_what_it_may_fetch(world, run, keys):
     assert await run(LEAK, keys=keys) == []
@@ -126,6 +132,20 @@ async def test_named_hosts_are_open_and_links_can_be_followed_exactly_from_page_
         "http://third.example/next",
     )
     assert hosts(seen) == ["www.news.example", "news.example", "other.example", "third.example"]
+
+
+async def test_a_sources_host_and_the_links_that_it_showed_are_open(run):
+    keys = 'tools = ["fetch", "read_file"]\nsources = ["http://blog.example/post"]'
+    seen = await run(
+        "http://third.example/next", "http://third.example/?x", "http://blog.example/any", keys=keys
+    )
+    assert seen == ["blog.example/post", "third.example/next", "blog.example/any"]
+
+
+async def test_a_public_source_alone_leaves_any_public_host_open(run):
+    assert hosts(await run(LEAK, keys='tools = ["fetch"]\nsources = ["http://blog.example/"]'))[1:] == [
+        "evil.example"
+    ]
 
 
 async def test_a_url_from_the_gate_is_open_and_one_from_a_file_or_the_memory_is_not(world, run):

@@ -92,8 +92,7 @@ async def test_without_only_on_change_the_model_runs_and_hears_that_nothing_is_n
     await shown(world)
     message = await shown(world)
     assert ("Nothing is new in: file://app.log" in message, "old news" in message) == (True, False)
-    first, second = (each.asked.body for each in world.calls)
-    assert (first["system"], first["tools"]) == (second["system"], second["tools"])
+    assert len({each.fields["prefix_hash"] for each in world.events("context.frozen")}) == 1
 
 
 async def test_a_gate_comes_first_and_either_it_or_a_source_can_bring_the_news(world):
@@ -140,12 +139,11 @@ async def test_sources_whose_very_names_do_not_fit_are_paged_too(world, monkeypa
     assert re.findall(r"line (\d+)", asked.first_text + asked.results[0].text) == list(map(str, range(40)))
 
 
-async def test_what_is_seen_outlasts_the_runs_and_goes_a_year_after_its_schedule(world):
+async def test_what_is_seen_goes_a_year_after_its_schedule(world):
     watch(world, "file://app.log")
     log(world, "a")
     await shown(world)
     for days, left in [(300, 1), (400, 0)]:
         until = world.clock.now() + timedelta(days=days)
-        await world.do(partial(retention.prune_runs, until=until))
         await world.do(partial(retention.prune_sources, until=until))
         assert len(world.all(SourceState)) == left

@@ -43,6 +43,14 @@ async def test_a_rename_before_during_or_after_the_run_leaves_one_run(world, aft
     assert len(world.calls) == 1
 
 
+async def test_the_same_prompt_on_other_sources_is_another_task(world):
+    await serve(world)
+    (world.root / "schedules/old.toml").unlink()
+    write(world, "new", keys=f'{AT}\nsources = ["file://config.toml"]')
+    await serve(world)
+    assert ran(world) == ["new", "old"]
+
+
 async def test_renames_while_the_daemon_is_down_repeat_nothing_and_say_why(world):
     await serve(world)
     for old, new in [("old", "new"), ("new", "newer"), ("newer", "old"), ("old", "newest")]:

@@ -1,9 +1,20 @@
+import asyncio
+
 import pytest
 
 from tests.support.site import Site
+from warmcron.tools.fetch import download
 
 
 @pytest.fixture
-def site():
+def site(monkeypatch):
+    """Virtual time stands still during a download, since the site answers from a thread in real time."""
+    real = download.download
+
+    async def unhurried(*arguments):
+        with asyncio.get_running_loop().holding():
+            return await real(*arguments)
+
+    monkeypatch.setattr(download, "download", unhurried)
     with Site() as site:
         yield site

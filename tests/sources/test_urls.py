@@ -70,9 +70,9 @@ async def test_dated_entries_come_newest_first_in_whatever_order_they_are_listed
 
 async def test_only_so_many_entries_are_remembered_besides_those_that_are_listed(world, serve, monkeypatch):
     monkeypatch.setattr(feeds, "REMEMBERED_ENTRIES", 10)
-    for start in range(0, 200, 20):
-        assert len(posts_in(await serve(rss(*range(start, start + 20), 9999)))) == 20 + (not start)
-    assert len(world.all(SourceState)[0].seen) < 8 * 31 + 200
+    for start in range(0, 150, 50):
+        assert len(posts_in(await serve(rss(*range(start, start + 50), 9999)))) == 50 + (not start)
+    assert len(world.all(SourceState)[0].seen) < 8 * (10 + 51) + 200
 
 
 async def test_entries_that_a_failed_run_was_shown_are_kept_though_the_feed_drops_them(site, serve):

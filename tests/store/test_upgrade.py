@@ -79,6 +79,20 @@ def test_history_memory_spend_and_a_parked_run_outlast_the_upgrade(warmcron, fir
     assert spent == warmcron.sim.bill(SONNET)
 
 
+def test_what_a_waiting_runs_gate_printed_counts_as_seen_once_it_ends_after_the_upgrade(
+    warmcron, first_release
+):
+    warmcron.configure(CONFIG)
+    warmcron.schedule('tools = ["push"]\ngate = ["echo", "one"]\nonly_on_change = true', when=LONG_DUE)
+    warmcron.script(Say(tool_use("push")), Say("Deployed."))
+    old = warmcron.daemon(PYTHONPATH=first_release)
+    (request,) = until(lambda: old.events("approval.requested"))
+    old.stop()
+    warmcron("approve", request["approval_id"])
+    assert finished(warmcron.daemon())[0]["status"] == "succeeded"
+    assert warmcron.json("run", "job")[0]["reason"] == "unchanged"
+
+
 def test_a_pending_delivery_and_a_wait_to_retry_go_on_after_the_upgrade(warmcron, first_release):
     with WebhookSink() as sink:
         sink.answer(503)

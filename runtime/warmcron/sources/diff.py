@@ -204,8 +204,11 @@ def _context(unchanged: Iterable[str], first: int, last: int) -> Iterator[str]:
         if len(ending) > last:
             passed, has_gap = ending.popleft(), True
             heading = passed if _HEADING.match(passed) else heading
-    shows_heading = heading and last and not any(map(_HEADING.match, ending))
-    yield from (f"  {line}" for line in ["..."] * has_gap + [heading] * bool(shows_heading) + [*ending])
+    if has_gap and (first or last):
+        yield "  ..."
+    if heading and last and not any(map(_HEADING.match, ending)):
+        yield f"  {heading}"
+    yield from (f"  {line}" for line in ending)
 
 
 def _lines(blocks: Iterable[str], separator: str, sieve: Sieve) -> Iterator[str]:

@@ -48,8 +48,9 @@ def new_entries(converted: IO[bytes], earlier: Seen, sieve: Sieve, adjective: st
 
 def _oldest_first(entries: Sequence[_Entry]) -> list[_Entry]:
     """Order entries by their dates. Without those, a feed is taken to list its newest first."""
-    is_dated = all(entry.time is not None for entry in entries)
-    return sorted(entries[::-1], key=lambda entry: (is_dated and entry.time) or 0)
+    if all(entry.time is not None for entry in entries):
+        entries = sorted(entries, key=lambda entry: -(entry.time or 0))
+    return list(reversed(entries))
 
 
 def _hash(text: str) -> bytes:

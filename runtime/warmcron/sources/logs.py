@@ -162,7 +162,7 @@ def _read_on(file: _File, backlog: Backlog, sieve: Sieve, is_settled: bool) -> t
         is_cut = bool(rest) and offset < end
         lines += [rest + cut_mark() * is_cut] * bool(rest)
         if kept := "\n".join(line for line in lines if line.strip() and sieve.passes(line)):
-            doubt = doubt or form.doubts(kept)
+            doubt = doubt or form.caveats(kept)
             backlog.extend(sieve.mask(shown(kept)).split("\n"))
     return offset, doubt
 
