@@ -19,7 +19,9 @@ def main() -> None:
         parser.error("--runs must be at least 1")
     print("Scripted and simulated: these are the tokens that the runtime sends, not a model's behaviour.\n")
     print(
-        "| Job | Way | Calls | Input tokens | Output tokens | Bill | Cheaper by |", "|---|---|--:|--:|--:|--:|--:|", sep="\n"
+        "| Job | Way | Calls | Input tokens | Output tokens | Bill | Cheaper by |",
+        "|---|---|--:|--:|--:|--:|--:|",
+        sep="\n",
     )
     for job in (replace(each, runs=options.runs or each.runs) for each in JOBS):
         try:

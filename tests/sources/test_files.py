@@ -98,6 +98,24 @@ async def test_several_rotations_between_runs_and_late_writes_to_a_rotated_file_
     assert await log.news() == "e\nf"
 
 
+async def test_a_damaged_rotated_file_is_mentioned_and_does_not_stop_the_log(world, log):
+    log.add("a\n")
+    await log.news()
+    log.add(gzip.compress(b"lost\n")[:-10], "app.log.1.gz")
+    log.add("b\n")
+    message = await shown(world)
+    assert (body_of(message), "lines may be missing" in message) == ("b", True)
+    assert await log.news() is None
+
+
+async def test_half_a_line_is_read_once_its_file_is_rotated(log):
+    log.add("half")
+    assert await log.news() is None
+    log.move("app.log.1")
+    log.add("next\n")
+    assert await log.news() == "half\nnext"
+
+
 async def test_a_new_log_that_begins_as_the_old_did_is_new_and_a_copy_is_not(log):
     log.add("ERROR again\n")
     await log.news()

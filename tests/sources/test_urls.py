@@ -182,10 +182,10 @@ async def test_a_backlog_shows_its_newest_can_be_paged_through_and_costs_one_run
 
 
 async def test_long_entries_are_shortened_so_that_every_headline_is_shown(world, site, serve):
-    site.pages["/doc"] = rss(*(item(n, "Many words. " * 1000 + f"End of {n}.") for n in range(20)))
+    site.pages["/doc"] = rss(*(item(n, "Many words. " * 300 + f"End of {n}.") for n in range(80)))
     first, rest = await paged_through(world)
-    assert (posts_in(first), "End of" in first) == (list(range(20)), False)
-    assert rest.endswith("End of 19.")
+    assert (posts_in(first), "End of" in first) == (list(range(80)), False)
+    assert rest.endswith("End of 79.")
 
 
 async def test_a_long_page_shows_its_start_and_the_rest_follows_on(world, site, serve):

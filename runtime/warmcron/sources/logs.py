@@ -6,12 +6,14 @@ import lzma
 import os
 import re
 import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from hashlib import blake2b
 from pathlib import Path
+from stat import S_ISREG
 from typing import IO, Any
 
 from anyio.from_thread import check_cancelled
@@ -21,6 +23,7 @@ from warmcron.sources.backlog import KEPT_BYTES, Backlog
 from warmcron.sources.news import Form, Found
 from warmcron.sources.seen import Bookmark, Seen
 from warmcron.sources.sieve import Sieve
+from warmcron.tools.decoding import NotText
 from warmcron.tools.files.text_file import Format, format_of, shown
 
 # Of each file in one reading, for a source with `match`. It keeps a first reading to about a minute.
@@ -34,6 +37,7 @@ _BOOKMARKS = 10
 _LOG_NAME = re.compile(r"(?i)(^|[._-])(log|syslog)$|\.(jsonl|ndjson|out|err)$")
 _DOCUMENT_NAME = re.compile(r"(?i)\.(html?|json|md|toml|xml|ya?ml)$")
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, NotText)  # as in a file that is still being packed
 _PACKED = r"(\.gz|\.bz2|\.xz)?"
 _DATE = r"\d{4}-?\d\d-?\d\d[\d._T-]*"
 _LOST = (
@@ -61,7 +65,10 @@ class _File:
         return hashed.digest()
 
     def has(self, mark: Bookmark) -> bool:
-        return mark.offset > 0 and self.fingerprint(mark.offset) == mark.fingerprint
+        with suppress(*_DAMAGE):
+            if mark.offset:
+                return self.fingerprint(mark.offset) == mark.fingerprint
+        return not mark.offset and self.status.st_ino == mark.inode
 
 
 def is_named_as_log(path: Path) -> bool:
@@ -87,7 +94,13 @@ def new_lines(path: Path, opener: Opener, earlier: Seen, sieve: Sieve, adjective
         backlog, marks, notes = Backlog(Form.LINES, earlier), list[Bookmark](), list[str]()
         for file in (*rotated, current):
             is_settled = file is not current or time.time() - file.status.st_mtime > _SETTLED_SECONDS
-            offset, doubt = _read_on(file, backlog, sieve, is_settled)
+            try:
+                offset, doubt = _read_on(file, backlog, sieve, is_settled)
+            except _DAMAGE as error:
+                if file is current:
+                    raise
+                notes.append(f"A rotated file of the log cannot be read, so lines may be missing: {error}")
+                continue
             marks.insert(0, Bookmark(offset, file.fingerprint(offset), file.status.st_ino))
             notes.append(doubt)
     passed = {file.start for file in (*rotated, current)}
@@ -104,12 +117,9 @@ def _siblings(path: Path) -> dict[Path, int]:
     found = {}
     for each in path.parent.iterdir() if os.access(path.parent, os.R_OK) else ():
         if re.match(rf"{re.escape(path.name)}[._-]", each.name) or _is_rotation(each.name, path):
-            try:
-                status = each.lstat()
-            except FileNotFoundError:  # it is being rotated just now
-                continue
-            if each.is_file() and not each.is_symlink():
-                found[each] = status.st_mtime_ns
+            with suppress(FileNotFoundError):  # it is being rotated just now
+                if S_ISREG((status := each.lstat()).st_mode) and os.access(each, os.R_OK):
+                    found[each] = status.st_mtime_ns
     # Where times are equal, the higher number is the older file.
     return dict(sorted(sorted(found.items(), reverse=True), key=lambda each: each[1]))
 

@@ -19,7 +19,9 @@ _MOST_BYTES = 4 * PAGE_CHARS
 # News that the first call could not afford or hold would stay new, and so stop every later run too.
 _CAP_SHARE, _WINDOW_SHARE = Decimal("0.1"), 0.25
 _BYTES_PER_TOKEN = 3
-_SHORTEST_ENTRY = 600  # has its title, its link and how it begins
+_HEADLINE_CHARS = 200  # an entry's title and link
+_OPENING_CHARS = 600  # and how it begins
+_POINTER_CHARS = 90
 
 
 def room_for(run: Run) -> int:
@@ -82,7 +84,9 @@ def _excerpt(news: News, share: int, keep: Keep) -> str:
 
 def _newest_entries(entries: Sequence[str], limit: int, name: str) -> str:
     """As many entries as fit. Long ones are shortened, since a title says more than a tenth paragraph."""
-    longest = max(_fair_share([len(entry) + 2 for entry in entries], limit * 9 // 10), _SHORTEST_ENTRY)
+    longest = _fair_share([len(entry) + 2 for entry in entries], limit) - _POINTER_CHARS
+    if longest < _HEADLINE_CHARS:  # not all can be named, so the newest may as well be readable
+        longest = _OPENING_CHARS
     shortened, offsets = [], [0]
     for entry in entries:
         cut = _cut(entry, longest)

@@ -105,7 +105,7 @@ def _excerpt(changes: Changes, only_on_change: bool, keep: Keep) -> str:
         return outputs.both_ends(changes.whole, PAGE_CHARS, keep)
     news = outputs.both_ends(changes.diff, PAGE_CHARS, keep)
     # A schedule that waits for changes has already seen the rest.
-    room = 0 if only_on_change else max(PAGE_CHARS - len(news), 0)
+    room = 0 if only_on_change and news else max(PAGE_CHARS - len(news), 0)
     whole = outputs.both_ends(changes.whole, room, keep)
     heading = note(prompts.gate_changes(changes.added, changes.removed))
     return f"{heading}\n{news}{note('The whole output:')}\n{whole}"
