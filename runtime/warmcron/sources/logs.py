@@ -1,20 +1,17 @@
 """Reads the lines that were appended to a log, and follows it through rotation and truncation."""
 
-import bz2
-import gzip
-import lzma
 import os
 import re
 import time
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from hashlib import blake2b
+from importlib import import_module
 from pathlib import Path
 from stat import S_ISREG
-from typing import IO, Any
+from typing import IO
 
 from anyio.from_thread import check_cancelled
 
@@ -23,7 +20,6 @@ from warmcron.sources.backlog import KEPT_BYTES, Backlog
 from warmcron.sources.news import Form, Found
 from warmcron.sources.seen import Bookmark, Seen
 from warmcron.sources.sieve import Sieve
-from warmcron.tools.decoding import NotText
 from warmcron.tools.files.text_file import Format, format_of, shown
 
 # Of each file in one reading, for a source with `match`. It keeps a first reading to about a minute.
@@ -36,8 +32,8 @@ _BOOKMARKS = 10
 
 _LOG_NAME = re.compile(r"(?i)(^|[._-])(log|syslog)$|\.(jsonl|ndjson|out|err)$")
 _DOCUMENT_NAME = re.compile(r"(?i)\.(html?|json|md|toml|xml|ya?ml)$")
-_DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, NotText)  # as in a file that is still being packed
+# Imported when needed, since Python can be built without some of them.
+_DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _PACKED = r"(\.gz|\.bz2|\.xz)?"
 _DATE = r"\d{4}-?\d\d-?\d\d[\d._T-]*"
 _LOST = (
@@ -65,7 +61,7 @@ class _File:
         return hashed.digest()
 
     def has(self, mark: Bookmark) -> bool:
-        with suppress(*_DAMAGE):
+        with suppress(Exception):  # a damaged file, for which each decompressor has its own errors
             if mark.offset:
                 return self.fingerprint(mark.offset) == mark.fingerprint
         return not mark.offset and self.status.st_ino == mark.inode
@@ -83,8 +79,8 @@ def new_lines(path: Path, opener: Opener, earlier: Seen, sieve: Sieve, adjective
         def opened(each: Path, is_rotation: bool = False) -> _File:
             stream = stack.enter_context(opener(each))
             status = os.fstat(stream.fileno())
-            if unpack := _DECOMPRESSORS.get(each.suffix):
-                stream = stack.enter_context(unpack(stream))
+            if module := _DECOMPRESSORS.get(each.suffix):
+                stream = stack.enter_context(import_module(module).open(stream))
             return _File(stream, status, is_rotation)
 
         current, siblings = opened(path), _siblings(path)
@@ -96,7 +92,7 @@ def new_lines(path: Path, opener: Opener, earlier: Seen, sieve: Sieve, adjective
             is_settled = file is not current or time.time() - file.status.st_mtime > _SETTLED_SECONDS
             try:
                 offset, doubt = _read_on(file, backlog, sieve, is_settled)
-            except _DAMAGE as error:
+            except Exception as error:
                 if file is current:
                     raise
                 notes.append(f"A rotated file of the log cannot be read, so lines may be missing: {error}")
