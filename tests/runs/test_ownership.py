@@ -51,7 +51,7 @@ async def test_a_worker_that_was_replaced_can_store_and_start_nothing(world):
 
 def from_a_later_version(tx, key):
     stored = json.loads(tx.get(Blob, key).body)
-    stored["schedule"]["sources"] = ["https://example.org/"]
+    stored["schedule"]["novelty"] = ["https://example.org/"]
     return tx.put_blob(json.dumps(stored).encode())
 
 
@@ -78,7 +78,7 @@ async def test_a_definition_with_an_unknown_key_fails_its_run_and_nothing_else(w
     if overlap == "replace":
         assert (spoilt.status, spoilt.reason) == ("cancelled", "replaced")
     else:
-        assert (spoilt.status, spoilt.reason, "sources" in spoilt.detail) == ("failed", "unreadable", True)
+        assert (spoilt.status, spoilt.reason, "novelty" in spoilt.detail) == ("failed", "unreadable", True)
         assert any("unreadable" in each.read_text() for each in (world.root / "alerts").iterdir())
 
 
