@@ -159,6 +159,10 @@ async def test_the_other_sources_go_on_while_one_fails_and_the_model_knows_of_th
     assert len(alerts(world)) == 1
 
 
+async def test_a_status_line_that_is_not_utf8_fails_its_source_and_not_the_run(serve):
+    assert "404 Non trouv\ufffd" in await serve(Page(status=404, reason="Non trouvé"))
+
+
 async def test_a_private_address_is_not_reached_unless_it_is_listed(world, site):
     watch(world, f"{site.url}/doc")
     assert "not listed in fetch_hosts" in await shown(world)

@@ -12,6 +12,7 @@ class Page:
     body: str | bytes = ""
     status: int = 200
     headers: dict | None = None  # None for an ETag of the body
+    reason: str | None = None
     held_by: threading.Barrier | None = field(default=None, compare=False)
 
 
@@ -52,7 +53,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.site.answered.append((self.path, status))
         if page.held_by:
             page.held_by.wait()
-        self.send_response_only(status)
+        self.send_response_only(status, page.reason)
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, value)
         self.end_headers()

@@ -19,6 +19,7 @@ from warmcron.sources.news import Form, Found, News
 from warmcron.sources.seen import Seen
 from warmcron.sources.sieve import Sieve, compiled
 from warmcron.tools.checks import input_problem
+from warmcron.tools.files.text_file import shown
 from warmcron.tools.output import is_capped
 from warmcron.tools.tool import Kind, Tool
 from warmcron.tools.toolbox import NO_OUTPUT, Toolbox, explained
@@ -100,7 +101,7 @@ class Reader:
             cause = (
                 f"{error.strerror}." if isinstance(error, OSError) and error.strerror else explained(error)
             )
-            failure = _shortened(self.mask(cause).strip())
+            failure = _shortened(shown(self.mask(cause)).strip())  # a status line need not be UTF-8
         reading = await self._in_thread(
             reading_of, source.key, self.mask(source.name), earlier, found, failure
         )
