@@ -7,6 +7,7 @@ import pytest
 
 from tests.sources.support import alerts, body_of, paged_through, shown, watch
 from tests.support.site import Page, item, posts_in, rss
+from warmcron.runs.lifecycle.on_finished import FAILURES_BEFORE_PAUSE
 from warmcron.runs.tools.outputs import PAGE_CHARS
 from warmcron.sources import feeds
 from warmcron.store.records import SourceState
@@ -157,6 +158,15 @@ async def test_the_other_sources_go_on_while_one_fails_and_the_model_knows_of_th
         assert (posts_in(message), words in message) == ([n], True)
     assert f"Nothing is new in: {site.url}/still" in message
     assert len(alerts(world)) == 1
+
+
+async def test_one_dead_feed_among_others_fails_no_run_pauses_nothing_and_is_alerted_once(world, site):
+    watch(world, f"{site.url}/gone", f"{site.url}/feed", more=site.allowed)
+    site.pages["/feed"] = rss(1)
+    await shown(world)
+    endings = [await world.run() for _ in range(FAILURES_BEFORE_PAUSE + 1)]
+    assert {(each.status, each.reason) for each in endings} == {("skipped", "source_failed")}
+    assert (len(world.calls), len(alerts(world)), world.events("schedule.paused")) == (1, 1, [])
 
 
 async def test_a_status_line_that_is_not_utf8_fails_its_source_and_not_the_run(serve):

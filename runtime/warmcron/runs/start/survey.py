@@ -34,7 +34,9 @@ class Survey:
         if any(each.is_new for each in self.readings):
             return None
         if failing := [each for each in self.sources if each.failure]:
-            return Outcome(Status.FAILED, Reason.SOURCE_FAILED, f"Still failing: {_causes(failing)}")
+            # One dead feed among ten must not bury the runs that really fail.
+            status = Status.FAILED if len(failing) == len(self.sources) else Status.SKIPPED
+            return Outcome(status, Reason.SOURCE_FAILED, f"Still failing: {_causes(failing)}")
         detail = "No source has anything new." if self.sources else gate.SAME_AS_BEFORE
         return Outcome(Status.SKIPPED, Reason.UNCHANGED, detail)
 
