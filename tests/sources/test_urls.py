@@ -1,6 +1,7 @@
 """Feeds and pages, from a real server through the real converters."""
 
 import json
+import re
 import threading
 
 import pytest
@@ -52,6 +53,47 @@ async def test_entries_without_ids_of_their_own_are_told_apart(serve):
     assert posts_in(await serve(rss(*new, *old))) == [3, 13, 23]
 
 
+def post(n, guid="", link="", day=0, text="What happened."):
+    date = f"{day} Jan 2027 09:00:00 GMT" if day else ""
+    fields = {"title": f"Post {n}", "guid": guid, "link": link, "pubDate": date, "description": text}
+    return "<item>{}</item>".format("".join(f"<{k}>{v}</{k}>" for k, v in fields.items() if v))
+
+
+LINK = "http://blog.example/"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        pytest.param({"guid": f"{LINK}1"}, {"guid": "https://blog.example/1"}, id="the id changes"),
+        pytest.param({"link": f"{LINK}1?token=a"}, {"link": f"{LINK}1?token=b"}, id="the link changes"),
+        pytest.param({"link": LINK}, {"link": LINK, "day": 2}, id="another date"),
+        pytest.param({"link": LINK}, {"link": LINK, "n": 11}, id="another title"),
+        pytest.param({"link": LINK}, {"link": LINK, "text": "Corrected."}, id="another text"),
+    ],
+)
+async def test_an_entry_without_a_steady_id_is_not_new_for_one_change(serve, before, after):
+    await serve(rss(post(**{"n": 1, "day": 1} | before)))
+    assert await serve(rss()) is None
+    assert posts_in(await serve(rss(2, post(**{"n": 1, "day": 1} | after)))) == [2]
+
+
+async def test_a_status_feed_can_use_one_link_and_title_again(serve):
+    for day, text in [(1, "Down."), (2, "Up."), (3, "Down.")]:
+        assert text in await serve(rss(post(1, link=LINK, day=day, text=text)))
+
+
+async def test_entries_that_differ_only_in_their_links_are_each_new(serve):
+    first, second = (post(1, guid=f"{LINK}?job={n}", day=1) for n in (1, 2))
+    await serve(rss(first))
+    assert re.findall(r"job=(\d)", await serve(rss(second, first))) == ["2"]
+
+
+async def test_an_id_that_comes_to_be_shared_repeats_no_entry_and_hides_none(serve):
+    for listed, new in [([1], [1]), ([2, 1], [2]), ([3], [3]), ([3, 2], [])]:
+        assert posts_in(await serve(rss(*(post(n, guid="same") for n in listed))) or "") == new
+
+
 @pytest.mark.parametrize("kind", ["atom", "json"])
 async def test_dated_entries_come_newest_first_in_whatever_order_they_are_listed(serve, kind):
     def feed(*days):
@@ -73,7 +115,7 @@ async def test_only_so_many_entries_are_remembered_besides_those_that_are_listed
     monkeypatch.setattr(feeds, "REMEMBERED_ENTRIES", 10)
     for start in range(0, 150, 50):
         assert len(posts_in(await serve(rss(*range(start, start + 50), 9999)))) == 50 + (not start)
-    assert len(world.all(SourceState)[0].seen) < 8 * (10 + 51) + 200
+    assert len(world.all(SourceState)[0].seen) < 8 * (10 + 2 * 51) + 200
 
 
 async def test_entries_that_a_failed_run_was_shown_are_kept_though_the_feed_drops_them(site, serve):

@@ -31,8 +31,9 @@ class Seen(msgspec.Struct, frozen=True, omit_defaults=True):
     hashes: bytes | None = None  # of each line
     lines: tuple[str, ...] = ()  # unless they are over a megabyte
 
-    # Of a feed: a hash of each entry, the most recently listed last.
-    entries: bytes | None = None
+    # Of a feed.
+    entries: bytes | None = None  # a hash of each one's id, the most recently listed last
+    aliases: bytes = b""  # hashes of what else those in its last listing are known by
 
     # Of a log: its own file first, and then those that it was rotated to.
     bookmarks: tuple[Bookmark, ...] = ()

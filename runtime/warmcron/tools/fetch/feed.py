@@ -26,7 +26,10 @@ _PLACED = frozenset(
 
 @dataclass(frozen=True)
 class Entry:
-    id: str  # the feed's own, or else its link and title; empty if it has neither id nor link
+    id: str  # the feed's own, if it gives one
+    link: str
+    title: str
+    dates: str  # as the text gives them
     time: float | None  # of its publication, in seconds since the epoch
     text: str
 
@@ -72,8 +75,9 @@ def xml_feed(source: str, url: str) -> Feed | None:
 def _xml_entry(entry: Any, url: str) -> Entry:
     fields = dict(entry)  # without feedparser's aliases
     time = fields.get("published_parsed") or fields.get("updated_parsed")
-    key = _id(entry.get("id"), entry.get("link"), entry.get("title"))
-    return Entry(key, timegm(time) if time else None, _block(_entry_lines(entry, url)))
+    key, link, title = (entry.get(name) or "" for name in ("id", "link", "title"))
+    dates = _dates(fields.get("published"), fields.get("updated"))
+    return Entry(key, link, title, dates, timegm(time) if time else None, _block(_entry_lines(entry, url)))
 
 
 def _entry_lines(entry: Any, url: str) -> Iterator[str]:
@@ -146,8 +150,9 @@ def _json_entry(item: Any, url: str) -> Entry:
     with suppress(TypeError, ValueError):
         moment = datetime.fromisoformat(item.get("date_published") or item.get("date_modified"))
         time = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    key = _id(item.get("id"), item.get("url"), item.get("title"))
-    return Entry(key, time, _block(_item_lines(item, url)))
+    key, link, title = (str(item.get(name) or "") for name in ("id", "url", "title"))
+    dates = _dates(item.get("date_published"), item.get("date_modified"))
+    return Entry(key, link, title, dates, time, _block(_item_lines(item, url)))
 
 
 def _item_lines(item: Any, url: str) -> Iterator[str]:
@@ -166,10 +171,6 @@ def _item_lines(item: Any, url: str) -> Iterator[str]:
 
 def _json_authors(item: Any) -> list[str]:
     return [author.get("name") for author in item.get("authors") or [item.get("author") or {}]]
-
-
-def _id(own: object, link: object, title: object) -> str:
-    return str(own) if own else f"{link} {title}" if link else ""
 
 
 def _block(lines: Iterable[str | None]) -> str:
