@@ -108,6 +108,12 @@ async def test_a_damaged_rotated_file_is_mentioned_and_does_not_stop_the_log(wor
     assert await log.news() is None
 
 
+async def test_binary_data_that_is_spilled_into_a_log_does_not_end_its_watch(world, log):
+    watch(world, '{ url = "file://app.log", match = "ERROR" }')
+    log.add(b"INFO started\n" + bytes(range(256)) * 3 + b"\nERROR after it\n")
+    assert await log.news() == "ERROR after it"
+
+
 async def test_half_a_line_is_read_once_its_file_is_rotated(log):
     log.add("half")
     assert await log.news() is None

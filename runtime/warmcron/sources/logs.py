@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from hashlib import blake2b
 from importlib import import_module
+from io import BytesIO
 from pathlib import Path
 from stat import S_ISREG
 from typing import IO
@@ -20,6 +21,7 @@ from warmcron.sources.backlog import KEPT_BYTES, Backlog
 from warmcron.sources.news import Form, Found
 from warmcron.sources.seen import Bookmark, Seen
 from warmcron.sources.sieve import Sieve
+from warmcron.tools.decoding import NotText
 from warmcron.tools.files.text_file import Format, format_of, shown
 
 # Of each file in one reading, for a source with `match`. It keeps a first reading to about a minute.
@@ -152,8 +154,7 @@ def _read_on(file: _File, backlog: Backlog, sieve: Sieve, is_settled: bool) -> t
     end = stream.seek(0, os.SEEK_END)
     if end <= start:
         return start, ""
-    stream.seek(0)
-    form = format_of(stream)
+    form = _format_of(stream)
     start = max(start, len(form.bom))
     unit = len(form.newline[-1].encode(form.encoding))
     skipped = max(0, end - start - (SEARCHED_BYTES if sieve.match else KEPT_BYTES)) // unit * unit
@@ -171,6 +172,16 @@ def _read_on(file: _File, backlog: Backlog, sieve: Sieve, is_settled: bool) -> t
             doubt = doubt or form.caveats(kept)
             backlog.extend(sieve.mask(shown(kept)).split("\n"))
     return offset, doubt
+
+
+def _format_of(stream: IO[bytes]) -> Format:
+    """A log's format. One that starts with a line of text is text, whatever was spilled into it later."""
+    stream.seek(0)
+    try:
+        return format_of(stream)
+    except NotText:
+        stream.seek(0)
+        return format_of(BytesIO(stream.readline(_BLOCK)))
 
 
 def _blocks(stream: IO[bytes], start: int, end: int, form: Format, is_settled: bool) -> Iterator[bytes]:
