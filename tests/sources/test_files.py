@@ -114,6 +114,17 @@ async def test_binary_data_that_is_spilled_into_a_log_does_not_end_its_watch(wor
     assert await log.news() == "ERROR after it"
 
 
+async def test_copies_of_a_log_that_goes_on_repeat_nothing(log):
+    log.add("a\n")
+    log.add("a\n", "app.log.2")
+    log.add("b\n")
+    await log.news()
+    log.pack("app.log.2")
+    os.utime(log.path.with_name("app.log.2.gz"))  # as many programs that pack their own logs do
+    log.add("c\n")
+    assert await log.news() == "c"
+
+
 async def test_half_a_line_is_read_once_its_file_is_rotated(log):
     log.add("half")
     assert await log.news() is None

@@ -140,6 +140,8 @@ def _with_starts(current: _File, siblings: Sequence[_File], earlier: Seen) -> li
         if holders:
             holders[0].start = mark
             copies += holders[1:]
+    if current.start and current.start.offset:  # the log goes on, so any other file is a copy, or old
+        copies += siblings
     return [
         each
         for each in siblings
