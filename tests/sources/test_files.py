@@ -125,6 +125,18 @@ async def test_copies_of_a_log_that_goes_on_repeat_nothing(log):
     assert await log.news() == "c"
 
 
+async def test_a_rotated_log_that_is_not_made_again_yet_is_no_failure_but_a_deleted_one_is(world, log):
+    log.add("a\n")
+    await log.news()
+    log.add("b\n")
+    log.move("app.log.1")
+    assert [await log.news(), await log.news()] == ["b", None]
+    log.add("c\n")
+    assert await log.news() == "c"
+    log.path.unlink()
+    assert "does not exist" in await shown(world)
+
+
 async def test_half_a_line_is_read_once_its_file_is_rotated(log):
     log.add("half")
     assert await log.news() is None

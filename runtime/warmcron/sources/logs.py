@@ -17,6 +17,7 @@ from typing import IO
 from anyio.from_thread import check_cancelled
 
 from warmcron.config.masking import cut_mark
+from warmcron.errors import WarmcronError
 from warmcron.sources.backlog import KEPT_BYTES, Backlog
 from warmcron.sources.news import Form, Found
 from warmcron.sources.seen import Bookmark, Seen
@@ -85,7 +86,10 @@ def new_lines(path: Path, opener: Opener, earlier: Seen, sieve: Sieve, adjective
                 stream = stack.enter_context(import_module(module).open(stream))
             return _File(stream, status, is_rotation)
 
-        current, siblings = opened(path), _siblings(path)
+        siblings = _siblings(path)
+        # Many programs make their log again only when they have a line to write.
+        is_awaited = bool(earlier.bookmarks and siblings) and not os.path.lexists(path)
+        current = _File(BytesIO(), path.parent.stat()) if is_awaited else opened(path)
         touched = [each for each, at in siblings.items() if earlier.bookmarks and at >= earlier.modified_ns]
         rotated = [opened(each, _is_rotation(each.name, path)) for each in touched]
         rotated = _with_starts(current, rotated, earlier)
@@ -103,6 +107,8 @@ def new_lines(path: Path, opener: Opener, earlier: Seen, sieve: Sieve, adjective
             notes.append(doubt)
     passed = {file.start for file in (*rotated, current)}
     if any(mark.offset and mark not in passed for mark in earlier.bookmarks[:1]):
+        if is_awaited:
+            raise WarmcronError(f"{path} does not exist, and no rotated copy of it was found.")
         notes.append(_LOST)
     marks += [mark for mark in earlier.bookmarks if mark.offset and mark not in passed]
     modified = max([current.status.st_mtime_ns, *siblings.values()])
