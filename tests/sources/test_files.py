@@ -137,6 +137,16 @@ async def test_a_rotated_log_that_is_not_made_again_yet_is_no_failure_but_a_dele
     assert "does not exist" in await shown(world)
 
 
+async def test_the_warning_of_lost_lines_waits_for_a_run_that_reports(world, log):
+    log.add("a\n")
+    await log.news()
+    log.path.write_text("")
+    assert await log.news() is None
+    for status, is_warned in [("failed", True), ("report", True), ("report", False)]:
+        log.add("b\n")
+        assert ("truncated or replaced" in await shown(world, status)) == is_warned
+
+
 async def test_half_a_line_is_read_once_its_file_is_rotated(log):
     log.add("half")
     assert await log.news() is None

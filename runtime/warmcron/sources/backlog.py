@@ -10,6 +10,7 @@ from warmcron.sources.seen import Seen
 
 # Of one source. It protects memory and the journal, and is more than a run can afford to read.
 KEPT_BYTES = 1_000_000
+_KEPT_NOTES = 5
 _NOUNS = {Form.ENTRIES: ("entry", "entries"), Form.LINES: ("line", "lines")}
 
 
@@ -19,6 +20,7 @@ class Backlog:
     def __init__(self, form: Form, earlier: Seen) -> None:
         self.dropped = earlier.dropped  # bytes
         self._form, self._items, self._size = form, deque[str](), 0
+        self._notes = earlier.notes
         self.extend(earlier.backlog)
 
     def extend(self, items: Iterable[str]) -> None:
@@ -36,11 +38,10 @@ class Backlog:
         summary = counted(len(items), adjective + one, adjective + many)
         if self.dropped:
             summary += f", after {self.dropped:,} bytes of older ones that were too much to keep"
-        return Found(
-            News(bool(items or self.dropped), summary, self._form, items, tuple(filter(None, notes))),
-            replace(seen, backlog=(), dropped=0),
-            replace(seen, backlog=items, dropped=self.dropped),
-        )
+        notes = tuple(filter(None, dict.fromkeys([*self._notes, *notes])))[-_KEPT_NOTES:]
+        news = News(bool(items or self.dropped), summary, self._form, items, notes)
+        waiting = replace(seen, backlog=items, dropped=self.dropped, notes=notes)
+        return Found(news, replace(seen, backlog=(), dropped=0, notes=()) if news.is_new else waiting, waiting)
 
 
 def unreported(earlier: Seen) -> Found:

@@ -40,8 +40,8 @@ _DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _PACKED = r"(\.gz|\.bz2|\.xz)?"
 _DATE = r"\d{4}-?\d\d-?\d\d[\d._T-]*"
 _LOST = (
-    "The log was truncated or replaced, and no rotated copy was found. Lines that were written just before "
-    "that may be missing."
+    "The log was truncated or replaced since you last heard of it, and no rotated copy was found. Lines that "
+    "were written just before that may be missing."
 )
 
 Opener = Callable[[Path], AbstractContextManager[IO[bytes]]]
@@ -113,7 +113,7 @@ def new_lines(path: Path, opener: Opener, earlier: Seen, sieve: Sieve, adjective
     marks += [mark for mark in earlier.bookmarks if mark.offset and mark not in passed]
     modified = max([current.status.st_mtime_ns, *siblings.values()])
     seen = Seen(bookmarks=tuple(marks[:_BOOKMARKS]), modified_ns=modified)
-    return backlog.found(seen, *dict.fromkeys(notes), adjective=adjective)
+    return backlog.found(seen, *notes, adjective=adjective)
 
 
 def _siblings(path: Path) -> dict[Path, int]:

@@ -42,6 +42,7 @@ class Seen(msgspec.Struct, frozen=True, omit_defaults=True):
     # Entries or lines that no run has reported yet, the newest last. The source may no longer have them.
     backlog: tuple[str, ...] = ()
     dropped: int = 0  # bytes of older ones, for which there was no room
+    notes: tuple[str, ...] = ()  # for the model, with the next of them
 
     def encoded(self) -> bytes:
         return zlib.compress(msgspec.msgpack.encode(self), level=1)
