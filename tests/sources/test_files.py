@@ -147,6 +147,18 @@ async def test_the_warning_of_lost_lines_waits_for_a_run_that_reports(world, log
         assert ("truncated or replaced" in await shown(world, status)) == is_warned
 
 
+async def test_show_all_includes_the_new_lines_that_a_rotation_took_away(world, log):
+    watch(world, '{ url = "file://app.log", show = "all" }')
+    log.add("a\n")
+    await log.news()
+    log.add("b\n")
+    log.move("app.log.1")
+    log.add("c\n")
+    assert [await log.news("failed"), await log.news()] == ["b\nc"] * 2
+    log.add("d\n")
+    assert await log.news() == "c\nd"
+
+
 async def test_half_a_line_is_read_once_its_file_is_rotated(log):
     log.add("half")
     assert await log.news() is None

@@ -139,12 +139,17 @@ class Reader:
     async def _stream(
         self, read: Callable[..., Found], earlier: Seen, sieve: Sieve, shows_all: bool
     ) -> Found:
-        """Read a feed or a log. All of it is what a first reading would find."""
+        """Read a feed or a log. All of it is what a first reading would find, and any news that has left it."""
         found = await self._in_thread(read, earlier, sieve)
         if not shows_all:
             return found
-        everything = await self._in_thread(read, Seen(), sieve, "")
-        return Found(replace(everything.news, is_new=found.news.is_new), found.seen)
+        whole = (await self._in_thread(read, Seen(), sieve, "")).news
+        listed = set(whole.items)
+        if gone := tuple(item for item in found.news.items if item not in listed):
+            summary = f"{whole.summary}, and {len(gone):,} that it no longer has"
+            whole = replace(whole, items=gone + whole.items, summary=summary)
+        notes = tuple(dict.fromkeys(found.news.notes + whole.notes))
+        return replace(found, news=replace(whole, is_new=found.news.is_new, notes=notes))
 
     async def _run(self, source: Source, output: IO[bytes]) -> str:
         """Run a command into `output`, and return a note on what else it said."""
