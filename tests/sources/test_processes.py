@@ -52,6 +52,7 @@ def test_a_dry_run_shows_what_would_be_new_and_leaves_it_new(warmcron):
     warmcron("run", "job")
     assert "would not call the model" in warmcron("run", "job", "--dry-run").out
     warmcron.write("app.log", "first\nsecond\n")
+    assert "\nsecond\n</source>\n" in warmcron("run", "job", "--dry-run").out
     (shown,) = warmcron.json("run", "job", "--dry-run")
     assert shown["sources"] == [{"source": "file://app.log", "new": "1 new line", "error": None}]
     warmcron("run", "job")

@@ -76,6 +76,10 @@ def _print(cli: Invocation, shown: Preview, schedule: Schedule) -> None:
 
 
 def _print_sources(out: Screen, shown: Preview) -> None:
+    """The news as the model would read it, which JSON has on one line, and then each source's state."""
+    _, tag, news = shown.request["messages"][0]["content"][-1]["text"].partition("\n<source>\n")
+    if news:
+        out.block(f"{tag.lstrip()}{news}\n")
     for each in shown.sources:
         state = (f"cannot be read. {each.error}", "red") if each.error else (each.new or "nothing new", "")
         out.say((each.source, "bold"), ": ", state, hang=2)
