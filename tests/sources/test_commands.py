@@ -96,3 +96,8 @@ async def test_a_built_in_tool_works_in_the_workspace(world):
     await shown(world)
     (world.root / "inbox/invoice.txt").touch()
     assert "+ invoice.txt" in await shown(world)
+
+
+async def test_match_can_leave_out_a_clock(world):
+    watch(world, """{ command = ["sh", "-c", "echo up; echo Updated at $$"], match = '^(?!.*Updated at)' }""")
+    assert [body_of(await shown(world)) for _ in range(2)] == ["up", None]
