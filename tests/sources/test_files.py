@@ -101,7 +101,8 @@ async def test_several_rotations_between_runs_and_late_writes_to_a_rotated_file_
 async def test_a_damaged_rotated_file_is_mentioned_and_does_not_stop_the_log(world, log):
     log.add("a\n")
     await log.news()
-    log.add(gzip.compress(b"lost\n")[:-10], "app.log.1.gz")
+    log.path.unlink()
+    log.add(gzip.compress(b"a\nlost\n")[:-10], "app.log.1.gz")
     log.add("b\n")
     message = await shown(world)
     assert (body_of(message), "lines may be missing" in message) == ("b", True)
