@@ -137,6 +137,12 @@ async def test_a_page_comes_whole_and_then_as_its_changes_and_its_menu_is_no_new
     assert await serve(shop("39 EUR")) is None
 
 
+async def test_tokens_in_a_pages_forms_scripts_and_frames_are_no_news(serve):
+    tokens = "<input type=hidden value={0}><script nonce={0}></script><iframe src='/ad?t={0}'></iframe>"
+    assert "iframe" in await serve(shop("49 EUR" + tokens.format(1)))
+    assert await serve(shop("49 EUR" + tokens.format(2))) is None
+
+
 async def test_a_modification_time_makes_a_request_conditional_unless_it_is_that_very_second(site, serve):
     await serve(Page("one", headers={"Last-Modified": MONDAY, "Date": MONDAY}))
     later = {"Last-Modified": MONDAY, "Date": MONDAY.replace(":00 ", ":09 ")}

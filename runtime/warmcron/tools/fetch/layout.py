@@ -15,6 +15,8 @@ _FIRST_RESULT_CHARS = 31_000
 # Of the text on either side of the main content, this much comes before that cut.
 _EDGE_CHARS = 2_000
 _LINK = re.compile(r"\[[^\n]{0,300}?\]\(\S+\)")
+# Advertising and tracking frames get a new token with each request.
+_FRAME_QUERY = re.compile(r"(\[iframe[^\]\n]{0,300}\]\([^\s?)]{1,2000})\?[^\s)]*")
 
 
 class Section(StrEnum):
@@ -52,10 +54,9 @@ class Page:
         return text or "[The page is empty.]"
 
     def comparable(self) -> str:
-        """What `brief` shows, without the sizes and the interruption, which would pass for changes."""
-        return _joined(
-            "\n".join([*self.head, *self._warnings()]), self._content(), _listed(self._cheap_parts())
-        )
+        """What `brief` shows, less what would pass for a change: sizes, its cut and frames' queries."""
+        head = "\n".join([*self.head, *self._warnings()])
+        return _FRAME_QUERY.sub(r"\1", _joined(head, self._content(), _listed(self._cheap_parts())))
 
     def whole(self) -> str:
         return _joined("\n".join(self.head), self._content(), _listed(self.appendix))
