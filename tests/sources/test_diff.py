@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from warmcron.sources.diff import compare
 from warmcron.sources.seen import Seen
-from warmcron.sources.sieve import Sieve
+from warmcron.sources.text_filter import TextFilter
 
 LINES = st.lists(st.sampled_from(["a", "b", "c", "café", "", "+ a"]), max_size=30)
-PLAIN = Sieve(str)
+PLAIN = TextFilter(str)
 
 
 def compared(*versions):
@@ -80,7 +80,7 @@ def test_other_line_ends_or_another_encoding_are_no_change():
 def test_a_secret_is_masked_wherever_it_lies_in_an_endless_line():
     text = b"x" * 1_999_995 + b"hunter-two" + b"y" * 400_000
     seen = compare(
-        io.BytesIO(text), Seen(), Sieve(lambda block: block.replace("hunter-two", "[secret]"))
+        io.BytesIO(text), Seen(), TextFilter(lambda block: block.replace("hunter-two", "[secret]"))
     ).whole
     assert ("[secret]" in seen, "hunter" in seen) == (True, False)
 

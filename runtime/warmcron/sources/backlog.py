@@ -41,9 +41,8 @@ class Backlog:
         notes = tuple(filter(None, dict.fromkeys([*self._notes, *notes])))[-_KEPT_NOTES:]
         news = News(bool(items or self.dropped), summary, self._form, items, notes)
         waiting = replace(seen, backlog=items, dropped=self.dropped, notes=notes)
-        return Found(
-            news, replace(seen, backlog=(), dropped=0, notes=()) if news.is_new else waiting, waiting
-        )
+        reported = replace(seen, backlog=(), dropped=0, notes=())
+        return Found(news, reported if news.is_new else waiting, waiting)
 
 
 def unreported(earlier: Seen) -> Found:

@@ -15,7 +15,7 @@ from typing import IO, NamedTuple
 from warmcron.errors import WarmcronError
 from warmcron.sources.news import Form, Found, News, counted
 from warmcron.sources.seen import Seen
-from warmcron.sources.sieve import Sieve
+from warmcron.sources.text_filter import TextFilter
 from warmcron.store.transaction import DIGEST_LENGTH
 from warmcron.tools.files.text_file import format_of
 from warmcron.tools.marks import note
@@ -56,12 +56,12 @@ class _Hunk(NamedTuple):
 
 
 def new_text(
-    output: IO[bytes], earlier: Seen, sieve: Sieve, shows_all: bool, form: Form = Form.TEXT
+    output: IO[bytes], earlier: Seen, text_filter: TextFilter, shows_all: bool, form: Form = Form.TEXT
 ) -> Found:
     """The news of a page, a file or an output: all of it the first time, and then a diff. It blocks."""
     if not shows_all and digest_of(output) == earlier.digest:
         return Found(News(), earlier)
-    changes = compare(output, earlier, sieve)
+    changes = compare(output, earlier, text_filter)
     is_new, notes = bool(changes.added or changes.removed), (changes.doubt,) * bool(changes.doubt)
     if changes.is_first and not changes.whole.strip():
         is_new = False
@@ -84,7 +84,7 @@ def digest_of(output: IO[bytes]) -> str:
     return hashed.hexdigest()[:DIGEST_LENGTH]
 
 
-def compare(output: IO[bytes], earlier: Seen, sieve: Sieve) -> Changes:
+def compare(output: IO[bytes], earlier: Seen, text_filter: TextFilter) -> Changes:
     """Read a text from its start, and compare it with what was seen. It blocks. Raises NotText."""
     output.seek(0)
     form = format_of(output)
@@ -92,7 +92,11 @@ def compare(output: IO[bytes], earlier: Seen, sieve: Sieve) -> Changes:
     def lines() -> Iterator[str]:
         output.seek(len(form.bom))
         blocks = codecs.iterdecode(iter(partial(output.read, _BLOCK), b""), form.encoding, "replace")
-        return (line for line in _lines(blocks, form.newline[-1], sieve) if sieve.passes(line.rstrip("\r\n")))
+        return (
+            line
+            for line in _lines(blocks, form.newline[-1], text_filter)
+            if text_filter.passes(line.rstrip("\r\n"))
+        )
 
     whole, old, new = HeadAndTail[str](), array("q", earlier.hashes or b""), array("q")
     for line in lines():
@@ -211,11 +215,11 @@ def _context(unchanged: Iterable[str], first: int, last: int) -> Iterator[str]:
     yield from (f"  {line}" for line in ending)
 
 
-def _lines(blocks: Iterable[str], separator: str, sieve: Sieve) -> Iterator[str]:
+def _lines(blocks: Iterable[str], separator: str, text_filter: TextFilter) -> Iterator[str]:
     """A text's lines, masked before they are split so that no cut divides a secret."""
     rest = ""
     for block in blocks:
-        *ended, rest = sieve.mask(rest + block).replace("\0", "\ufffd").split(separator)
+        *ended, rest = text_filter.mask(rest + block).replace("\0", "\ufffd").split(separator)
         for line in ended:
             yield from _pieces(f"{line}\n")
         if len(rest) > _BLOCK:  # all but its end, which may be the start of a secret

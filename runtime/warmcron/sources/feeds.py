@@ -11,7 +11,7 @@ import msgspec
 from warmcron.sources.backlog import Backlog
 from warmcron.sources.news import Form, Found
 from warmcron.sources.seen import Seen
-from warmcron.sources.sieve import Sieve
+from warmcron.sources.text_filter import TextFilter
 
 # Besides those that the feed lists. It is a year of fifty entries a day, in 160 KB of the journal.
 REMEMBERED_ENTRIES = 20_000
@@ -30,7 +30,9 @@ class _Entry(msgspec.Struct, frozen=True):
     text: str
 
 
-def new_entries(converted: IO[bytes], earlier: Seen, sieve: Sieve, adjective: str = "new ") -> Found:
+def new_entries(
+    converted: IO[bytes], earlier: Seen, text_filter: TextFilter, adjective: str = "new "
+) -> Found:
     """Read a converted feed from its start. It blocks."""
     converted.seek(0)
     entries = _oldest_first(msgspec.json.decode(converted.read(), type=list[_Entry]))
@@ -43,12 +45,12 @@ def new_entries(converted: IO[bytes], earlier: Seen, sieve: Sieve, adjective: st
     aliases: list[bytes] = []
     backlog = Backlog(Form.ENTRIES, earlier)
     for entry, all_keys in keys.items():
-        if not sieve.passes(entry.text):
+        if not text_filter.passes(entry.text):
             continue  # it may match once it is edited
         # A key that several entries have tells nothing.
         own = [key for key in all_keys if uses[key] == 1]
         if known.isdisjoint(own):
-            backlog.extend([sieve.mask(entry.text).replace("\0", "\ufffd")])
+            backlog.extend([text_filter.mask(entry.text).replace("\0", "\ufffd")])
         ids += own[:1]
         aliases += own[1:]
     listed = set(ids)

@@ -21,7 +21,7 @@ from warmcron.errors import WarmcronError
 from warmcron.sources.backlog import KEPT_BYTES, Backlog
 from warmcron.sources.news import Form, Found
 from warmcron.sources.seen import Bookmark, Seen
-from warmcron.sources.sieve import Sieve
+from warmcron.sources.text_filter import TextFilter
 from warmcron.tools.decoding import NotText
 from warmcron.tools.files.text_file import Format, format_of, shown
 
@@ -75,7 +75,9 @@ def is_named_as_log(path: Path) -> bool:
     return in_log_folder or bool(_LOG_NAME.search(path.name))
 
 
-def new_lines(path: Path, opener: Opener, earlier: Seen, sieve: Sieve, adjective: str = "new ") -> Found:
+def new_lines(
+    path: Path, opener: Opener, earlier: Seen, text_filter: TextFilter, adjective: str = "new "
+) -> Found:
     """Read what a log and its rotated files have gained since the earlier reading. It blocks."""
     with ExitStack() as stack:
 
@@ -97,7 +99,7 @@ def new_lines(path: Path, opener: Opener, earlier: Seen, sieve: Sieve, adjective
         for file in (*rotated, current):
             is_settled = file is not current or time.time() - file.status.st_mtime > _SETTLED_SECONDS
             try:
-                offset, doubt = _read_on(file, backlog, sieve, is_settled)
+                offset, doubt = _read_on(file, backlog, text_filter, is_settled)
             except Exception as error:
                 if file is current:
                     raise
@@ -156,7 +158,7 @@ def _with_starts(current: _File, siblings: Sequence[_File], earlier: Seen) -> li
     ]
 
 
-def _read_on(file: _File, backlog: Backlog, sieve: Sieve, is_settled: bool) -> tuple[int, str]:
+def _read_on(file: _File, backlog: Backlog, text_filter: TextFilter, is_settled: bool) -> tuple[int, str]:
     """Add a file's further lines to the backlog. Return the offset after them, and any doubt about them."""
     stream, start = file.stream, file.start.offset if file.start else 0
     end = stream.seek(0, os.SEEK_END)
@@ -165,7 +167,7 @@ def _read_on(file: _File, backlog: Backlog, sieve: Sieve, is_settled: bool) -> t
     form = _format_of(stream)
     start = max(start, len(form.bom))
     unit = len(form.newline[-1].encode(form.encoding))
-    skipped = max(0, end - start - (SEARCHED_BYTES if sieve.match else KEPT_BYTES)) // unit * unit
+    skipped = max(0, end - start - (SEARCHED_BYTES if text_filter.match else KEPT_BYTES)) // unit * unit
     backlog.dropped += skipped
     offset, doubt, is_cut = start + skipped, "", skipped > 0
     for block in _blocks(stream, offset, end, form, is_settled):
@@ -176,9 +178,9 @@ def _read_on(file: _File, backlog: Backlog, sieve: Sieve, is_settled: bool) -> t
         *lines, rest = f"{cut_mark() * is_cut}{text}".split(form.newline[-1])
         is_cut = bool(rest) and offset < end
         lines += [rest + cut_mark() * is_cut] * bool(rest)
-        if kept := "\n".join(line for line in lines if line.strip() and sieve.passes(line)):
+        if kept := "\n".join(line for line in lines if line.strip() and text_filter.passes(line)):
             doubt = doubt or form.caveats(kept)
-            backlog.extend(sieve.mask(shown(kept)).split("\n"))
+            backlog.extend(text_filter.mask(shown(kept)).split("\n"))
     return offset, doubt
 
 

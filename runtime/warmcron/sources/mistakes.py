@@ -13,8 +13,8 @@ from warmcron.config.sources import Source
 from warmcron.config.variables import REFERENCE, expand
 from warmcron.errors import WarmcronError
 from warmcron.sources import files
-from warmcron.sources.reader import unfit
-from warmcron.sources.sieve import compiled
+from warmcron.sources.reader import tool_problem
+from warmcron.sources.text_filter import compiled
 from warmcron.tools.checks import input_problem
 from warmcron.tools.definitions import builtin_tools, declared_tool
 from warmcron.tools.hosts import Reach, reach_of
@@ -53,9 +53,9 @@ def _tool_mistake(config: Config, schedule: Schedule, name: str, arguments: obje
     if name in servers:
         return f"{name} is an MCP server. Name one of its tools, as in {name}__TOOL."
     if name in built_in:
-        return unfit(built_in[name]) or input_problem(built_in[name], arguments)
+        return tool_problem(built_in[name]) or input_problem(built_in[name], arguments)
     if name in declared:
-        return unfit(declared_tool(name, declared[name], ""))
+        return tool_problem(declared_tool(name, declared[name], ""))
     if server_of(name, servers):
         return None
     hint = suggest(name, [*built_in, *declared])

@@ -31,7 +31,7 @@ class Found:
 
     news: News
     seen: Seen  # once the news is reported
-    meanwhile: Seen | None = None  # until then; None to leave it as it was
+    until_reported: Seen | None = None  # None to leave it as it was
 
 
 def size_of(text: str) -> int:

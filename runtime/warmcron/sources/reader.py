@@ -17,7 +17,7 @@ from warmcron.errors import WarmcronError
 from warmcron.sources import backlog, diff, feeds, files, logs
 from warmcron.sources.news import Form, Found, News
 from warmcron.sources.seen import Seen
-from warmcron.sources.sieve import Sieve, compiled
+from warmcron.sources.text_filter import TextFilter, compiled
 from warmcron.tools.checks import input_problem
 from warmcron.tools.files.text_file import shown
 from warmcron.tools.output import is_capped
@@ -59,7 +59,9 @@ def reading_of(key: str, name: str, earlier: Seen, found: Found, failure: str = 
     """Work out what must be stored. A source with nothing to report moves on at once."""
     after = structs.replace(found.seen, failing=bool(failure))
     reading = Reading(key, name, found.news, None, None, failure=failure, was_failing=earlier.failing)
-    now = structs.replace(found.meanwhile or earlier, failing=earlier.failing) if reading.is_new else after
+    now = (
+        structs.replace(found.until_reported or earlier, failing=earlier.failing) if reading.is_new else after
+    )
     return replace(
         reading,
         now=None if now == earlier else now.encoded(),
@@ -109,12 +111,14 @@ class Reader:
 
     async def _news(self, source: Source, earlier: Seen, file: IO[bytes]) -> Found:
         """Find a source's news, with `file` to hold its content."""
-        sieve, shows_all = Sieve(self.mask, compiled(source.match)), source.show == "all"
-        in_text = partial(diff.new_text, file, earlier, sieve, shows_all)
+        text_filter, shows_all = TextFilter(self.mask, compiled(source.match)), source.show == "all"
+        in_text = partial(diff.new_text, file, earlier, text_filter, shows_all)
         if source.path:
             path, opener = absolute(source.path, self._toolset.root), partial(files.opened, self._toolset)
             if await self._in_thread(files.is_log, source, path, earlier):
-                return await self._stream(partial(logs.new_lines, path, opener), earlier, sieve, shows_all)
+                return await self._stream(
+                    partial(logs.new_lines, path, opener), earlier, text_filter, shows_all
+                )
             await self._in_thread(files.copy, path, opener, file)
             return await self._in_thread(in_text)
         if not source.url:
@@ -127,23 +131,23 @@ class Reader:
         if document is None:
             return backlog.unreported(earlier)
         if document.kind == "feed":
-            found = await self._stream(partial(feeds.new_entries, file), earlier, sieve, shows_all)
+            found = await self._stream(partial(feeds.new_entries, file), earlier, text_filter, shows_all)
         elif earlier.entries is not None:
             raise WarmcronError("It was a feed, and now answers with something else, such as an error page.")
         else:
             found = await self._in_thread(in_text, Form.PAGE if document.kind == "page" else Form.TEXT)
         with_validators = partial(structs.replace, validators=document.validators)
-        meanwhile = found.meanwhile and with_validators(found.meanwhile)
-        return _with_note(Found(found.news, with_validators(found.seen), meanwhile), document.doubt)
+        until_reported = found.until_reported and with_validators(found.until_reported)
+        return _with_note(Found(found.news, with_validators(found.seen), until_reported), document.doubt)
 
     async def _stream(
-        self, read: Callable[..., Found], earlier: Seen, sieve: Sieve, shows_all: bool
+        self, read: Callable[..., Found], earlier: Seen, text_filter: TextFilter, shows_all: bool
     ) -> Found:
-        """Read a feed or a log. All of it is what a first reading would find, and any news that has left it."""
-        found = await self._in_thread(read, earlier, sieve)
+        """Read a feed or a log. All of it is what a first reading finds, and any news that has left it."""
+        found = await self._in_thread(read, earlier, text_filter)
         if not shows_all:
             return found
-        whole = (await self._in_thread(read, Seen(), sieve, "")).news
+        whole = (await self._in_thread(read, Seen(), text_filter, "")).news
         listed = set(whole.items)
         if gone := tuple(item for item in found.news.items if item not in listed):
             summary = f"{whole.summary}, and {len(gone):,} that it no longer has"
@@ -168,7 +172,7 @@ class Reader:
         assert source.tool
         toolset = self._toolset.for_source(source.tool)
         (tool,) = await self._toolbox.describe(toolset)
-        if problem := unfit(tool) or input_problem(tool, source.input):
+        if problem := tool_problem(tool) or input_problem(tool, source.input):
             raise WarmcronError(problem.removesuffix(" Correct it and call again."))
         result = await self._toolbox.call(toolset, tool, source.input)
         if result.is_error:
@@ -182,7 +186,7 @@ class Reader:
         return await anyio.to_thread.run_sync(work, *arguments, limiter=self._threads, abandon_on_cancel=True)
 
 
-def unfit(tool: Tool) -> str | None:
+def tool_problem(tool: Tool) -> str | None:
     """Why a source may not call this tool. Nobody is asked first, and a crash has the call made again."""
     if tool.left_out:
         return f"The tool {tool.name} is left out: {tool.left_out}."

@@ -20,7 +20,7 @@ from warmcron.sources.diff import Changes
 from warmcron.sources.news import Found, News
 from warmcron.sources.reader import Reading, reading_of
 from warmcron.sources.seen import GATE, Seen
-from warmcron.sources.sieve import Sieve
+from warmcron.sources.text_filter import TextFilter
 from warmcron.store.records import Outcome
 from warmcron.store.states import Reason, Status
 from warmcron.store.transaction import Mask, Tx
@@ -54,20 +54,20 @@ async def ask(
         decides_alone = run.schedule.only_on_change and not run.schedule.sources
         try:
             return await anyio.to_thread.run_sync(
-                _compared, output, stored, Sieve(mask), error, decides_alone
+                _compared, output, stored, TextFilter(mask), error, decides_alone
             )
         except WarmcronError as problem:
             return Outcome(Status.FAILED, Reason.GATE_FAILED, f"The gate's output cannot be used. {problem}")
 
 
-def shown(tx: Tx, run: Run, passed: GateOutput) -> str:
+def shown(tx: Tx, run: Run, output: GateOutput) -> str:
     """What the model is shown of the gate's output. The run may fetch the links in it."""
-    changes = passed.changes
+    changes = output.changes
     links.note(tx, run, changes.whole, changes.diff)
     text = _excerpt(changes, run.schedule.only_on_change, partial(outputs.keep, tx, run)).rstrip()
     lines = [note(changes.doubt)] * bool(changes.doubt) + [text]
     return "\n".join(
-        lines + [note("The gate also wrote this to standard error:"), passed.error] * bool(passed.error)
+        lines + [note("The gate also wrote this to standard error:"), output.error] * bool(output.error)
     )
 
 
@@ -84,16 +84,16 @@ def _verdict(gate: GateResult, error: str) -> Outcome | None:
 
 
 def _compared(
-    output: IO[bytes], stored: bytes | None, sieve: Sieve, error: str, decides_alone: bool
+    output: IO[bytes], stored: bytes | None, text_filter: TextFilter, error: str, decides_alone: bool
 ) -> GateOutput | Outcome:
     earlier, digest = Seen.decoded(stored), diff.digest_of(output)
     if decides_alone and digest == earlier.digest:  # which spares a long output its comparison
         return Outcome(Status.SKIPPED, Reason.UNCHANGED, SAME_AS_BEFORE)
     try:
-        changes = diff.compare(output, earlier, sieve)
+        changes = diff.compare(output, earlier, text_filter)
     except NotText as problem:
         remark = note(f"The output is {problem.kind}, with the checksum {digest}, and cannot be shown.")
-        changes = diff.compare(BytesIO(remark.encode()), earlier, sieve)
+        changes = diff.compare(BytesIO(remark.encode()), earlier, text_filter)
     # That a gate passes for the first time is news, even if it prints nothing.
     is_new = digest != earlier.digest and bool(earlier.hashes is None or changes.added or changes.removed)
     return GateOutput(reading_of(GATE, GATE, earlier, Found(News(is_new), changes.seen)), changes, error)

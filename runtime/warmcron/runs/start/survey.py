@@ -22,12 +22,12 @@ _NAMED_FAILURES = 20  # in one alert
 class Survey:
     """What was read before the model."""
 
-    passed: gate.GateOutput | None = None
+    gate_output: gate.GateOutput | None = None
     sources: tuple[Reading, ...] = ()
 
     @property
     def readings(self) -> tuple[Reading, ...]:
-        return (self.passed.reading, *self.sources) if self.passed else self.sources
+        return (self.gate_output.reading, *self.sources) if self.gate_output else self.sources
 
     def idle_outcome(self) -> Outcome | None:
         """How `only_on_change` ends the occurrence, or None if there is news."""
@@ -49,8 +49,14 @@ async def take(lease: RunLease) -> Survey | Outcome:
     stored, last_success = await store.read(partial(history, run.schedule.id))
     env = variables(run.session.occurrence_id, last_success)
     reader = Reader(toolbox, run.definition.toolset, store.mask, env)
-    passed = await gate.ask(lease, env, stored.get(seen.GATE), reader.mask) if run.schedule.gate else None
-    return passed if isinstance(passed, Outcome) else Survey(passed, tuple(await reader.read_all(stored)))
+    gate_output = (
+        await gate.ask(lease, env, stored.get(seen.GATE), reader.mask) if run.schedule.gate else None
+    )
+    return (
+        gate_output
+        if isinstance(gate_output, Outcome)
+        else Survey(gate_output, tuple(await reader.read_all(stored)))
+    )
 
 
 def variables(occurrence_id: str, last_success: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ _MATCH_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Sieve:
+class TextFilter:
     mask: Callable[[str], str]
     match: regex.Pattern[str] | None = None
 
