@@ -204,6 +204,17 @@ async def test_a_gate_that_usually_skips_the_model_stops_the_pings(world, monkey
     assert not cold_pings(world)
 
 
+async def test_a_dead_source_does_not_keep_a_schedule_with_rare_news_pinged(world):
+    world.schedule(
+        'sources = ["file://a.log", "file://dead.log"]\nonly_on_change = true', when='every = "2h"'
+    )
+    async with world.daemon():
+        for day in range(3):
+            (world.root / "a.log").write_text(f"day {day}\n")
+            await world.sleep("24h")
+    assert (len(world.calls), len(world.pings)) == (3, 0)
+
+
 @pytest.mark.parametrize("keys", ['gate = ["true"]', ""], ids=["gate", "tools"])
 async def test_pings_end_when_occurrences_keep_failing_before_the_model(world, monkeypatch, keys):
     async def gate(self, toolset, variables, output):

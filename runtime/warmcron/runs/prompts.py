@@ -1,5 +1,6 @@
 """Everything that the runtime itself says to the model."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -46,7 +47,7 @@ def due_time(due: datetime, now: datetime, timezone: str) -> str:
 
 def quoted(tag: str, text: str) -> str:
     """Wrap data in a tag, escaped so that the data cannot close the tag."""
-    inside = text.replace(f"</{tag}", f"<\\/{tag}")
+    inside = re.sub(rf"(?i)<(?=\s?/\s?{tag})", r"<\\", text)  # a model takes </SOURCE> for the same tag
     return f"<{tag}>\n{inside}\n</{tag}>"
 
 

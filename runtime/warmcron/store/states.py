@@ -69,6 +69,7 @@ class Reason(StrEnum):
 
 
 GATE_SKIPS = (Reason.GATE, Reason.UNCHANGED)
+NO_NEWS = (*GATE_SKIPS, Reason.SOURCE_FAILED)  # the model had nothing to hear, and was not called
 
 
 class Trigger(StrEnum):

@@ -23,7 +23,7 @@ from warmcron.runs.start import allowance
 from warmcron.runs.state import Run, can_ping
 from warmcron.store.records import ZERO, Occurrence
 from warmcron.store.schema import occurrences
-from warmcron.store.states import GATE_SKIPS, Ttl
+from warmcron.store.states import NO_NEWS, Ttl
 from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Tool
 from warmcron.views import cap_advice
@@ -195,7 +195,7 @@ def _recorded(tx: Tx, schedule: Schedule) -> list[Occurrence]:
         order=[occurrences.c.scheduled_for.desc()],
         limit=_RECORDED,
     )
-    return [each for each in newest if each.cost_usd > ZERO or each.reason in GATE_SKIPS]
+    return [each for each in newest if each.cost_usd > ZERO or each.reason in NO_NEWS]
 
 
 def _due_times(timetable: Timetable, now: datetime) -> int:

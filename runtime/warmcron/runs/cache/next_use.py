@@ -15,7 +15,7 @@ from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle.status import live_runs
 from warmcron.runs.tools.own_tools import DELEGATE
 from warmcron.store.records import Attempt, KeepAlive, Prefix, PrefixUser, ScheduleState, Session
-from warmcron.store.states import GATE_SKIPS, Reason, Status, Ttl
+from warmcron.store.states import NO_NEWS, Reason, Status, Ttl
 from warmcron.store.transaction import Tx, digest
 
 _MOST_USERS = 500  # bounds one decision on a prefix that thousands of schedules share
@@ -121,7 +121,7 @@ class NextUses:
             return None
         if not schedule.may_skip:
             return due + _START_UP
-        skips = sum(each.reason in GATE_SKIPS for each in recent)
+        skips = sum(each.reason in NO_NEWS for each in recent)
         # The occurrence that wrote the entry is no evidence of another.
         passes = sum(each.model_calls > 0 for each in recent) - 1
         return due + _START_UP + (timetable.period(due) or _START_UP) * skips / passes if passes > 0 else None

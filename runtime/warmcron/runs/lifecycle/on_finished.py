@@ -4,7 +4,7 @@ from warmcron.delivery.outbox import FINE, alert_on_change, post_deadman, post_r
 from warmcron.runs.definition import Recipients, audience_of
 from warmcron.sources import seen
 from warmcron.store.records import Occurrence, ScheduleState, Session
-from warmcron.store.states import DONE, GATE_SKIPS, Reason, Status
+from warmcron.store.states import DONE, NO_NEWS, Reason, Status
 from warmcron.store.transaction import Tx
 
 FAILURES_BEFORE_PAUSE = 5
@@ -75,7 +75,7 @@ def _alert(tx: Tx, occurrence: Occurrence, recipients: Recipients, delivered: bo
         say("gate", FINE, f"The gate of {name} works again.")
     if occurrence.status in DONE:
         say("outcome", FINE, f"{name} works again.")
-    elif occurrence.reason not in (*GATE_SKIPS, Reason.SOURCE_FAILED):  # a source has its own alert
+    elif occurrence.reason not in NO_NEWS:  # a source has its own alert
         told_by_the_result = delivered and not recipients.notify
         if not told_by_the_result:
             say("outcome", f"{occurrence.status}: {occurrence.reason}", trouble)
