@@ -78,6 +78,15 @@ async def test_an_entry_without_a_steady_id_is_not_new_for_one_change(serve, bef
     assert posts_in(await serve(rss(2, post(**{"n": 1, "day": 1} | after)))) == [2]
 
 
+async def test_a_feed_that_is_read_through_fetch_shows_its_edits(world, site):
+    watch(world, f'{{ tool = "fetch", input = {{ url = "{site.url}/feed" }} }}', more=site.allowed)
+    for text in ("Investigating.", "Resolved."):
+        site.pages["/feed"] = rss(item(1, text))
+        message = await shown(world)
+    assert "- Investigating.\n+ Resolved." in message
+    assert await shown(world) is None
+
+
 async def test_a_status_feed_can_use_one_link_and_title_again(serve):
     for day, text in [(1, "Down."), (2, "Up."), (3, "Down.")]:
         assert text in await serve(rss(post(1, link=LINK, day=day, text=text)))
