@@ -201,6 +201,9 @@ class Schedule(Section):
     catch_up: Annotated[Duration | None, off_means(timedelta(0))] = Field(
         None, description="How late the newest missed time may still run."
     )
+    ready_within: Annotated[Timeout | None, off_means(None)] = Field(
+        None, description="How long the result may take from its due time. It allows batches."
+    )
     gate: Annotated[Command, off_means(())] = Field((), description="A command that decides whether to run.")
     gate_secrets: VariableNames = Field((), description="Environment variables that the gate receives.")
     sources: Sources = Field((), description="What is read for the model, which is shown what is new.")

@@ -1,6 +1,7 @@
 """What a run keeps from the config, so that later edits do not reach it."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -131,14 +132,22 @@ class Catalog:
             schedule=schedule,
             toolset=toolset_for(self.config, schedule),
             shared_text=settings.context.system,
-            text_is_shared=self._prefix_key_counts[_prefix_key(schedule)] > 1,
+            text_is_shared=len(self.sharers(schedule)) > 1,
             delegation=settings.delegation,
             notify=settings.runtime.notify,
         )
 
+    def sharers(self, schedule: Schedule) -> Sequence[Schedule]:
+        """The enabled schedules that send this one's bytes up to the end of the shared text."""
+        return self._by_prefix_key.get(_prefix_key(schedule), ())
+
     @cached_property
-    def _prefix_key_counts(self) -> Counter[object]:
-        return Counter(_prefix_key(each) for each in self.config.schedules.values() if each.enabled)
+    def _by_prefix_key(self) -> dict[object, list[Schedule]]:
+        groups = defaultdict(list)
+        for each in self.config.schedules.values():
+            if each.enabled:
+                groups[_prefix_key(each)].append(each)
+        return groups
 
 
 def _prefix_key(schedule: Schedule) -> object:

@@ -8,6 +8,7 @@ from warmcron.store.records import (
     Account,
     Alert,
     Attempt,
+    Batch,
     KeepAlive,
     Mark,
     Node,
@@ -26,7 +27,9 @@ def lock_for(record: object) -> str | None:
     The other records are written with their session, never change, or are claimed by a lock on their row.
     """
     match record:
-        case Session() | Attempt() | KeepAlive() | Occurrence() | Wait() | PrefixUser() | SourceState():
+        case Session() | Attempt() | Batch() | KeepAlive() | Occurrence() | Wait():
+            return record.schedule_id
+        case PrefixUser() | SourceState():
             return record.schedule_id
         case ScheduleState() | Alert() | Mark() | Node() | Account():
             return record.id

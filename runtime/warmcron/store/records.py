@@ -114,6 +114,9 @@ class SessionProgress(msgspec.Struct, omit_defaults=True):
     compacting: bool = False  # the next reply is to be a summary
     stuck: Limit | None = None  # a limit that makes the next call the wrap-up
     wrap_up: Limit | None = None  # the limit whose wrap-up notice is in the transcript
+    last_calls: tuple[int, ...] = ()  # the numbers of the calls that nearly always end its schedule's runs
+    batch: int | None = None  # the attempt whose batch it waits for
+    route: str | None = None  # why its calls go in batches or live, as last logged
     skill: str | None = None  # the newest one loaded, which narrows the tools that it may call
     memory: str | None = None  # for its schedule, if it ends well
 
@@ -134,6 +137,7 @@ class Streaks(msgspec.Struct, omit_defaults=True):
     retries: int = 0  # since its last reply,
     failing_since: datetime | None = None  # from this time on;
     retry_at: datetime | None = None  # the next is not before this
+    failed_batches: int = 0  # since its last batched reply
     empty_replies: int = 0  # since it last called a tool
     cut_off_replies: int = 0  # since it last called a tool
     last_turn: str | None = None  # a digest of its newest tool calls and their results,
@@ -215,6 +219,14 @@ class StoredMessage:
     token_bound: int | None = None  # where the body's length is not one
 
 
+@dataclass(frozen=True)
+class BatchTtls:
+    """The TTLs that a batched request asks for, in place of its plan's."""
+
+    prefix: Ttl
+    history: Ttl
+
+
 @dataclass(kw_only=True)
 class Attempt:
     """One request to a provider, reserved before it is sent and charged after."""
@@ -234,6 +246,9 @@ class Attempt:
     messages: int = 0
     max_tokens: int
     follows: str | None = None  # the message id that the provider's diagnostics compare it with
+    cached_messages: int | None = None  # how many of the messages it marks for the cache, if not all
+    batch_ttls: BatchTtls | None = None  # set if it goes in a batch, and so is not live
+    batch_id: str | None = None  # the provider's
 
     state: AttemptState = AttemptState.OPEN
     started_at: datetime
@@ -256,6 +271,35 @@ class Attempt:
     def prompt_tokens(self) -> int:
         written = self.cache_write_5m_tokens + self.cache_write_1h_tokens
         return self.input_tokens + self.cache_read_tokens + written
+
+
+@dataclass(kw_only=True)
+class Batch:
+    """A batch of one attempt. The row goes once the attempt is charged and no session needs its result."""
+
+    id: int  # the attempt's
+    schedule_id: str
+    poll_at: datetime | None  # None once it has ended
+    cancel_at: datetime  # when its session must go live to be on time
+    cancelled_at: datetime | None = None
+    awaited: bool = True  # otherwise its session has gone on, or closed, without it
+    result: bytes | None = None  # as JSON, from its end until its session takes it
+
+
+@dataclass(kw_only=True)
+class BatchStats:
+    """What has been measured of one model's batches, by all schedules together."""
+
+    id: str  # the model's name
+    latencies: tuple[float, ...] = ()  # of the newest batches, in seconds,
+    timed_at: datetime | None = None  # and when the last of them ended
+    reads: float = 0  # batched requests that should have read the cache, the older ones counting for less,
+    misses: float = 0  # and those of them that did not,
+    counted_at: datetime | None = None  # as of this time
+    credit_usd: Decimal = ZERO  # what batches have saved, plus the allowance for learning
+    explorer: str | None = None  # the one session that may batch in order to learn,
+    explorer_until: datetime | None = None  # and for how long
+    refused_at: datetime | None = None  # when the endpoint last said that it has no batches
 
 
 @dataclass(kw_only=True)

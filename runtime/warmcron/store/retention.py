@@ -13,6 +13,7 @@ from warmcron.store.records import Mark, session_account
 from warmcron.store.schema import (
     accounts,
     attempts,
+    batches,
     blobs,
     calls,
     deliveries,
@@ -101,7 +102,11 @@ def prune_runs(tx: Tx, until: datetime) -> int:
         sessions.c.occurrence_id == occurrences.c.id,
         sessions.c.ended_at.is_(None) | (sessions.c.ended_at > until),
     )
-    ended = sa.select(occurrences.c.id).where(_UNPRUNED, occurrences.c.ended_at <= until, ~asked_about)
+    # A batch can outlast its run, and its attempt has money reserved.
+    unsettled = sa.select(attempts.c.occurrence_id).where(attempts.c.id.in_(sa.select(batches.c.id)))
+    ended = sa.select(occurrences.c.id).where(
+        _UNPRUNED, occurrences.c.ended_at <= until, ~asked_about, occurrences.c.id.not_in(unsettled)
+    )
     keys = tx.connection.scalars(ended.order_by(occurrences.c.ended_at).limit(_RUNS)).all()
     if tx.is_shared:  # a question, or another node's pruning, may come first
         _lock_schedules(tx, keys)

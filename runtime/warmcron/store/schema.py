@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from warmcron.store import records
 from warmcron.store.columns import column_type
 
-REVISION = "0005"  # the newest migration; a store at this revision opens without loading Alembic
+REVISION = "0006"  # the newest migration; a store at this revision opens without loading Alembic
 
 metadata = sa.MetaData()
 TABLES: dict[type, sa.Table] = {}
@@ -64,6 +64,8 @@ messages = _table("messages", records.StoredMessage, unique="session_id epoch po
 attempts = _table(
     "attempts", records.Attempt, "session_id", "state", "schedule_id started_at", "registry", "plan"
 )
+batches = _table("batches", records.Batch, "poll_at")
+batch_stats = _table("batch_stats", records.BatchStats)
 prefixes = _table("prefixes", records.Prefix, "ping_at")
 prefix_users = _table(
     "prefix_users", records.PrefixUser, "schedule_id", "prefix_id id", "definition", "registry", "plan"

@@ -111,6 +111,7 @@ class WaitKind(StrEnum):
     RETRY = "retry"
     BUDGET = "budget"
     PREFIX = "prefix"
+    BATCH = "batch"
 
 
 class AttemptState(StrEnum):

@@ -25,6 +25,7 @@ class Topic(Enum):
 
     RUNS = auto()
     PINGS = auto()
+    BATCHES = auto()
     OUTBOX = auto()
     ENDINGS = auto()
 

@@ -61,7 +61,7 @@ def request_body(tx: Tx, occurrence_id: str, number: int) -> bytes:
     said = snapshots.transcript(tx, attempt.session_id, attempt.epoch)[: attempt.messages]
     if len(said) < attempt.messages:
         raise NotFound(f"The transcript of {occurrence_id} is no longer kept. See runtime.retention.")
-    request = Request(snapshots.plan(tx, attempt.plan), said, attempt.max_tokens, attempt.follows)
+    request = Request.of(attempt, snapshots.plan(tx, attempt.plan), said)
     return encode(request, snapshots.registry(tx, attempt.registry).models[attempt.model])
 
 

@@ -1,4 +1,4 @@
-"""Start-up and shutdown of a process's dispatcher and keep-alive service."""
+"""Start-up and shutdown of a process's dispatcher, keep-alive service and batch service."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -6,6 +6,7 @@ from typing import Protocol
 
 import anyio
 
+from warmcron.runs.batches.service import BatchService
 from warmcron.runs.cache.keepalive_service import KeepAliveService
 from warmcron.runs.lease import Services
 from warmcron.store.schema import sessions
@@ -47,10 +48,12 @@ async def working(
             active = ActiveRuns(services, paid_work)
             paid_work.start_soon(dispatcher.dispatch, active)
             paid_work.start_soon(KeepAliveService(services, scope, between_runs=is_daemon).serve)
+            paid_work.start_soon(BatchService(services, scope).serve)
             yield
             services.draining = True
             store.notify(Topic.RUNS)
             store.notify(Topic.PINGS)
+            store.notify(Topic.BATCHES)
             countdown.start_soon(
                 active.stop_all_after, services.catalog.config.settings.runtime.shutdown_grace
             )
