@@ -1,12 +1,12 @@
 """Plays the model, the tools and the person, so that each call has its scripted size and timing."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 
-from benchmarks.cost.setting import prompt_of
-from benchmarks.cost.workloads import Call, Run
+from benchmarks.cost.setting import prompt_of, prompt_of_job
+from benchmarks.cost.workloads import Call, Job, Run
 from warmcron.runs.tools.outputs import PAGE_CHARS
 from warmcron.simulator.script import Asked, Say, finish, tool_use
 from warmcron.simulator.tokens import BYTES_PER_TOKEN, FRAMING_TOKENS, Json, count_block, text_of
@@ -32,25 +32,30 @@ class _Script:
     calls: tuple[Call, ...]
     prefix_tokens: int
 
+    @classmethod
+    def of(cls, run: Run) -> "_Script":
+        return cls(run.calls, run.tool_tokens + run.shared_tokens + run.own_tokens)
+
     def prompt_tokens(self, turn: int) -> int:
         earlier = sum(call.new_tokens + call.output_tokens for call in self.calls[:turn])
         return self.prefix_tokens + earlier + self.calls[turn].new_tokens
 
 
 class Actor:
-    def __init__(self) -> None:
+    def __init__(self, jobs: Iterable[Job] = ()) -> None:
         self.errands: dict[str, Errand] = {}
         self.scripted_tokens = 0  # the input that the calls so far should have had
         self._scripts: dict[str, _Script] = {}
+        self._coming = {prompt_of_job(job): map(_Script.of, job.runs) for job in jobs}
         self._ids = (f"{number:06x}" for number in count())
 
     def learn(self, run: Run) -> None:
-        self._scripts[prompt_of(run)] = _Script(
-            run.calls, run.tool_tokens + run.shared_tokens + run.own_tokens
-        )
+        self._scripts[prompt_of(run)] = _Script.of(run)
 
     def answer(self, asked: Asked, prompt_tokens: int) -> Say:
         opening = asked.body["messages"][0]["content"][0]["text"]
+        if opening in self._coming and asked.turn == 0:  # a job's runs never overlap
+            self._scripts[opening] = next(self._coming[opening])
         script = self._scripts[child[1] if (child := _CHILD_ID.search(opening)) else opening]
         turn = asked.turn
         call = script.calls[turn]

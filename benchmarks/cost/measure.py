@@ -40,11 +40,8 @@ def measure(workloads: Sequence[Workload], settings: Sequence[Setting], pool: Ex
     for workload, references, plays in jobs:
         for setting, (floor, baselines), job in zip(settings, references.result(), plays, strict=True):
             played = job.result()
-            bill, pings = (
-                played.billed.cost(setting.prices),
-                (played.pings_in_runs, played.pings_between_runs),
-            )
-            results.append(Result(workload.name, workload.kind, setting, floor, baselines, bill, *pings))
+            figures = played.bill, played.pings_in_runs, played.pings_between_runs
+            results.append(Result(workload.name, workload.kind, setting, floor, baselines, *figures))
     return results
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,7 +14,7 @@ from anyio.abc import TaskGroup
 
 from benchmarks.cost.actor import Actor
 from benchmarks.cost.setting import Setting, config_text
-from benchmarks.cost.workloads import Run, Workload
+from benchmarks.cost.workloads import MONDAY, Run, Workload
 from warmcron.config.schedule import CachePolicy
 from warmcron.config.timetable import EPOCH
 from warmcron.daemon import service
@@ -23,40 +24,50 @@ from warmcron.errors import WarmcronError
 from warmcron.runs.definition import Catalog
 from warmcron.runs.tools import waits
 from warmcron.runs.validation import load_catalog
+from warmcron.scheduling import control
 from warmcron.simulator.script import Asked, Say
-from warmcron.simulator.server import Billed, Simulator
+from warmcron.simulator.server import Batching, Billed, Simulator
 from warmcron.simulator.tokens import text_of
 from warmcron.simulator.virtual_time import VirtualTime, run_in_virtual_time
-from warmcron.store.records import Attempt, Event, Wait
-from warmcron.store.states import Source, WaitState
+from warmcron.store.records import Attempt, Event, Occurrence, Wait
+from warmcron.store.states import Reason, Source, Status, WaitState
 from warmcron.tools.tool import Output, Tool
 from warmcron.tools.toolbox import Toolbox
 from warmcron.tools.toolset import Toolset
 
 Listener = Callable[[datetime, Asked, Say], None]
 
-_NOT_BEFORE = datetime(2027, 1, 4, tzinfo=UTC)
 _LEAD = timedelta(seconds=1)  # a config is edited this long before its due time, so pings cannot foresee it
 _POLL_SECONDS = 6 * 3600  # nothing outside the loop needs noticing
 _SIZE_TOLERANCE = 0.02
+_ENDINGS = ("occurrence.finished", "occurrence.skipped", "occurrence.missed")
 
 
 @dataclass(frozen=True)
 class Played:
     billed: Billed
+    bill: Decimal
     pings_in_runs: int
     pings_between_runs: int
+    batched_calls: int
+    late_results: int  # past their `ready_within`
 
 
 def play(
-    workload: Workload, setting: Setting, policy: CachePolicy, listener: Listener | None = None
+    workload: Workload,
+    setting: Setting,
+    policy: CachePolicy,
+    listener: Listener | None = None,
+    batching: Batching | None = None,
 ) -> Played:
+    """`batching` gives each job of a fleet its `ready_within`, and says how the provider's batches behave."""
     period = timedelta(seconds=workload.period_seconds)
-    first_due = _NOT_BEFORE + (EPOCH - _NOT_BEFORE) % period
+    first_due = MONDAY if workload.jobs else MONDAY + (EPOCH - MONDAY) % period
     with TemporaryDirectory() as folder:
 
         async def main(virtual: VirtualTime) -> Played:
-            return await _Stage(workload, setting, policy, listener, Path(folder), virtual).perform(first_due)
+            stage = _Stage(workload, setting, policy, listener, batching, Path(folder), virtual)
+            return await stage.perform(first_due)
 
         return run_in_virtual_time(main, start=first_due - _LEAD / 2)
 
@@ -68,14 +79,16 @@ class _Stage:
         setting: Setting,
         policy: CachePolicy,
         listener: Listener | None,
+        batching: Batching | None,
         folder: Path,
         virtual: VirtualTime,
     ) -> None:
         self._workload, self._setting, self._policy, self._listener = workload, setting, policy, listener
         self._config = folder / "config.toml"
         self._clock = replace(virtual.clock, poll_seconds=_POLL_SECONDS)
-        self._actor = Actor()
+        self._actor = Actor(workload.jobs)
         self._sim = Simulator(self._answer, clock=self._clock, rules=setting.refresh.rules, keep_bodies=False)
+        self._sim.batching, self._batches = batching or Batching(), batching is not None
         self._unfinished = len(workload.runs) * workload.schedules
         self._finished, self._stop = anyio.Event(), anyio.Event()
 
@@ -87,23 +100,46 @@ class _Stage:
             await service.serve(catalog, dependencies, self._stop, [partial(self._direct, first_due)])
         self._check()
         sources = [attempt.source for attempt in self._attempts]
-        return Played(self._sim.billed, *map(sources.count, (Source.RUN_KEEPALIVE, Source.PREFIX_KEEPALIVE)))
+        allowed = {each.id: each.ready_within or timedelta.max for each in catalog.config.schedules.values()}
+        return Played(
+            self._sim.billed,
+            self._sim.bill(self._setting.prices),
+            *map(sources.count, (Source.RUN_KEEPALIVE, Source.PREFIX_KEEPALIVE)),
+            batched_calls=sum(each.is_batched for each in self._sim.exchanges),
+            late_results=sum(
+                each.ended_at - each.scheduled_for > allowed[each.schedule_id] for each in self._succeeded
+            ),
+        )
 
     def _configure(self, run: Run) -> Catalog:
         self._actor.learn(run)
-        self._config.write_text(config_text(self._workload, run, self._setting.prices, self._policy))
+        text = config_text(self._workload, run, self._setting.prices, self._policy, batches=self._batches)
+        self._config.write_text(text)
         return load_catalog(self._config, self._environ)
 
     async def _direct(self, first_due: datetime, daemon: Daemon) -> None:
-        self._store, runs = daemon.services.store, self._workload.runs
+        self._store = daemon.services.store
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._end_fleet if self._workload.jobs else self._edit, first_due, daemon)
+            await self._finished.wait()
+            group.cancel_scope.cancel()
+        self._attempts = await self._store.read(lambda tx: tx.where(Attempt))
+        self._succeeded = await self._store.read(lambda tx: tx.find_by(Occurrence, status=Status.SUCCEEDED))
+        self._stop.set()
+
+    async def _end_fleet(self, first_due: datetime, daemon: Daemon) -> None:
+        """Start no more runs after the fleet's last day, while its batches finish."""
+        await self._clock.sleep_until(first_due + timedelta(seconds=self._workload.period_seconds) - _LEAD)
+        for name in daemon.services.catalog.config.schedules:
+            await self._store.write(partial(control.pause, schedule_id=name))
+
+    async def _edit(self, first_due: datetime, daemon: Daemon) -> None:
+        runs = self._workload.runs
         for number in range(1, len(runs)):
             if runs[number] != runs[number - 1]:
                 due = first_due + timedelta(seconds=number * self._workload.period_seconds)
                 await self._clock.sleep_until(due - _LEAD)
                 daemon.adopt(self._configure(runs[number]))
-        await self._finished.wait()
-        self._attempts = await self._store.read(lambda tx: tx.where(Attempt))
-        self._stop.set()
 
     def _answer(self, asked: Asked) -> Say:
         say = self._actor.answer(asked, _prompt_tokens(self._sim.exchanges[-1].billed))
@@ -125,7 +161,7 @@ class _Stage:
     def _hear(self, people: TaskGroup, event: Event) -> None:
         if event.event == "approval.requested":
             people.start_soon(self._approve, event.fields["approval_id"])
-        elif event.event in ("occurrence.finished", "occurrence.skipped", "occurrence.missed"):
+        elif event.event in _ENDINGS and event.fields["reason"] != Reason.PAUSED:
             self._unfinished -= 1
             if not self._unfinished:
                 self._finished.set()

@@ -22,9 +22,9 @@ def tables(results: Sequence[Result]) -> Iterator[str]:
         means = [geometric_mean(column) for column in zip(*map(over_floor, shapes), strict=True)]
         rows = [_COLUMNS, ("---", *["--:"] * (len(_COLUMNS) - 1)), *map(_row, shapes)]
         rows += [("**geometric mean**", "", *_ratios(means), "", "", "")] if means else []
-        rows += [_row(result) for result in chosen if result.kind is Kind.TRACES]
+        rows += [_row(result) for result in chosen if result.kind is not Kind.SCHEDULE]
         yield f"### Reads at {setting.read_price}, refresh {setting.refresh}\n"
-        yield from _aligned(rows)
+        yield from aligned(rows)
         if means:
             yield f"\nOn the schedules, all 5m costs {means[0] / means[-1]:.2f} times as much as auto."
         yield ""
@@ -45,7 +45,7 @@ def _ratios(ratios: Sequence[float]) -> list[str]:
     return [*(f"{ratio:.2f}" for ratio in ratios[:-1]), f"**{ratios[-1]:.2f}**"]
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for name, *cells in rows:
         yield f"| {' | '.join([name.ljust(first), *map(str.rjust, cells, widths)])} |"

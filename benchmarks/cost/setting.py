@@ -1,11 +1,12 @@
 """The prices and the provider's rule under which a workload runs, and the config that gives it its size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
 
-from benchmarks.cost.workloads import Run, Workload
-from warmcron.config.schedule import CachePolicy
+from benchmarks.cost.workloads import Job, Run, Workload
+from warmcron.config.durations import format_duration
+from warmcron.config.schedule import MAX_MODEL_CALLS, CachePolicy
 from warmcron.runs.prompts import PREAMBLE
 from warmcron.runs.tools.own_tools import DELEGATE, FINISH, READ_OUTPUT
 from warmcron.simulator.server import Prices, Rules
@@ -45,7 +46,13 @@ def prompt_of(run: Run) -> str:
     return text_of(max(run.calls[0].new_tokens - _OCCASION_TOKENS, 1), run.edition)
 
 
-def config_text(workload: Workload, run: Run, prices: Prices, policy: CachePolicy) -> str:
+def prompt_of_job(job: Job) -> str:
+    return prompt_of(replace(job.runs[0], edition=job.name))
+
+
+def config_text(
+    workload: Workload, run: Run, prices: Prices, policy: CachePolicy, *, batches: bool = False
+) -> str:
     """Every limit is far away, so that none tells the planner how long a wait will be."""
     delegates = any(call.children for call in run.calls)
     own_tools = (FINISH, READ_OUTPUT, *[DELEGATE] * delegates)
@@ -53,14 +60,22 @@ def config_text(workload: Workload, run: Run, prices: Prices, policy: CachePolic
     description = max(run.tool_tokens - tools, 1)
     preamble = len(PREAMBLE) // BYTES_PER_TOKEN
     shared = max(run.shared_tokens - preamble, 0)
-    own = run.tool_tokens + run.shared_tokens + run.own_tokens - (tools + description + preamble + shared)
-    schedules = (
-        f'[schedules.job-{number}]\nsystem = "{text_of(max(own, 0), f"{run.edition}/{number}")}"'
-        for number in range(workload.schedules)
-    )
+    unused = run.tool_tokens + run.shared_tokens - (tools + description + preamble + shared)
+
+    def schedule(number: int, own_tokens: int, keys: str) -> str:
+        system = text_of(max(unused + own_tokens, 0), f"{run.edition}/{number}")
+        return f'[schedules.job-{number}]\nsystem = "{system}"\n{keys}'
+
+    periodic = f'every = "{workload.period_seconds}s"\noverlap = "queue"\nprompt = "{prompt_of(run)}"'
+    schedules = [
+        schedule(number, job.runs[0].own_tokens, _job_keys(job, batches=batches))
+        for number, job in enumerate(workload.jobs)
+    ] or [schedule(number, run.own_tokens, periodic) for number in range(workload.schedules)]
     return f"""
         [runtime]
         max_concurrent_runs = 1000
+        max_model_calls = 10_000
+        max_tool_calls = 40_000
         [budget]
         daily_usd = {_NO_CAP}
         monthly_usd = {_NO_CAP}
@@ -85,12 +100,21 @@ def config_text(workload: Workload, run: Run, prices: Prices, policy: CachePolic
         timeout = "24h"
         [defaults]
         model = "simulated"
-        every = "{workload.period_seconds}s"
         timezone = "UTC"
-        overlap = "queue"
-        prompt = "{prompt_of(run)}"
         tools = {["ask", "work", *[DELEGATE.name] * delegates]}
         max_tokens = 64_000
         limits.cost_usd = {_NO_CAP}
         cache.policy = "{policy}"
     """ + "\n".join(schedules)
+
+
+def _job_keys(job: Job, *, batches: bool) -> str:
+    """The limit on calls is the default, or the first multiple of it that no run of the job reaches."""
+    calls = MAX_MODEL_CALLS * (max(len(run.calls) for run in job.runs) // MAX_MODEL_CALLS + 1)
+    return f"""
+        cron = "{job.cron}"
+        prompt = "{prompt_of_job(job)}"
+        ready_within = "{format_duration(job.ready_within) if batches else "off"}"
+        limits.model_calls = {calls}
+        limits.tool_calls = {4 * calls}
+    """

@@ -26,6 +26,18 @@ def _price_pass(registry: Registry, name: str, tokens: Tokens, usage: Usage) -> 
         raise Unpriced(f"The provider used the model {name}, which has no price. Add [models.{name!r}].")
     if tokens.cache_write_1h and not model.prices_one_hour:
         raise Unpriced(f"The provider wrote one-hour cache on {name}. Set its cache_write_1h_per_mtok.")
+    amount = token_price(model, tokens)
+    if usage.us_geo:
+        amount *= model.us_multiplier
+    if usage.fast:
+        amount *= model.fast_multiplier
+    if usage.batched:
+        amount *= registry.batch_multiplier
+    return amount
+
+
+def token_price(model: Model, tokens: Tokens) -> Decimal:
+    """The list price of one pass's tokens, before any multiplier."""
     tier = model.tier(tokens.prompt)
     amount = (
         tokens.input * tier.input
@@ -34,10 +46,6 @@ def _price_pass(registry: Registry, name: str, tokens: Tokens, usage: Usage) -> 
         + tokens.cache_write_5m * tier.write_5m
         + tokens.cache_write_1h * tier.write(Ttl.ONE_HOUR)
     )
-    if usage.us_geo:
-        amount *= model.us_multiplier
-    if usage.fast:
-        amount *= model.fast_multiplier
     return amount / MILLION
 
 
@@ -51,10 +59,11 @@ class Exposure:
     server_tool_tokens: int = 0  # what those uses can add to the context, all together
     web_searches: int = 0
     marked: bool = True  # for the cache; otherwise nothing is written, and nothing need be read
+    batched: bool = False
 
     def of_the_prompt(self) -> "Exposure":
         """The same bounds without any use of server-side tools."""
-        return Exposure(self.prompt_tokens, self.one_hour_tokens, marked=self.marked)
+        return Exposure(self.prompt_tokens, self.one_hour_tokens, marked=self.marked, batched=self.batched)
 
     def resized(self, prompt_tokens: int) -> "Exposure":
         return replace(self, prompt_tokens=prompt_tokens)
@@ -63,7 +72,7 @@ class Exposure:
 def worst_case(registry: Registry, model: Model, exposure: Exposure, max_tokens: int) -> Decimal:
     """The most that a request can cost: no cache read, all output used, and a workspace in the US."""
     searches = exposure.web_searches * registry.usd_per_web_search
-    return _token_cost(model, exposure, 0, max_tokens) * model.us_multiplier + searches
+    return _token_cost(registry, model, exposure, 0, max_tokens) * model.us_multiplier + searches
 
 
 def likely_case(
@@ -71,10 +80,13 @@ def likely_case(
 ) -> Decimal:
     """The cost of a request that reads its first `cached` tokens from the cache and uses all its output."""
     searches = exposure.web_searches * registry.usd_per_web_search
-    return _token_cost(model, exposure, min(cached, exposure.prompt_tokens), max_tokens) + searches
+    cached = min(cached, exposure.prompt_tokens)
+    return _token_cost(registry, model, exposure, cached, max_tokens) + searches
 
 
-def _token_cost(model: Model, exposure: Exposure, cached: int, max_tokens: int) -> Decimal:
+def _token_cost(
+    registry: Registry, model: Model, exposure: Exposure, cached: int, max_tokens: int
+) -> Decimal:
     context = exposure.prompt_tokens + exposure.server_tool_tokens
     tier = model.tier(context)
     # A provider that takes no markers decides for itself what to write.
@@ -89,4 +101,6 @@ def _token_cost(model: Model, exposure: Exposure, cached: int, max_tokens: int) 
         # After each server-side use, the provider reads the whole context again.
         + exposure.server_tool_uses * context * (tier.read if exposure.marked else fresh)
     )
+    if exposure.batched:
+        amount *= registry.batch_multiplier
     return amount / MILLION

@@ -29,6 +29,7 @@ _UNSUPPORTED: dict[Api, dict[str, Any]] = {
         "pings": False,
         "diagnostics": False,
         "server_tools": False,
+        "batches": False,
         "thinking_modes": (),
     },
 }
@@ -68,6 +69,7 @@ class Model:
     pings: bool = True  # a request for no output refreshes the cache
     diagnostics: bool = True  # the provider can say why its cache missed
     server_tools: bool = True  # it runs web tools, and the search for deferred ones
+    batches: bool = True  # its API has Message Batches; an endpoint that lacks them shows that by refusing
 
     def tier(self, prompt_tokens: int) -> Tier:
         return next(tier for tier in self.tiers if tier.up_to is None or prompt_tokens <= tier.up_to)
@@ -89,6 +91,7 @@ class Model:
 class Registry:
     models: dict[str, Model]
     usd_per_web_search: Decimal = Decimal("0.01")
+    batch_multiplier: Decimal = Decimal("0.5")  # on every token, but not on searches
 
     @cached_property
     def encoded(self) -> bytes:

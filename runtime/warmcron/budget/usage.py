@@ -31,6 +31,7 @@ class Usage:
     web_searches: int = 0
     us_geo: bool = False
     fast: bool = False
+    batched: bool = False
 
     @property
     def total(self) -> Tokens:

@@ -17,6 +17,7 @@ class Cause(StrEnum):
     BELOW_MINIMUM = "below_minimum"
     REWRITE = "rewrite"
     CHANGED = "changed"
+    BATCH = "batch"
     UNEXPLAINED = "unexplained"
 
 

@@ -5,6 +5,8 @@ from itertools import groupby
 
 from warmcron.context.plan import Breakpoint, Place, Plan
 from warmcron.context.transcript import THINKING, Message, text_block
+from warmcron.store.records import Attempt, BatchTtls
+from warmcron.store.states import Ttl
 
 _MAX_MARKERS = 4
 _LOOKBACK = 20  # positions that a marker searches for an earlier entry, itself included
@@ -19,7 +21,20 @@ class Request:
     messages: tuple[Message, ...]
     max_tokens: int
     follows: str | None = None  # the previous reply's id, for the provider's cache diagnostics
-    caches_history: bool = True
+    cached_messages: int | None = None  # how many of the messages to mark for the cache, if not all
+    batch_ttls: BatchTtls | None = None  # set if it goes in a batch
+
+    @classmethod
+    def of(cls, attempt: Attempt, plan: Plan, messages: tuple[Message, ...]) -> "Request":
+        """The request that an attempt sends, given its session's plan and transcript."""
+        said = messages[: attempt.messages]
+        return cls(
+            plan, said, attempt.max_tokens, attempt.follows, attempt.cached_messages, attempt.batch_ttls
+        )
+
+    @property
+    def history_ttl(self) -> Ttl:
+        return self.batch_ttls.history if self.batch_ttls else Ttl.FIVE_MINUTES
 
     @property
     def is_ping(self) -> bool:
@@ -30,9 +45,11 @@ class Request:
         return replace(self, max_tokens=0)
 
     def markers(self) -> tuple[tuple[Breakpoint, ...], tuple[Spot, ...]]:
-        """The frozen breakpoints, and the rolling ones, which always take the default TTL."""
+        """The frozen breakpoints, and the rolling ones, which take `history_ttl`."""
         frozen = self.plan.breakpoints
-        rolling = _rolling(self.messages) if frozen and self.caches_history else ()
+        if self.batch_ttls:
+            frozen = tuple(replace(each, ttl=self.batch_ttls.prefix) for each in frozen)
+        rolling = _rolling(self.messages[: self.cached_messages]) if frozen else ()
         if len(frozen) + len(rolling) > _MAX_MARKERS:
             frozen = tuple(each for each in frozen if each.place in (Place.TOOLS, Place.SYSTEM))
         return frozen, rolling
@@ -49,7 +66,7 @@ def prefix_ping(plan: Plan, prefix_hash: str) -> Request:
         plan = replace(plan, own_text="")
     elif plan.breakpoints[-1].place is Place.TOOLS:
         plan = replace(plan, shared_text=(), own_text="")
-    return Request(plan, (Message.of("user", map(text_block, [*texts, "."])),), 0, caches_history=False)
+    return Request(plan, (Message.of("user", map(text_block, [*texts, "."])),), 0, cached_messages=0)
 
 
 def _rolling(messages: tuple[Message, ...]) -> tuple[Spot, ...]:

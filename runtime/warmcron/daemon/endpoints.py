@@ -15,12 +15,22 @@ from warmcron.config.settings import Api
 from warmcron.config.variables import not_set
 from warmcron.context.request import Request
 from warmcron.errors import UsageError
-from warmcron.providers.provider import Failure, Fault, Progress, Provider, Reply
+from warmcron.providers.provider import (
+    Batches,
+    BatchResult,
+    Failure,
+    Fault,
+    Messages,
+    Progress,
+    Provider,
+    Reply,
+    Submitted,
+)
 from warmcron.runs.definition import Catalog
 from warmcron.runs.tools.own_tools import DELEGATE
 
 
-class _Adapter(Provider, Protocol):
+class _Adapter(Messages, Protocol):
     async def aclose(self) -> None: ...
 
 
@@ -69,6 +79,24 @@ class _Router:
     async def count(self, request: Request, model: Model) -> int | None:
         adapter = self._adapter(request.plan.model, model)
         return None if isinstance(adapter, Failure) else await adapter.count(request, model)
+
+    async def submit(self, request: Request, model: Model, progress: Progress) -> Submitted | Failure:
+        adapter = self._batches(request.plan.model, model)
+        return adapter if isinstance(adapter, Failure) else await adapter.submit(request, model, progress)
+
+    async def poll(self, batch_id: str, name: str, model: Model) -> BatchResult | Failure | None:
+        adapter = self._batches(name, model)
+        return adapter if isinstance(adapter, Failure) else await adapter.poll(batch_id, name, model)
+
+    async def cancel(self, batch_id: str, name: str, model: Model) -> Failure | None:
+        adapter = self._batches(name, model)
+        return adapter if isinstance(adapter, Failure) else await adapter.cancel(batch_id, name, model)
+
+    def _batches(self, name: str, model: Model) -> Batches | Failure:
+        adapter = self._adapter(name, model)
+        if isinstance(adapter, Batches | Failure):
+            return adapter
+        return Failure(Fault.PERMANENT, f"The API of {name} has no batches.")
 
     def _adapter(self, name: str, model: Model) -> _Adapter | Failure:
         catalog = self.catalog()

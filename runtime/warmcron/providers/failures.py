@@ -28,13 +28,15 @@ _TOO_LONG = (
 _MESSAGE_CHARS = 500  # a proxy's error can be a whole page
 
 
-def failure_of(status: int, body: Any, headers: Mapping[str, str], model: Model) -> Failure:
-    """The failure for an error response. `status` is 200 for an error that arrives inside a stream."""
+def failure_of(
+    status: int, body: Any, headers: Mapping[str, str], model: Model, inside: str = "in mid-stream"
+) -> Failure:
+    """The failure for an error response. `status` is 200 for an error inside a stream or a batch."""
     error = body.get("error", body) if isinstance(body, dict) else body
     if not isinstance(error, dict):
         error = {"message": error}
     kind, text = str(error.get("type") or "no error type"), str(error.get("message", error))[:_MESSAGE_CHARS]
-    where = "in mid-stream" if status == 200 else status
+    where = inside if status == 200 else status
     message = f"The provider answered {where} ({kind}): {text}{_advice(status, model)}"
 
     whole_error = str(error)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from enum import Enum, StrEnum, auto
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from warmcron.budget.registry import Model
 from warmcron.budget.usage import Tokens, Usage
@@ -50,6 +50,7 @@ class Failure:
     fault: Fault
     message: str
     retry_after: timedelta | None = None
+    status: int | None = None  # of the HTTP response, where it was an error
 
 
 @dataclass
@@ -63,9 +64,41 @@ class Progress:
     output_at_most: int | None = None  # known only where the server itself broke off
 
 
-class Provider(Protocol):
+@dataclass(frozen=True)
+class Submitted:
+    batch_id: str
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    """How a batch of one request ended. With neither a reply nor a failure, it was cancelled or expired."""
+
+    seconds: float  # from its creation, by the provider's clock
+    reply: Reply | None = None
+    failure: Failure | None = None
+
+
+@runtime_checkable
+class Batches(Protocol):
+    """Message Batches, each of one request. `name` is the model's."""
+
+    async def submit(self, request: Request, model: Model, progress: Progress) -> Submitted | Failure:
+        """Create a batch, with no retry."""
+
+    async def poll(self, batch_id: str, name: str, model: Model) -> BatchResult | Failure | None:
+        """The batch's result, or None if it has not ended. A failure is the poll's, not the batch's."""
+
+    async def cancel(self, batch_id: str, name: str, model: Model) -> Failure | None:
+        """Ask for a batch to be cancelled. Only a later poll shows whether that was in time."""
+
+
+class Messages(Protocol):
     async def send(self, request: Request, model: Model, progress: Progress) -> Reply | Failure:
         """Make one attempt, with no retry."""
 
     async def count(self, request: Request, model: Model) -> int | None:
         """The prompt's tokens, less server-side and deferred tools. None without a free way to count."""
+
+
+class Provider(Messages, Batches, Protocol):
+    """All that a run asks of its models."""

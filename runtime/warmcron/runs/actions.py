@@ -6,8 +6,9 @@ from decimal import Decimal
 
 from warmcron.budget.pricing import Exposure
 from warmcron.budget.tracker import Cap
+from warmcron.cache.batching import Choice
 from warmcron.context.transcript import Message
-from warmcron.store.records import ZERO, Call, Limit, Outcome
+from warmcron.store.records import ZERO, BatchTtls, Call, Limit, Outcome
 from warmcron.store.states import Reason, WaitKind
 
 
@@ -25,6 +26,15 @@ class Draft:
 
 
 @dataclass(frozen=True)
+class Routing:
+    """The planner's choice between a batch and a live call, with its reasons in words."""
+
+    choice: Choice
+    detail: str
+    go_live_at: datetime | None = None  # when a batch is cancelled, so that the run is still on time
+
+
+@dataclass(frozen=True)
 class SetUp:
     """Run the gate and list the tools."""
 
@@ -38,12 +48,17 @@ class CountTokens:
 
 @dataclass(frozen=True)
 class CallModel:
-    """Reserve a request's worst case under these caps, and send it."""
+    """Reserve a request's worst case under these caps, and send it live or in a batch."""
 
     draft: Draft
     caps: tuple[Cap, ...]
     asks_for_summary: bool = False
     wraps_up: Limit | None = None  # the limit that makes it the last call
+    routing: Routing | None = None  # where a batch was considered
+
+    @property
+    def batch_ttls(self) -> BatchTtls | None:
+        return self.routing.choice.ttls if self.routing else None
 
 
 @dataclass(frozen=True)

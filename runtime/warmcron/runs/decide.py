@@ -15,6 +15,8 @@ def next_action(run: Run, situation: Situation) -> Action:
         case Phase.ENDED:
             assert run.session.outcome
             return End(run.session.outcome)
+        case Phase.BATCH:
+            return Park(WaitKind.BATCH, wake_at=None)  # the batch service wakes it
         case Phase.MODEL if wait := _wait_to_call(run, situation):
             return wait
         case _ if situation.draining:

@@ -16,7 +16,10 @@ from warmcron.runs.actions import (
     SetUp,
     WithdrawServerCalls,
 )
-from warmcron.runs.cache import first_writer
+from warmcron.runs.batches import calls as batches
+from warmcron.runs.batches import learning
+from warmcron.runs.batches.calls import BatchSubmitted
+from warmcron.runs.cache import first_writer, unread
 from warmcron.runs.decide import next_action
 from warmcron.runs.lease import Fenced, RunLease, Services
 from warmcron.runs.lifecycle import ownership
@@ -34,7 +37,7 @@ from warmcron.store.database import StoreUnavailable
 from warmcron.store.records import Outcome
 from warmcron.store.transaction import Tx
 
-Result = SetUpDone | Outcome | TokensCounted | ModelCalled | ToolsRan | None
+Result = SetUpDone | Outcome | TokensCounted | ModelCalled | BatchSubmitted | ToolsRan | None
 
 
 async def advance(services: Services, run_id: str) -> None:
@@ -60,6 +63,8 @@ async def _loop(lease: RunLease) -> None:
                 result = await setup.set_up(lease)
             case CountTokens():
                 result = await counting.count_tokens(lease, action)
+            case CallModel() if action.batch_ttls:
+                result = await batches.submit(lease, action)
             case CallModel():
                 result = await model_call.call_model(lease)
             case RunTools():
@@ -75,6 +80,8 @@ async def _loop(lease: RunLease) -> None:
 def _step(services: Services, result: Result, tx: Tx, run: Run) -> Action:
     """Take in the last action's result, decide the next action, and record its intent. This is one commit."""
     _record_result(result, tx, run)
+    if run.phase is Phase.BATCH:
+        batches.collect(tx, run, services.catalog)
     if run.phase is Phase.TOOLS and not services.draining:
         dispatch.advance_calls(tx, run)
     if run.phase is Phase.MODEL:
@@ -88,12 +95,15 @@ def _record_result(result: Result, tx: Tx, run: Run) -> None:
     match result:
         case SetUpDone():
             setup.freeze(tx, run, result)
+            unread.predict(tx, run)
         case Outcome():
             run.end(tx, result)
         case TokensCounted():
             run.counts = {**run.counts, result.messages: result.tokens}
         case ModelCalled():
             model_call.record(result, tx, run)
+        case BatchSubmitted():
+            batches.record(result, tx, run)
         case ToolsRan():
             execution.record(result, tx, run)
 
@@ -111,6 +121,7 @@ def _record_intent(services: Services, action: Action, tx: Tx, run: Run) -> None
             ownership.park(tx, run, action)
         case End():
             run.end(tx, action.outcome)
+            learning.note_end(tx, run)
     if isinstance(action, Park | HandBack | End):
         warn_of_spend(tx, run, services.catalog.config.settings.budget)
         ownership.release(tx, run.session)

@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 from warmcron.budget import tracker
 from warmcron.budget.tracker import Headroom
 from warmcron.runs import children
+from warmcron.runs.actions import Routing
+from warmcron.runs.batches import routing
 from warmcron.runs.cache import first_writer, session_cache
 from warmcron.runs.cache.first_writer import Leader
 from warmcron.runs.lease import Services
@@ -38,10 +40,11 @@ class Situation:
     headroom: Headroom = _NOT_READ
     holders_are_idle: bool = False  # others hold money for their wrap-ups, but nobody is calling a model
     cached_tokens: int = 0  # that the call can expect to read
+    routing: Routing | None = None  # where the call could go in a batch
 
 
 def observe(tx: Tx, run: Run, services: Services) -> Situation:
-    if services.draining or run.phase in (Phase.NEW, Phase.ENDED):
+    if services.draining or run.phase in (Phase.NEW, Phase.BATCH, Phase.ENDED):
         return Situation(tx.now, services.draining)
     return _during_tools(tx, run) if run.phase is Phase.TOOLS else _before_call(tx, run, services)
 
@@ -72,10 +75,11 @@ def _before_call(tx: Tx, run: Run, services: Services) -> Situation:
         headroom=headroom,
         holders_are_idle=is_held_up and _is_idle(tx),
         cached_tokens=session_cache.warm_tokens(tx, run),
+        routing=routing.of_next_call(tx, run, services.catalog, headroom),
     )
 
 
 def _is_idle(tx: Tx) -> bool:
-    """Whether the newest model call, of any session, ended a while ago."""
+    """Whether the newest model call, of any session, ended a while ago or waits in a batch."""
     newest = tx.where(Attempt, attempts.c.max_tokens > 0, order=[attempts.c.id.desc()], limit=1)
-    return all(each.ended_at and each.ended_at <= tx.now - _IDLE for each in newest)
+    return all(each.ended_at <= tx.now - _IDLE if each.ended_at else each.batch_id for each in newest)

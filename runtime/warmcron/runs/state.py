@@ -36,6 +36,7 @@ class Phase(Enum):
     NEW = auto()  # the plan is not yet frozen
     TOOLS = auto()  # a tool call of the last reply has no result yet
     MODEL = auto()
+    BATCH = auto()  # its model call is in a batch
     ENDED = auto()
 
 
@@ -112,6 +113,8 @@ class Run:
             return Phase.ENDED
         if self.session.plan is None:
             return Phase.NEW
+        if self.session.progress.batch:
+            return Phase.BATCH
         return Phase.MODEL if all(call.state is CallState.DONE for call in self.calls) else Phase.TOOLS
 
     @property

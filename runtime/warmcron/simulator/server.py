@@ -1,20 +1,24 @@
 """A stand-in for the Messages API on loopback, which the real SDK talks to."""
 
+import asyncio
 import inspect
 import itertools
+import random
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import partial
 
 import anyio
 from aiohttp import web
 from anyio.from_thread import start_blocking_portal
 
 from warmcron.clock import Clock
-from warmcron.simulator.answer import Accepted, compose
+from warmcron.simulator.answer import Accepted, Answer, compose
+from warmcron.simulator.batches import Batch, Batching, read_items
 from warmcron.simulator.billing import Billed, Prices
 from warmcron.simulator.cache import PromptCache
 from warmcron.simulator.conversation import check_conversation
@@ -28,7 +32,7 @@ from warmcron.simulator.sending import OVERLOADED, Sending, error_response, json
 from warmcron.simulator.signatures import check_signatures
 from warmcron.simulator.tokens import Json
 
-__all__ = ["Billed", "Exchange", "ModelFacts", "Prices", "Rules", "Simulator"]
+__all__ = ["Batching", "Billed", "Exchange", "ModelFacts", "Prices", "Rules", "Simulator"]
 
 _MAX_BODY_BYTES = 128_000_000
 # An idle connection that closed just as the client reused it would be a fault that nobody scripted.
@@ -38,6 +42,9 @@ _BACKLOG = 4096
 # Answers still under way at the end are abandoned. To aiohttp, zero would mean waiting for ever.
 _SHUTDOWN_SECONDS = 0.001
 
+_BATCHES = "/v1/messages/batches"
+_NOT_IN_A_BATCH = ("stream", "speed", "fallbacks")
+_BATCH_DISCOUNT = Decimal("0.5")
 _TOKENS_BEFORE_AN_ERROR = 5
 _NOT_KEPT = Asked({}, b"", {})
 _PONG = Say(stop_reason="max_tokens")
@@ -45,16 +52,25 @@ _PONG = Say(stop_reason="max_tokens")
 
 @dataclass(slots=True)
 class Exchange:
-    """One request to /v1/messages. It counts as a success until it is known to have failed."""
+    """One request, live or in a batch that has started. It is a success until it is known to have failed."""
 
     asked: Asked
     started_at: datetime
     model: str = ""
     is_ping: bool = False
+    is_batched: bool = False
     status: int = 200
     error: str | None = None
     message_id: str | None = None  # of the answer, once one is composed
     billed: Billed = field(default_factory=Billed)
+
+
+@dataclass(frozen=True)
+class _Generated:
+    say: Say
+    answer: Answer
+    fault: Fault | None
+    on_first_token: Callable[[], None]
 
 
 class Simulator:
@@ -76,18 +92,24 @@ class Simulator:
         self.exchanges: list[Exchange] = []
         # A running total, so that a long soak can empty `exchanges` and keep its bill.
         self.billed = Billed()
+        self.billed_in_batches = Billed()  # a part of `billed`
+        self.batching = Batching()
+        self.batches: dict[str, Batch] = {}
         self._clock = clock
         self._rules = rules
         self._models = models
         self._api_key = api_key
         self._keep_bodies = keep_bodies
         self._cache = PromptCache(rules)
+        self._batch_cache = PromptCache(rules)
+        self._batched_requests = itertools.count()
+        self._processing: set[asyncio.Task[None]] = set()
         self._fingerprints = Fingerprints()
         self._serials = (f"sim{number:09}" for number in itertools.count(1))
         self._script_error: Exception | None = None
 
     def bill(self, prices: Prices) -> Decimal:
-        return self.billed.cost(prices)
+        return self.billed.cost(prices) - self.billed_in_batches.cost(prices) * _BATCH_DISCOUNT
 
     @asynccontextmanager
     async def serve(self) -> AsyncIterator[str]:
@@ -95,6 +117,10 @@ class Simulator:
         app = web.Application(client_max_size=_MAX_BODY_BYTES)
         app.router.add_post("/v1/messages", self._messages)
         app.router.add_post("/v1/messages/count_tokens", self._count_tokens)
+        app.router.add_post(_BATCHES, self._batches)
+        app.router.add_get(_BATCHES + "/{id}", self._batches)
+        app.router.add_get(_BATCHES + "/{id}/{verb:results}", self._batches)
+        app.router.add_post(_BATCHES + "/{id}/{verb:cancel}", self._batches)
         app.router.add_route("*", "/{path:.*}", self._not_found)
         runner = web.AppRunner(
             app,
@@ -110,6 +136,8 @@ class Simulator:
         finally:
             with anyio.CancelScope(shield=True):
                 await runner.cleanup()
+            for task in self._processing:
+                task.cancel()
             error, self._script_error = self._script_error, None
             if error:
                 raise error
@@ -128,7 +156,7 @@ class Simulator:
         if not self.offers_counts:
             return error_response(Fail(404), request_id)
         try:
-            accepted = self._accept(http, decode_body(await _read(http)), counting=True)
+            accepted = self._accept(http.headers, decode_body(await _read(http)), counting=True)
         except Rejected as rejected:
             return error_response(rejected.fail, request_id)
         return json_response({"input_tokens": accepted.prompt.tokens}, request_id)
@@ -138,15 +166,63 @@ class Simulator:
         exchange = Exchange(_NOT_KEPT, self._clock.now())
         try:
             asked = await self._receive(http, exchange)
-            return await self._answer(http, asked, exchange, serial)
+            made = await self._generate(asked, exchange, serial)
+            sending = Sending(http, f"req_{serial}", made.say, made.answer, made.fault, made.on_first_token)
+            return await (sending.streamed() if asked.body.get("stream") else sending.whole())
         except Rejected as rejected:
-            exchange.status = rejected.fail.status
-            exchange.error = error_body(rejected.fail)["error"]["message"]
-            self._charge(exchange, Billed())
+            self._reject(exchange, rejected.fail)
             return error_response(rejected.fail, f"req_{serial}")
         except ConnectionError:
             # The client left between two writes. Its bill stands, and nobody reads this response.
             return web.Response()
+
+    async def _batches(self, http: web.Request) -> web.Response:
+        request_id = f"req_{next(self._serials)}"
+        try:
+            self._authenticate(http.headers)
+            if not self.batching.offered:
+                raise Rejected(Fail(404))
+            key = http.match_info.get("id")
+            batch = self.batches.get(key) if key else self._create_batch(await _read(http), http.headers)
+            if batch is None:
+                raise Rejected(Fail(404))
+            match http.match_info.get("verb"):
+                case "results":
+                    return web.Response(body=batch.result_lines(), content_type="application/x-jsonl")
+                case "cancel":
+                    batch.cancel(self._clock.now())
+                case None if key:
+                    batch.polls += 1
+            return json_response(batch.described(str(http.url.origin())), request_id)
+        except Rejected as rejected:
+            return error_response(rejected.fail, request_id)
+
+    def _create_batch(self, raw: bytes, headers: Mapping[str, str]) -> Batch:
+        items, now, how = read_items(raw), self._clock.now(), self.batching
+        batch = Batch(f"msgbatch_{next(self._serials)}", len(items), now, now + timedelta(seconds=how.expiry))
+        self.batches[batch.id] = batch
+        run = partial(self._run_batched, headers)
+        self._processing.add(task := asyncio.create_task(batch.process(items, run, how, self._clock)))
+        task.add_done_callback(self._processing.discard)
+        return batch
+
+    async def _run_batched(self, headers: Mapping[str, str], raw: bytes) -> Json:
+        """Run one request of a batch. Only now is it checked, as the API does."""
+        exchange = Exchange(_NOT_KEPT, self._clock.now(), is_batched=True)
+        try:
+            asked = self._list(raw, headers, exchange)
+            if exchange.is_ping or any(map(asked.body.get, _NOT_IN_A_BATCH)):
+                raise invalid(f"A batch takes neither max_tokens: 0 nor any of {', '.join(_NOT_IN_A_BATCH)}.")
+            made = await self._generate(asked, exchange, next(self._serials))
+        except Rejected as rejected:
+            self._reject(exchange, rejected.fail)
+            return {"type": "errored", "error": error_body(rejected.fail)}
+        await anyio.sleep(made.say.first_token_seconds)
+        made.on_first_token()
+        await anyio.sleep(made.say.seconds - made.say.first_token_seconds)
+        message = made.answer.message
+        usage = None if made.fault is Fault.NO_USAGE else message["usage"] | {"service_tier": "batch"}
+        return {"type": "succeeded", "message": message | {"usage": usage}}
 
     async def _receive(self, http: web.Request, exchange: Exchange) -> Asked:
         # Listed only once it has arrived whole, so that a test never finds one half filled in.
@@ -155,17 +231,23 @@ class Simulator:
         except Rejected:
             self.exchanges.append(exchange)
             raise
+        return self._list(raw, http.headers, exchange)
+
+    def _list(self, raw: bytes, headers: Mapping[str, str], exchange: Exchange) -> Asked:
         self.exchanges.append(exchange)
-        asked = Asked(decode_body(raw), raw, http.headers)
+        asked = Asked(decode_body(raw), raw, headers)
         exchange.asked = asked if self._keep_bodies else _NOT_KEPT
         exchange.model = sys.intern(str(asked.body.get("model", "")))
         exchange.is_ping = asked.body.get("max_tokens") == 0
         return asked
 
-    def _accept(self, http: web.Request, body: Json, *, counting: bool) -> Accepted:
-        key = http.headers.get("x-api-key") or http.headers.get("authorization", "").removeprefix("Bearer ")
+    def _authenticate(self, headers: Mapping[str, str]) -> None:
+        key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
         if self._api_key not in (None, key):
             raise Rejected(Fail(401))
+
+    def _accept(self, headers: Mapping[str, str], body: Json, *, counting: bool) -> Accepted:
+        self._authenticate(headers)
         request = read_request(body, counting=counting)
         facts = ModelFacts() if self._models is None else self._models.get(request.model)
         if facts is None:
@@ -182,12 +264,13 @@ class Simulator:
             raise invalid(f"prompt is too long: {prompt.tokens} tokens > {facts.context_window} maximum")
         return Accepted(request, facts, prompt)
 
-    async def _answer(
-        self, http: web.Request, asked: Asked, exchange: Exchange, serial: str
-    ) -> web.StreamResponse:
-        accepted = self._accept(http, asked.body, counting=False)
-        request = accepted.request
-        visit = self._cache.look_up(accepted.prompt, accepted.facts.min_cacheable_tokens, exchange.started_at)
+    async def _generate(self, asked: Asked, exchange: Exchange, serial: str) -> _Generated:
+        accepted = self._accept(asked.headers, asked.body, counting=False)
+        request, cache = accepted.request, self._cache
+        if exchange.is_batched and not self.batching.shares_cache:
+            cache = self._batch_cache
+        readable = PromptCache(self._rules) if exchange.is_batched and self._misses() else cache
+        visit = readable.look_up(accepted.prompt, accepted.facts.min_cacheable_tokens, exchange.started_at)
         # A client that leaves while the script is still deciding has paid for its input.
         self._charge(exchange, visit.billed)
 
@@ -211,10 +294,13 @@ class Simulator:
             billed = replace(billed, output=min(billed.output, _TOKENS_BEFORE_AN_ERROR))
         self._charge(exchange, billed)
         renewed, written = ({}, {}) if is_free else (visit.renewed, visit.written)
-        self._cache.keep(renewed | written if self._rules.readable_at_message_start else renewed)
+        cache.keep(renewed | written if self._rules.readable_at_message_start else renewed)
+        return _Generated(say, answer, fault, lambda: cache.keep(written))
 
-        sending = Sending(http, f"req_{serial}", say, answer, fault, lambda: self._cache.keep(written))
-        return await (sending.streamed() if request.stream else sending.whole())
+    def _misses(self) -> bool:
+        """Whether the next batched request finds the cache empty. The same seed gives the same misses."""
+        draw = random.Random(f"{self.batching.seed}/{next(self._batched_requests)}").random()
+        return draw >= self.batching.hit_rate
 
     async def _consult(self, asked: Asked, *, is_ping: bool) -> Reply:
         script = self.on_ping if is_ping else self.model
@@ -230,8 +316,14 @@ class Simulator:
             return Fail(500, message=f"The simulator's script raised {error!r}")
         return reply
 
+    def _reject(self, exchange: Exchange, fail: Fail) -> None:
+        exchange.status, exchange.error = fail.status, error_body(fail)["error"]["message"]
+        self._charge(exchange, Billed())
+
     def _charge(self, exchange: Exchange, billed: Billed) -> None:
         self.billed += billed - exchange.billed
+        if exchange.is_batched:
+            self.billed_in_batches += billed - exchange.billed
         exchange.billed = billed
 
 

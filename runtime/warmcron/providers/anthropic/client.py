@@ -1,23 +1,27 @@
 """Sends prebuilt bytes through the Anthropic SDK, once."""
 
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from warmcron import heap
 from warmcron.budget.registry import Model
 from warmcron.context.request import Request
+from warmcron.providers.anthropic import batches
 from warmcron.providers.anthropic.replies import Assembler, reply_of
 from warmcron.providers.anthropic.wire import encode
 from warmcron.providers.connections import transport_for
 from warmcron.providers.failures import failure_of
-from warmcron.providers.provider import Failure, Fault, Progress, Reply
+from warmcron.providers.provider import BatchResult, Failure, Fault, Progress, Reply, Submitted
 from warmcron.providers.sending import attempt, open_stream, shielded
 
 with heap.permanent():
     import anthropic
+
+T = TypeVar("T")
 
 DEFAULT_BASE_URL = "https://api.anthropic.com"
 _PATH = "/v1/messages"
@@ -50,17 +54,22 @@ class AnthropicProvider:
     async def send(self, request: Request, model: Model, progress: Progress) -> Reply | Failure:
         body = encode(request, model if self._diagnostics else replace(model, diagnostics=False))
         exchange = self._post(body) if request.is_ping else self._stream(body, model, progress)
-        try:
-            return await attempt(exchange, progress, anthropic.APIConnectionError)
-        except anthropic.APIStatusError as error:
-            progress.may_be_billed = False
-            failure = failure_of(error.status_code, error.body, error.response.headers, model)
-            is_refused = error.status_code == 400 and "diagnostics" in failure.message
-            if is_refused and b'"diagnostics":' in body:
-                # Only Anthropic's own platform has them, and a gateway does not say what is behind it.
-                self._diagnostics = False
-                return replace(failure, fault=Fault.TRANSIENT)
-            return failure
+        outcome = await _attempt(exchange, model, progress)
+        if isinstance(outcome, Failure) and _refuses_diagnostics(outcome, body):
+            # Only Anthropic's own platform has them, and a gateway does not say what is behind it.
+            self._diagnostics = False
+            return replace(outcome, fault=Fault.TRANSIENT)
+        return outcome
+
+    async def submit(self, request: Request, model: Model, progress: Progress) -> Submitted | Failure:
+        exchange = batches.create(self._client, self._options, encode(request, model))
+        return await _attempt(exchange, model, progress)
+
+    async def poll(self, batch_id: str, name: str, model: Model) -> BatchResult | Failure | None:
+        return await _attempt(batches.result(self._client, self._options, batch_id, model), model, Progress())
+
+    async def cancel(self, batch_id: str, name: str, model: Model) -> Failure | None:
+        return await _attempt(batches.cancel(self._client, self._options, batch_id), model, Progress())
 
     async def count(self, request: Request, model: Model) -> int | None:
         body = msgspec.json.decode(encode(request, model))
@@ -103,3 +112,16 @@ class AnthropicProvider:
                     state.outcome = failure_of(200, msgspec.json.decode(sse.data), {}, model)
                     state.expect_no_more()
         return state.result()
+
+
+async def _attempt(exchange: Awaitable[T], model: Model, progress: Progress) -> T | Failure:
+    try:
+        return await attempt(exchange, progress, anthropic.APIConnectionError)
+    except anthropic.APIStatusError as error:
+        progress.may_be_billed = False
+        failure = failure_of(error.status_code, error.body, error.response.headers, model)
+        return replace(failure, status=error.status_code)
+
+
+def _refuses_diagnostics(failure: Failure, body: bytes) -> bool:
+    return failure.status == 400 and "diagnostics" in failure.message and b'"diagnostics":' in body

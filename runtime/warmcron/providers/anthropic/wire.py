@@ -22,7 +22,7 @@ _MARKERS = {
 def encode(request: Request, model: Model) -> bytes:
     frozen, rolling = request.markers()
     ttls = valid_ttls(frozen, model)
-    marks = dict.fromkeys(rolling, Ttl.FIVE_MINUTES)
+    marks = dict.fromkeys(rolling, request.history_ttl)
     if prompt_ttl := ttls.pop(Place.PROMPT, None):
         marks[0, 0] = prompt_ttl
 
@@ -32,9 +32,10 @@ def encode(request: Request, model: Model) -> bytes:
         content[index] = (*blocks[:block], _marked(blocks[block], ttl), *blocks[block + 1 :])
 
     options: dict[str, object] = {"max_tokens": request.max_tokens}
-    if not request.is_ping:
+    is_live = request.batch_ttls is None
+    if is_live and not request.is_ping:
         options["stream"] = True
-    if frozen and model.diagnostics:
+    if is_live and frozen and model.diagnostics:
         options["diagnostics"] = {"previous_message_id": request.follows}
 
     # Joined once, since a transcript can be megabytes.

@@ -47,6 +47,8 @@ def leader_of(tx: Tx, run: Run) -> Leader | None:
 def lead_or_yield(tx: Tx, run: Run, action: Action) -> None:
     """Lead on the cold prefixes if a call is coming, or stop leading if none can."""
     match action:
+        case CallModel() if action.batch_ttls:  # what a batch writes is of no use to a live call
+            stop_leading(tx, run)
         case CallModel() | CountTokens() if tx.now < run.deadline:
             for row in _cold(tx, run):
                 row.leader, row.leader_until = run.session.id, tx.now + _LEAD_TIME

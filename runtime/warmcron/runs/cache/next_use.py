@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from functools import cache, partial
 from weakref import WeakKeyDictionary
 
+from warmcron.cache.batching import BATCHED
 from warmcron.cache.keepalive import is_warm
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.config.timetable import timetable_of
@@ -64,6 +65,7 @@ class NextUses:
             Use(at, session)
             for session in self._live_runs(schedule.id)
             if session.plan == user.plan and session.progress.last_attempt and not session.outcome
+            if session.progress.route not in BATCHED
             for at in (_resumption(tx, session, row), _next_child(tx, schedule, session, mark))
             if at
         ]
@@ -102,7 +104,8 @@ class NextUses:
         if schedule is None:
             return None
         first_in_line = next(iter(self._live_runs(schedule.id)), None)
-        if first_in_line and not (first_in_line.progress.last_attempt or schedule.may_skip):
+        has_sent = first_in_line and (first_in_line.progress.last_attempt or first_in_line.progress.batch)
+        if first_in_line and not (has_sent or schedule.may_skip):
             return tx.now + max(_SHORTEST_QUEUE_WAIT, tx.now - first_in_line.created_at)
         start, last_due = self._by_timetable(schedule), self._last_due(timetable_of(schedule))
         used_at = max(tx.get(Prefix, user.chain[-1]).uses, default=tx.now)

@@ -37,6 +37,7 @@ _NEWEST = (
     .limit(_MOST)
 )
 _NEWEST_RUN = _NEWEST.where(occurrences.c.status != Status.SKIPPED, occurrences.c.status != Status.MISSED)
+_NEWEST_CALLED = _NEWEST.where(occurrences.c.model_calls > 0)
 
 
 def is_cacheable(breakpoint_: Breakpoint, model: Model) -> bool:
@@ -86,6 +87,11 @@ def user_count(tx: Tx, prefix_id: str) -> int:
 
 def newest_occurrences(tx: Tx, schedule_id: str, count: int) -> list[Occurrence]:
     return tx.select(Occurrence, _NEWEST, key=schedule_id, most=count)
+
+
+def newest_called(tx: Tx, schedule_id: str) -> list[Occurrence]:
+    """A schedule's newest ended occurrences that called the model."""
+    return tx.select(Occurrence, _NEWEST_CALLED, key=schedule_id, most=HORIZON)
 
 
 def newest_runs(tx: Tx, schedule_id: str, count: int) -> list[Session]:
@@ -143,8 +149,8 @@ def _hit(rows: Sequence[Prefix], run: Run, sent_at: datetime, seen: Tokens) -> i
     """
     if not seen.cache_read:
         return -1
-    if not seen.cache_write:  # the same request has been sent before, as when a broken call is repeated
-        return len(rows)
+    if not seen.cache_write:  # it marked no history, or else it has been sent before, as a broken call is
+        return len(rows) - 1 if run.last_call and run.last_call.cached_messages == 0 else len(rows)
     written = [row for row in rows if row.leader == run.session.id] or cold_tail(rows, sent_at)
     hours = [mark.ttl is Ttl.ONE_HOUR for mark in tracked(run.plan, run.model)]
     possible = [at for at in range(len(rows)) if any(hours[at + 1 :]) == bool(seen.cache_write_1h)]

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from warmcron.budget.registry import Model
+from warmcron.cache.batching import BATCHED
 from warmcron.cache.keepalive import is_warm, ping_time
 from warmcron.cache.misses import Cause, Expectation, Miss, explain
 from warmcron.config.durations import format_duration
@@ -27,6 +28,8 @@ def expect(tx: Tx, run: Run) -> Expectation:
     tokens = run.session.tokens.cached or previous.prompt_tokens
     if previous.epoch != run.progress.epoch:
         return Expectation(tokens, cause=Cause.REWRITE, detail="The history was rewritten.")
+    if previous.batch_ttls:
+        return Expectation(tokens, Cause.BATCH, "A live call cannot count on what a batch has cached.")
     if not is_warm(run.keep_alive.warm_until, tx.now):
         return Expectation(
             tokens, cause=Cause.EXPIRED, detail=_after_gap("history", previous.started_at, tx.now)
@@ -38,7 +41,8 @@ def warm_tokens(tx: Tx, run: Run) -> int:
     """The tokens that the next call is likely to read from the cache. For an occurrence's first, none."""
     tokens = run.session.tokens
     is_cold = not (tokens.cached or run.session.parent_id)
-    if is_cold or (tokens.messages and is_warm(run.keep_alive.warm_until, tx.now)):
+    is_batching = run.progress.route in BATCHED
+    if is_cold or is_batching or (tokens.messages and is_warm(run.keep_alive.warm_until, tx.now)):
         return tokens.cached
     return max((row.tokens for row in prefixes.known(tx, run) if is_warm(row.warm_until, tx.now)), default=0)
 
@@ -88,10 +92,11 @@ def _after_gap(what: str, used_at: datetime, now: datetime) -> str:
     return f"The {what} expired in a gap of {format_duration(gap)}."
 
 
-def on_sending(tx: Tx, run: Run) -> None:
+def on_sending(tx: Tx, run: Run, attempt: Attempt) -> None:
     """Start the entry's lifetime as a call is sent, since a long generation can need a ping too."""
     entry = run.keep_alive
     pings = run.plans_cache and run.can_ping and not (run.progress.wrap_up or run.progress.compacting)
+    pings = pings and attempt.cached_messages != 0
     # With a timer already set, the keep-alive service wakes for that earlier time anyway.
     if pings and entry.ping_at is None:
         tx.notify(Topic.PINGS)

@@ -8,7 +8,7 @@ from warmcron.runs import snapshots
 from warmcron.runs.lifecycle import on_finished
 from warmcron.runs.lifecycle.status import live_children, live_runs, wake, wake_those_waiting_for_money
 from warmcron.runs.tools import waits
-from warmcron.store.records import ZERO, Attempt, KeepAlive, Occurrence, Outcome, Session
+from warmcron.store.records import ZERO, Attempt, Batch, KeepAlive, Occurrence, Outcome, Session
 from warmcron.store.states import AttemptState, Reason, Source, Status
 from warmcron.store.transaction import Topic, Tx
 
@@ -16,7 +16,7 @@ ASKER_LEFT = Outcome(Status.CANCELLED, Reason.REQUESTED, "The asker has left.")
 
 
 def decide(tx: Tx, session: Session, outcome: Outcome) -> None:
-    """Set a session's outcome, cancel its children and withdraw its waits. The first outcome stands."""
+    """Set a session's outcome, and call off its children, its batch and its waits. The first one stands."""
     if session.outcome is not None:
         return
     session.wake_at = None
@@ -29,6 +29,8 @@ def decide(tx: Tx, session: Session, outcome: Outcome) -> None:
         keep_alive.ping_at = None
     tx.notify(Topic.RUNS)
     waits.withdraw_all(tx, session)
+    if batch := tx.find(Batch, session.progress.batch):
+        _cancel_batch(tx, batch)
     for child in live_children(tx, session):
         decide(tx, child, Outcome(Status.CANCELLED, Reason.PARENT_ENDED, "Its parent ended first."))
     close_if_idle(tx, session)
@@ -37,12 +39,13 @@ def decide(tx: Tx, session: Session, outcome: Outcome) -> None:
 def close_if_idle(tx: Tx, session: Session) -> None:
     """Close a session whose outcome is decided, if it has no worker, live child or open attempt.
 
-    Whoever finishes the last thing in flight calls this, so a closed session's cost is final.
+    Whoever finishes the last thing in flight calls this, so a closed session's cost is final. The exception
+    is a batch that the provider is slow to cancel, which must not make the result late.
     """
     outcome = session.outcome
     if outcome is None or session.status not in (Status.QUEUED, Status.WAITING):
         return
-    if live_children(tx, session) or open_attempts(tx, session):
+    if live_children(tx, session) or any(_is_awaited(tx, each) for each in open_attempts(tx, session)):
         return
 
     tracker.hold(tx, session, ZERO)
@@ -61,6 +64,19 @@ def close_if_idle(tx: Tx, session: Session) -> None:
 
 def open_attempts(tx: Tx, session: Session) -> list[Attempt]:
     return tx.find_by(Attempt, session_id=session.id, state=AttemptState.OPEN)
+
+
+def _is_awaited(tx: Tx, attempt: Attempt) -> bool:
+    return attempt.batch_id is None or tx.get(Batch, attempt.id).awaited
+
+
+def _cancel_batch(tx: Tx, batch: Batch) -> None:
+    """Have the batch service cancel a batch now. One that has ended is charged already."""
+    if batch.poll_at is None:
+        tx.delete(batch)
+    else:
+        batch.poll_at, batch.cancel_at = tx.now, min(batch.cancel_at, tx.now)
+        tx.notify(Topic.BATCHES)
 
 
 def _close_occurrence(tx: Tx, session: Session, outcome: Outcome) -> None:

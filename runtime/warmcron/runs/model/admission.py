@@ -1,5 +1,6 @@
 """Decides whether the next model call is work, a summary or the wrap-up, and what it may spend. Pure."""
 
+from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
 
@@ -38,7 +39,7 @@ def _work(run: Run, situation: Situation) -> Action:
         return _wrap_up(run, situation, limits.in_the_way(run, situation.headroom))
     if draft.needs > funds.free_now:
         return _wait_for_money(run, situation)
-    return CallModel(draft, situation.headroom.caps, asks_for_summary=summarise)
+    return _routed(run, CallModel(draft, situation.headroom.caps, asks_for_summary=summarise), situation)
 
 
 def _funds_for_work(run: Run, situation: Situation) -> Funds:
@@ -72,7 +73,16 @@ def _wrap_up(run: Run, situation: Situation, limit: Limit) -> Action:
         return draft
     if draft.needs > free_now:
         return _wait_for_money(run, situation)
-    return CallModel(draft, headroom.caps, wraps_up=limit)
+    return _routed(run, CallModel(draft, headroom.caps, wraps_up=limit), situation)
+
+
+def _routed(run: Run, call: CallModel, situation: Situation) -> CallModel:
+    """Give a call its route. It was sized at live prices, so it can still go live if its batch is late."""
+    if situation.routing is None:
+        return call
+    ttls = situation.routing.choice.ttls
+    draft = drafts.in_batch(run, call.draft, ttls) if ttls else call.draft
+    return replace(call, draft=draft, routing=situation.routing)
 
 
 def _wait_for_money(run: Run, situation: Situation) -> Park:

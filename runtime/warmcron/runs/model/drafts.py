@@ -9,12 +9,15 @@ from functools import partial
 from warmcron.budget.pricing import MILLION, Exposure, likely_case, worst_case
 from warmcron.config.schedule import DEFAULT_MAX_TOKENS
 from warmcron.context.content import Text
+from warmcron.context.plan import Place
 from warmcron.context.transcript import Message, ToolResult
 from warmcron.runs.actions import CountTokens, Draft
 from warmcron.runs.model import sizing
 from warmcron.runs.model.sizing import Size
 from warmcron.runs.state import Run
 from warmcron.runs.tools import outputs
+from warmcron.store.records import BatchTtls
+from warmcron.store.states import Ttl
 
 # A job that costs up to this share of its cap is never cut short.
 SAFE_SHARE = Decimal("0.4")
@@ -80,6 +83,17 @@ def wrap_up(run: Run, notice: str | None, funds: Funds) -> Draft | CountTokens |
             if best and best.max_tokens >= wanted:
                 break
     return best
+
+
+def in_batch(run: Run, draft: Draft, ttls: BatchTtls) -> Draft:
+    """A draft with the worst case of a batch. A wrap-up holds the money to be sent live after all."""
+    exposure, one_hour = draft.exposure, 0
+    if Ttl.ONE_HOUR in (ttls.history, ttls.prefix):
+        prefix = sizing.prefix_at_most(run.plan, run.plan.stops[Place.PROMPT].size)
+        one_hour = exposure.prompt_tokens if ttls.history is Ttl.ONE_HOUR else prefix
+    exposure = replace(exposure, one_hour_tokens=one_hour, batched=True)
+    worst = _worst(run, exposure, draft.max_tokens)
+    return replace(draft, exposure=exposure, worst=worst, hold=draft.hold or draft.worst)
 
 
 def price_of_a_turn(run: Run) -> Decimal:

@@ -12,7 +12,8 @@ from warmcron.context.request import Request
 from warmcron.context.transcript import Message
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
 from warmcron.runs.actions import CallModel, Draft
-from warmcron.runs.cache import first_writer, session_cache
+from warmcron.runs.batches import learning, routing
+from warmcron.runs.cache import first_writer, session_cache, unread
 from warmcron.runs.lease import RunLease
 from warmcron.runs.lifecycle import deadlines
 from warmcron.runs.model import attempts, limits, replies, retries, sizing
@@ -38,6 +39,8 @@ class ModelCalled:
 def open_call(tx: Tx, run: Run, action: CallModel, owner: str) -> None:
     """Add the request's new message to the transcript, reserve its worst case, and store its attempt."""
     session, progress, draft, previous = run.session, run.progress, action.draft, run.last_call
+    if action.routing:
+        routing.note(tx, run, action.routing)
     _append_request(tx, run, draft)
     progress.compacting |= action.asks_for_summary
     if limit := action.wraps_up:
@@ -60,6 +63,8 @@ def open_call(tx: Tx, run: Run, action: CallModel, owner: str) -> None:
         messages=len(run.messages),
         max_tokens=draft.max_tokens,
         follows=previous.message_id if previous else None,
+        cached_messages=unread.cached_messages(run, tx.now, batched=action.batch_ttls is not None),
+        batch_ttls=action.batch_ttls,
         started_at=tx.now,
         waited_for=session.waits_for,
         gap_seconds=(tx.now - previous.started_at).total_seconds() if previous else None,
@@ -73,9 +78,12 @@ def open_call(tx: Tx, run: Run, action: CallModel, owner: str) -> None:
         uses_server_tools=draft.exposure.server_tool_uses > 0,
         cache_before=copy(run.keep_alive),
     )
-    progress.last_attempt = attempt.id
     session.waits_for = session.wait_ends_by = session.streaks.retry_at = None
-    session_cache.on_sending(tx, run)
+    if attempt.batch_ttls:
+        run.keep_alive.ping_at = None
+    else:
+        progress.last_attempt = attempt.id
+        session_cache.on_sending(tx, run, attempt)
 
 
 def _append_request(tx: Tx, run: Run, draft: Draft) -> None:
@@ -99,7 +107,7 @@ async def call_model(lease: RunLease) -> ModelCalled:
     services, run, call = lease.services, lease.run, lease.run.open_call
     assert call
     clock, started = services.store.clock, anyio.Event()
-    request = Request(run.plan, run.messages, call.attempt.max_tokens, call.attempt.follows)
+    request = Request.of(call.attempt, run.plan, run.messages)
     progress = Progress(on_start=started.set, on_text=services.on_text)
     outcome: Reply | Failure = Failure(Fault.TRANSIENT, "It was stopped before its reply was complete.")
 
@@ -135,9 +143,11 @@ async def _watch_start(attempt: Attempt, lease: RunLease, started: anyio.Event) 
 
 def record(called: ModelCalled, tx: Tx, run: Run) -> None:
     """Charge the attempt, and act on its reply or its failure."""
-    is_first, unpriced = run.last_call is None, _charge(called, tx, run)
+    previous, unpriced = run.last_call, _charge(called, tx, run)
     if isinstance(called.outcome, Reply):
-        session_cache.on_reply(tx, run, called.call.expected, called.outcome, is_first)
+        session_cache.on_reply(tx, run, called.call.expected, called.outcome, is_first=previous is None)
+        if previous and previous.batch_ttls and run.last_call:
+            learning.note_loss(tx, run, run.last_call.miss_usd)
         replies.take(tx, run, called.outcome, unpriced)
     elif not run.session.outcome:
         retries.after_failure(tx, run, called.outcome)

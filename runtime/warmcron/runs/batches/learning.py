@@ -1,0 +1,72 @@
+"""Measures a model's batches for all schedules together, and bounds what finding out may cost."""
+
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from warmcron.budget import tracker
+from warmcron.cache import batching
+from warmcron.runs.state import Run
+from warmcron.store.records import BatchStats
+from warmcron.store.states import Source
+from warmcron.store.transaction import Tx
+
+ALLOWANCE = Decimal("0.02")  # of what runs with `ready_within` cost; experiments may lose this much
+_LATENCIES_KEPT = 9
+_FADING = 0.995  # with each read, so that about the last 200 count
+_HALF_LIFE = timedelta(days=14)  # so that a bad hit rate is in time tried again
+_REFUSAL_STANDS = timedelta(days=1)
+
+
+def stats_of(tx: Tx, run: Run) -> BatchStats:
+    """The row of the run's model, locked, with its counts faded to the present."""
+    name = run.plan.model
+    stats = next(iter(tx.lock_rows(BatchStats, [name])), None) or tx.add(BatchStats(id=name))
+    if stats.counted_at and tx.now > stats.counted_at:
+        _fade(stats, 0.5 ** ((tx.now - stats.counted_at) / _HALF_LIFE))
+    stats.counted_at = tx.now
+    return stats
+
+
+def note_latency(stats: BatchStats, seconds: float, now: datetime) -> None:
+    earlier = () if batching.is_stale(stats, now) else stats.latencies
+    stats.latencies, stats.timed_at = (*earlier, seconds)[-_LATENCIES_KEPT:], now
+
+
+def note_read(stats: BatchStats, missed_share: float) -> None:
+    """Count a batched request whose cache entry should have been there."""
+    _fade(stats, _FADING)
+    stats.reads += 1
+    stats.misses += missed_share
+
+
+def note_loss(tx: Tx, run: Run, usd: Decimal) -> None:
+    """Debit what a run paid because it had used batches, as for writing its context again to go live."""
+    stats_of(tx, run).credit_usd -= usd
+
+
+def note_end(tx: Tx, run: Run) -> None:
+    """Add an ended run's share to the allowance, and let another run explore."""
+    if run.progress.route and run.session.source is Source.SCHEDULED:
+        stats_of(tx, run).credit_usd += ALLOWANCE * tracker.spent_by(tx, run.session.id)
+        explore(tx, run, None)
+
+
+def may_explore(stats: BatchStats, run: Run, now: datetime) -> bool:
+    is_taken = stats.explorer_until is not None and now < stats.explorer_until
+    return not is_taken or stats.explorer == run.session.id
+
+
+def explore(tx: Tx, run: Run, until: datetime | None) -> None:
+    """Make a run the one that tries batches until a time, or with None, end its turn."""
+    stats = stats_of(tx, run)
+    if until or stats.explorer == run.session.id:
+        stats.explorer, stats.explorer_until = run.session.id if until else None, until
+
+
+def is_refused(stats: BatchStats, now: datetime) -> bool:
+    return stats.refused_at is not None and abs(now - stats.refused_at) < _REFUSAL_STANDS
+
+
+def _fade(stats: BatchStats, share: float) -> None:
+    stats.reads *= share
+    stats.misses *= share
