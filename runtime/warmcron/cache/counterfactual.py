@@ -1,4 +1,4 @@
-"""What recorded model calls would have cost under a fixed cache policy, with no keep-alives."""
+"""What recorded model calls would have cost under a fixed cache policy, live and with no keep-alives."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 
-from warmcron.budget.pricing import MILLION
+from warmcron.budget.pricing import token_price
 from warmcron.budget.registry import Model
 from warmcron.budget.usage import Tokens
 from warmcron.store.states import Ttl
@@ -33,6 +33,7 @@ class Sent:
     history: Hashable  # the same for calls that extend one another
     scheduled: bool  # not a child's, and not a question
     forked_from: Hashable = None  # the history that its own started as a copy of
+    marked_whole: bool = True  # it marked all its history, as every fixed policy does
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def reprice(calls: Sequence[Sent], baseline: Baseline) -> Iterator[Decimal]:
                 if baseline is Baseline.OFF
                 else _visit(cache, call, baseline)
             )
-        yield call.cost - _prompt_price(call.model, call.tokens) + _prompt_price(call.model, billed)
+        yield call.cost - token_price(call.model, call.tokens) + token_price(call.model, billed)
 
 
 def _visit(cache: dict[Hashable, _Entry], call: Sent, baseline: Baseline) -> Tokens:
@@ -94,13 +95,8 @@ def _markers(call: Sent, baseline: Baseline) -> list[tuple[Hashable, int, Ttl]]:
     longest = Ttl.ONE_HOUR if call.model.prices_one_hour else Ttl.FIVE_MINUTES
     on_history = longest if baseline is Baseline.ALL_1H else Ttl.FIVE_MINUTES
     on_prefix = longest if baseline is Baseline.FIXED and call.scheduled else on_history
-    end = call.tokens.cache_read + call.tokens.cache_write or call.tokens.prompt
+    cached = call.tokens.cache_read + call.tokens.cache_write
+    end = cached if cached and call.marked_whole else call.tokens.prompt
     markers: list[tuple[Hashable, int, Ttl]] = [(key, n, on_prefix) for key, n in call.prefix if n < end]
     markers.append((call.history, end, on_history))
     return [each for each in markers if each[1] >= call.model.min_cacheable_tokens]
-
-
-def _prompt_price(model: Model, tokens: Tokens) -> Decimal:
-    tier = model.tier(tokens.prompt)
-    written = tokens.cache_write_5m * tier.write_5m + tokens.cache_write_1h * tier.write(Ttl.ONE_HOUR)
-    return (tokens.input * tier.input + tokens.cache_read * tier.read + written) / MILLION

@@ -31,6 +31,8 @@ class AttemptView:
     cost_usd: Decimal
     estimated: bool
     miss_usd: Decimal
+    batched: bool
+    batch_id: str | None  # the provider's
 
 
 def attempts_of(tx: Tx, occurrence_id: str) -> list[AttemptView]:
@@ -73,4 +75,6 @@ def _view(number: int, attempt: Attempt) -> AttemptView:
         cost_usd=attempt.cost_usd,
         estimated=attempt.estimated,
         miss_usd=attempt.miss_usd,
+        batched=attempt.batch_ttls is not None,
+        batch_id=attempt.batch_id,
     )

@@ -51,6 +51,7 @@ class Medians:
 @dataclass(frozen=True)
 class Details(Summary):
     usual: Medians | None
+    batch_plan: str | None  # the planner's last choice between batches and live calls, and its reasons
     sessions: list[SessionView]
     attempts: list[AttemptView]
     deliveries: list[DeliveryView]
@@ -73,16 +74,18 @@ def details(tx: Tx, occurrence_id: str) -> Details:
         for name, session in sessions_of(tx, occurrence_id)
     ]
     mail = tx.where(Delivery, deliveries.c.occurrence_id == occurrence_id, order=[deliveries.c.created_at])
+    timeline = steps(tx, occurrence_id)
     return Details(
         **vars(head),
         usual=_usual(tx, head),
+        batch_plan=next((each.text for each in reversed(timeline) if each.event == "batch.planned"), None),
         sessions=sessions,
         attempts=attempts,
         deliveries=[
             DeliveryView(each.kind, label(each.target), each.state, each.tries, each.error, each.due_at)
             for each in mail
         ],
-        timeline=steps(tx, occurrence_id),
+        timeline=timeline,
     )
 
 

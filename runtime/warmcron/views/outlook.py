@@ -13,15 +13,20 @@ from zoneinfo import ZoneInfo
 from warmcron.cache import forecast
 from warmcron.cache.forecast import StretchForecast
 from warmcron.cache.ttl_choice import HORIZON, bursts
+from warmcron.config.durations import format_duration
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.config.timetable import Cron, Timetable, timetable_of
 from warmcron.context.plan import Breakpoint, Place
+from warmcron.runs.batches import estimates, learning, routing
+from warmcron.runs.batches.estimates import History
+from warmcron.runs.batches.routing import Timing
 from warmcron.runs.cache.prefixes import is_cacheable
 from warmcron.runs.definition import Catalog
+from warmcron.runs.lifecycle import deadlines
 from warmcron.runs.model.sizing import usual_tokens
 from warmcron.runs.start import allowance
 from warmcron.runs.state import Run, can_ping
-from warmcron.store.records import ZERO, Occurrence
+from warmcron.store.records import ZERO, BatchStats, Occurrence
 from warmcron.store.schema import occurrences
 from warmcron.store.states import NO_NEWS, Ttl
 from warmcron.store.transaction import Tx
@@ -56,6 +61,7 @@ class Outlook:
     cache_plan: str | None = None  # this and the rest are for enabled schedules
     shares_prefix_with: Sequence[str] = ()
     forecast: Forecast | None = None
+    batch_plan: str | None = None  # where it has `ready_within`
 
 
 def outlooks(
@@ -101,7 +107,22 @@ class _Planner:
                 f"{', '.join(hosts) or 'none'}. Set options.fetch_hosts to change that."
             )
         forecast = self._forecast(schedule, stretches, recorded)
-        return Outlook(*head, self._describe_cache_plan(schedule, stretches), others, forecast)
+        batch_plan = self._describe_batch_plan(tx, schedule) if schedule.ready_within and times else None
+        return Outlook(*head, self._describe_cache_plan(schedule, stretches), others, forecast, batch_plan)
+
+    def _describe_batch_plan(self, tx: Tx | None, schedule: Schedule) -> str:
+        """What the planner would choose for the first call of the next occurrence, from what it knows now."""
+        run, due = self._runs[schedule.id], self._coming(timetable_of(schedule))[0]
+        deadline, _ = deadlines.from_start(run.definition, None, due)
+        history = History.of(tx, schedule.id) if tx else History()
+        stats = learning.stats_of(tx, run) if tx else BatchStats(id=schedule.model)
+        stats.explorer_until = None  # whose turn it will be is not known
+        words = routing.weigh(run, history, stats, self._catalog, Timing(due, due, deadline)).detail
+        allowed = estimates.ready_by(schedule, due, deadline) - due
+        if allowed == schedule.ready_within:
+            return words
+        limit = "limits.run_time" if allowed == deadline - due else "its next due time"
+        return f"{words} Batches can use only {format_duration(allowed)} of ready_within, because of {limit}."
 
     def _cacheable(self, schedule: Schedule) -> list[Breakpoint]:
         model = self._catalog.registry.models[schedule.model]
@@ -175,6 +196,7 @@ class _Planner:
         assumes += ["a gate that never skips"] * bool(schedule.gate)
         assumes += ["news at every run"] * bool(schedule.sources and schedule.only_on_change)
         assumes += ["no tokens for the sources' news"] * bool(schedule.sources)
+        assumes += ["no batches"] * bool(schedule.ready_within)
         assumes += ["no children"] * ("delegate" in works)
         assumes += ["no tokens for the MCP tools' definitions"] * bool(toolset.servers)
         return usd, "; ".join(assumes)

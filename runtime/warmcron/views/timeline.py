@@ -36,6 +36,10 @@ _WORDING = {
     "device.requested": "{tool} needs an answer: warmcron reply {approval_id} TEXT",
     "limit.reached": "wrapping up: {detail}",
     "cache.keepalive.stopped": "no more pings: {detail}",
+    "batch.planned": "{detail}",
+    "batch.submitted": "waiting for the batch {batch_id}",
+    "batch.cancelled": "cancelling the batch: {detail}",
+    "batch.left": "no longer waiting for the batch: {detail}",
     "context.rewritten": "context rewritten ({action})",
     "run.interrupted": "interrupted: {detail}",
     "delivery.succeeded": "{kind} delivered to {target}",
@@ -66,6 +70,8 @@ def steps(tx: Tx, occurrence_id: str, cursor: Cursor | None = None) -> list[Step
     attempts = {each.attempt_id: each for each in attempts_of(tx, occurrence_id)}
     told = []
     for event in found:
+        if event.event == "batch.submitted" and attempts[event.fields["attempt_id"]].ended_at:
+            continue  # the call's own line says as much
         attempt = attempts.get(event.fields["attempt_id"]) if event.event.startswith("model.") else None
         if text := _attempt_text(attempt, event.fields) if attempt else _text(event):
             actor = actors.get(event.session_id or "", "")
@@ -77,6 +83,7 @@ def steps(tx: Tx, occurrence_id: str, cursor: Cursor | None = None) -> list[Step
 
 def _attempt_text(attempt: AttemptView, facts: dict[str, Any]) -> str:
     name = f"{_ATTEMPT_WORDS.get(attempt.cache_source, 'call')} #{attempt.number}"
+    name += ", batched" * attempt.batched
     return f"{name} failed: {facts['error']}" if "error" in facts else name
 
 

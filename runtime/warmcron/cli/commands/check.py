@@ -112,6 +112,8 @@ def _print_schedule(out: Screen, shown: Outlook) -> None:
     for note in shown.notes:
         out.field("  note", (note, "yellow"))
     out.field("  cache", shown.cache_plan or "")
+    if shown.batch_plan:
+        out.field("  batches", shown.batch_plan)
     if shown.shares_prefix_with:
         out.field("  shares", f"a prefix with {', '.join(shown.shares_prefix_with)}")
     if (forecast := shown.forecast) and forecast.due_times:

@@ -11,7 +11,7 @@ from warmcron.cli.screen import Screen, styled
 from warmcron.cli.text import local
 from warmcron.errors import UsageError
 from warmcron.money import dollars
-from warmcron.store.states import DeliveryKind
+from warmcron.store.states import AttemptState, DeliveryKind
 from warmcron.views import lookup
 from warmcron.views.details import Details, details
 from warmcron.views.shares import cost_shares, questions_usd
@@ -78,6 +78,9 @@ def _print_cost(out: Screen, shown: Details) -> None:
     calls = f"{counted(shown.model_calls, 'model call')}, {counted(shown.tool_calls, 'tool call')}"
     models = ", ".join(dict.fromkeys(each.model for each in attempts))
     out.field("work", calls, f", on {models}" * bool(models))
+    if shown.batch_plan:
+        batched = sum(each.batched and each.state is AttemptState.ANSWERED for each in attempts)
+        out.field("batches", f"{counted(batched, 'call')} at the batch price. {shown.batch_plan}")
     parts = ", ".join(f"{word} {dollars(usd)}" for word, usd in cost_shares(attempts).items())
     out.field("cost", dollars(shown.cost_usd), f", of which {parts}" * bool(parts))
     if usual:

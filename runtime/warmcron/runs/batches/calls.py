@@ -7,6 +7,7 @@ from decimal import Decimal
 import anyio
 
 from warmcron.budget.pricing import token_price
+from warmcron.budget.usage import Tokens
 from warmcron.cache import batching
 from warmcron.cache.batching import Route, Start
 from warmcron.cache.misses import Cause, Expectation
@@ -18,7 +19,7 @@ from warmcron.runs.batches.estimates import History
 from warmcron.runs.cache import session_cache
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lease import RunLease
-from warmcron.runs.model import attempts, replies, retries
+from warmcron.runs.model import attempts, replies, retries, sizing
 from warmcron.runs.state import Run
 from warmcron.store.records import Attempt, Batch
 from warmcron.store.states import Ttl
@@ -88,8 +89,7 @@ def collect(tx: Tx, run: Run, catalog: Catalog) -> None:
     result, unpriced = service.take_result(tx, batch)
     if result and result.reply:
         learning.note_latency(stats, result.seconds, tx.now)
-        _take_reply(tx, run, attempt, result.reply, catalog)
-        replies.take(tx, run, result.reply, unpriced)
+        replies.take(tx, run, _go_on_from(tx, run, attempt, result.reply, catalog), unpriced)
     elif result and result.failure:
         _after_failure(tx, run, result.failure, Route.BATCH_FAILED)
     else:
@@ -109,8 +109,33 @@ def _after_failure(tx: Tx, run: Run, failure: Failure, route: Route) -> None:
         routing.note(tx, run, routing.live(route))
 
 
-def _take_reply(tx: Tx, run: Run, attempt: Attempt, reply: Reply, catalog: Catalog) -> None:
-    """Learn from a reply what batches save and how often they hit, and go on from it."""
+def _go_on_from(tx: Tx, run: Run, attempt: Attempt, reply: Reply, catalog: Catalog) -> Reply:
+    """Make a batched attempt the run's last call. Returns its reply, with counts fit to size the next."""
+    if any(block["type"].endswith("_tool_result") for block in reply.content):
+        reply = replace(reply, first_pass=_first_pass_at_most(run, reply.first_pass))
+        cached = reply.first_pass.cache_read
+    else:
+        _learn(tx, run, attempt, reply, catalog)
+        cached = reply.first_pass.cache_read + reply.first_pass.cache_write
+    run.last_call, run.progress.last_attempt = attempt, attempt.id
+    run.session.tokens.cached, run.session.streaks.failed_batches = cached, 0
+    run.keep_alive.warm_until = run.keep_alive.ping_at = None  # pings are live, and so of no use to it
+    return reply
+
+
+def _first_pass_at_most(run: Run, total: Tokens) -> Tokens:
+    """Bound a request's own tokens, where server-side tools ran and the usage sums all their passes.
+
+    Only a stream reports the first pass apart. The sum would make the context seem many times its size.
+    """
+    size = sizing.size_of(run)
+    read = min(total.cache_read, run.session.tokens.cached or size.likely.prompt_tokens)
+    fresh = min(total.input + total.cache_write, max(size.at_most.prompt_tokens - read, 0))
+    return Tokens(input=fresh, cache_read=read)
+
+
+def _learn(tx: Tx, run: Run, attempt: Attempt, reply: Reply, catalog: Catalog) -> None:
+    """Count a reply's hit or miss, and credit what it cost less than a warm live call."""
     stats, seen = learning.stats_of(tx, run), reply.first_pass
     rates = estimates.rates_of(run, seen.prompt)
     if run.last_call:
@@ -124,15 +149,9 @@ def _take_reply(tx: Tx, run: Run, attempt: Attempt, reply: Reply, catalog: Catal
     if is_trial and reply.usage:
         learning.note_read(stats, miss.tokens / expected.tokens if miss else 0)
     if not attempt.estimated:
-        # Searches and server-side passes are left out on both sides.
         live = batching.live_price(rates, start, seen.prompt, seen.output)
         paid = token_price(run.model, seen) * run.registry.batch_multiplier
         stats.credit_usd += Decimal(f"{live:.9f}") - paid
-
-    run.last_call, run.progress.last_attempt = attempt, attempt.id
-    run.session.tokens.cached = seen.cache_read + seen.cache_write
-    run.session.streaks.failed_batches = 0
-    run.keep_alive.warm_until = run.keep_alive.ping_at = None  # pings are live, and so of no use to it
 
 
 def _expect_history(run: Run, before: Attempt, attempt: Attempt) -> tuple[Expectation, bool]:

@@ -30,6 +30,7 @@ _RECORDED_CALLS = 64
 _ENOUGH_RUNS = 5  # to say more about a schedule's gaps than its timetable does, as where a gate skips
 _SHARERS = 20  # bounds the work for a prefix that thousands of schedules share
 _LOOKAHEAD = timedelta(days=366)
+_ASSUMED_CALLS = (2, 4, 8, 16)  # equally likely, in a run of which nothing is known
 _ASSUMED_PAUSE = (10.0,)  # seconds
 
 # The time that is kept for finishing live errs on the long side, since to be late is worse than to pay.
@@ -78,9 +79,7 @@ def rates_of(run: Run, prompt_tokens: int) -> Rates:
 
 def work_left(run: Run, history: History, stats: BatchStats, catalog: Catalog, now: datetime) -> Work:
     """The rest of a run, taken to go as its schedule's recent calls and runs went."""
-    made, turns = run.progress.model_calls, history.turns
-    lengths = [each.model_calls - made for each in history.runs if each.model_calls > made]
-    unrecorded = max(made, forecast.ASSUMED_CALLS - made) if _has_work(run) else 1
+    turns = history.turns
     growths = [later.prompt_tokens - earlier.prompt_tokens for earlier, later in turns]
     pauses = [seconds_between(earlier.ended_at, later.started_at) for earlier, later in turns]
     prompt = _next_prompt(run)
@@ -92,7 +91,7 @@ def work_left(run: Run, history: History, stats: BatchStats, catalog: Catalog, n
         prompt=prompt,
         growth=max(fmean(growths or [forecast.ASSUMED_OUTPUT_TOKENS + forecast.ASSUMED_RESULT_TOKENS]), 0),
         output=fmean([each.output_tokens for each in history.calls] or [forecast.ASSUMED_OUTPUT_TOKENS]),
-        calls=[min(each, _calls_allowed(run)) for each in lengths or [unrecorded]],
+        calls=[min(each, _calls_allowed(run)) for each in _calls_left(run, history)],
         pauses=pauses or _ASSUMED_PAUSE,
         ttls=list(Ttl)
         if run.plans_cache and run.model.prices_one_hour and is_affordable
@@ -110,8 +109,9 @@ def ready_by(schedule: Schedule, due: datetime, deadline: datetime) -> datetime:
 def go_live_at(run: Run, history: History, work: Work, due: datetime, ready: datetime) -> datetime:
     """The last moment to cancel a batch, and still do the rest of the run live by the time `ready`."""
     made, calls = run.progress.model_calls, _calls_allowed(run)
-    if history.runs or not _has_work(run):
-        longest = max((each.model_calls for each in history.runs), default=1)
+    if not _has_work(run):
+        calls = min(calls, _LONGER_THAN_EVER)
+    elif longest := max((each.model_calls for each in history.runs), default=0):
         calls = min(calls, max(_LONGER_THAN_EVER * longest - made, made, _FEWEST_CALLS_KEPT))
     timed = [seconds_between(each.started_at, each.ended_at) for each in history.calls if not each.batch_ttls]
     call = max(_FIRST_TOKEN_SECONDS + work.output / _SLOW_TOKENS_A_SECOND, fmean(timed or [0]))
@@ -176,6 +176,17 @@ def _next_prompt(run: Run) -> int:
         return sizing.size_of(run, new).likely.prompt_tokens
     size = run.plan.prefix_size - sum(run.plan.deferred_sizes)
     return sizing.usual_tokens(size + sum(each.size for each in (*run.messages, *new)))
+
+
+def _calls_left(run: Run, history: History) -> list[int]:
+    """Equally likely numbers of further calls. No record is so long that a run could not outlast it."""
+    made = run.progress.model_calls
+    if not _has_work(run):
+        return [1]
+    recorded = [each.model_calls - made for each in history.runs if each.model_calls > made]
+    if recorded:
+        return [*recorded, max(recorded) + _ASSUMED_CALLS[0]]
+    return [each + made // 2 for each in _ASSUMED_CALLS]
 
 
 def _calls_allowed(run: Run) -> int:

@@ -85,14 +85,14 @@ def live(route: Route) -> Routing:
 
 
 def note(tx: Tx, run: Run, routing: Routing) -> None:
-    """Record a route that the run takes, and log it if it or its TTL is not that of the last call."""
+    """Record a route that the run takes, and log it if it is news: all but another reason to stay live."""
     choice, before = routing.choice, run.progress.route
     if Route.LEARNING in (choice.route, before):
         learning.explore(tx, run, routing.go_live_at if choice.route is Route.LEARNING else None)
     last = run.last_call.batch_ttls if run.last_call else None
-    if choice.route != before or (choice.ttls and last and choice.ttls.history is not last.history):
-        run.progress.route = choice.route.value
-        ttl = choice.ttls.history if choice.ttls else None
+    ttl, run.progress.route = choice.ttls.history if choice.ttls else None, choice.route.value
+    has_changed = choice.route != before and (ttl or before in (None, *BATCHED))
+    if has_changed or (ttl and last and ttl is not last.history):
         tx.log("batch.planned", run.session, route=choice.route, ttl=ttl, detail=routing.detail)
 
 

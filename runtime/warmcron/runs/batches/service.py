@@ -24,10 +24,8 @@ from warmcron.store.records import Attempt, Batch, BatchStats, Occurrence, Sessi
 from warmcron.store.schema import batches, sessions
 from warmcron.store.transaction import Topic, Tx
 
-# A batch is polled after each further eighth of its age, so that the wait for a poll adds little to it.
-_AGE_SHARE = 1 / 8
 _SHORTEST_WAIT = timedelta(seconds=2)
-_LONGEST_WAIT = timedelta(seconds=60)
+_USUAL_WAIT = timedelta(minutes=1)
 _LONGEST_FIRST_WAIT = timedelta(minutes=10)
 _TIMEOUT = timedelta(seconds=20)
 _LOST_AFTER = timedelta(hours=25)  # from its cancel; the provider ends every batch within 24
@@ -106,6 +104,11 @@ def first_wait(stats: BatchStats, now: datetime) -> timedelta:
     return min(max(quickest, _SHORTEST_WAIT), _LONGEST_FIRST_WAIT)
 
 
+def _next_wait(age: timedelta) -> timedelta:
+    """The time until a batch's next poll. It grows with the batch's age, and so adds little to that."""
+    return max(_SHORTEST_WAIT, min(age / 8, _USUAL_WAIT), age / 40)
+
+
 def take_result(tx: Tx, batch: Batch) -> Stored | tuple[None, None]:
     """Take the result of a batch that has ended out of the journal. One that has not is still followed."""
     if batch.result is None:
@@ -123,7 +126,7 @@ def _claim(due: Sequence[Batch], tx: Tx) -> list[tuple[Batch, Attempt]]:
     for batch, attempt in pairs:
         is_overdue = batch.cancel_at <= tx.now
         age = tx.now - ((batch.cancelled_at or tx.now) if is_overdue else attempt.started_at)
-        poll_at = tx.now + min(max(age * _AGE_SHARE, _SHORTEST_WAIT), _LONGEST_WAIT)
+        poll_at = tx.now + _next_wait(age)
         batch.poll_at = poll_at if is_overdue else min(poll_at, batch.cancel_at)
     return pairs
 
