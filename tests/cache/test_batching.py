@@ -16,6 +16,7 @@ NOW = datetime(2027, 1, 4, tzinfo=UTC)
 TIER = built_in_models()["claude-sonnet-5-5"].tiers[0]
 RATES = Rates.of(TIER, 0.5, cached=True)
 WORK = Work(Start(15_000, RATES.write), 15_300, 2000, 600, calls=[25], pauses=[5], ttls=list(Ttl))
+TAKEN = {"explorer": "another", "explorer_until": NOW + timedelta(hours=1)}
 
 
 def measured(latency=120, reads=100, misses=0, **more):
@@ -23,8 +24,8 @@ def measured(latency=120, reads=100, misses=0, **more):
     return BatchStats(id="model", **facts | more)
 
 
-def chosen(stats, work=WORK, hours=12, may_explore=True):
-    return choose(work, RATES, stats, NOW, NOW + timedelta(hours=hours), may_explore=may_explore)
+def chosen(stats, work=WORK, hours=12):
+    return choose(work, RATES, stats, NOW, NOW + timedelta(hours=hours), "ours")
 
 
 @pytest.mark.parametrize(
@@ -46,8 +47,14 @@ def test_the_route_and_the_ttl_follow_what_is_measured(stats, route, ttl):
 
 
 def test_only_an_experiment_waits_its_turn():
-    assert chosen(BatchStats(id="model"), may_explore=False).route is Route.UNPROVEN
-    assert chosen(measured(), may_explore=False).route is Route.CHEAPER
+    assert chosen(BatchStats(id="model", **TAKEN)).route is Route.UNPROVEN
+    assert chosen(BatchStats(id="model"), replace(WORK, is_first=False)).route is Route.UNPROVEN
+    assert chosen(measured(**TAKEN)).route is Route.CHEAPER
+
+
+def test_an_experiment_goes_on_although_its_first_call_has_used_the_credit():
+    stats = BatchStats(id="model", credit_usd=Decimal(-1), **TAKEN | {"explorer": "ours"})
+    assert chosen(stats).route is Route.LEARNING
 
 
 def test_a_single_cold_call_is_batched_whatever_the_hit_rate_and_the_credit():
@@ -67,7 +74,7 @@ def test_a_run_stays_where_its_history_is_cached_when_the_two_ways_are_close():
 @given(st.integers(1, 60), st.integers(0, 9000), st.integers(0, 100), st.integers(1, 120))
 def test_the_prices_are_those_of_the_calls_one_by_one(calls, growth, misses, fit):
     work = replace(WORK, calls=[calls], growth=growth, pauses=[0], ttls=[Ttl.FIVE_MINUTES])
-    choice = chosen(measured(misses=misses), work, hours=(fit + 0.5) / 30, may_explore=False)
+    choice = chosen(measured(misses=misses, **TAKEN), work, hours=(fit + 0.5) / 30)
     miss_rate = (misses + 1) / 102
 
     def cost(batched):

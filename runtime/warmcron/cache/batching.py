@@ -91,21 +91,22 @@ class Work:
     calls: Sequence[int]  # equally likely numbers of calls, the next included
     pauses: Sequence[float]  # equally likely seconds from a reply to the next call
     ttls: Sequence[Ttl]  # that its history may ask for
+    is_first: bool = True  # no call has been answered
     in_batches: bool = False  # its last call was batched
 
 
 def choose(
-    work: Work, rates: Rates, stats: BatchStats, now: datetime, go_live_at: datetime, *, may_explore: bool
+    work: Work, rates: Rates, stats: BatchStats, now: datetime, go_live_at: datetime, session_id: str
 ) -> Choice:
     """Weigh batches until `go_live_at`, and live calls after that, against live calls from now on.
 
     Batches that pay at a cautious hit rate are taken. Those that pay only at a hopeful one are an
-    experiment, which the model's credit must cover.
+    experiment, which one session at a time may make while the model has credit.
     """
     seconds = (go_live_at - now).total_seconds()
     live = fmean(_live_usd(work, rates, 0, calls) for calls in work.calls)
     to_beat = live if work.in_batches else live * _WORTH_STARTING
-    has_credit = stats.credit_usd >= 0
+    has_credit = _has_credit(work, rates, stats)
 
     def best(route: Route, miss_rate: float, latencies: Sequence[float]) -> Choice:
         usd, ttl = min(
@@ -125,7 +126,7 @@ def choose(
     hope = max(stats.misses - sqrt(stats.misses), 0) / (stats.reads + 1)
     hopeful = best(Route.LEARNING, hope, _ASSUMED_LATENCY if is_stale(stats, now) else latencies)
     if pays(hopeful):
-        if has_credit and may_explore:
+        if _may_explore(work, stats, now, session_id, has_credit):
             return hopeful
         route = Route.UNPROVEN if has_credit else Route.ALLOWANCE_SPENT
     elif not _batches_that_fit(work, latencies, seconds):
@@ -133,6 +134,20 @@ def choose(
     else:
         route = Route.TOO_SLOW if pays(best(Route.CHEAPER, hope, _ASSUMED_LATENCY)) else Route.DEARER
     return Choice(route, None, live, cautious.batch_usd)
+
+
+def _has_credit(work: Work, rates: Rates, stats: BatchStats) -> bool:
+    """Whether batches have paid their way. Until one misses, they may owe the price of a cold write."""
+    overdraft = work.prompt * rates.write if work.is_first and not round(stats.misses) else 0
+    return float(stats.credit_usd) + overdraft >= 0
+
+
+def _may_explore(work: Work, stats: BatchStats, now: datetime, session_id: str, has_credit: bool) -> bool:
+    if stats.explorer_until and now < stats.explorer_until:
+        # Its first call has cost more than a warm one would, which only going on can earn back.
+        return stats.explorer == session_id
+    # An experiment that began late in a run would stake a large context.
+    return has_credit and (work.is_first or work.in_batches)
 
 
 def latencies_of(stats: BatchStats) -> Sequence[float]:

@@ -71,6 +71,10 @@ def record(submitted: BatchSubmitted, tx: Tx, run: Run) -> None:
         return
     assert attempt.id
     attempt.owner, attempt.batch_id, run.progress.batch = None, outcome.batch_id, attempt.id
+    if run.plans_cache and run.last_call is None:
+        # Should the run go live, it does so at an hour for which its prefix's TTL was not chosen.
+        run.plan = run.plan.on_default_ttl()
+        run.session.plan = tx.put_blob(run.plan.encoded)
     cancel_at = tx.now if run.session.outcome else submitted.cancel_at
     poll_at = min(tx.now + service.first_wait(stats, tx.now), cancel_at)
     tx.add(Batch(id=attempt.id, schedule_id=attempt.schedule_id, poll_at=poll_at, cancel_at=cancel_at))
@@ -152,6 +156,8 @@ def _learn(tx: Tx, run: Run, attempt: Attempt, reply: Reply, catalog: Catalog) -
         live = batching.live_price(rates, start, seen.prompt, seen.output)
         paid = token_price(run.model, seen) * run.registry.batch_multiplier
         stats.credit_usd += Decimal(f"{live:.9f}") - paid
+    if is_trial and miss and stats.credit_usd < 0:
+        learning.explore(tx, run, None)
 
 
 def _expect_history(run: Run, before: Attempt, attempt: Attempt) -> tuple[Expectation, bool]:

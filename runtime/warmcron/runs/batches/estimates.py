@@ -20,7 +20,7 @@ from warmcron.runs.definition import Catalog
 from warmcron.runs.model import drafts, sizing
 from warmcron.runs.state import Run
 from warmcron.store.records import Attempt, BatchStats, Occurrence
-from warmcron.store.schema import attempts
+from warmcron.store.schema import attempts, occurrences
 from warmcron.store.states import AttemptState, Source, Ttl
 from warmcron.store.transaction import Tx
 
@@ -30,7 +30,7 @@ _RECORDED_CALLS = 64
 _ENOUGH_RUNS = 5  # to say more about a schedule's gaps than its timetable does, as where a gate skips
 _SHARERS = 20  # bounds the work for a prefix that thousands of schedules share
 _LOOKAHEAD = timedelta(days=366)
-_ASSUMED_CALLS = (2, 4, 8, 16)  # equally likely, in a run of which nothing is known
+_FURTHER_CALLS = (2, 4, 8, 16)  # equally likely, in a run that has gone beyond its record
 _ASSUMED_PAUSE = (10.0,)  # seconds
 
 # The time that is kept for finishing live errs on the long side, since to be late is worse than to pay.
@@ -50,6 +50,12 @@ _NEWEST_CALLS = (
     .order_by(attempts.c.started_at.desc())
     .limit(_RECORDED_CALLS)
 )
+_NEWEST_OF_ALL = (
+    occurrences.select()
+    .where(occurrences.c.model_calls > 0)
+    .order_by(occurrences.c.scheduled_for.desc())
+    .limit(ttl_choice.HORIZON)
+)
 
 
 @dataclass(frozen=True)
@@ -58,12 +64,13 @@ class History:
 
     runs: Sequence[Occurrence] = ()
     calls: Sequence[Attempt] = ()
+    others: Sequence[Occurrence] = ()  # other schedules' runs, which stand in until it has one
 
     @classmethod
     def of(cls, tx: Tx, schedule_id: str) -> "History":
-        return cls(
-            prefixes.newest_called(tx, schedule_id), tx.select(Attempt, _NEWEST_CALLS, key=schedule_id)
-        )
+        runs = prefixes.newest_called(tx, schedule_id)
+        calls = tx.select(Attempt, _NEWEST_CALLS, key=schedule_id)
+        return cls(runs, calls, () if calls else tx.select(Occurrence, _NEWEST_OF_ALL))
 
     @property
     def turns(self) -> list[tuple[Attempt, Attempt]]:
@@ -96,6 +103,7 @@ def work_left(run: Run, history: History, stats: BatchStats, catalog: Catalog, n
         ttls=list(Ttl)
         if run.plans_cache and run.model.prices_one_hour and is_affordable
         else [Ttl.FIVE_MINUTES],
+        is_first=run.last_call is None,
         in_batches=bool(run.last_call and run.last_call.batch_ttls),
     )
 
@@ -185,8 +193,10 @@ def _calls_left(run: Run, history: History) -> list[int]:
         return [1]
     recorded = [each.model_calls - made for each in history.runs if each.model_calls > made]
     if recorded:
-        return [*recorded, max(recorded) + _ASSUMED_CALLS[0]]
-    return [each + made // 2 for each in _ASSUMED_CALLS]
+        return [*recorded, max(recorded) + _FURTHER_CALLS[0]]
+    if made:
+        return [each + made // 2 for each in _FURTHER_CALLS]
+    return [forecast.ASSUMED_CALLS, *(each.model_calls for each in history.others)]
 
 
 def _calls_allowed(run: Run) -> int:

@@ -5,8 +5,9 @@ from decimal import Decimal
 
 from warmcron.budget import tracker
 from warmcron.cache import batching
+from warmcron.cache.batching import Route
 from warmcron.runs.state import Run
-from warmcron.store.records import BatchStats
+from warmcron.store.records import Attempt, BatchStats
 from warmcron.store.states import Source
 from warmcron.store.transaction import Tx
 
@@ -39,9 +40,10 @@ def note_read(stats: BatchStats, missed_share: float) -> None:
     stats.misses += missed_share
 
 
-def note_loss(tx: Tx, run: Run, usd: Decimal) -> None:
-    """Debit what a run paid because it had used batches, as for writing its context again to go live."""
-    stats_of(tx, run).credit_usd -= usd
+def note_live_reply(tx: Tx, run: Run, previous: Attempt | None) -> None:
+    """If a run has just gone live after a batch, debit what it had to write to the cache again."""
+    if run.last_call and (previous.batch_ttls if previous else run.progress.route == Route.BATCH_LATE):
+        stats_of(tx, run).credit_usd -= run.last_call.miss_usd
 
 
 def note_end(tx: Tx, run: Run) -> None:
@@ -49,11 +51,6 @@ def note_end(tx: Tx, run: Run) -> None:
     if run.progress.route and run.session.source is Source.SCHEDULED:
         stats_of(tx, run).credit_usd += ALLOWANCE * tracker.spent_by(tx, run.session.id)
         explore(tx, run, None)
-
-
-def may_explore(stats: BatchStats, run: Run, now: datetime) -> bool:
-    is_taken = stats.explorer_until is not None and now < stats.explorer_until
-    return not is_taken or stats.explorer == run.session.id
 
 
 def explore(tx: Tx, run: Run, until: datetime | None) -> None:

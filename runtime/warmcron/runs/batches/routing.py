@@ -20,6 +20,8 @@ from warmcron.store.states import Reason, Source, Trigger
 from warmcron.store.transaction import Tx
 
 _ASK_AGAIN_EVERY = 8  # calls, in a run that is live; the turns between them read nothing more
+# An untimed batch may never end. Where live runs share a warm prefix, it gets only as long as that lasts.
+_WHILE_WARM = timedelta(minutes=45)
 _FINAL = (Route.BY_HAND, Route.NOT_OFFERED, Route.BATCH_LATE, Route.BATCH_FAILED)
 _WORDS = {
     Route.CHEAPER: "they are cheaper",
@@ -73,10 +75,10 @@ def weigh(run: Run, history: History, stats: BatchStats, catalog: Catalog, timin
     work = estimates.work_left(run, history, stats, catalog, now)
     ready = estimates.ready_by(run.schedule, timing.due, timing.deadline)
     go_live_at = estimates.go_live_at(run, history, work, timing.due, ready)
-    # An experiment that began late in a run would stake a large context.
-    may_explore = (work.in_batches or run.last_call is None) and learning.may_explore(stats, run, now)
     rates = estimates.rates_of(run, work.prompt)
-    choice = batching.choose(work, rates, stats, now, go_live_at, may_explore=may_explore)
+    choice = batching.choose(work, rates, stats, now, go_live_at, run.session.id)
+    if batching.is_stale(stats, now) and work.is_first and work.start.live_rate < rates.write / 2:
+        go_live_at = min(go_live_at, now + _WHILE_WARM)
     return Routing(choice, f"{_why(choice)} {_figures(choice, stats)}", go_live_at)
 
 

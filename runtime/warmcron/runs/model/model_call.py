@@ -146,8 +146,7 @@ def record(called: ModelCalled, tx: Tx, run: Run) -> None:
     previous, unpriced = run.last_call, _charge(called, tx, run)
     if isinstance(called.outcome, Reply):
         session_cache.on_reply(tx, run, called.call.expected, called.outcome, is_first=previous is None)
-        if previous and previous.batch_ttls and run.last_call:
-            learning.note_loss(tx, run, run.last_call.miss_usd)
+        learning.note_live_reply(tx, run, previous)
         replies.take(tx, run, called.outcome, unpriced)
     elif not run.session.outcome:
         retries.after_failure(tx, run, called.outcome)
