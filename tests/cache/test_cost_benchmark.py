@@ -53,6 +53,22 @@ def test_the_command_bills_a_folder_and_draws_its_chart(tmp_path):
     assert "mixed" in "".join(ElementTree.parse(tmp_path / "c.svg").getroot().itertext())
 
 
+def test_a_fleet_is_billed_for_each_kind_of_batch_and_no_result_is_late(tmp_path):
+    run = [[300, 800, 10, 2], [1000, 800, 10, 2], [1000, 800, 10, 0]]
+    job = {"name": "job", "cron": "0 7 * * *", "own_tokens": 500, "runs": [run]}
+    fleet = {"name": "small", "days": 1, "tool_tokens": 2000, "system_tokens": 500, "jobs": [job]}
+    (tmp_path / "fleets.json").write_text(json.dumps({"fleets": [fleet]}))
+
+    done = benchmark("--workloads", tmp_path, "--price", "0.05", "--refresh", "hit-only", "--batches")
+
+    assert done.returncode == 0, done.stderr
+    lines = done.stdout.partition("With ready_within")[2].splitlines()
+    rows = {cells[2]: cells for line in lines if "small" in (cells := [c.strip() for c in line.split("|")])}
+    assert rows["2 minutes, 100% hits"][4:7:2] == ["2.00", "100%"]
+    assert rows["never end"][6] == "0%"
+    assert {cells[7] for cells in rows.values()} == {"0"}
+
+
 def test_a_bad_trace_is_refused_with_its_line(tmp_path):
     (tmp_path / "traces.jsonl").write_text('\n{"id": "a"}')
     done = benchmark("--workloads", tmp_path)

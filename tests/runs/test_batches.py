@@ -19,17 +19,17 @@ from warmcron.store.states import AttemptState, Reason, Status, WaitKind
 from warmcron.views.conversations import request_body
 from warmcron.views.costs import costs
 from warmcron.views.occurrences import Selection
+from warmcron.views.outlook import outlooks
 
 DAILY = 'cron = "1 0 * * *"'  # half a minute after the world starts
 HOUR = timedelta(hours=1)
 
 
-def set_up(world, calls=4, toml="", within="6h", when=DAILY, names=("job",), settings="", output=1000):
-    world.configure(settings, system_tokens=4000)
+def set_up(world, calls=4, toml="", within="6h", when=DAILY, output=1000):
+    world.configure(system_tokens=4000)
     world.tool(function=lambda n=0, seconds=0: text_of(500, str(n)))
-    for name in names:
-        tools = "" if "tools" in toml else 'tools = ["work"]\n'
-        world.schedule(f'ready_within = "{within}"\n{tools}{toml}', name, when)
+    tools = "" if "tools" in toml else 'tools = ["work"]\n'
+    world.schedule(f'ready_within = "{within}"\n{tools}{toml}', when=when)
     steps = [Say(tool_use("work", n=n), output_tokens=output, seconds=10) for n in range(calls - 1)]
     world.script(*steps, Say(finish("Done."), output_tokens=output, seconds=10))
 
@@ -153,7 +153,7 @@ async def test_a_batch_that_is_slow_to_cancel_delays_no_result_and_is_charged_wh
     assert batched(world) == [False, True]
     assert world.occurrences()[0].cost_usd == world.sim.bill(SONNET) > before.cost_usd
     (report,) = world.store.query(lambda tx: costs(tx, Selection()))
-    assert report.comparison.baseline_usd[Baseline.FIXED] == pytest.approx(
+    assert report.comparison.baseline_usd[Baseline.ALL_5M] == pytest.approx(
         before.cost_usd, rel=Decimal("0.02")
     )
 
@@ -186,6 +186,31 @@ async def test_a_cancelled_run_cancels_its_batch_and_pays_what_the_provider_bill
     assert (done.status, done.cost_usd > 0) == (Status.CANCELLED, loses)
     assert done.cost_usd == world.sim.bill(SONNET)
     assert not world.all(Batch)
+
+
+async def test_a_cancel_during_the_submission_waits_for_the_id_and_cancels_the_batch(world):
+    set_up(world)
+    world.sim.batching.confirm_seconds = 40
+    async with world.daemon():
+        await world.sleep("40s")
+        await cancel(world)
+        await world.sleep("5m")
+
+    assert [(each.status, each.cost_usd) for each in world.occurrences()] == [(Status.CANCELLED, 0)]
+    assert not world.calls
+
+
+async def test_a_batch_whose_id_never_came_is_charged_as_an_estimate(world):
+    set_up(world, calls=1)
+    world.sim.batching.confirm_seconds = 3600
+    async with world.daemon():
+        await world.sleep("1m")
+        world.sim.batching.confirm_seconds = 0
+        await world.sleep("10m")
+
+    unknown, answered = sorted(world.all(Attempt), key=lambda each: each.id)
+    assert (unknown.estimated, unknown.cost_usd, answered.estimated) == (True, unknown.reserved_usd, False)
+    assert world.occurrences()[0].status is Status.SUCCEEDED
 
 
 async def test_a_cancel_while_no_daemon_runs_reaches_the_batch_at_the_next_start(world):
@@ -233,6 +258,37 @@ async def test_a_batch_that_fails_is_tried_again_and_then_sent_live(world, error
     assert (done.status, batched(world)) == (Status.SUCCEEDED, sent)
 
 
+async def test_searches_are_not_discounted_and_their_passes_are_not_taken_for_context(world):
+    set_up(world, toml='tools = ["work", "web_search"]\nlimits.cost_usd = 20')
+    world.prices = None
+    search = {
+        "type": "server_tool_use",
+        "id": "srvtoolu_1",
+        "name": "web_search",
+        "input": {"query": "tides"},
+    }
+    found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
+    usage = {"cache_read_input_tokens": 900_000, "server_tool_use": {"web_search_requests": 5}}
+    world.script(Say(search, found, tool_use("work"), usage=usage), Say(finish("Done.")))
+    done = await play(world)
+
+    assert (done.status, batched(world)) == (Status.SUCCEEDED, [True, True])
+    assert done.cost_usd == world.sim.bill(SONNET) + Decimal("0.05")
+    assert all(each.cost_usd <= each.reserved_usd for each in world.all(Attempt))
+    assert not world.events("context.rewritten")
+
+
+async def test_a_model_whose_api_has_no_batches_is_never_sent_one(world):
+    set_up(world, toml='model = "local"')
+    table = 'provider = "openai"\nbase_url = "http://127.0.0.1:9/v1"\ninput_per_mtok = 1\noutput_per_mtok = 1'
+    world.configure(f"[models.local]\n{table}")
+    world.tool()
+    catalog = world.catalog()
+    (outlook,) = world.store.query(lambda tx: outlooks(tx, catalog, {"job": []}, world.clock.now()))
+
+    assert outlook.batch_plan == "Calls go live: the model's endpoint has no batches."
+
+
 async def test_a_wrap_up_is_batched_too(world):
     set_up(world, calls=9, toml="limits.model_calls = 5")
     done = await play(world)
@@ -267,9 +323,8 @@ async def test_a_cap_holds_and_a_wrap_up_whose_batch_is_late_can_still_go_live(w
 
 async def test_batches_leave_room_under_a_shared_cap_for_other_runs(world):
     names = [f"job{n}" for n in range(8)]
-    set_up(world, names=names, toml="tools = []", settings="[budget]\ndaily_usd = 1", calls=1, output=8000)
     world.sim.batching.latency = NEVER
-    for name in names:  # with nothing in common, each is cheaper in a batch
+    for name in names:
         world.schedule('ready_within = "6h"', name, DAILY)
     world.configure("[budget]\ndaily_usd = 1")
     world.script(Say(finish("Done.")))
@@ -279,7 +334,6 @@ async def test_batches_leave_room_under_a_shared_cap_for_other_runs(world):
         assert sum(each.status is Status.SUCCEEDED for each in world.occurrences()) == 8 - len(
             world.sim.batches
         )
-        await world.sleep("6h")
 
 
 async def test_children_questions_and_runs_by_hand_are_live(world):
@@ -318,10 +372,10 @@ async def test_a_frequent_job_reads_its_prefix_from_batch_to_batch_and_measures_
 
 
 async def test_a_bad_hit_rate_is_learnt_by_one_run_for_all(world):
-    set_up(world, calls=10, names=[f"job{n}" for n in range(5)], output=200)
+    set_up(world, calls=10, output=200)
     world.configure(system_tokens=20_000)
     world.tool()
-    for n in range(5):
+    for n in range(4):
         world.schedule(
             f'ready_within = "6h"\ntools = ["work"]\nsystem = "{text_of(2000, str(n))}"', f"job{n}", DAILY
         )

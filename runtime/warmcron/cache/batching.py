@@ -143,7 +143,7 @@ def _has_credit(work: Work, rates: Rates, stats: BatchStats) -> bool:
 
 
 def _may_explore(work: Work, stats: BatchStats, now: datetime, session_id: str, has_credit: bool) -> bool:
-    if stats.explorer_until and now < stats.explorer_until:
+    if stats.explorer_until and now < stats.explorer_until < now + _STALE:  # later only by a wrong clock
         # Its first call has cost more than a warm one would, which only going on can earn back.
         return stats.explorer == session_id
     # An experiment that began late in a run would stake a large context.
@@ -156,7 +156,7 @@ def latencies_of(stats: BatchStats) -> Sequence[float]:
 
 def is_stale(stats: BatchStats, now: datetime) -> bool:
     """Whether no batch has been timed for long enough that the provider may have changed."""
-    return stats.timed_at is None or now - stats.timed_at > _STALE
+    return stats.timed_at is None or abs(now - stats.timed_at) > _STALE
 
 
 def outlasts(ttl: Ttl, gap_seconds: float) -> bool:

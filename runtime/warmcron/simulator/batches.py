@@ -24,6 +24,7 @@ class Batching:
     """How batches behave. The provider promises none of this, so each is a switch."""
 
     offered: bool = True  # not every endpoint has them
+    confirm_seconds: float = 0  # between a batch's creation and the response that gives its id
     latency: float = 120  # seconds before a batch's requests start
     hit_rate: float = 1  # the chance that a request can read the cache at all
     seed: int = 0  # of that chance
@@ -63,7 +64,6 @@ class Batch:
     cancelled_at: datetime | None = None
     ended_at: datetime | None = None
     results: dict[str, Json] = field(default_factory=dict)
-    polls: int = 0
     _cancelled: anyio.Event = field(default_factory=anyio.Event)
 
     def cancel(self, now: datetime) -> None:

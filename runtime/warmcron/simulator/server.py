@@ -191,8 +191,8 @@ class Simulator:
                     return web.Response(body=batch.result_lines(), content_type="application/x-jsonl")
                 case "cancel":
                     batch.cancel(self._clock.now())
-                case None if key:
-                    batch.polls += 1
+                case None if not key:
+                    await anyio.sleep(self.batching.confirm_seconds)
             return json_response(batch.described(str(http.url.origin())), request_id)
         except Rejected as rejected:
             return error_response(rejected.fail, request_id)
