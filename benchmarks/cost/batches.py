@@ -12,11 +12,12 @@ from benchmarks.cost.workloads import Workload
 from warmcron.config.schedule import CachePolicy
 from warmcron.simulator.batches import NEVER, Batching
 
+_SEED = 1  # with it, 2.0% of a fleet's few thousand requests miss; the default draws a flattering 1.5%
 PROVIDERS = {
     "2 minutes, 100% hits": Batching(latency=120),
-    "2 minutes, 98% hits": Batching(latency=120, hit_rate=0.98),
+    "2 minutes, 98% hits": Batching(latency=120, hit_rate=0.98, seed=_SEED),
     "10 minutes, 100% hits": Batching(latency=600),
-    "10 minutes, 98% hits": Batching(latency=600, hit_rate=0.98),
+    "10 minutes, 98% hits": Batching(latency=600, hit_rate=0.98, seed=_SEED),
     "2 minutes, 90% hits": Batching(latency=120, hit_rate=0.9),
     "2 minutes, 50% hits": Batching(latency=120, hit_rate=0.5),
     "2 minutes, 30% hits": Batching(latency=120, hit_rate=0.3),
