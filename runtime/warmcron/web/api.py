@@ -15,6 +15,7 @@ from warmcron.scheduling import control, intake
 from warmcron.store.states import WaitState
 from warmcron.store.transaction import Tx
 from warmcron.views import lookup
+from warmcron.views.advice.report import advise
 from warmcron.views.approvals import Approval, approval, open_approvals
 from warmcron.views.details import details
 from warmcron.views.occurrences import Summary, history, summary
@@ -35,6 +36,7 @@ class Api:
             Route("/api/occurrences", self._occurrences),
             Route("/api/occurrences/{name}", self._occurrence),
             Route("/api/approvals", self._approvals),
+            Route("/api/advice", self._advice),
             action("/api/schedules/{name}/run", self._run),
             action("/api/schedules/{name}/pause", partial(self._switch, control.pause)),
             action("/api/schedules/{name}/resume", partial(self._switch, control.resume)),
@@ -62,8 +64,13 @@ class Api:
     async def _approvals(self, request: Request) -> Response:
         return await self._json(await self._site.read(open_approvals))
 
+    async def _advice(self, request: Request) -> Response:
+        wanted, catalog = inputs.query(request, inputs.Subject), self._site.catalog
+        name = wanted.schedule and inputs.schedule(catalog.config, wanted.schedule).id
+        return await self._json(await self._site.read(lambda tx: advise(tx, catalog, name)))
+
     async def _run(self, request: Request) -> Response:
-        catalog = self._site.daemon.services.catalog
+        catalog = self._site.catalog
         name = inputs.schedule(catalog.config, inputs.name(request)).id
         schedule = await anyio.to_thread.run_sync(validation.runnable, catalog, name)
         await anyio.to_thread.run_sync(check_endpoints, catalog, name)

@@ -54,8 +54,11 @@ class Paging(_Input):
     token: str = ""  # from an old link, in a browser that is already let in
 
 
-class Period(_Input):
+class Subject(_Input):
     schedule: ScheduleId | None = None
+
+
+class Period(Subject):
     days: Annotated[int, Field(ge=1, le=92)] = 7
 
 

@@ -12,6 +12,7 @@ from starlette.routing import Route
 from warmcron.store.states import Status
 from warmcron.store.transaction import Tx
 from warmcron.views import lookup
+from warmcron.views.advice.report import advise
 from warmcron.views.agenda import agenda, hours_ahead
 from warmcron.views.approvals import open_approvals
 from warmcron.views.attention import concerns
@@ -97,7 +98,11 @@ class Pages:
 
         def read(tx: Tx) -> dict[str, Any]:
             spent = spending(tx, config.settings.budget, schedule, wanted.days)
-            return {"spent": spent, "saved": savings(tx, wanted.schedule, spent.since)}
+            return {
+                "spent": spent,
+                "saved": savings(tx, wanted.schedule, spent.since),
+                "advised": advise(tx, self._site.catalog, wanted.schedule),
+            }
 
         facts = await self._site.read(read)
         return await self._page("spend", wanted=wanted, names=sorted(config.schedules), **facts)

@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 from warmcron.config.loader import Config
 from warmcron.daemon.service import Daemon
 from warmcron.errors import WarmcronError
+from warmcron.runs.definition import Catalog
 from warmcron.store.store import Store, Work
 from warmcron.store.transaction import Tx
 from warmcron.web.access import Access
@@ -44,8 +45,12 @@ class Site:
         return self.daemon.services.store
 
     @property
+    def catalog(self) -> Catalog:
+        return self.daemon.services.catalog
+
+    @property
     def config(self) -> Config:
-        return self.daemon.services.catalog.config
+        return self.catalog.config
 
     async def read(self, work: Work[T]) -> T:
         async def in_turn() -> T:

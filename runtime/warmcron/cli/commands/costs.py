@@ -1,5 +1,7 @@
 """`warmcron costs`."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -10,8 +12,12 @@ from warmcron.cli.arguments import AnySchedule, Since, Statuses, Until, selectio
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen
 from warmcron.cli.text import local
+from warmcron.config.problems import ConfigError
 from warmcron.money import dollars
+from warmcron.runs.definition import Catalog
 from warmcron.store.records import ZERO
+from warmcron.views.advice.advice import Advice
+from warmcron.views.advice.report import advise
 from warmcron.views.costs import ScheduleCosts, costs, pruned_usd
 from warmcron.views.wording import counted, price
 
@@ -25,7 +31,7 @@ def costs_command(
     since: Since = None,
     until: Until = None,
 ) -> None:
-    """Without --since, it covers 30 days."""
+    """Without --since, it covers 30 days. Its advice always rests on the newest runs."""
     cli = Invocation(ctx)
     selection = selection_of(cli, schedule, statuses, since, until)
     end = selection.until or datetime.now(UTC)
@@ -34,8 +40,9 @@ def costs_command(
     report, left_out = cli.store.query(lambda tx: (costs(tx, selection), pruned_usd(tx, selection)))
     if left_out:
         cli.err.say(f"This leaves out {dollars(left_out)} for occurrences that retention has pruned.")
+    advice = _advice(cli, schedule, report) if report else []
     if cli.json:
-        cli.emit(*report)
+        cli.emit(*_with_advice(report, advice))
         return
     total = sum((each.cost_usd for each in report), ZERO)
     cli.out.say((dollars(total), "bold"), f" from {local(start)} to {local(end)}")
@@ -45,6 +52,49 @@ def costs_command(
     if report:
         cli.out.say()
         cli.out.say(("The other policies' prices are estimates, from replaying the same calls.", "dim"))
+    for one in advice:
+        cli.out.say()
+        _print_advice(cli.out, one)
+    if advice:
+        cli.out.say()
+        cli.out.say(
+            ("Each saving is an estimate for that one change. Savings on one schedule overlap.", "dim")
+        )
+
+
+def _advice(cli: Invocation, schedule: str | None, report: Sequence[ScheduleCosts]) -> list[Advice]:
+    """The advice on the reported schedules. Unlike the costs, it needs a config that loads."""
+    try:
+        catalog = Catalog(cli.config)
+    except ConfigError:
+        cli.err.say("There is no advice, because the config has mistakes. `warmcron check` lists them.")
+        return []
+    found = cli.read_masked(lambda tx: advise(tx, catalog, schedule))
+    if found.unread:
+        cli.err.say(
+            f"The advice leaves out the {counted(found.unread, 'cheapest schedule')}. Name one for its own."
+        )
+    names = {each.schedule_id for each in report}
+    return [each for each in found.advice if names.intersection(each.schedules)]
+
+
+def _with_advice(report: Sequence[ScheduleCosts], advice: Sequence[Advice]) -> list[dict[str, object]]:
+    """Each schedule's fields and advice. Advice on several goes with the first, so that none counts twice."""
+    under = defaultdict(list)
+    for one in advice:
+        under[next(each.schedule_id for each in report if each.schedule_id in one.schedules)].append(one)
+    return [vars(each) | {"advice": under[each.schedule_id]} for each in report]
+
+
+def _print_advice(out: Screen, advice: Advice) -> None:
+    out.say((advice.subject, "bold"), f": {advice.title}, to save ", (advice.saving, "bold"), " a month")
+    out.say("  ", advice.detail, hang=2)
+    out.say("  ", (f"From {counted(advice.runs, 'run')} since {local(advice.since)}.", "dim"), hang=2)
+    for edit in advice.edits:
+        out.say("  ", (edit.place, "cyan"), hang=2)
+        for sign, text, colour in (("-", edit.old or "", "red"), ("+", edit.new, "green")):
+            for line in text.expandtabs(4).splitlines():
+                out.say("  ", (f"{sign} {line}", colour), hang=4)
 
 
 def _print(out: Screen, shown: ScheduleCosts) -> None:
