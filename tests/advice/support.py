@@ -1,5 +1,6 @@
 """Reads advice, follows it as a person would, and measures what a month then costs on the simulator."""
 
+from dataclasses import replace
 from decimal import Decimal
 
 from tests.support.world import SONNET
@@ -25,6 +26,8 @@ def follow(root, edits):
         path = root / edit.file
         lines = path.read_text(encoding="utf-8-sig").split("\n")
         start = edit.line - 1
+        if edit.action == "append":
+            edit = replace(edit, action="replace", old=lines[start], new=f'{lines[start][:-1]} {edit.new}"')
         old = edit.old.split("\n") if edit.action == "replace" else []
         assert lines[start : start + len(old)] == old
         lines[start : start + len(old)] = [edit.new]

@@ -97,6 +97,17 @@ def test_a_file_that_has_broken_since_it_was_loaded_gives_no_line(tmp_path):
     assert Editor(config).set("job", "tools", []).place == "schedules/job.toml, as tools"
 
 
+@pytest.mark.parametrize(
+    ("prompt", "place"),
+    [('prompt = """\nOne.\nTwo.\n"""', "schedules/job.toml:5"), ("prompt_file = 'task.md' # why", "task.md")],
+)
+def test_a_sentence_goes_where_the_prompt_ends(tmp_path, prompt, place):
+    config = written(
+        tmp_path, {"schedules/job.toml": f'every = "1h"\n{prompt}\ntools = []', "task.md": "Work."}
+    )
+    assert Editor(config).append_to_prompt("job", "More.").place == f"{place}, at the end of the prompt"
+
+
 VALUES = st.recursive(
     st.booleans() | st.integers(-99, 99) | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),

@@ -18,6 +18,7 @@ _MOST_NAMED = 6
 
 class Kind(StrEnum):
     UNUSED_TOOLS = "unused_tools"
+    REFUSED_CALLS = "refused_calls"
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,8 @@ def is_worthwhile(records: Sequence[Record], usd: Decimal) -> bool:
     return usd >= max(min(share, _WORTHY_USD), _CENT)
 
 
-def listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str], most: int = _MOST_NAMED) -> str:
     """Join names as a sentence does, with only a count for the end of a long list."""
-    if len(names) > _MOST_NAMED:
-        names = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1:,} more"]
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -10,8 +10,9 @@ from enum import StrEnum
 from functools import cache
 from pathlib import Path
 
-from warmcron.config.files import read_text
+from warmcron.config.files import absolute, read_text
 from warmcron.config.loader import Config
+from warmcron.config.location import as_path
 from warmcron.config.problems import ConfigError
 
 _WIDTH = 100  # a longer list gets a line for each item
@@ -29,6 +30,7 @@ class Action(StrEnum):
     REPLACE = "replace"  # `old` with `new`
     INSERT = "insert"  # `new`, as that line
     SET = "set"  # the key to `new`, where it has no line of its own
+    APPEND = "append"  # `new` to the key's text
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Edit:
             Action.REPLACE: where,
             Action.INSERT: f"{where}, as a new line",
             Action.SET: f"{where}, as {self.key}",
+            Action.APPEND: f"{where}, at the end of the prompt",
         }[self.action]
 
 
@@ -82,6 +85,19 @@ class Editor:
             )  # no layer can set this, so its place is the schedule's own
             dotted = table.removesuffix("id") + key
         return self._edit(file, dotted, value)
+
+    def append_to_prompt(self, name: str, text: str) -> Edit:
+        """The edit that adds to a schedule's prompt, at its last line. The text must need no escapes."""
+        file, dotted = self._origin(name, "prompt")
+        if isinstance(file, str):
+            return Edit(file, None, dotted, Action.APPEND, None, text)
+        key = tuple(dotted.split("."))
+        found = self._holder(file, key)
+        line = found.line + found.text.count("\n") if found and not found.is_header else None
+        if found and found.key == key and key[-1] == "prompt_file":
+            named = tomllib.loads(f"path{found.text.removeprefix(_key_of(found.text))}")["path"]
+            file, line = absolute(as_path(named), self._config.root), None
+        return Edit(self._shown(file), line, dotted, Action.APPEND, None, text)
 
     def _origin(self, name: str, key: str) -> tuple[Path | str, str]:
         place = self._config.problem(key, "", schedule_id=name)

@@ -18,8 +18,8 @@ from warmcron.context.plan import Plan
 from warmcron.runs import snapshots
 from warmcron.runs.definition import Definition
 from warmcron.runs.model.sizing import usual_tokens
-from warmcron.store.records import ZERO, Attempt, Occurrence, Prefix, Session
-from warmcron.store.schema import attempts, events, occurrences, sessions
+from warmcron.store.records import ZERO, Attempt, Occurrence, Prefix, Session, Wait
+from warmcron.store.schema import attempts, events, occurrences, sessions, waits
 from warmcron.store.states import RAN, AttemptState, Reason, Source, Status, Trigger
 from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Tool
@@ -42,7 +42,7 @@ _INCIDENTAL: dict[str, Any] = {
     "limits": {"daily_usd", "monthly_usd"},
 }
 CALL_ENDINGS = ("tool.call.completed", "tool.call.refused", "tool.call.unknown")
-_REPLY, _CALL_STARTED = "model.response.completed", "tool.call.started"
+_REPLY, _CALL_STARTED, _ASKED = "model.response.completed", "tool.call.started", "approval.requested"
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,7 @@ class Turn:
     call: Bill
     inputs: list[tuple[str, object]] = field(default_factory=list)  # each started tool call's name and input
     results: list[Result] = field(default_factory=list)
+    waits: list[Wait] = field(default_factory=list)  # for approval
     pings: list[Bill] = field(default_factory=list)
 
 
@@ -233,13 +234,15 @@ def _runs(tx: Tx, found: Sequence[Occurrence], family: Sequence[Session]) -> lis
 
 def _turns(tx: Tx, family: Sequence[Session]) -> dict[str, list[Turn]]:
     """Each session's turns, from its attempts and its events. Transcripts can be large, so none is read."""
-    sent = tx.where(Attempt, attempts.c.session_id.in_([each.id for each in family]))
+    ids = [each.id for each in family]
+    sent = tx.where(Attempt, attempts.c.session_id.in_(ids))
     bills = {each.id: _bill(tx, each) for each in sent if _is_exact(each)}
+    asked = {each.id: each for each in tx.where(Wait, waits.c.session_id.in_(ids))}
     log = (
         sa.select(events.c.session_id, events.c.event, events.c.fields)
         .where(events.c.occurrence_id.in_({each.occurrence_id for each in family}))
         # As an expression, the name cannot draw SQLite to the index that holds every schedule's events.
-        .where((events.c.event + "").in_([_REPLY, _CALL_STARTED, *CALL_ENDINGS]))
+        .where((events.c.event + "").in_([_REPLY, _CALL_STARTED, _ASKED, *CALL_ENDINGS]))
         .order_by(events.c.id)
     )
     turns: dict[str, list[Turn]] = defaultdict(list)
@@ -252,6 +255,8 @@ def _turns(tx: Tx, family: Sequence[Session]) -> dict[str, list[Turn]]:
             session[-1].pings.append(bill)
         elif session and event == _CALL_STARTED:
             session[-1].inputs.append((facts["tool"], facts["input"]))
+        elif session and event == _ASKED and facts["approval_id"] in asked:
+            session[-1].waits.append(asked[facts["approval_id"]])
         elif session and event in CALL_ENDINGS:
             session[-1].results.append(
                 Result(facts["tool"], event == "tool.call.refused", facts.get("error"))
