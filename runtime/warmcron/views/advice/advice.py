@@ -10,7 +10,7 @@ from warmcron.money import dollars
 from warmcron.views.advice.edits import Edit
 from warmcron.views.advice.record import Record
 
-_CENT = Decimal("0.01")
+CENT = Decimal("0.01")
 # A saving is worth someone's time if it is this share of what the schedules cost, or this much a month.
 _WORTHY_SHARE, _WORTHY_USD = Decimal("0.02"), Decimal(1)
 _MOST_NAMED = 6
@@ -19,6 +19,7 @@ _MOST_NAMED = 6
 class Kind(StrEnum):
     UNUSED_TOOLS = "unused_tools"
     REFUSED_CALLS = "refused_calls"
+    OPENING_READS = "opening_reads"
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def advice_on(
         schedules=sorted(each.schedule.id for each in records),
         title=title,
         detail=detail,
-        usd_per_month=usd.quantize(_CENT),
+        usd_per_month=usd.quantize(CENT),
         is_upper_bound=is_upper_bound,
         runs=sum(len(each.runs) for each in records),
         since=min(each.runs[-1].started_at for each in records),
@@ -67,7 +68,7 @@ def advice_on(
 
 def is_worthwhile(records: Sequence[Record], usd: Decimal) -> bool:
     share = _WORTHY_SHARE * sum(each.usd_a_month for each in records)
-    return usd >= max(min(share, _WORTHY_USD), _CENT)
+    return usd >= max(min(share, _WORTHY_USD), CENT)
 
 
 def listed(names: Sequence[str], most: int = _MOST_NAMED) -> str:

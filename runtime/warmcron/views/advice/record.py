@@ -52,6 +52,7 @@ class Result:
     tool: str
     refused: bool
     error: str | None
+    chars: int
 
 
 @dataclass
@@ -259,7 +260,7 @@ def _turns(tx: Tx, family: Sequence[Session]) -> dict[str, list[Turn]]:
             session[-1].waits.append(asked[facts["approval_id"]])
         elif session and event in CALL_ENDINGS:
             session[-1].results.append(
-                Result(facts["tool"], event == "tool.call.refused", facts.get("error"))
+                Result(facts["tool"], event == "tool.call.refused", facts.get("error"), facts["chars"])
             )
     return turns
 
