@@ -20,6 +20,7 @@ class Kind(StrEnum):
     UNUSED_TOOLS = "unused_tools"
     REFUSED_CALLS = "refused_calls"
     OPENING_READS = "opening_reads"
+    COULD_WAIT = "could_wait"
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from warmcron.errors import WarmcronError
 from warmcron.runs.definition import Catalog, prefix_key
 from warmcron.store.schema import attempts, schedules
 from warmcron.store.transaction import Mask, Tx
-from warmcron.views.advice import opening_reads, refusals, unused_tools
+from warmcron.views.advice import opening_reads, refusals, unused_tools, waiting
 from warmcron.views.advice.advice import Advice
 from warmcron.views.advice.edits import Editor
 from warmcron.views.advice.record import Record, record_of
@@ -47,6 +47,7 @@ def advise(tx: Tx, catalog: Catalog, schedule_id: str | None = None) -> Report:
     for group in groups:
         found += refusals.advise(group, editor, tx.mask)
         found += opening_reads.advise(group, editor)
+        found += waiting.advise(group, editor, tx.now)
     found = [_masked(each, tx.mask) for each in found if schedule_id in (None, *each.schedules)]
     return Report(
         advice=sorted(found, key=lambda each: (-each.usd_per_month, each.schedules)),
