@@ -56,7 +56,7 @@ def test_the_command_bills_a_folder_and_draws_its_chart(tmp_path):
 def test_a_fleet_is_billed_for_each_kind_of_batch_and_no_result_is_late(tmp_path):
     run = [[300, 800, 10, 2], [1000, 800, 10, 2], [1000, 800, 10, 0]]
     job = {"name": "job", "cron": "0 7 * * *", "own_tokens": 500, "runs": [run]}
-    fleet = {"name": "small", "days": 1, "tool_tokens": 2000, "system_tokens": 500, "jobs": [job]}
+    fleet = {"name": "small", "days": 1, "tool_tokens": 8000, "system_tokens": 500, "jobs": [job]}
     (tmp_path / "fleets.json").write_text(json.dumps({"fleets": [fleet]}))
 
     done = benchmark("--workloads", tmp_path, "--price", "0.05", "--refresh", "hit-only", "--batches")
