@@ -7,7 +7,6 @@ import pytest
 from tests.advice import support
 from tests.advice.support import by_hand, follow, monthly_bill
 from tests.support.world import KEY
-from warmcron.config.schedule import Schedule
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.simulator.tokens import text_of
 from warmcron.tools.tool import Output
@@ -43,7 +42,6 @@ async def test_each_kind_of_read_is_proposed_whole_as_the_config_spells_it(world
     assert (sources.action, sentence.action) == ("insert", "append")
 
 
-@pytest.mark.skipif("sources" not in Schedule.model_fields, reason="schedules have no sources")
 async def test_adding_the_sources_saves_what_was_named_and_keeps_those_that_were_there(world):
     declare(world, 'sources = [{ tool = "look", input = { n = 9 }, show = "all" }]')
     looks = [Say(text_of(100), tool_use("look", n=1), tool_use("look", n=2)), Say(tool_use("look"))]

@@ -5,7 +5,6 @@ import pytest
 
 from tests.advice import support
 from tests.advice.support import by_hand, follow, monthly_bill
-from warmcron.config.schedule import Schedule
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.simulator.tokens import text_of
 
@@ -50,7 +49,6 @@ async def test_a_schedule_that_batches_would_not_suit_is_left_alone(world, perio
     assert not advice(world)
 
 
-@pytest.mark.skipif("ready_within" not in Schedule.model_fields, reason="schedules have no ready_within")
 async def test_batches_that_always_hit_save_nearly_the_bound_and_no_more(world):
     declare(world, "2h")
     before = await monthly_bill(world, "2h")

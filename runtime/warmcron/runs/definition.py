@@ -139,17 +139,17 @@ class Catalog:
 
     def sharers(self, schedule: Schedule) -> Sequence[Schedule]:
         """The enabled schedules that send this one's bytes up to the end of the shared text."""
-        return self._by_prefix_key.get(_prefix_key(schedule), ())
+        return self._by_prefix_key.get(prefix_key(schedule), ())
 
     @cached_property
     def _by_prefix_key(self) -> dict[object, list[Schedule]]:
         groups = defaultdict(list)
         for each in self.config.schedules.values():
             if each.enabled:
-                groups[_prefix_key(each)].append(each)
+                groups[prefix_key(each)].append(each)
         return groups
 
 
-def _prefix_key(schedule: Schedule) -> object:
+def prefix_key(schedule: Schedule) -> object:
     """The settings that schedules must have in common to share a prefix up to the end of the shared text."""
     return schedule.model, schedule.effort, schedule.thinking, frozenset(schedule.tools)

@@ -15,7 +15,7 @@ from warmcron.sources.reader import Reading
 from warmcron.tools.marks import note
 
 # For all sources together. Every call of the run pays for them.
-_MOST_BYTES = 4 * PAGE_CHARS
+MOST_BYTES = 4 * PAGE_CHARS
 # News that the first call could not afford or hold would stay new, and so stop every later run too.
 _CAP_SHARE, _WINDOW_SHARE = Decimal("0.1"), 0.25
 _BYTES_PER_TOKEN = 3
@@ -29,7 +29,7 @@ def room_for(run: Run) -> int:
     price, tokens = run.model.tiers[0].input, run.model.context_window * _WINDOW_SHARE
     if price:
         tokens = min(tokens, float(run.cap_usd * _CAP_SHARE * MILLION / price))
-    return min(_MOST_BYTES, int(tokens * _BYTES_PER_TOKEN))
+    return min(MOST_BYTES, int(tokens * _BYTES_PER_TOKEN))
 
 
 def written(readings: Sequence[Reading], room: int, keep: Keep) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from warmcron.config.masking import MASK
 from warmcron.money import dollars
-from warmcron.runs.tools.outputs import PAGE_CHARS
+from warmcron.runs.start import excerpts
 from warmcron.tools import tool as tools
 from warmcron.tools.skill_files import FILE_READERS
 from warmcron.tools.skills import READ_SKILL_FILE
@@ -22,7 +22,6 @@ from warmcron.views.advice.sharing import Group
 from warmcron.views.advice.turns import spared_usd
 
 _NEARLY_ALL = 0.9  # of the runs; a source is read for the others too
-_MOST_CHARS = 4 * PAGE_CHARS  # that the sources can put into a first message
 _NUMBER = re.compile(r"\d{4,}")
 _SENTENCE = "The sources below have been read for you, so do not read them again."
 
@@ -81,7 +80,7 @@ def _opening(record: Record, run: RecordedRun, present: list[Source]) -> list[di
     for turn in run.turns[:-1]:
         chars += sum(each.chars for each in turn.results)
         sources = _sources(record, turn)
-        if not sources or chars > _MOST_CHARS or not taken.isdisjoint(sources):
+        if not sources or chars > excerpts.MOST_BYTES or not taken.isdisjoint(sources):
             break
         opening.append(sources)
     return opening

@@ -47,7 +47,7 @@ def advise(tx: Tx, catalog: Catalog, schedule_id: str | None = None) -> Report:
     for group in groups:
         found += refusals.advise(group, editor, tx.mask)
         found += opening_reads.advise(group, editor)
-        found += waiting.advise(group, editor, tx.now)
+        found += waiting.advise(group, editor, catalog.registry, tx.now)
     found = [_masked(each, tx.mask) for each in found if schedule_id in (None, *each.schedules)]
     return Report(
         advice=sorted(found, key=lambda each: (-each.usd_per_month, each.schedules)),

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from itertools import islice, pairwise
 
+from warmcron.budget.registry import Registry
 from warmcron.config.durations import format_duration
-from warmcron.config.settings import Api
 from warmcron.config.timetable import timetable_of
 from warmcron.store.records import ZERO
 from warmcron.store.states import Ttl
@@ -16,18 +16,17 @@ from warmcron.views.advice.edits import Editor
 from warmcron.views.advice.record import MONTH, Record, RecordedRun
 from warmcron.views.advice.sharing import Group
 
-_BATCH_PRICE = Decimal("0.5")  # as a share of the live price
 _BATCH_TIME = timedelta(minutes=5)  # allowed for each call; most take about two
 _WORTH_BATCHING = Decimal("0.1")  # for a smaller share of the bill, the planner would stay live
 _DEADLINES = [timedelta(hours=hours) for hours in (12, 6, 3, 2, 1, 0.5)]
 _DUE_TIMES = 30  # among which the shortest gap is sought
 
 
-def advise(group: Group, editor: Editor, now: datetime) -> Iterator[Advice]:
+def advise(group: Group, editor: Editor, registry: Registry, now: datetime) -> Iterator[Advice]:
     for record in group.records:
         if not _may_batch(record) or not (deadline := _deadline(record, now)):
             continue
-        usd = _best_case(group, record)
+        usd = _best_case(group, record, registry.batch_multiplier)
         if is_worthwhile([record], usd) and usd >= _WORTH_BATCHING * record.usd_a_month:
             within = format_duration(deadline)
             detail = (
@@ -41,7 +40,7 @@ def advise(group: Group, editor: Editor, now: datetime) -> Iterator[Advice]:
 
 def _may_batch(record: Record) -> bool:
     """Whether batches are possible and untried, and no person takes part in the runs."""
-    if record.schedule.model_dump().get("ready_within") or record.model.provider is not Api.ANTHROPIC:
+    if record.schedule.ready_within or not record.model.batches:
         return False
     devices = {name for name, tool in record.tools.items() if tool.kind is tools.Kind.DEVICE}
     turns = (turn for run in record.runs for turn in run.all_turns)
@@ -62,7 +61,7 @@ def _deadline(record: Record, now: datetime) -> timedelta | None:
     return next((each for each in _DEADLINES if needed <= each <= most), None)
 
 
-def _best_case(group: Group, record: Record) -> Decimal:
+def _best_case(group: Group, record: Record, batch_multiplier: Decimal) -> Decimal:
     """The saving in a month at full hits. Children stay live, and each run writes its prefix anew."""
 
     def saved(run: RecordedRun) -> Decimal:
@@ -72,7 +71,7 @@ def _best_case(group: Group, record: Record) -> Decimal:
             first.tier.write(Ttl.ONE_HOUR) - first.tier.write_5m, first.attempt.cache_write_1h_tokens
         )
         pings = sum((ping.usd for turn in run.turns for ping in turn.pings), ZERO)
-        return calls + pings - (calls + cold) * _BATCH_PRICE
+        return calls + pings - (calls + cold) * batch_multiplier
 
     usd, stayers = record.monthly(saved, lambda ping: ping.usd), set(group.cached) - {record.schedule.id}
     if shared := group.shared_tokens([record], stayers):
