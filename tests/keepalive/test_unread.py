@@ -76,3 +76,25 @@ async def test_a_wrap_up_writes_nothing(world):
     await world.run()
 
     assert [call.billed.cache_write_5m > 0 for call in world.calls] == [True, True, False]
+
+
+async def test_a_wrap_up_reads_the_history_that_a_rewrite_left_alone(world):
+    set_up(world)
+    world.schedule('tools = ["read", "web_search"]\nlimits.model_calls = 3')
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "x"}}
+    replies = iter([Say(tool_use("read")), Say(search, stop_reason="pause_turn"), DONE])
+    world.sim.model = lambda asked: next(replies)
+    await world.run()
+
+    _, paused, wrap_up = (call.billed for call in world.calls)
+    assert world.events("context.rewritten")
+    assert wrap_up.cache_read == paused.cache_read + paused.cache_write_5m
+
+
+async def test_a_last_call_that_may_search_is_marked_since_the_server_would_write_it_too(world):
+    set_up(world)
+    world.schedule('tools = ["read", "web_search"]', when='every = "30m"')
+    async with world.daemon():
+        await world.sleep("190m")
+
+    assert [call.billed.cache_write_5m > 3000 for call in world.calls[1::2]] == [True] * 6

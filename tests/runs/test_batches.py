@@ -10,7 +10,7 @@ from tests.support.prefixes import markers
 from tests.support.world import SONNET
 from warmcron.cache.counterfactual import Baseline
 from warmcron.scheduling import control
-from warmcron.simulator.batches import NEVER
+from warmcron.simulator.batches import NEVER, Batching
 from warmcron.simulator.script import Fail, Say, finish, in_order, tool_use
 from warmcron.simulator.tokens import text_of
 from warmcron.store import retention
@@ -397,3 +397,47 @@ async def test_costs_compares_with_what_live_calls_would_have_cost_without_the_w
     world.schedule('tools = ["work"]\ncache.policy = "fixed"', when=DAILY)
     live = await world.run()
     assert report.comparison.baseline_usd[Baseline.FIXED] == pytest.approx(live.cost_usd, rel=Decimal("0.01"))
+
+
+async def test_a_batch_that_is_slow_to_cancel_delays_no_result_under_a_tight_cap(world):
+    set_up(world, calls=1, toml="limits.cost_usd = 0.2")
+    vars(world.sim.batching).update(latency=NEVER, cancel_seconds=3 * 3600)
+    done = await play(world, "10h")
+
+    assert done.status is Status.SUCCEEDED
+    assert took(done) < 6 * HOUR
+
+
+async def test_a_live_run_does_not_wait_for_another_schedules_batch_to_free_its_money(world):
+    set_up(world, calls=1)
+    world.configure("[budget]\ndaily_usd = 0.3", system_tokens=4000)
+    world.tool()
+    world.schedule(name="live", when='cron = "10 0 * * *"')
+    world.sim.batching.latency = 3 * 3600
+    await play(world, "4h")
+
+    (live,) = world.occurrences("live")
+    assert live.status is Status.SUCCEEDED
+    assert took(live) < HOUR / 10
+
+
+async def test_the_wait_for_a_late_batch_is_not_taken_for_a_tools_time(world):
+    set_up(world, calls=2)
+    async with world.daemon():
+        await world.sleep("1m")
+        world.sim.batching = Batching(latency=NEVER)
+        await world.sleep("7h")
+        world.sim.batching = Batching()
+        await world.sleep("66h")  # until that latency is forgotten
+
+    assert routes(world)[1] == "batch_late"
+    assert batched(world)[-2:] == [True, True]
+
+
+async def test_a_question_is_not_held_against_batches(world):
+    set_up(world)
+    done = await play(world, "1h")
+    (before,) = world.all(BatchStats)
+    await world.ask(done, "Why?")
+
+    assert world.all(BatchStats)[0].credit_usd == before.credit_usd

@@ -1,7 +1,7 @@
 """The budget tracker: reserves an attempt's worst case under every cap above it, then charges its price."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Budget
 from warmcron.store.columns import as_stored
-from warmcron.store.records import ZERO, Account, Session, session_account
+from warmcron.store.records import ZERO, Account, Attempt, Session, session_account
 from warmcron.store.states import Reason
 from warmcron.store.transaction import Tx
 
@@ -48,6 +48,15 @@ class Headroom:
     def free_now(self, holds: Decimal | int = 1) -> Decimal:
         """The money that can be reserved now, after the reservations of attempts in flight."""
         return min(each.unspent - holds * each.held - each.reserved for each in self.balances)
+
+    def after(self, attempts: Sequence[Attempt]) -> "Headroom":
+        """The headroom once these open attempts have cost all that they reserve."""
+
+        def charged(balance: _Balance) -> _Balance:
+            usd = sum((each.reserved_usd for each in attempts if balance.cap.account in each.accounts), ZERO)
+            return replace(balance, unspent=balance.unspent - usd, reserved=balance.reserved - usd)
+
+        return replace(self, balances=tuple(map(charged, self.balances)))
 
     @property
     def tightest(self) -> Cap:

@@ -16,7 +16,7 @@ from warmcron.runs.model import drafts
 from warmcron.runs.state import Phase, Run
 from warmcron.store.records import ZERO, Attempt, Wait
 from warmcron.store.schema import attempts
-from warmcron.store.states import CallState
+from warmcron.store.states import AttemptState, CallState, WaitKind
 from warmcron.store.transaction import Tx
 
 _IDLE = timedelta(minutes=1)
@@ -41,6 +41,7 @@ class Situation:
     holders_are_idle: bool = False  # others hold money for their wrap-ups, but nobody is calling a model
     cached_tokens: int = 0  # that the call can expect to read
     routing: Routing | None = None  # where the call could go in a batch
+    after_batches: Headroom | None = None  # where it has waited for money, and batches are open
 
 
 def observe(tx: Tx, run: Run, services: Services) -> Situation:
@@ -76,7 +77,13 @@ def _before_call(tx: Tx, run: Run, services: Services) -> Situation:
         holders_are_idle=is_held_up and _is_idle(tx),
         cached_tokens=session_cache.warm_tokens(tx, run),
         routing=routing.of_next_call(tx, run, services.catalog, headroom),
+        after_batches=_after_batches(tx, headroom) if session.waits_for is WaitKind.BUDGET else None,
     )
+
+
+def _after_batches(tx: Tx, headroom: Headroom) -> Headroom | None:
+    batched = [each for each in tx.find_by(Attempt, state=AttemptState.OPEN) if each.batch_id]
+    return headroom.after(batched) if batched else None
 
 
 def _is_idle(tx: Tx) -> bool:

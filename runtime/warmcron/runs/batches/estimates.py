@@ -88,7 +88,8 @@ def work_left(run: Run, history: History, stats: BatchStats, catalog: Catalog, n
     """The rest of a run, taken to go as its schedule's recent calls and runs went."""
     turns = history.turns
     growths = [later.prompt_tokens - earlier.prompt_tokens for earlier, later in turns]
-    pauses = [seconds_between(earlier.ended_at, later.started_at) for earlier, later in turns]
+    # Before a run went live, it may have waited hours for a batch that was never answered.
+    pauses = [seconds_between(a.ended_at, b.started_at) for a, b in turns if b.batch_ttls or not a.batch_ttls]
     prompt = _next_prompt(run)
     rates = rates_of(run, prompt)
     # A call is sized at live prices, so its batch must not be able to cost more.

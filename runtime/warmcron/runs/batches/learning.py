@@ -42,7 +42,8 @@ def note_read(stats: BatchStats, missed_share: float) -> None:
 
 def note_live_reply(tx: Tx, run: Run, previous: Attempt | None) -> None:
     """If a run has just gone live after a batch, debit what it had to write to the cache again."""
-    if run.last_call and (previous.batch_ttls if previous else run.progress.route == Route.BATCH_LATE):
+    went_live = previous.batch_ttls if previous else run.progress.route == Route.BATCH_LATE
+    if went_live and run.last_call and run.session.source is Source.SCHEDULED:
         stats_of(tx, run).credit_usd -= run.last_call.miss_usd
 
 

@@ -10,8 +10,11 @@ from warmcron.store.transaction import Tx
 
 
 def predict(tx: Tx, run: Run) -> None:
-    """Note, as an occurrence starts, which calls have nearly always been its schedule's last."""
-    if run.plans_cache:
+    """Note, as an occurrence starts, which calls have nearly always been its schedule's last.
+
+    After a web tool's result the server writes the whole context, so what was unmarked is paid for twice.
+    """
+    if run.plans_cache and not any("max_uses" in tool for tool in run.plan.tools):
         lengths = [each.model_calls for each in prefixes.newest_called(tx, run.schedule.id)]
         run.progress.last_calls = likely_last(lengths, run.model.tiers[0])
 
@@ -29,7 +32,9 @@ def cached_messages(run: Run, now: datetime, *, batched: bool) -> int | None:
     tier = run.model.tiers[0]
     if tier.write_5m <= tier.input:
         return None
-    if last is None or last.epoch != progress.epoch:
+    if last is None:
         return 0
+    if last.epoch != progress.epoch:
+        return None  # a rewrite can leave most of the history cached, and only a marker finds that
     is_cached = bool(last.batch_ttls) if batched else is_warm(run.keep_alive.warm_until, now)
     return len(run.messages[: last.messages][: last.cached_messages]) if is_cached else 0

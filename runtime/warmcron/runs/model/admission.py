@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
 
+from warmcron.budget.tracker import Headroom
 from warmcron.runs import prompts
 from warmcron.runs.actions import Action, CallModel, CountTokens, End, Park, WithdrawServerCalls
 from warmcron.runs.lifecycle import deadlines
@@ -23,7 +24,18 @@ _USUAL_WRAP_UP = Decimal("0.2")
 def next_call(run: Run, situation: Situation) -> Action:
     """The next model call, or the count, wait or ending that comes in its place."""
     limit = run.progress.wrap_up or limits.reached(run, situation.now)
-    return _wrap_up(run, situation, limit) if limit else _work(run, situation)
+
+    def within(headroom: Headroom) -> Action:
+        seen = replace(situation, headroom=headroom)
+        return _wrap_up(run, seen, limit) if limit else _work(run, seen)
+
+    action = within(situation.headroom)
+    if isinstance(action, Park) and situation.after_batches:
+        # A batch keeps its money for hours. Make do without that, unless the run would end for lack of it.
+        smaller = within(situation.after_batches)
+        if isinstance(smaller, CountTokens) or (isinstance(smaller, CallModel) and smaller.wraps_up == limit):
+            return smaller
+    return action
 
 
 def _work(run: Run, situation: Situation) -> Action:
