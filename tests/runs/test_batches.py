@@ -170,6 +170,20 @@ async def test_a_batch_that_the_provider_has_lost_is_in_the_end_charged_as_an_es
     assert took(world.occurrences()[0]) < 6 * HOUR
     assert (lost.estimated, lost.cost_usd, live.estimated) == (True, lost.reserved_usd, False)
     assert "404" in world.events("batch.left")[0].fields["detail"]
+    (told,) = world.events("batch.poll.failed")
+    assert "404" in told.fields["detail"]
+    assert told.timestamp < lost.started_at + timedelta(minutes=5)
+
+
+async def test_a_run_that_is_cancelled_while_it_tries_batches_gives_up_its_turn(world):
+    set_up(world)
+    world.schedule('ready_within = "6h"\ntools = ["work"]', "later", when='cron = "30 0 * * *"')
+    world.sim.batching.latency = NEVER
+    async with world.daemon():
+        await world.sleep("2m")
+        await cancel(world)
+        await world.sleep("30m")
+    assert routes(world) == ["learning", "learning"]
 
 
 @pytest.mark.parametrize("loses", [False, True])

@@ -38,6 +38,7 @@ _WORDING = {
     "cache.keepalive.stopped": "no more pings: {detail}",
     "batch.planned": "{detail}",
     "batch.submitted": "waiting for the batch {batch_id}",
+    "batch.poll.failed": "cannot poll the batch: {detail}",
     "batch.cancelled": "cancelling the batch: {detail}",
     "batch.left": "no longer waiting for the batch: {detail}",
     "context.rewritten": "context rewritten ({action})",

@@ -7,7 +7,7 @@ from warmcron.budget import tracker
 from warmcron.cache import batching
 from warmcron.cache.batching import Route
 from warmcron.runs.state import Run
-from warmcron.store.records import Attempt, BatchStats
+from warmcron.store.records import Attempt, BatchStats, Session
 from warmcron.store.states import Source
 from warmcron.store.transaction import Tx
 
@@ -25,6 +25,8 @@ def stats_of(tx: Tx, run: Run) -> BatchStats:
     if stats.counted_at and tx.now > stats.counted_at:
         _fade(stats, 0.5 ** ((tx.now - stats.counted_at) / _HALF_LIFE))
     stats.counted_at = tx.now
+    if (explorer := tx.find(Session, stats.explorer)) and explorer.outcome:  # a cancel too ends its turn
+        stats.explorer = stats.explorer_until = None
     return stats
 
 
@@ -48,10 +50,9 @@ def note_live_reply(tx: Tx, run: Run, previous: Attempt | None) -> None:
 
 
 def note_end(tx: Tx, run: Run) -> None:
-    """Add an ended run's share to the allowance, and let another run explore."""
+    """Add an ended run's share to the allowance."""
     if run.progress.route and run.session.source is Source.SCHEDULED:
         stats_of(tx, run).credit_usd += ALLOWANCE * tracker.spent_by(tx, run.session.id)
-        explore(tx, run, None)
 
 
 def explore(tx: Tx, run: Run, until: datetime | None) -> None:

@@ -43,6 +43,7 @@ class BatchService:
     services: Services
     scope: Sequence[sa.ColumnElement[bool]]  # which sessions
     _following: set[int] = field(default_factory=set)
+    _failing: set[int] = field(default_factory=set)  # whose last poll failed, which has been logged
 
     async def serve(self) -> None:
         store, limiter = self.services.store, anyio.CapacityLimiter(_POLLED_AT_ONCE)
@@ -69,19 +70,29 @@ class BatchService:
         return polled.order_by(batches.c.poll_at).limit(_CLAIMED_AT_ONCE)
 
     async def _follow(self, batch: Batch, attempt: Attempt, limiter: anyio.CapacityLimiter) -> None:
-        store = self.services.store
         try:
             async with limiter:
                 news = await self._ask(batch, attempt)
-            if isinstance(news, BatchResult) or batch.cancel_at <= store.clock.now():
-                await store.write(partial(_record, batch, news))
+            await self._note(batch, attempt, news)
         except StoreDamaged:
             raise
         except Exception:  # the batch would still be due after a restart, and end the daemon again
             fault = Failure(Fault.PERMANENT, f"It hit a fault in warmcron.\n{traceback.format_exc()}")
-            await store.write(partial(_record, batch, fault))
+            await self._note(batch, attempt, fault)
         finally:
             self._following.remove(batch.id)
+
+    async def _note(self, batch: Batch, attempt: Attempt, news: BatchResult | Failure | None) -> None:
+        """Store what a poll has brought, and log the first of several failures in a row."""
+        store = self.services.store
+        if not isinstance(news, Failure):
+            self._failing.discard(batch.id)
+        elif batch.id not in self._failing:
+            self._failing.add(batch.id)
+            facts = {"attempt_id": attempt.id, "detail": news.message}
+            await store.write(lambda tx: tx.log("batch.poll.failed", attempt, "warning", **facts))
+        if isinstance(news, BatchResult) or batch.cancel_at <= store.clock.now():
+            await store.write(partial(_record, batch, news))
 
     async def _ask(self, batch: Batch, attempt: Attempt) -> BatchResult | Failure | None:
         """Poll a batch, and cancel it if it is out of time. A result that has come is never thrown away."""
