@@ -45,7 +45,7 @@ def test_a_database_crash_loses_and_repeats_nothing(own_server, tmp_path):
 
 def test_a_commit_whose_answer_was_lost_counts_as_done(url, tmp_path):
     def spend(tx):
-        tx.move("all").spent += 1
+        tx.account_delta("all").spent += 1
         return "done"
 
     with proxy_to(url) as proxy, closing(Store(tmp_path, url=proxy.url)) as store:

@@ -95,7 +95,7 @@ def caps_of(tx: Tx, session: Session, schedule: Schedule, budget: Budget) -> lis
 def balances(tx: Tx, keys: Iterable[str]) -> dict[str, Account]:
     """Each account as it will stand after this transaction, unless another moves money meanwhile."""
     found = {key: Account(id=key) for key in keys}
-    for part in (*tx.among(Account, list(found)), *filter(None, map(tx.changes.moves.get, found))):
+    for part in (*tx.get_many(Account, list(found)), *filter(None, map(tx.changes.deltas.get, found))):
         total = found[part.id]
         total.spent += part.spent
         total.reserved += part.reserved
@@ -140,23 +140,23 @@ def _held(sessions: Iterable[Session], cap: Cap) -> Decimal:
 def reserve(tx: Tx, caps: Sequence[Cap], amount: Decimal) -> None:
     """Reserve an attempt's worst case under each cap. The commit fails if others have taken the room."""
     for cap in caps:
-        move = tx.move(cap.account)
-        move.reserved += as_stored(amount)
-        move.ceiling = cap.limit
+        delta = tx.account_delta(cap.account)
+        delta.reserved += as_stored(amount)
+        delta.ceiling = cap.limit
 
 
 def charge(tx: Tx, keys: Sequence[str], reserved: Decimal, cost: Decimal) -> None:
     """Replace an attempt's reservation with its cost on each account."""
-    for move in map(tx.move, keys):
-        move.reserved -= as_stored(reserved)
-        move.spent += as_stored(cost)
+    for delta in map(tx.account_delta, keys):
+        delta.reserved -= as_stored(reserved)
+        delta.spent += as_stored(cost)
 
 
 def hold(tx: Tx, session: Session, amount: Decimal, keys: tuple[str, ...] | None = None) -> None:
     """Set the money held for a session's wrap-up, on these accounts or else on the same as before."""
     before, session.held_usd = session.held_usd, as_stored(amount)
     for key in session.held_on if before else ():
-        tx.move(key).held -= before
+        tx.account_delta(key).held -= before
     session.held_on = keys or session.held_on
     for key in session.held_on if amount else ():
-        tx.move(key).held += session.held_usd
+        tx.account_delta(key).held += session.held_usd

@@ -52,7 +52,7 @@ def observe(tx: Tx, run: Run, services: Services) -> Situation:
 
 def _during_tools(tx: Tx, run: Run) -> Situation:
     waiting = [call for call in run.calls if call.state is CallState.WAITING]
-    requests = tx.among(Wait, [call.wait_id for call in waiting if call.wait_id])
+    requests = tx.get_many(Wait, [call.wait_id for call in waiting if call.wait_id])
     end = children.last_deadline(tx, run) if len(requests) < len(waiting) else None
     return Situation(tx.now, requests=requests, children_end_by=end)
 

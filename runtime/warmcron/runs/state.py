@@ -95,16 +95,16 @@ class Run:
     def working_copy(self, tx: Tx) -> "Run":
         """A copy for one transaction to change, so that a rollback leaves this one as it was."""
         run = copy(self)
-        if tx.is_retry:  # someone else has written these, as a cancel or a ping does
+        if tx.is_rerun:  # someone else has written these, as a cancel or a ping does
             run.session, run.keep_alive = tx.get(Session, run.session.id), tx.get(KeepAlive, run.session.id)
         else:
-            run.session, run.keep_alive = tx.remembered(run.session), tx.remembered(run.keep_alive)
+            run.session, run.keep_alive = tx.attach(run.session), tx.attach(run.keep_alive)
         run.calls = tuple(map(copy, self.calls))
         return run
 
     def store_calls(self, tx: Tx, before: "Run") -> None:
         """Write how the tool calls have changed. A call has a row unless it is merely started."""
-        tx.delete(*(tx.remembered(call) for call in before.calls if call.state is not CallState.STARTED))
+        tx.delete(*(tx.attach(call) for call in before.calls if call.state is not CallState.STARTED))
         tx.add_all(call for call in self.calls if call.state is not CallState.STARTED)
 
     @property

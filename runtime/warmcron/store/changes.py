@@ -31,7 +31,7 @@ class Changes:
         self._rows: defaultdict[type, dict[object, _Row]] = defaultdict(dict)
         self._keyless: defaultdict[type, list[Record]] = defaultdict(list)
         self._index: defaultdict[tuple[type, str, object], dict[object, _Row]] = defaultdict(dict)
-        self.moves: dict[str, Account] = {}  # amounts to add to accounts
+        self.deltas: dict[str, Account] = {}  # amounts to add to accounts
         self.locks: set[str] = set()  # that the writes so far need
         self.woken: dict[str, Session] = {}  # those whose wake_at was written, for a job queue
 
@@ -98,11 +98,11 @@ class Changes:
                     self._write(writes, kind, key, row)
         return writes
 
-    def take_moves(self) -> Writes:
+    def take_deltas(self) -> Writes:
         """The writes that add to accounts, in the one order in which every transaction locks them."""
         writes: Writes = defaultdict(list)
-        for key in sorted(self.moves):
-            _note(writes, Account, Verb.ADD, vars(self.moves.pop(key)))
+        for key in sorted(self.deltas):
+            _note(writes, Account, Verb.ADD, vars(self.deltas.pop(key)))
         return writes
 
     def _write(self, writes: Writes, kind: type, key: object, row: _Row) -> None:

@@ -29,7 +29,7 @@ _WRITERS = 8  # on a shared database, so that one waits for the network while an
 
 
 @dataclass
-class _Job:
+class _Unit:
     work: Work[Any]
     locks: set[str] = field(default_factory=set)  # that its earlier runs turned out to need
     conflicts: int = 0
@@ -68,7 +68,7 @@ class Store:
         self.in_daemon = False
         self.trouble: str | None = None  # why the last write failed, until one succeeds
         self._database = _open(state_dir, url, moving, self.timings)
-        self._queue: list[_Job] = []
+        self._queue: list[_Unit] = []
         self._flush: anyio.Event | None = None
         self._writers = anyio.CapacityLimiter(_WRITERS)
         self._notices: defaultdict[Topic, anyio.Event] = defaultdict(anyio.Event)
@@ -87,8 +87,8 @@ class Store:
 
     def transact(self, work: Work[T]) -> T:
         """Run `work` in a write transaction, blocking the caller."""
-        self._commit([job := _Job(work)])
-        result: T = job.outcome()
+        self._commit([unit := _Unit(work)])
+        result: T = unit.outcome()
         return result
 
     async def read(self, work: Work[T]) -> T:
@@ -136,21 +136,21 @@ class Store:
             await anyio.sleep(_RETRY_SECONDS)
 
     async def _write(self, work: Work[T]) -> Any:
-        job = _Job(work)
+        unit = _Unit(work)
         with anyio.CancelScope(shield=True):
             if self._database.is_shared:
-                await self._commit_in_thread([job])
+                await self._commit_in_thread([unit])
             else:
-                await self._commit_with_others(job)
-        if self.trouble and job.committed:
+                await self._commit_with_others(unit)
+        if self.trouble and unit.committed:
             self.trouble = None
             self.report("info", "store.recovered")
-        return job.outcome()
+        return unit.outcome()
 
-    async def _commit_with_others(self, job: _Job) -> None:
-        """Commit the jobs that arrive during one commit together in the next, so that they share its sync."""
-        self._queue.append(job)
-        while not job.done:
+    async def _commit_with_others(self, unit: _Unit) -> None:
+        """Commit the units that arrive during one commit together in the next, to share its sync."""
+        self._queue.append(unit)
+        while not unit.done:
             if self._flush:
                 await self._flush.wait()
                 continue
@@ -164,39 +164,39 @@ class Store:
                 self._flush = None
                 flush.set()
 
-    async def _commit_in_thread(self, batch: Sequence[_Job]) -> None:
+    async def _commit_in_thread(self, batch: Sequence[_Unit]) -> None:
         await anyio.to_thread.run_sync(self._commit, batch, limiter=self._writers)
-        for tx in (job.committed for job in batch if job.committed):
+        for tx in (unit.committed for unit in batch if unit.committed):
             for event in tx.events:
                 self.announce(event)
             for topic in tx.topics:
                 self.notify(topic)
 
-    def _commit(self, batch: Sequence[_Job]) -> None:
-        """Run jobs in one transaction. One that fails is run by itself, so that it cannot undo the others."""
+    def _commit(self, batch: Sequence[_Unit]) -> None:
+        """Run units in one transaction. One that fails is run alone, so that it cannot undo the others."""
         parts = [batch]
         while parts:
-            jobs, finished = parts.pop(), list[Tx]()
+            units, finished = parts.pop(), list[Tx]()
             try:
                 with self._connected() as connection:
                     self._database.begin_write(connection)
-                    finished.extend(self._run(job, connection) for job in jobs)
+                    finished.extend(self._run(unit, connection) for unit in units)
             except Exception as error:
-                at = min(len(finished), len(jobs) - 1)
-                if len(jobs) > 1 and not isinstance(error, StoreUnavailable):
-                    parts += filter(None, (jobs[at + 1 :], jobs[at : at + 1], jobs[:at]))
-                elif self._may_run_again(jobs[0], error):
-                    parts.append(jobs)
+                at = min(len(finished), len(units) - 1)
+                if len(units) > 1 and not isinstance(error, StoreUnavailable):
+                    parts += filter(None, (units[at + 1 :], units[at : at + 1], units[:at]))
+                elif self._may_run_again(units[0], error):
+                    parts.append(units)
                 else:
-                    for job in jobs:
-                        job.error = (
+                    for unit in units:
+                        unit.error = (
                             self._database.unavailable(error) if isinstance(error, Conflict) else error
                         )
             else:
-                for job, tx in zip(jobs, finished, strict=True):
-                    job.committed = tx
+                for unit, tx in zip(units, finished, strict=True):
+                    unit.committed = tx
 
-    def _run(self, job: _Job, connection: sa.Connection) -> Tx:
+    def _run(self, unit: _Unit, connection: sa.Connection) -> Tx:
         tx = Tx(
             self._database,
             connection,
@@ -204,20 +204,20 @@ class Store:
             self.mask,
             writes=True,
             in_daemon=self.in_daemon,
-            is_retry=job.conflicts > 0,
+            is_rerun=unit.conflicts > 0,
         )
         try:
-            tx.lock(*job.locks)
-            job.result = job.work(tx)
+            tx.lock(*unit.locks)
+            unit.result = unit.work(tx)
             tx.finish()
         finally:
-            job.locks |= tx.changes.locks
+            unit.locks |= tx.changes.locks
         return tx
 
-    def _may_run_again(self, job: _Job, error: Exception) -> bool:
+    def _may_run_again(self, unit: _Unit, error: Exception) -> bool:
         # A key that is taken is a conflict too, unless it is still in the way of work that has seen it.
-        job.conflicts += 1
-        return isinstance(error, Conflict | sa.exc.IntegrityError) and job.conflicts < _MOST_CONFLICTS
+        unit.conflicts += 1
+        return isinstance(error, Conflict | sa.exc.IntegrityError) and unit.conflicts < _MOST_CONFLICTS
 
     @contextmanager
     def _connected(self) -> Iterator[sa.Connection]:

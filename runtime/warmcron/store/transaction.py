@@ -45,11 +45,11 @@ class Tx:
         *,
         writes: bool,
         in_daemon: bool = False,
-        is_retry: bool = False,
+        is_rerun: bool = False,
     ) -> None:
         self.now = now
         self.mask = mask
-        self.is_retry = is_retry  # the same work has met a conflict, so what it remembered may be stale
+        self.is_rerun = is_rerun  # the same work has met a conflict, so what it remembered may be stale
         self.changes = Changes()
         self.events: list[Event] = []
         self.topics: set[Topic] = set()
@@ -75,14 +75,14 @@ class Tx:
 
     def find(self, kind: type[R], key: object) -> R | None:
         """The record with this key, or None."""
-        return next(iter(self.among(kind, [] if key is None else [key])), None)
+        return next(iter(self.get_many(kind, [] if key is None else [key])), None)
 
     def get(self, kind: type[R], key: object) -> R:
         """The record with this key, which must exist."""
-        (record,) = self.among(kind, [key])
+        (record,) = self.get_many(kind, [key])
         return record
 
-    def among(self, kind: type[R], keys: Sequence[object]) -> list[R]:
+    def get_many(self, kind: type[R], keys: Sequence[object]) -> list[R]:
         """The records with these keys, in that order. A key that has no record is skipped."""
         if unknown := [key for key in keys if not self.changes.knows(kind, key)]:
             found = {each.id: each for each in self._matching(kind, {"id": unknown})}
@@ -120,7 +120,7 @@ class Tx:
     def scalar(self, statement: sa.Executable, **parameters: object) -> Any:
         return self.connection.execute(statement, parameters).scalar()
 
-    def remembered(self, record: R) -> R:
+    def attach(self, record: R) -> R:
         """This transaction's own object for a row that is known from an earlier one. Nothing is read."""
         (own,) = self._tracked([record])
         return own
@@ -142,7 +142,7 @@ class Tx:
         if self.is_shared and self._writes and (stored := self.changes.not_new(kind, keys)):
             for record in self._matching(kind, {"id": stored}, for_update=True):
                 self.changes.reloaded(record)
-        return self.among(kind, keys)
+        return self.get_many(kind, keys)
 
     def lock_blobs(self) -> None:
         """Keep other transactions from storing a blob, and so from taking up one that is being deleted."""
@@ -164,7 +164,7 @@ class Tx:
         self.require_locks([attempt.schedule_id])
         values = {name: value for name, value in vars(attempt).items() if name != "id"}
         attempt.id = self._connection.scalar(_INSERT_ATTEMPT, values)
-        return self.remembered(attempt)
+        return self.attach(attempt)
 
     def put(self, record: R) -> R:
         """Add a record, or overwrite the one with its key."""
@@ -179,9 +179,9 @@ class Tx:
         """Store bytes under their digest, unless they are stored already, and return the digest."""
         return self.add(Blob(id=digest(body), body=body)).id
 
-    def move(self, key: str) -> Account:
+    def account_delta(self, key: str) -> Account:
         """The amounts that this transaction adds to an account. It need not have read the account."""
-        return self.changes.moves.get(key) or self.changes.moves.setdefault(key, Account(id=key))
+        return self.changes.deltas.get(key) or self.changes.deltas.setdefault(key, Account(id=key))
 
     def log(self, event: str, about: Subject = None, level: str = "info", /, **fields: Any) -> None:
         """Record an event about a record, a schedule's id, or the daemon."""
@@ -206,7 +206,7 @@ class Tx:
     def finish(self) -> None:
         """Write what is left, with the events and the money last. Raises Conflict if a lock was lacking."""
         self.add_all(self.events)
-        writes = self.changes.take_writes() | self.changes.take_moves()
+        writes = self.changes.take_writes() | self.changes.take_deltas()
         if self.is_shared and not self.changes.locks <= self._held:
             raise Conflict
         self._database.finish(self._connection, writes, self.changes.woken.values(), self.now)

@@ -33,7 +33,7 @@ async def joined(services: Services, is_daemon: bool) -> AsyncIterator[JobQueue]
         yield queue
         group.cancel_scope.cancel()
     if queue.worker.worker_id is None:  # otherwise the database is down, and another node removes the row
-        await services.store.write(lambda tx: tx.delete(*tx.among(Node, [services.owner])))
+        await services.store.write(lambda tx: tx.delete(*tx.get_many(Node, [services.owner])))
 
 
 class _Member:

@@ -59,7 +59,7 @@ async def submit(lease: RunLease, action: CallModel) -> BatchSubmitted:
 
 def record(submitted: BatchSubmitted, tx: Tx, run: Run) -> None:
     """Store a batch's id, from when on its attempt needs no process, or else charge the failed attempt."""
-    attempt, outcome, run.open_call = tx.remembered(submitted.attempt), submitted.outcome, None
+    attempt, outcome, run.open_call = tx.attach(submitted.attempt), submitted.outcome, None
     stats = learning.stats_of(tx, run)
     if isinstance(outcome, Failure):
         if is_refused := outcome.status in _NO_SUCH_ROUTE:

@@ -131,9 +131,9 @@ def take_result(tx: Tx, batch: Batch) -> Stored | tuple[None, None]:
 def _claim(due: Sequence[Batch], tx: Tx) -> list[tuple[Batch, Attempt]]:
     """Set the next poll of each batch that is still due, so that no other process makes this one."""
     tx.lock(*(each.schedule_id for each in due))
-    current = tx.among(Batch, [each.id for each in due])
+    current = tx.get_many(Batch, [each.id for each in due])
     claimed = [each for each in current if each.poll_at and each.poll_at <= tx.now]
-    pairs = list(zip(claimed, tx.among(Attempt, [each.id for each in claimed]), strict=True))
+    pairs = list(zip(claimed, tx.get_many(Attempt, [each.id for each in claimed]), strict=True))
     for batch, attempt in pairs:
         is_overdue = batch.cancel_at <= tx.now
         age = tx.now - ((batch.cancelled_at or tx.now) if is_overdue else attempt.started_at)

@@ -96,7 +96,7 @@ class KeepAliveService:
         tx.lock(*(each.schedule_id for each in waiting))
         idle = tx.lock_rows(Prefix, [each.id for each in timers if isinstance(each, Prefix)])
         next_uses, pings = NextUses(tx, catalog), []
-        for timer in tx.among(KeepAlive, [each.id for each in waiting]):
+        for timer in tx.get_many(KeepAlive, [each.id for each in waiting]):
             if timer.ping_at and timer.ping_at <= tx.now:
                 pings.append(run_pings.plan(tx, timer, catalog.config.settings.budget, owner))
         for row in idle:

@@ -68,7 +68,7 @@ def records_of(tx: Tx, run: Run) -> list[Prefix]:
 
 def known(tx: Tx, run: Run) -> list[Prefix]:
     """The `Prefix` rows that already exist for the run's tracked breakpoints."""
-    return tx.among(Prefix, [each.hash for each in tracked(run.plan, run.model)])
+    return tx.get_many(Prefix, [each.hash for each in tracked(run.plan, run.model)])
 
 
 def cold_tail(rows: Sequence[Prefix], moment: datetime) -> Sequence[Prefix]:
@@ -97,7 +97,7 @@ def newest_called(tx: Tx, schedule_id: str) -> list[Occurrence]:
 def newest_runs(tx: Tx, schedule_id: str, count: int) -> list[Session]:
     """The sessions of a schedule's newest occurrences that were not skipped."""
     newest = tx.select(Occurrence, _NEWEST_RUN, key=schedule_id, most=count)
-    return tx.among(Session, [each.session_id for each in newest])
+    return tx.get_many(Session, [each.session_id for each in newest])
 
 
 def changes_every_run(tx: Tx, schedule_id: str, mark: Breakpoint) -> bool:

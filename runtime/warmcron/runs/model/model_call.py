@@ -163,7 +163,7 @@ def record_and_fail(called: ModelCalled, fault: str, tx: Tx, run: Run) -> None:
 def _charge(called: ModelCalled, tx: Tx, run: Run) -> str | None:
     """Charge the attempt. Returns which price is missing, if the reply's usage has none."""
     call, outcome, progress = called.call, called.outcome, called.progress
-    attempt, run.open_call = tx.remembered(call.attempt), None
+    attempt, run.open_call = tx.attach(call.attempt), None
     if isinstance(outcome, Reply):
         run.last_call = attempt
         identity = {"prefix_hash": run.plan.prefix_hash, "epoch": run.progress.epoch}
