@@ -14,6 +14,8 @@ def predict(tx: Tx, run: Run) -> None:
 
     After a web tool's result the server writes the whole context, so what was unmarked is paid for twice.
     """
+    if run.session.outcome:  # its set-up found no news, so it has no plan
+        return
     if run.plans_cache and not any("max_uses" in tool for tool in run.plan.tools):
         lengths = [each.model_calls for each in prefixes.newest_called(tx, run.schedule.id)]
         run.progress.last_calls = likely_last(lengths, run.model.tiers[0])
