@@ -176,8 +176,10 @@ async def test_a_batch_that_the_provider_has_lost_is_in_the_end_charged_as_an_es
 
 
 async def test_a_run_that_is_cancelled_while_it_tries_batches_gives_up_its_turn(world):
-    set_up(world)
-    world.schedule('ready_within = "6h"\ntools = ["work"]', "later", when='cron = "30 0 * * *"')
+    set_up(world, calls=10, output=200)
+    world.configure(system_tokens=20_000)
+    world.tool()
+    world.schedule('ready_within = "6h"\ntools = ["work", "remember"]', "later", when='cron = "30 0 * * *"')
     world.sim.batching.latency = NEVER
     async with world.daemon():
         await world.sleep("2m")
