@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.web.support")
 
 from tests.support import postgres  # noqa: E402
 from tests.support.world import START, World  # noqa: E402

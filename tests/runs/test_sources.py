@@ -124,7 +124,7 @@ async def test_a_backlog_is_fitted_to_a_small_cap_so_that_it_cannot_stop_every_r
 
 
 async def test_sources_whose_very_names_do_not_fit_are_paged_too(world, monkeypatch):
-    monkeypatch.setattr(excerpts, "_MOST_BYTES", 1000)
+    monkeypatch.setattr(excerpts, "MOST_BYTES", 1000)
     watch(world, *(f"file://{n}.log" for n in range(40)))
     for n in range(40):
         log(world, f"line {n}", name=f"{n}.log")

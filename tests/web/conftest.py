@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.web.support")
-
-from tests.web.support import obedient, serving  # noqa: E402
+from tests.web.support import obedient, serving
 
 
 @pytest.fixture(scope="module")
