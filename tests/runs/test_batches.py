@@ -457,3 +457,21 @@ async def test_a_question_is_not_held_against_batches(world):
     await world.ask(done, "Why?")
 
     assert world.all(BatchStats)[0].credit_usd == before.credit_usd
+
+
+async def test_news_from_a_source_is_batched_once_and_a_day_without_any_is_free(world):
+    set_up(world, toml='sources = ["file://app.log"]\nonly_on_change = true')
+    (world.root / "app.log").write_text("first day\n")
+    async with world.daemon():
+        await world.sleep("30h")
+        (world.root / "app.log").write_text("first day\nthird day\n")
+        await world.sleep("24h")
+
+    assert [each.reason or each.status for each in world.occurrences()] == [
+        "succeeded",
+        "unchanged",
+        "succeeded",
+    ]
+    assert batched(world) == [True] * 8
+    shown = world.calls[-1].asked.first_text
+    assert ("first day" in shown, "third day" in shown) == (False, True)
