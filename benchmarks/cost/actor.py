@@ -33,7 +33,7 @@ class _Script:
     prefix_tokens: int
 
     @classmethod
-    def of(cls, run: Run) -> "_Script":
+    def of(cls, run: Run) -> _Script:
         return cls(run.calls, run.tool_tokens + run.shared_tokens + run.own_tokens)
 
     def prompt_tokens(self, turn: int) -> int:

@@ -48,4 +48,4 @@ def _ratios(ratios: Sequence[float]) -> list[str]:
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for name, *cells in rows:
-        yield f"| {' | '.join([name.ljust(first), *map(str.rjust, cells, widths)])} |"
+        yield f"| {' | '.join([name.ljust(first), *map(str.rjust, cells, widths, strict=False)])} |"

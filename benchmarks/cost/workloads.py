@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from itertools import cycle, pairwise
 from pathlib import Path
-from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -13,8 +12,6 @@ import msgspec
 from warmcron.config.cron import normal_cron
 from warmcron.config.timetable import Cron
 from warmcron.errors import UsageError
-
-T = TypeVar("T")
 
 DAY = 86_400
 MONDAY = datetime(2027, 1, 4, tzinfo=UTC)  # when workloads start
@@ -36,7 +33,7 @@ class Call:
     seconds: float
     wait_seconds: float = 0
     approval: bool = False  # the wait is for a person, and otherwise for a tool,
-    children: tuple[tuple["Call", ...], ...] = ()  # or for these
+    children: tuple[tuple[Call, ...], ...] = ()  # or for these
 
 
 @dataclass(frozen=True)
@@ -150,7 +147,7 @@ def read_folder(folder: Path) -> list[Workload]:
     return workloads
 
 
-def _decode(text: bytes, shape: type[T], place: str) -> T:
+def _decode[T](text: bytes, shape: type[T], place: str) -> T:
     try:
         return msgspec.json.decode(text, type=shape)
     except msgspec.DecodeError as error:

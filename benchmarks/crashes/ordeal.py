@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager, closing
 from datetime import timedelta
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import TypeVar
 
 import anyio
 
@@ -21,8 +20,6 @@ from warmcron.store.schema import deliveries, sessions
 from warmcron.store.states import LIVE, WaitState
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
-
-T = TypeVar("T")
 
 _APPROVAL_TAKES = timedelta(minutes=6)  # long enough for a keep-alive
 _PATIENCE_SECONDS = 120  # only a hang takes this long
@@ -103,7 +100,7 @@ class Ordeal:
             while not await self._look(holds):  # noqa: ASYNC110 (another process brings it about)
                 await anyio.sleep(0.2)
 
-    async def _look(self, work: Callable[[Tx], T]) -> T:
+    async def _look[T](self, work: Callable[[Tx], T]) -> T:
         """No connection stays open, so that recovery after a kill is the next daemon's own."""
 
         def transact() -> T:

@@ -29,7 +29,7 @@ class Task:
     marks: list[float] = field(default_factory=list)
 
     @classmethod
-    def given(cls) -> "Task":
+    def given(cls) -> Task:
         return cls(**json.loads(sys.argv[1]))
 
     def mark(self) -> None:

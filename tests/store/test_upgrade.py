@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from procrastinate.schema import SchemaManager
 
 from tests.resilience.support import Held, finished
 from tests.support.command import command_in, until
@@ -15,6 +16,7 @@ from tests.support.prefixes import cache_key
 from tests.support.sinks import WebhookSink
 from tests.support.world import SONNET
 from warmcron.simulator.script import Fail, Say, finish, in_order, tool_use, turns
+from warmcron.store.store import Store
 
 FIRST_RELEASE = "198a6ef"
 LONG_DUE = 'at = 2020-01-01T00:00:00Z\ncatch_up = "30000d"'
@@ -140,3 +142,19 @@ def test_runs_that_were_killed_in_mid_call_and_in_mid_tool_go_on_after_the_upgra
     (told,) = (each.results for each in asked if each.results)
     assert ["may or may not" in result.text for result in told] == [True, True]
     assert started.read_text() == "\n\n"
+
+
+def test_the_queues_tables_of_the_first_release_are_brought_up_to_date(tmp_path, postgres_server):
+    scripts = sorted(Path(SchemaManager.get_migrations_path()).glob("*.sql"))
+    functions = "SELECT proname FROM pg_proc WHERE proname LIKE 'procrastinate%' ORDER BY 1"
+    with postgres_server.journal() as new, postgres_server.database() as old:
+        for script in (each for each in scripts if each.name < "03.11"):
+            postgres_server.execute(script.read_text(), old)
+        postgres_server.execute(
+            "INSERT INTO procrastinate_jobs (queue_name, task_name) VALUES ('q', 't')", old
+        )
+        postgres_server.execute("CREATE TABLE receipts ()", old)  # the mark of a database that has the queue
+        Store(tmp_path, url=old).close()
+
+        assert postgres_server.execute("SELECT lock_mode FROM procrastinate_jobs", old) == [("ordered",)]
+        assert postgres_server.execute(functions, old) == postgres_server.execute(functions, new)

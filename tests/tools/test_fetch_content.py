@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import tempfile
+from compression import zstd
 from pathlib import Path
 
 import anyio
@@ -21,11 +22,6 @@ from tests.tools.bench import until
 from warmcron.runs.tools.outputs import PAGE_CHARS
 from warmcron.tools.fetch.page import read_page
 from warmcron.tools.fetch.urls import absolute, link_target
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 pytestmark = pytest.mark.anyio
 

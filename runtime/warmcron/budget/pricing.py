@@ -61,11 +61,11 @@ class Exposure:
     marked: bool = True  # for the cache; otherwise nothing is written, and nothing need be read
     batched: bool = False
 
-    def of_the_prompt(self) -> "Exposure":
+    def of_the_prompt(self) -> Exposure:
         """The same bounds without any use of server-side tools."""
         return Exposure(self.prompt_tokens, self.one_hour_tokens, marked=self.marked, batched=self.batched)
 
-    def resized(self, prompt_tokens: int) -> "Exposure":
+    def resized(self, prompt_tokens: int) -> Exposure:
         return replace(self, prompt_tokens=prompt_tokens)
 
 

@@ -49,7 +49,7 @@ class Headroom:
         """The money that can be reserved now, after the reservations of attempts in flight."""
         return min(each.unspent - holds * each.held - each.reserved for each in self.balances)
 
-    def after(self, attempts: Sequence[Attempt]) -> "Headroom":
+    def after(self, attempts: Sequence[Attempt]) -> Headroom:
         """The headroom once these open attempts have cost all that they reserve."""
 
         def charged(balance: _Balance) -> _Balance:

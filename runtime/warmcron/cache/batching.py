@@ -59,7 +59,7 @@ class Rates:
     batch_multiplier: float
 
     @classmethod
-    def of(cls, tier: Tier, batch_multiplier: float, *, cached: bool) -> "Rates":
+    def of(cls, tier: Tier, batch_multiplier: float, *, cached: bool) -> Rates:
         read = float(tier.read if cached else tier.input)
         writes = {ttl: float(tier.write(ttl) if cached else tier.input) / 1e6 for ttl in Ttl}
         return cls(read / 1e6, writes, float(tier.output) / 1e6, batch_multiplier)

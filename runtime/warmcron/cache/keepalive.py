@@ -38,7 +38,7 @@ class PingPrices:
     write: float  # and written again
 
     @classmethod
-    def of(cls, tier: Tier, tokens: int, at_risk: int, one_hour: int = 0) -> "PingPrices":
+    def of(cls, tier: Tier, tokens: int, at_risk: int, one_hour: int = 0) -> PingPrices:
         """Price a ping that reads `tokens` to keep `at_risk` of them.
 
         Of the tokens at risk, `one_hour` would be written again for an hour.
@@ -47,7 +47,7 @@ class PingPrices:
         return cls(tokens * float(tier.read), at_risk * float(tier.read), float(write))
 
     @classmethod
-    def of_prefix(cls, tier: Tier, tokens: int, at_risk: int) -> "PingPrices":
+    def of_prefix(cls, tier: Tier, tokens: int, at_risk: int) -> PingPrices:
         """Price a ping on a prefix alone, which needs a message after it that is paid for in full."""
         prices = cls.of(tier, tokens, at_risk)
         return replace(prices, ping=prices.ping + AFTER_PREFIX_TOKENS * float(tier.input))

@@ -53,7 +53,7 @@ class Stretch:
     recorded: Sequence[datetime]
     timetable: Sequence[datetime]
     pinned: bool = False  # a schedule on the fixed policy sends it with one hour regardless
-    branches: Sequence["Stretch"] = ()
+    branches: Sequence[Stretch] = ()
     ping: float | None = None  # as in `replay`
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
+lazy from importlib.metadata import version
 
 import typer
 from typer.core import TyperGroup
@@ -13,6 +14,7 @@ from typer.core import TyperGroup
 from warmcron import heap
 from warmcron.cli.text import harmless_lines
 from warmcron.errors import WarmcronError
+lazy from warmcron.config.problems import quoted, suggest
 
 # Heading, then name: (module, summary). The summaries are here so that --help imports no command.
 _COMMANDS = {
@@ -68,8 +70,6 @@ class _LazyCommands(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] not in _BY_NAME and not ctx.resilient_parsing:
-            from warmcron.config.problems import quoted, suggest
-
             ctx.fail(f"There is no command {quoted(args[0])}.{suggest(args[0], _BY_NAME)}")
         return super().resolve_command(ctx, args)
 
@@ -87,8 +87,6 @@ def _remember(ctx: typer.Context, param: typer.CallbackParam, value: Any) -> Non
 
 def _print_version(ctx: typer.Context, wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
         number = version("warmcron")
         typer.echo(f'{{"version": "{number}"}}' if ctx.meta.get("warmcron.json") else f"warmcron {number}")
         raise typer.Exit

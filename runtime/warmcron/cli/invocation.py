@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
 
 import typer
 
@@ -19,12 +18,8 @@ from warmcron.store.states import Status
 from warmcron.store.store import Store
 from warmcron.store.transaction import Mask, Tx
 from warmcron.views.encoding import json_line
-
-if TYPE_CHECKING:
-    from warmcron.cli.screen import Screen
-    from warmcron.config.loader import Config
-
-T = TypeVar("T")
+lazy from warmcron.cli.screen import Screen
+lazy from warmcron.config.loader import Config, load
 
 ANSWERED = (Status.SUCCEEDED, Status.QUIET, Status.PARTIAL)  # `run` and `ask` exit with 0 on these
 
@@ -42,21 +37,15 @@ class Invocation:
         self.json = bool(ctx.meta.get("warmcron.json"))
 
     @cached_property
-    def out(self) -> "Screen":
-        from warmcron.cli.screen import Screen
-
+    def out(self) -> Screen:
         return Screen()
 
     @cached_property
-    def err(self) -> "Screen":
-        from warmcron.cli.screen import Screen
-
+    def err(self) -> Screen:
         return Screen(stderr=True)
 
     @cached_property
-    def config(self) -> "Config":
-        from warmcron.config.loader import load
-
+    def config(self) -> Config:
         return load(self.config_file, os.environ)
 
     @cached_property
@@ -78,12 +67,12 @@ class Invocation:
     def has_journal(self) -> bool:
         return bool(self._journal[1]) or (self.state_dir / DATABASE_FILE).exists()
 
-    def read_masked(self, work: Callable[[Tx], T]) -> T:
+    def read_masked[T](self, work: Callable[[Tx], T]) -> T:
         """Read with the secrets' mask set, for text that the journal keeps as the model wrote it."""
         self.store.mask = self._mask
         return self.store.query(work)
 
-    def write(self, work: Callable[[Tx], T]) -> T:
+    def write[T](self, work: Callable[[Tx], T]) -> T:
         self.store.mask = self._mask
         return self.store.transact(work)
 

@@ -4,13 +4,10 @@ import os
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import TypeVar
 
 import anyio
 
 from warmcron.errors import WarmcronError
-
-T = TypeVar("T")
 
 
 @asynccontextmanager
@@ -31,7 +28,7 @@ async def stop_on_signal() -> AsyncIterator[anyio.Event]:
             group.cancel_scope.cancel()
 
 
-async def until_signalled(work: Callable[[], Awaitable[T]], message: str) -> T:
+async def until_signalled[T](work: Callable[[], Awaitable[T]], message: str) -> T:
     """Run `work`. A signal cancels it, and raises a WarmcronError with `message`."""
     done: list[T] = []
     async with stop_on_signal() as stop, anyio.create_task_group() as group:

@@ -8,6 +8,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+lazy from dotenv.parser import parse_stream
+
 from warmcron.config.problems import ConfigError, Problem
 
 Table = dict[str, Any]
@@ -60,8 +62,6 @@ def read_dotenv(path: Path) -> dict[str, str]:
     """The variables of a .env file, taken literally. A folder of that name is somebody's virtualenv."""
     if not path.is_file():
         return {}
-    from dotenv.parser import parse_stream
-
     bindings = list(parse_stream(io.StringIO(read_text(path))))
     problems = [
         Problem(path, f"line {_first_line(*binding.original)}", "is not of the form NAME=value.")

@@ -27,7 +27,7 @@ class Layer:
             value = value.get(part) if isinstance(value, dict) else None
         return value
 
-    def within(self, key: str) -> "Layer":
+    def within(self, key: str) -> Layer:
         """The table under one key; empty if something else is there."""
         table = self.table.get(key)
         return Layer(self.file, table if isinstance(table, dict) else {}, dotted(self.prefix, key))
@@ -51,7 +51,7 @@ class Stack:
     def merged(self) -> Table:
         return reduce(merge, (layer.table for layer in self.layers), {})
 
-    def within(self, key: str) -> "Stack":
+    def within(self, key: str) -> Stack:
         return Stack(self.own.within(key), above=tuple(layer.within(key) for layer in self.above))
 
     def problem(self, key: str, cause: str) -> Problem:

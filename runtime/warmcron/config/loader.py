@@ -17,6 +17,7 @@ from warmcron.config.settings import DeclaredTool, McpServer, Runtime, Settings
 from warmcron.config.validator import Validator
 from warmcron.config.variables import not_set, variables_of
 from warmcron.errors import UsageError
+lazy from warmcron.config.overrides import override_table
 
 
 @dataclass(frozen=True)
@@ -130,9 +131,6 @@ def _assemble(validator: Validator, dotenv: Mapping[str, str], lookups: Lookups)
 
 def _override_layers(environment: Mapping[str, str]) -> Iterator[Layer]:
     for name, value in overrides(environment).items():
-        # pydantic-settings takes longer to import than all the rest takes to load.
-        from warmcron.config.overrides import override_table
-
         yield Layer(name, override_table(name, value))
 
 

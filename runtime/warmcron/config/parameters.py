@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+lazy from jsonschema import Draft202012Validator, SchemaError
+
 from warmcron.config.problems import suggest
 
 # Braces after a sign are another program's: ${HOME}, {{end}}, %{http_code}, @{upstream}, ^{tree}.
@@ -22,7 +24,7 @@ def property_table(schema: object) -> object:
 def valid_schema(schema: dict[str, Any]) -> dict[str, Any]:
     try:
         text = json.dumps(schema, allow_nan=False)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError("holds a date, inf or nan, which JSON cannot. Put it in quotes.") from None
     _check(text)
     return schema
@@ -31,8 +33,6 @@ def valid_schema(schema: dict[str, Any]) -> dict[str, Any]:
 @lru_cache(maxsize=4096)
 def _check(schema: str) -> None:
     """Validate a JSON Schema. Cached, since each run loaded from the journal validates its tools again."""
-    from jsonschema import Draft202012Validator, SchemaError
-
     try:
         Draft202012Validator.check_schema(json.loads(schema))
     except SchemaError as error:

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -17,8 +16,6 @@ from warmcron.config.problems import ConfigError, Problem, quoted
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Runtime, Settings
 from warmcron.config.zones import host_zone
-
-Model = TypeVar("Model", bound=BaseModel)
 
 # Stands in for the text of a file that could not be read, so that the other keys are still checked.
 _UNREAD = "(unread)"
@@ -88,7 +85,7 @@ class Validator:
             self.problems.append(problem)
         return schedule and self._within_ceilings(schedule, "limits", stack), unread
 
-    def _within_ceilings(self, model: Model, table: str, stack: Stack) -> Model:
+    def _within_ceilings[Model: BaseModel](self, model: Model, table: str, stack: Stack) -> Model:
         """Lower each default in one table to its ceiling. A value that was written above one is a problem."""
         section = getattr(model, table)
         for key, setting in _CEILINGS.items():
@@ -110,7 +107,9 @@ class Validator:
             self.problems.append(Problem("TZ", "", str(error)))
             return "UTC"
 
-    def _validate(self, model: type[Model], table: Table) -> tuple[Model | None, list[FieldError]]:
+    def _validate[Model: BaseModel](
+        self, model: type[Model], table: Table
+    ) -> tuple[Model | None, list[FieldError]]:
         try:
             return model.model_validate(table, context=self.root), []
         except ValidationError as error:

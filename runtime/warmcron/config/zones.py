@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from functools import cache, lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
+lazy from tzlocal import get_localzone_name
+
 from warmcron.config.problems import quoted, suggest
 
 
@@ -27,12 +29,10 @@ def host_zone(environment: Mapping[str, str]) -> str:
     with suppress(ValueError):
         if name := environment.get("TZ"):
             return zone_name(name.removeprefix(":"))
-    from tzlocal import get_localzone_name
-
     try:
         # A host with no zone configured, as many containers are, keeps UTC.
         return zone_name(get_localzone_name() or "UTC")
-    except (LookupError, ValueError, OSError):
+    except LookupError, ValueError, OSError:
         raise ValueError("the host's time zone is unclear. Set TZ to a name such as Europe/Berlin.") from None
 
 

@@ -90,18 +90,18 @@ class Plan:
         """The tokens of manual thinking, or 0. `max_tokens` must exceed them, which rules out pings."""
         return int(self.settings.get("thinking", {}).get("budget_tokens", 0))
 
-    def with_ttls(self, ttls: Mapping[str, Ttl]) -> "Plan":
+    def with_ttls(self, ttls: Mapping[str, Ttl]) -> Plan:
         return self._with([replace(each, ttl=ttls.get(each.hash, each.ttl)) for each in self.breakpoints])
 
-    def up_to(self, prefix_hash: str) -> "Plan":
+    def up_to(self, prefix_hash: str) -> Plan:
         """A copy without the breakpoints after `prefix_hash`, so that a request refreshes just that entry."""
         hashes = [each.hash for each in self.breakpoints]
         return self._with(self.breakpoints[: hashes.index(prefix_hash) + 1])
 
-    def on_default_ttl(self) -> "Plan":
+    def on_default_ttl(self) -> Plan:
         return self._with([replace(each, ttl=Ttl.FIVE_MINUTES) for each in self.breakpoints])
 
-    def with_uses(self, uses: int) -> "Plan":
+    def with_uses(self, uses: int) -> Plan:
         """A copy in which no server-side tool may be used more than `uses` times in a request."""
         tools = tuple(
             {**tool, "max_uses": uses} if tool.get("max_uses", 0) > uses else tool for tool in self.tools
@@ -111,7 +111,7 @@ class Plan:
         plan = replace(self, tools=tools)
         return plan._with([replace(plan.stops[each.place], ttl=each.ttl) for each in self.breakpoints])
 
-    def for_child(self, model: str | None) -> "Plan":
+    def for_child(self, model: str | None) -> Plan:
         """A child's plan, with the parent's tools and system text so that it can read the parent's cache.
 
         A child on another model gets none of the parent's thinking or effort settings.
@@ -122,7 +122,7 @@ class Plan:
         places = [each.place for each in self.breakpoints if each.place is not Place.PROMPT]
         return child._with([child.stops[place] for place in places])
 
-    def _with(self, breakpoints: Sequence[Breakpoint]) -> "Plan":
+    def _with(self, breakpoints: Sequence[Breakpoint]) -> Plan:
         return replace(self, breakpoints=tuple(breakpoints))
 
 

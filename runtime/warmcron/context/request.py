@@ -25,7 +25,7 @@ class Request:
     batch_ttls: BatchTtls | None = None  # set if it goes in a batch
 
     @classmethod
-    def of(cls, attempt: Attempt, plan: Plan, messages: tuple[Message, ...]) -> "Request":
+    def of(cls, attempt: Attempt, plan: Plan, messages: tuple[Message, ...]) -> Request:
         """The request that an attempt sends, given its session's plan and transcript."""
         said = messages[: attempt.messages]
         return cls(
@@ -40,7 +40,7 @@ class Request:
     def is_ping(self) -> bool:
         return self.max_tokens == 0
 
-    def as_ping(self) -> "Request":
+    def as_ping(self) -> Request:
         """A copy that reads the cache and generates nothing. It changes no part of the cache key."""
         return replace(self, max_tokens=0)
 

@@ -43,12 +43,12 @@ class Message:
     token_bound: int | None = None  # where it holds content whose bytes say nothing of its tokens
 
     @classmethod
-    def of(cls, role: Role, blocks: Iterable[Block]) -> "Message":
+    def of(cls, role: Role, blocks: Iterable[Block]) -> Message:
         # The type goes first so that it can be read without parsing. All else keeps its order.
         return cls(role, tuple(msgspec.json.encode({"type": block["type"], **block}) for block in blocks))
 
     @classmethod
-    def answering(cls, results: Sequence[ToolResult], text: str | None = None) -> "Message":
+    def answering(cls, results: Sequence[ToolResult], text: str | None = None) -> Message:
         """The user's message with a turn's tool results, and any text after them."""
         message = cls.of("user", [*(each.block for each in results), *([text_block(text)] if text else [])])
         media = [part for each in results for part in each.content if not isinstance(part, Text)]
@@ -56,7 +56,7 @@ class Message:
         return replace(message, token_bound=bound) if media else message
 
     @classmethod
-    def from_stored(cls, role: str, body: bytes, token_bound: int | None = None) -> "Message":
+    def from_stored(cls, role: str, body: bytes, token_bound: int | None = None) -> Message:
         return cls(cast(Role, role), tuple(body.split(b"\n")), token_bound)
 
     def stored(self) -> bytes:

@@ -28,6 +28,8 @@ from warmcron.providers.provider import (
 )
 from warmcron.runs.definition import Catalog
 from warmcron.runs.tools.own_tools import DELEGATE
+lazy from warmcron.providers.anthropic.client import AnthropicProvider
+lazy from warmcron.providers.openai.client import OpenAIProvider
 
 
 class _Adapter(Messages, Protocol):
@@ -158,11 +160,7 @@ def _adapter_factory(endpoint: _Endpoint) -> Callable[[], _Adapter]:
     """A factory for the endpoint's adapter. Only the SDK that it needs is imported."""
     match endpoint.api:
         case Api.ANTHROPIC:
-            from warmcron.providers.anthropic.client import AnthropicProvider
-
             return partial(AnthropicProvider, endpoint.key, endpoint.base_url, isolated=endpoint.is_own)
         case Api.OPENAI:
-            from warmcron.providers.openai.client import OpenAIProvider
-
             assert endpoint.base_url, "the config refuses such a table"
             return partial(OpenAIProvider, endpoint.key, endpoint.base_url)

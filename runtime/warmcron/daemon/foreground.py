@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from warmcron.config.schedule import Schedule
 from warmcron.daemon.endpoints import check_endpoints
@@ -20,8 +19,6 @@ from warmcron.store.store import Store
 from warmcron.store.transaction import Topic, Tx
 from warmcron.workers.recovery import sweep
 from warmcron.workers.worker import EVERY_OCCURRENCE, working
-
-Ended = TypeVar("Ended", Occurrence, Session)
 
 
 async def start_by_hand(store: Store, catalog: Catalog, schedule: Schedule) -> Occurrence:
@@ -75,7 +72,9 @@ def _withdraw(session: Session, tx: Tx) -> None:
     ending.decide(tx, tx.get(Session, session.id), ending.ASKER_LEFT)
 
 
-async def _until_ended(store: Store, record: Ended, while_daemon_is_up: bool = False) -> Ended:
+async def _until_ended[Ended: (Occurrence, Session)](
+    store: Store, record: Ended, while_daemon_is_up: bool = False
+) -> Ended:
     while record.status in LIVE and (not while_daemon_is_up or await _daemon_is_up(store)):
         await store.wait_for(Topic.ENDINGS, None)
         record = await store.read(partial(_reload, record))
@@ -86,5 +85,5 @@ async def _daemon_is_up(store: Store) -> bool:
     return await store.read(lambda tx: daemon_is_up(tx, store.state_dir))
 
 
-def _reload(record: Ended, tx: Tx) -> Ended:
+def _reload[Ended: (Occurrence, Session)](record: Ended, tx: Tx) -> Ended:
     return tx.get(type(record), record.id)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 import anyio
 import sqlalchemy as sa
@@ -24,8 +23,6 @@ from warmcron.store.schema import sessions
 from warmcron.store.states import LIVE
 from warmcron.store.transaction import Tx, digest
 from warmcron.tools.skills import SKILL_FILES
-
-T = TypeVar("T")
 
 _POLLS = 4  # the shortest interval between polls; a file that is the same across it has settled
 # Files for each such interval. More files lengthen the wait, so that an idle daemon stays under 1% of a core.
@@ -177,7 +174,7 @@ class _Reloader:
         alert_on_change(tx, Audience(self._live.config.settings.runtime.notify), topic, state, text)
 
 
-async def _in_thread(work: Callable[[], T]) -> T:
+async def _in_thread[T](work: Callable[[], T]) -> T:
     return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
 
 

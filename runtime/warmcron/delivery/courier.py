@@ -23,6 +23,7 @@ from warmcron.store.schema import deliveries
 from warmcron.store.states import DeliveryState
 from warmcron.store.store import Store
 from warmcron.store.transaction import Topic, Tx
+lazy from warmcron.delivery.services import notify  # slow to import, so it waits for a thread that needs it
 
 _AT_ONCE = 32  # bounds sockets and threads
 _AT_ONCE_PER_TARGET = 4  # a slow target with a backlog leaves room for the others
@@ -157,8 +158,6 @@ def _next_due(busy: Counter[str], tx: Tx) -> datetime | None:
 
 
 def _notify(delivery: Delivery, url: str) -> Failure | None:
-    from warmcron.delivery.services import notify  # slow to import, so it waits for a thread that needs it
-
     return notify(delivery, url)
 
 

@@ -5,16 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from warmcron.config.variables import REFERENCE, expand
 from warmcron.errors import UsageError
-
-if TYPE_CHECKING:
-    from warmcron.config.loader import Config
-    from warmcron.config.problems import Problem
-    from warmcron.config.schedule import Schedule
+lazy from warmcron.config.loader import Config
+lazy from warmcron.config.problems import Problem
+lazy from warmcron.config.schedule import Schedule
+lazy from warmcron.delivery.services import load
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]{0,31})://", re.IGNORECASE)
 
@@ -75,7 +73,7 @@ def folder_of(url: str) -> Path:
     return Path(unquote(url.partition("://")[2]))
 
 
-def problems_of(config: "Config", schedule: "Schedule | None") -> "list[Problem]":
+def problems_of(config: Config, schedule: Schedule | None) -> list[Problem]:
     """Check a schedule's `deliver` and `deadman` or, for None, `runtime.notify`. Nothing is sent."""
     if schedule is None:
         entries = {"runtime.notify": config.settings.runtime.notify}
@@ -99,8 +97,6 @@ def _check(address: Address, key: str) -> None:
     if key == "deadman" and address.channel is not Channel.WEB:
         raise UsageError("a dead-man URL must start with http:// or https://")
     if address.channel is Channel.APPRISE:
-        from warmcron.delivery.services import load
-
         load(address.url)
 
 

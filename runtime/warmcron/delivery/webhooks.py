@@ -49,5 +49,5 @@ def _delay(retry_after: str, now: datetime) -> timedelta:
         if retry_after.isdecimal():
             return timedelta(seconds=int(retry_after))
         return parsedate_to_datetime(retry_after) - now
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         return timedelta(0)

@@ -19,7 +19,7 @@ def transport_for(base_url: str) -> httpx2.AsyncBaseTransport:
     try:
         proxy = _proxy_for(httpx2.URL(base_url))
         return httpx2.AsyncHTTPTransport(limits=_LIMITS, socket_options=_KEEP_ALIVE, proxy=proxy)
-    except (httpx2.InvalidURL, ValueError, ImportError):  # the last is for a SOCKS proxy
+    except httpx2.InvalidURL, ValueError, ImportError:  # the last is for a SOCKS proxy
         return _UnusableProxy()
 
 

@@ -61,5 +61,5 @@ def _advice(status: int, model: Model) -> str:
 def _retry_after(headers: Mapping[str, str]) -> timedelta | None:
     try:
         return timedelta(seconds=max(float(headers["retry-after"]), 0))
-    except (KeyError, ValueError, OverflowError):
+    except KeyError, ValueError, OverflowError:
         return None

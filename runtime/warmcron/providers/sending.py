@@ -3,14 +3,11 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import anyio
 import httpx2
 
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
-
-T = TypeVar("T")
 
 _DRAIN_SECONDS = 1  # a stream that is read to its end leaves its connection open for the next call
 _CONNECTION_ERRORS = (httpx2.RequestError, OSError)
@@ -30,7 +27,7 @@ _TIMEOUTS: dict[type[BaseException], str] = {
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
-async def attempt(exchange: Awaitable[T], progress: Progress, sdk_error: type[Exception]) -> T | Failure:
+async def attempt[T](exchange: Awaitable[T], progress: Progress, sdk_error: type[Exception]) -> T | Failure:
     """Await one exchange. It counts as billed unless its error shows that the request was never sent."""
     progress.may_be_billed = True
     try:

@@ -63,7 +63,7 @@ class Definition(BaseModel):
     def audience(self) -> Audience:
         return audience_of(self, self.schedule.id)
 
-    def moved_to(self, root: Path) -> "Definition":
+    def moved_to(self, root: Path) -> Definition:
         """A copy whose paths inside the config's folder point into `root`, that folder's new place."""
         if root == self.toolset.root:
             return self

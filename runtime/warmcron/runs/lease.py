@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import anyio
 
@@ -14,8 +13,6 @@ from warmcron.store.records import Session
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
 from warmcron.tools.toolbox import Toolbox
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -44,7 +41,7 @@ class RunLease:
         self.run = run
         self._turn = anyio.Lock(fast_acquire=True)  # each commit builds on the one before
 
-    async def commit(self, change: Callable[[Tx, Run], T]) -> T:
+    async def commit[T](self, change: Callable[[Tx, Run], T]) -> T:
         """Apply a change to the run in one transaction. Raises Fenced if the lease is no longer ours.
 
         The run is not read again. Its row's version shows whether anyone else has written it since.

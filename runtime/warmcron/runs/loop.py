@@ -1,6 +1,7 @@
 """The agent loop: decide the next action, commit it, carry it out, and commit its result with the next."""
 
 import traceback
+from contextlib import suppress
 from functools import partial
 from typing import assert_never
 
@@ -47,10 +48,8 @@ async def advance(services: Services, run_id: str) -> None:
     if run is None:
         return
     lease = RunLease(services, run)
-    try:
+    with suppress(Fenced):  # the worker that took the run over carries on
         await _loop(lease)
-    except* Fenced:
-        pass  # the worker that took the run over carries on
     if lease.run.session.outcome and not run.session.parent_id:
         await services.toolbox.release(run.definition.toolset)
 
@@ -130,7 +129,7 @@ def _record_intent(services: Services, action: Action, tx: Tx, run: Run) -> None
 async def _commit(lease: RunLease, result: Result) -> Action:
     try:
         return await lease.commit(partial(_step, lease.services, result))
-    except (Fenced, StoreUnavailable):
+    except Fenced, StoreUnavailable:
         raise
     except Exception:
         await _salvage(lease, result)
@@ -141,7 +140,7 @@ async def _salvage(lease: RunLease, result: Result) -> None:
     """Store a result by itself after an internal error, so that what was paid for is not bought again."""
     try:
         await lease.commit(partial(_record_result, result))
-    except (Fenced, StoreUnavailable):
+    except Fenced, StoreUnavailable:
         raise
     except Exception:
         if isinstance(result, ModelCalled):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -16,8 +16,6 @@ from warmcron.store.records import Blob, StoredMessage
 from warmcron.store.schema import messages
 from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Tool
-
-T = TypeVar("T")
 
 _CAUSE_CHARS = 300
 _RECIPIENTS = msgspec.json.Decoder(Recipients).decode
@@ -72,7 +70,7 @@ def transcript(tx: Tx, session_id: str, epoch: int) -> tuple[Message, ...]:
     return tuple(Message.from_stored(row.role, row.body, row.token_bound) for row in rows)
 
 
-def _load(tx: Tx, key: str, decode: Callable[[bytes], T]) -> T:
+def _load[T](tx: Tx, key: str, decode: Callable[[bytes], T]) -> T:
     slot: list[T] = _slot(key, decode)
     if not slot:
         blob = tx.find(Blob, key)

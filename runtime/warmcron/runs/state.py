@@ -73,7 +73,7 @@ class Run:
     shared_cap_usd: Decimal | None = None  # the smallest cap on a day or a month
 
     @classmethod
-    def load(cls, tx: Tx, session: Session) -> "Run":
+    def load(cls, tx: Tx, session: Session) -> Run:
         run = cls(
             session, snapshots.definition(tx, session.definition), snapshots.registry(tx, session.registry)
         )
@@ -92,7 +92,7 @@ class Run:
             )
         return run
 
-    def working_copy(self, tx: Tx) -> "Run":
+    def working_copy(self, tx: Tx) -> Run:
         """A copy for one transaction to change, so that a rollback leaves this one as it was."""
         run = copy(self)
         if tx.is_rerun:  # someone else has written these, as a cancel or a ping does
@@ -102,7 +102,7 @@ class Run:
         run.calls = tuple(map(copy, self.calls))
         return run
 
-    def store_calls(self, tx: Tx, before: "Run") -> None:
+    def store_calls(self, tx: Tx, before: Run) -> None:
         """Write how the tool calls have changed. A call has a row unless it is merely started."""
         tx.delete(*(tx.attach(call) for call in before.calls if call.state is not CallState.STARTED))
         tx.add_all(call for call in self.calls if call.state is not CallState.STARTED)

@@ -15,9 +15,9 @@ class Firing:
     due: datetime
 
     @classmethod
-    def due_at(cls, due: datetime) -> "Firing":
+    def due_at(cls, due: datetime) -> Firing:
         return cls(Trigger.TIME, "", due)
 
     @classmethod
-    def by_hand(cls, now: datetime) -> "Firing":
+    def by_hand(cls, now: datetime) -> Firing:
         return cls(Trigger.MANUAL, None, now)

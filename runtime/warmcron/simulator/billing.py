@@ -27,10 +27,10 @@ class Billed:
     cache_write_5m: int = 0
     cache_write_1h: int = 0
 
-    def __add__(self, other: "Billed") -> "Billed":
+    def __add__(self, other: Billed) -> Billed:
         return Billed(*(getattr(self, kind) + getattr(other, kind) for kind in _KINDS))
 
-    def __sub__(self, other: "Billed") -> "Billed":
+    def __sub__(self, other: Billed) -> Billed:
         return Billed(*(getattr(self, kind) - getattr(other, kind) for kind in _KINDS))
 
     def cost(self, prices: Prices) -> Decimal:
@@ -49,7 +49,7 @@ class Billed:
         }
 
     @staticmethod
-    def from_usage(usage: Json) -> "Billed":
+    def from_usage(usage: Json) -> Billed:
         if iterations := usage.get("iterations"):
             return sum(map(Billed.from_usage, iterations), Billed())
         written = usage.get("cache_creation_input_tokens") or 0

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta, tzinfo
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 import anyio
@@ -18,7 +18,6 @@ import anyio.to_thread
 from warmcron.clock import Clock
 from warmcron.simulator.loopback import Address, Loopback
 
-T = TypeVar("T")
 _Ready = list[tuple[selectors.SelectorKey, int]]
 
 # Every poll costs a turn of the loop, and nothing outside the loop can need noticing sooner.
@@ -74,7 +73,7 @@ class _Loop(asyncio.SelectorEventLoop):
         listening = {address for address, server in self._servers.items() if server.is_serving()}
         return self._loopback.is_busy(self._waiter.get_map(), listening)
 
-    def _hold_until(self, work: "asyncio.Future[T]") -> "asyncio.Future[T]":
+    def _hold_until[T](self, work: asyncio.Future[T]) -> asyncio.Future[T]:
         def release(_: object) -> None:
             self._holds -= 1
 
@@ -90,7 +89,7 @@ class _Loop(asyncio.SelectorEventLoop):
         finally:
             done.set_result(None)
 
-    def run_in_executor(self, *args: Any, **kwargs: Any) -> "asyncio.Future[Any]":  # type: ignore[override]
+    def run_in_executor(self, *args: Any, **kwargs: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         return self._hold_until(super().run_in_executor(*args, **kwargs))
 
     async def shutdown_default_executor(self, *args: Any, **kwargs: Any) -> None:
@@ -132,7 +131,7 @@ class VirtualTime:
         return self._start + timedelta(seconds=self._monotonic())
 
 
-def run_in_virtual_time(main: Callable[[VirtualTime], Awaitable[T]], *, start: datetime) -> T:
+def run_in_virtual_time[T](main: Callable[[VirtualTime], Awaitable[T]], *, start: datetime) -> T:
     if start.utcoffset() is None:
         raise ValueError(f"Virtual time cannot start at {start}, which has no time zone. Give it one.")
     loop = _Loop()

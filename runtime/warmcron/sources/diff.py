@@ -116,7 +116,7 @@ def compare(output: IO[bytes], earlier: Seen, text_filter: TextFilter) -> Change
     return Changes(_joined(whole), _joined(diff), added, removed, seen, not old, form.doubt)
 
 
-def _origins(old: Sequence[int], new: Sequence[int]) -> "array[int]":
+def _origins(old: Sequence[int], new: Sequence[int]) -> array[int]:
     """For each line of the new output, its position in the old one or `_NEW`, by a patience diff.
 
     Lines are matched from both ends, and from each line that occurs once in both outputs. So a line that is

@@ -85,7 +85,7 @@ def _url_mistake(url: str, schedule: Schedule) -> str | None:
     try:
         parts = urlsplit(url.strip())
         port = parts.port or {"http": 80, "https": 443}[parts.scheme]
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         parts = None
     if not parts or not parts.hostname or " " in parts.netloc:
         return "it is not a valid URL. Write https://HOST/PATH."

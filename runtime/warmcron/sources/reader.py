@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import IO, TypeVar
+from typing import IO
 
 import anyio
 from msgspec import structs
@@ -24,8 +24,6 @@ from warmcron.tools.output import is_capped
 from warmcron.tools.tool import Kind, Tool
 from warmcron.tools.toolbox import NO_OUTPUT, Toolbox, explained
 from warmcron.tools.toolset import Toolset
-
-T = TypeVar("T")
 
 # For one run. They protect the machine's processes and open files, and the daemon's share of a processor.
 _AT_ONCE = 32
@@ -182,7 +180,7 @@ class Reader:
         await self._in_thread(output.write, b"" if result.text == NO_OUTPUT else result.text.encode())
         return ""
 
-    async def _in_thread(self, work: Callable[..., T], *arguments: object) -> T:
+    async def _in_thread[T](self, work: Callable[..., T], *arguments: object) -> T:
         return await anyio.to_thread.run_sync(work, *arguments, limiter=self._threads, abandon_on_cancel=True)
 
 

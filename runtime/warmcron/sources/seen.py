@@ -48,7 +48,7 @@ class Seen(msgspec.Struct, frozen=True, omit_defaults=True):
         return zlib.compress(msgspec.msgpack.encode(self), level=1)
 
     @classmethod
-    def decoded(cls, body: bytes | None) -> "Seen":
+    def decoded(cls, body: bytes | None) -> Seen:
         return msgspec.msgpack.decode(zlib.decompress(body), type=cls) if body else cls()
 
 

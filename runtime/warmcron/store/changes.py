@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -12,8 +12,6 @@ from warmcron.store.locks import lock_for
 from warmcron.store.records import Account, Record, Session
 from warmcron.store.schema import TABLES
 from warmcron.store.statements import Verb, Write, Writes
-
-R = TypeVar("R", bound=Record)
 
 _INDEXED = ("session_id", "parent_id", "schedule_id")  # fields that never change once a record is added
 
@@ -38,11 +36,11 @@ class Changes:
     def knows(self, kind: type, key: object) -> bool:
         return key in self._rows[kind]
 
-    def find(self, kind: type[R], key: object) -> R | None:
+    def find[R: Record](self, kind: type[R], key: object) -> R | None:
         record: R | None = self._rows[kind][key].record
         return record
 
-    def matching(self, kind: type[R], allowed: Mapping[str, Collection[object]]) -> list[R]:
+    def matching[R: Record](self, kind: type[R], allowed: Mapping[str, Collection[object]]) -> list[R]:
         """The records whose fields now have allowed values."""
         rows: Iterable[_Row] = self._rows[kind].values()
         if name := next((each for each in _INDEXED if each in allowed and all(allowed[each])), None):
@@ -58,7 +56,7 @@ class Changes:
         rows = self._rows[kind]
         return [key for key in keys if key not in rows or rows[key].stored]
 
-    def loaded(self, kind: type[R], key: object, stored: R | None) -> R | None:
+    def loaded[R: Record](self, kind: type[R], key: object, stored: R | None) -> R | None:
         """Note what the database has under a key, and return the object that stands for that row."""
         if key not in self._rows[kind]:
             self._rows[kind][key] = _Row(None, stored)
@@ -66,7 +64,7 @@ class Changes:
                 self.add(_clone(stored))
         return self.find(kind, key)
 
-    def reloaded(self, stored: R) -> None:
+    def reloaded[R: Record](self, stored: R) -> None:
         """Bring a record up to date with its row, in the fields that this transaction has left alone."""
         kind, key = type(stored), stored.id
         self.loaded(kind, key, stored)
@@ -138,7 +136,7 @@ def _changed(row: _Row) -> dict[str, Any]:
     return {name: value for name, value in vars(row.record).items() if value != stored[name]}
 
 
-def _clone(record: R) -> R:
+def _clone[R: Record](record: R) -> R:
     """Copy a record, with the structs in it, since those are changed in place too."""
     clone = object.__new__(type(record))
     values = vars(clone)

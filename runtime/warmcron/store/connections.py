@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 from psycopg.abc import PQGen
@@ -18,8 +18,6 @@ from psycopg_pool import AsyncConnectionPool
 
 from warmcron.errors import UsageError
 from warmcron.store.nodes import Timings
-
-T = TypeVar("T")
 
 _DEFAULTS = {
     "connect_timeout": 5,
@@ -53,7 +51,7 @@ class WatchedConnection(psycopg.Connection[Any]):
     silence = Timings().connection_silence
     is_at_work: Callable[[], bool] | None = None  # lets a statement take longer
 
-    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
+    def wait[T](self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
         return super().wait(_watched(gen, self.pgconn, self.silence, self.is_at_work), *args, **kwargs)
 
 
@@ -62,7 +60,7 @@ class WatchedAsyncConnection(psycopg.AsyncConnection[Any]):
 
     silence = Timings().connection_silence
 
-    async def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
+    async def wait[T](self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
         return await super().wait(_watched(gen, self.pgconn, self.silence, None), *args, **kwargs)
 
 
@@ -95,7 +93,7 @@ def is_at_work(options: dict[str, Any], pid: int) -> bool:
     return False
 
 
-def _watched(
+def _watched[T](
     exchange: PQGen[T], link: PGconn, silence: timedelta, may_go_on: Callable[[], bool] | None
 ) -> PQGen[T]:
     """psycopg resumes this several times a second, with what the socket is ready for, if anything."""

@@ -26,7 +26,7 @@ class Cursor:
         later = events.c.id > self.newest
         return later | events.c.id.in_(self.gaps) if self.gaps else later
 
-    def advanced(self, tx: Tx) -> "Cursor":
+    def advanced(self, tx: Tx) -> Cursor:
         """The cursor that has seen everything in this read transaction."""
         newest = tx.scalar(sa.select(sa.func.max(events.c.id))) or 0
         if not tx.is_shared or (newest == self.newest and not self.gaps):

@@ -24,6 +24,7 @@ from warmcron.store.nodes import Timings
 from warmcron.store.records import Session
 from warmcron.store.schema import REVISION, accounts, blobs
 from warmcron.store.statements import Verb, Write, Writes, statement_for
+lazy from warmcron.store.migrations import upgrade
 
 _CONNECTIONS = 15
 _ASK_AGAIN_SECONDS = 0.5
@@ -180,8 +181,6 @@ class Postgres(Database):
     def bring_up_to_date(self) -> None:
         if self.revision() == REVISION:
             return
-        from warmcron.store.migrations import upgrade
-
         with self.engine.connect() as connection:
             self.begin_write(connection)
             connection.exec_driver_sql("SET LOCAL lock_timeout = 0")  # a large journal takes its time

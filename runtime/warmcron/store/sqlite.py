@@ -9,12 +9,14 @@ from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
+lazy from filelock import FileLock
 
 from warmcron.errors import WarmcronError
 from warmcron.store.database import Conflict, Database, StoreDamaged, StoreUnavailable
 from warmcron.store.records import Session
 from warmcron.store.schema import REVISION
 from warmcron.store.statements import Write, Writes, statement_for
+lazy from warmcron.store.migrations import upgrade
 
 DATABASE_FILE = "journal.db"
 _CREATED_MARK = "journal.created"
@@ -96,10 +98,6 @@ class Sqlite(Database):
             created.touch(mode=0o600)
 
     def _migrate(self) -> None:
-        from filelock import FileLock
-
-        from warmcron.store.migrations import upgrade
-
         with FileLock(self._path.with_name("migration.lock"), mode=0o600), self.engine.begin() as connection:
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
             self.begin_write(connection)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 import sqlalchemy as sa
@@ -20,8 +20,7 @@ from warmcron.store.records import Event
 from warmcron.store.sqlite import Sqlite
 from warmcron.store.transaction import Mask, Topic, Tx
 
-T = TypeVar("T")
-Work = Callable[[Tx], T]
+type Work[T] = Callable[[Tx], T]
 
 _RETRY_SECONDS = 1
 _MOST_CONFLICTS = 8  # in a row, before the operator hears that a write is held up
@@ -76,7 +75,7 @@ class Store:
     def close(self) -> None:
         self._database.close()
 
-    def query(self, work: Work[T]) -> T:
+    def query[T](self, work: Work[T]) -> T:
         """Run `work` in a read transaction, blocking the caller."""
         try:
             with self._connected() as connection:
@@ -85,17 +84,17 @@ class Store:
         except Conflict as error:  # a table is locked, as by a migration
             raise self._database.unavailable(error) from error
 
-    def transact(self, work: Work[T]) -> T:
+    def transact[T](self, work: Work[T]) -> T:
         """Run `work` in a write transaction, blocking the caller."""
         self._commit([unit := _Unit(work)])
         result: T = unit.outcome()
         return result
 
-    async def read(self, work: Work[T]) -> T:
+    async def read[T](self, work: Work[T]) -> T:
         """Run `work` in a read transaction on a thread, and try again while the store is unavailable."""
         return await self._with_retries(lambda: anyio.to_thread.run_sync(self.query, work))
 
-    async def write(self, work: Work[T]) -> T:
+    async def write[T](self, work: Work[T]) -> T:
         """Commit `work`. A cancelled caller still learns the result of a commit that has begun."""
         result: T = await self._with_retries(lambda: self._write(work))
         return result
@@ -122,7 +121,7 @@ class Store:
         masked = {name: self.mask(text) for name, text in fields.items()}
         self.announce(Event(timestamp=self.clock.now(), level=level, event=event, fields=masked))
 
-    async def _with_retries(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _with_retries[T](self, attempt: Callable[[], Awaitable[T]]) -> T:
         # Giving up could lose a reply that is already paid for, so this outlasts a full disk or a lock.
         while True:
             try:
@@ -135,7 +134,7 @@ class Store:
                 self.trouble = str(error)
             await anyio.sleep(_RETRY_SECONDS)
 
-    async def _write(self, work: Work[T]) -> Any:
+    async def _write[T](self, work: Work[T]) -> Any:
         unit = _Unit(work)
         with anyio.CancelScope(shield=True):
             if self._database.is_shared:

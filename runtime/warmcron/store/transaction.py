@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import Enum, auto
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,7 +14,6 @@ from warmcron.store.database import Conflict, Database
 from warmcron.store.records import Account, Attempt, Blob, Event, Occurrence, Record, Session
 from warmcron.store.schema import TABLES
 
-R = TypeVar("R", bound=Record)
 Mask = Callable[[str], str]
 DIGEST_LENGTH = 24
 Subject = Session | Occurrence | Attempt | str | None
@@ -73,16 +72,16 @@ class Tx:
 
     # Reading
 
-    def find(self, kind: type[R], key: object) -> R | None:
+    def find[R: Record](self, kind: type[R], key: object) -> R | None:
         """The record with this key, or None."""
         return next(iter(self.get_many(kind, [] if key is None else [key])), None)
 
-    def get(self, kind: type[R], key: object) -> R:
+    def get[R: Record](self, kind: type[R], key: object) -> R:
         """The record with this key, which must exist."""
         (record,) = self.get_many(kind, [key])
         return record
 
-    def get_many(self, kind: type[R], keys: Sequence[object]) -> list[R]:
+    def get_many[R: Record](self, kind: type[R], keys: Sequence[object]) -> list[R]:
         """The records with these keys, in that order. A key that has no record is skipped."""
         if unknown := [key for key in keys if not self.changes.knows(kind, key)]:
             found = {each.id: each for each in self._matching(kind, {"id": unknown})}
@@ -90,7 +89,7 @@ class Tx:
                 self.changes.loaded(kind, key, found.get(key))
         return [record for key in keys if (record := self.changes.find(kind, key))]
 
-    def find_by(self, kind: type[R], /, **wanted: object) -> list[R]:
+    def find_by[R: Record](self, kind: type[R], /, **wanted: object) -> list[R]:
         """The records whose fields have these values. A tuple stands for any of its values."""
         allowed = {name: value if isinstance(value, tuple) else (value,) for name, value in wanted.items()}
         if not self._writes:
@@ -100,7 +99,7 @@ class Tx:
             self._tracked(self._matching(kind, allowed))
         return self.changes.matching(kind, allowed)
 
-    def where(
+    def where[R: Record](
         self,
         kind: type[R],
         *tests: Any,
@@ -113,14 +112,14 @@ class Tx:
         select = TABLES[kind].select().where(*tests).order_by(*order).limit(limit)
         return self.select(kind, select.with_for_update() if lock else select)
 
-    def select(self, kind: type[R], statement: sa.Executable, **parameters: object) -> list[R]:
+    def select[R: Record](self, kind: type[R], statement: sa.Executable, **parameters: object) -> list[R]:
         """The records that a statement picks, going by the stored rows and not by unwritten changes."""
         return self._tracked(self._read(kind, statement, parameters))
 
     def scalar(self, statement: sa.Executable, **parameters: object) -> Any:
         return self.connection.execute(statement, parameters).scalar()
 
-    def attach(self, record: R) -> R:
+    def attach[R: Record](self, record: R) -> R:
         """This transaction's own object for a row that is known from an earlier one. Nothing is read."""
         (own,) = self._tracked([record])
         return own
@@ -137,7 +136,7 @@ class Tx:
         """Commit only if these locks were held from the start, as for a write in the caller's own SQL."""
         self.changes.locks.update(names)
 
-    def lock_rows(self, kind: type[R], keys: Sequence[object]) -> list[R]:
+    def lock_rows[R: Record](self, kind: type[R], keys: Sequence[object]) -> list[R]:
         """The records with these keys, brought up to date, with their rows locked until the commit."""
         if self.is_shared and self._writes and (stored := self.changes.not_new(kind, keys)):
             for record in self._matching(kind, {"id": stored}, for_update=True):
@@ -150,7 +149,7 @@ class Tx:
 
     # Writing
 
-    def add(self, record: R) -> R:
+    def add[R: Record](self, record: R) -> R:
         """Add a record, in place of any with its key that this transaction has read."""
         self.changes.add(record)
         return record
@@ -166,7 +165,7 @@ class Tx:
         attempt.id = self._connection.scalar(_INSERT_ATTEMPT, values)
         return self.attach(attempt)
 
-    def put(self, record: R) -> R:
+    def put[R: Record](self, record: R) -> R:
         """Add a record, or overwrite the one with its key."""
         self.find(type(record), record.id)
         return self.add(record)
@@ -215,19 +214,21 @@ class Tx:
         if self._writes and (writes := self.changes.take_writes(kind)):
             self._database.write(self._connection, writes)
 
-    def _matching(
+    def _matching[R: Record](
         self, kind: type[R], allowed: Mapping[str, Collection[object]], for_update: bool = False
     ) -> list[R]:
         shape = tuple((name, len(values)) for name, values in allowed.items())
         values = {f"{name}{at}": value for name in allowed for at, value in enumerate(allowed[name])}
         return self._read(kind, _select(TABLES[kind], shape, for_update), values)
 
-    def _read(self, kind: type[R], statement: sa.Executable, parameters: dict[str, object]) -> list[R]:
+    def _read[R: Record](
+        self, kind: type[R], statement: sa.Executable, parameters: dict[str, object]
+    ) -> list[R]:
         result = self._connection.execute(statement, parameters)
         names = result.keys()
         return [kind(**dict(zip(names, row, strict=True))) for row in result]
 
-    def _tracked(self, stored: list[R]) -> list[R]:
+    def _tracked[R: Record](self, stored: list[R]) -> list[R]:
         if not self._writes:
             return stored
         found = (self.changes.loaded(type(each), each.id, each) for each in stored)

@@ -19,7 +19,7 @@ class Capture(HeadAndTail[bytes]):
         async for chunk in stream:
             self.add(chunk)
 
-    def text(self, beside: "Capture") -> str:
+    def text(self, beside: Capture) -> str:
         """Text that fits into one result beside the command's other stream."""
         room = CONTENT_BYTES - min(beside.size, CONTENT_BYTES // 2)
         try:

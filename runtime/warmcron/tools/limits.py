@@ -4,17 +4,14 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import timedelta
-from typing import TypeVar
 
 import anyio
 
 from warmcron.clock import Clock
 from warmcron.errors import WarmcronError
 
-T = TypeVar("T")
 
-
-async def within(clock: Clock, time: timedelta, work: Callable[[], Awaitable[T]]) -> T:
+async def within[T](clock: Clock, time: timedelta, work: Callable[[], Awaitable[T]]) -> T:
     """Do the work, or stop it and raise once the time has passed on the wall clock."""
     with clock.move_on_at(clock.now() + time):
         return await work()

@@ -131,7 +131,7 @@ def _is_there(path: Path) -> bool:
     """From Python 3.14 on, `exists` takes every error for absence."""
     try:
         path.stat()
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return False
     return True
 

@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Collection
-from typing import AnyStr, Generic
+from typing import AnyStr
 
 # Protects the daemon's memory and the journal from a tool that prints without end.
 OUTPUT_BYTES = 1_000_000
@@ -15,7 +15,7 @@ CONTENT_BYTES = OUTPUT_BYTES - 2000
 _WORD_BYTES = 1000
 
 
-class HeadAndTail(Generic[AnyStr]):
+class HeadAndTail[AnyStr: (bytes, str)]:
     """Keeps the first and the last pieces of an output: on each side, just enough for half of a result."""
 
     def __init__(self) -> None:

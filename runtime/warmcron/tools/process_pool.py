@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import anyio
 from anyio.abc import TaskGroup
@@ -20,12 +20,8 @@ class Reusable(Protocol):
     def usable(self) -> bool: ...
 
 
-K = TypeVar("K")
-T = TypeVar("T", bound=Reusable)
-
-
 @dataclass(eq=False)
-class _Member(Generic[K, T]):
+class _Member[K, T: Reusable]:
     """One pooled worker or connection."""
 
     key: K
@@ -46,7 +42,7 @@ class _Member(Generic[K, T]):
             await self.stopped.wait()
 
 
-class ProcessPool(Generic[K, T]):
+class ProcessPool[K, T: Reusable]:
     """Starts workers or connections on demand, and stops the idle ones.
 
     A member is started from its key alone, which holds its `ProcessSpec`, and serves only an equal key.

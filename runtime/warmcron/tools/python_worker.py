@@ -34,7 +34,7 @@ def _load(target: str) -> Any:
 
 
 @cache
-def _adapter(target: str) -> "TypeAdapter[Any]":
+def _adapter(target: str) -> TypeAdapter[Any]:
     return TypeAdapter(_load(target))
 
 

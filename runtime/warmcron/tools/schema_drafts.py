@@ -49,7 +49,7 @@ def resolve(root: Schema, reference: str) -> Any:
             found = found[
                 int(step) if isinstance(found, list) else step.replace("~1", "/").replace("~0", "~")
             ]
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         return None
     return found if isinstance(found, dict | bool) else None
 

@@ -47,4 +47,4 @@ def _matches(argv: list[str], entry: str) -> bool:
         argv = argv[: len(pattern)]
     # A bracket stands for itself, as in `jq '.[0]'`, and not for a set of characters.
     wildcards = (word.replace("[", "[[]") for word in pattern)
-    return len(argv) == len(pattern) and all(map(fnmatchcase, argv, wildcards))
+    return len(argv) == len(pattern) and all(map(fnmatchcase, argv, wildcards, strict=True))

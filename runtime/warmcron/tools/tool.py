@@ -27,7 +27,7 @@ class Tool:
     instructions: str = ""  # of its MCP server; only the first of the server's tools carries them
     left_out: str = ""  # why it is not offered to the model, if it is not
 
-    def masked(self, mask: Callable[[str], str]) -> "Tool":
+    def masked(self, mask: Callable[[str], str]) -> Tool:
         """Mask the words that a server has put in this tool for the system text."""
         return replace(self, instructions=mask(self.instructions), left_out=mask(self.left_out))
 

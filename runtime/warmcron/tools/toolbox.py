@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Self, TypeVar
+from typing import IO, Any, Self
 
 import anyio
 
@@ -41,8 +41,6 @@ _DESCRIBE_TIME = timedelta(minutes=2)
 # Protects the machine's memory from a turn of hundreds of calls; the rest wait.
 _MAX_BUSY_WORKERS = 32
 NO_OUTPUT = "(no output)"
-
-T = TypeVar("T")
 
 
 class Toolbox:
@@ -177,7 +175,7 @@ class Toolbox:
             return await self._workers.call(toolset, declared, arguments)
         return await run_command(self._launcher, toolset, declared, arguments)
 
-    async def _describe(self, subject: str, work: Callable[[], Awaitable[T]]) -> T:
+    async def _describe[T](self, subject: str, work: Callable[[], Awaitable[T]]) -> T:
         try:
             return await within(self._clock, _DESCRIBE_TIME, work)
         except Exception as error:

@@ -59,7 +59,7 @@ class Toolset(BaseModel):
         """Whether the schedule has the tool with this name."""
         return covers(self.tools, name, self.servers) or (name == READ_SKILL_FILE and bool(self.skills))
 
-    def for_source(self, name: str) -> "Toolset":
+    def for_source(self, name: str) -> Toolset:
         """The toolset for a source's call of this tool. The operator wrote the call, so no guard applies."""
         server = server_of(name, self.source_servers)
         only = {

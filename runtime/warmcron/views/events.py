@@ -24,7 +24,7 @@ class Level(StrEnum):
     ERROR = "error"
 
     @property
-    def and_above(self) -> list["Level"]:
+    def and_above(self) -> list[Level]:
         return list(Level)[list(Level).index(self) :]
 
 

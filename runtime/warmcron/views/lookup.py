@@ -1,7 +1,5 @@
 """Finds what a person names: by its id, by the start of its id, or by its schedule."""
 
-from typing import TypeVar
-
 import sqlalchemy as sa
 
 from warmcron.config.problems import quoted, suggest
@@ -10,8 +8,6 @@ from warmcron.store.records import Occurrence, ScheduleState, Wait
 from warmcron.store.schema import TABLES, occurrences, schedules
 from warmcron.store.states import LIVE
 from warmcron.store.transaction import Tx
-
-Named = TypeVar("Named", Occurrence, Wait)
 
 SHORTEST_ID = 4  # a slip of the keyboard must not approve or cancel something else
 IS_LIVE = occurrences.c.status.in_(LIVE)
@@ -54,7 +50,7 @@ def latest(tx: Tx, schedule_id: str, *tests: sa.ColumnElement[bool]) -> Occurren
     return found[0] if found else None
 
 
-def _by_id(tx: Tx, kind: type[Named], start: str) -> Named | None:
+def _by_id[Named: (Occurrence, Wait)](tx: Tx, kind: type[Named], start: str) -> Named | None:
     if len(start) < SHORTEST_ID:
         return None
     key, start = TABLES[kind].c.id, start.lower()

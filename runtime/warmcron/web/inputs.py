@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import anyio
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, StrictStr, ValidationError
@@ -24,9 +24,6 @@ _BODY_SECONDS = 10  # a sender that stalls must not keep a connection
 
 class _Input(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-Input = TypeVar("Input", bound=_Input)
 
 
 class Denial(_Input):
@@ -62,12 +59,12 @@ class Period(Subject):
     days: Annotated[int, Field(ge=1, le=92)] = 7
 
 
-def query(request: Request, kind: type[Input]) -> Input:
+def query[Input: _Input](request: Request, kind: type[Input]) -> Input:
     """Validate the query parameters. A blank field, as a form sends it, counts as absent."""
     return _valid(kind.model_validate, {key: value for key, value in request.query_params.items() if value})
 
 
-async def body(request: Request, kind: type[Input]) -> Input:
+async def body[Input: _Input](request: Request, kind: type[Input]) -> Input:
     """Read and validate a JSON body, within the limits on size and time."""
     received = bytearray()
     try:
@@ -76,7 +73,7 @@ async def body(request: Request, kind: type[Input]) -> Input:
                 received += chunk
                 if len(received) > MOST_BODY_BYTES:
                     raise HTTPException(413, f"The body is over the limit of {MOST_BODY_BYTES:,} bytes.")
-    except (TimeoutError, ClientDisconnect):
+    except TimeoutError, ClientDisconnect:
         raise HTTPException(408, f"The body did not arrive within {_BODY_SECONDS} seconds.") from None
     return _valid(kind.model_validate_json, received or "{}")
 
@@ -102,7 +99,7 @@ def selection(tx: Tx, config: Config, wanted: Listing) -> Selection:
     return Selection(wanted.schedule, [wanted.status] if wanted.status else [], until=wanted.before)
 
 
-def _valid(validate: Callable[[Any], Input], given: object) -> Input:
+def _valid[Input: _Input](validate: Callable[[Any], Input], given: object) -> Input:
     try:
         return validate(given)
     except ValidationError as error:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import TypeVar
 
 import anyio
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, PROCESS_COLLECTOR, generate_latest
@@ -17,8 +16,6 @@ from warmcron.errors import WarmcronError
 from warmcron.store.states import LIVE, Status
 from warmcron.views.overview import Activity, Overview, ScheduleView, overview
 from warmcron.web.site import Site
-
-Labels = TypeVar("Labels", bound=tuple[str, ...])
 
 
 class Metrics:
@@ -95,7 +92,9 @@ def _spend(
     yield _metric(f"{prefix}_cap_usd", labels, "The cap on this day or month.", caps)
 
 
-def _metric(name: str, labels: str, meaning: str, samples: Mapping[Labels, Decimal | float]) -> Metric:
+def _metric[Labels: tuple[str, ...]](
+    name: str, labels: str, meaning: str, samples: Mapping[Labels, Decimal | float]
+) -> Metric:
     kind = "counter" if name.endswith("_total") else "gauge"
     metric = Metric(f"warmcron_{name.removesuffix('_total')}", meaning, kind)
     for values, number in samples.items():

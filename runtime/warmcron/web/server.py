@@ -27,7 +27,7 @@ _SHUTDOWN_SECONDS = 1  # how long open requests can delay the daemon's exit
 
 class _Server(uvicorn.Server):
     @contextmanager
-    def capture_signals(self) -> Generator[None, None, None]:
+    def capture_signals(self) -> Generator[None]:
         yield  # the daemon handles signals
 
     async def main_loop(self) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -16,8 +15,6 @@ from warmcron.store.store import Store, Work
 from warmcron.store.transaction import Tx
 from warmcron.web.access import Access
 from warmcron.web.tally import Tally
-
-T = TypeVar("T")
 
 # The store itself tries for ever. A visitor is told instead.
 READ_SECONDS = 10
@@ -52,7 +49,7 @@ class Site:
     def config(self) -> Config:
         return self.catalog.config
 
-    async def read(self, work: Work[T]) -> T:
+    async def read[T](self, work: Work[T]) -> T:
         async def in_turn() -> T:
             async with self._readers:
                 return await self.store.read(work)
@@ -62,7 +59,7 @@ class Site:
         except TimeoutError:
             raise Unavailable("The journal does not answer. The daemon's log says why.") from None
 
-    async def write(self, work: Work[T]) -> T:
+    async def write[T](self, work: Work[T]) -> T:
         """Commit `work`, or raise Unavailable when time is up. Work that has not begun by then never does."""
         begun = given_up = False
 
@@ -82,7 +79,7 @@ class Site:
             )
             raise Unavailable(f"The journal cannot be written now. {outcome}") from None
 
-    async def _within(self, seconds: float, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _within[T](self, seconds: float, attempt: Callable[[], Awaitable[T]]) -> T:
         """Wait up to `seconds` for an attempt, and then raise TimeoutError.
 
         A transaction cannot be interrupted, so it runs in a task that the visitor need not wait for.

@@ -36,7 +36,7 @@ class _TryAgain(Exception):
 
 
 @asynccontextmanager
-async def open_queue(store: Store) -> AsyncIterator["JobQueue"]:
+async def open_queue(store: Store) -> AsyncIterator[JobQueue]:
     """Run a worker for the block. It takes no job until `dispatch` is called."""
     assert store.url
     for name in ("procrastinate", "psycopg"):  # the store reports an outage once, and in its own format

@@ -15,6 +15,7 @@ from warmcron.store.transaction import Topic
 from warmcron.workers.active_runs import ActiveRuns
 from warmcron.workers.polling import JournalPoller, Scope
 from warmcron.workers.recovery import sweep
+lazy from warmcron.workers.cluster import joined
 
 EVERY_OCCURRENCE: Scope = (sessions.c.source != Source.FOLLOW_UP,)  # a question stays with its asker
 
@@ -37,8 +38,6 @@ async def working(
     async with AsyncExitStack() as stack:
         dispatcher: Dispatcher = JournalPoller(scope)
         if store.url and not alone:
-            from warmcron.workers.cluster import joined
-
             queue = await stack.enter_async_context(joined(services, is_daemon))
             if is_daemon:  # `run` and `ask` only send heartbeats, and find their own runs
                 dispatcher = queue

@@ -10,6 +10,7 @@ from warmcron.cli.text import local
 from warmcron.store.states import DeliveryState
 from warmcron.views.occurrences import Summary, history
 from warmcron.views.wording import price, short
+lazy from warmcron.cli.screen import styled
 
 _ON_SCREEN = 20
 _AS_JSON = 1000
@@ -48,8 +49,6 @@ def history_command(
 
 
 def _print(cli: Invocation, found: list[Summary]) -> None:
-    from warmcron.cli.screen import styled
-
     def note(each: Summary) -> str:
         unsent = f"delivery {each.delivery}" if each.delivery not in (None, DeliveryState.DELIVERED) else None
         return ", ".join(filter(None, (each.reason, unsent)))

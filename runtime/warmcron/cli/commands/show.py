@@ -17,6 +17,7 @@ from warmcron.views.details import Details, details
 from warmcron.views.shares import cost_shares, questions_usd
 from warmcron.views.timeline import span
 from warmcron.views.wording import counted
+lazy from warmcron.cli.commands import conversation  # slow to import: it builds requests
 
 
 def show_command(
@@ -32,8 +33,6 @@ def show_command(
         raise UsageError("Give either --transcript or --request.")
     key = cli.store.query(lambda tx: lookup.occurrence(tx, name)).id
     if transcript or request is not None:
-        from warmcron.cli.commands import conversation  # slow to import: it builds requests
-
         if request is None:
             conversation.print_transcript(cli, key)
         else:

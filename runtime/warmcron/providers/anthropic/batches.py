@@ -2,19 +2,16 @@
 
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import httpx2
 import msgspec
+lazy from anthropic import AsyncAnthropic, RequestOptions
 
 from warmcron.budget.registry import Model
 from warmcron.providers.anthropic.replies import reply_of
 from warmcron.providers.failures import failure_of
 from warmcron.providers.provider import BatchResult, Json, Submitted
-
-if TYPE_CHECKING:
-    from anthropic import AsyncAnthropic, RequestOptions
 
 _PATH = "/v1/messages/batches"
 
@@ -30,14 +27,14 @@ class _Line(msgspec.Struct):
     result: Json
 
 
-async def create(client: "AsyncAnthropic", options: "RequestOptions", params: bytes) -> Submitted:
+async def create(client: AsyncAnthropic, options: RequestOptions, params: bytes) -> Submitted:
     body = b'{"requests":[{"custom_id":"call","params":%b}]}' % params
     response = await client.post(_PATH, cast_to=httpx2.Response, content=body, options=options)
     return Submitted(msgspec.json.decode(response.content, type=_Batch).id)
 
 
 async def result(
-    client: "AsyncAnthropic", options: "RequestOptions", batch_id: str, model: Model
+    client: AsyncAnthropic, options: RequestOptions, batch_id: str, model: Model
 ) -> BatchResult | None:
     response = await client.get(_path(batch_id), cast_to=httpx2.Response, options=options)
     batch = msgspec.json.decode(response.content, type=_Batch)
@@ -59,7 +56,7 @@ async def result(
             raise ValueError(f"a batch's result of the type {other.get('type')}")
 
 
-async def cancel(client: "AsyncAnthropic", options: "RequestOptions", batch_id: str) -> None:
+async def cancel(client: AsyncAnthropic, options: RequestOptions, batch_id: str) -> None:
     await client.post(f"{_path(batch_id)}/cancel", cast_to=httpx2.Response, options=options)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -21,7 +21,6 @@ from warmcron.providers.sending import attempt, open_stream, shielded
 with heap.permanent():
     import anthropic
 
-T = TypeVar("T")
 
 DEFAULT_BASE_URL = "https://api.anthropic.com"
 _PATH = "/v1/messages"
@@ -114,7 +113,7 @@ class AnthropicProvider:
         return state.result()
 
 
-async def _attempt(exchange: Awaitable[T], model: Model, progress: Progress) -> T | Failure:
+async def _attempt[T](exchange: Awaitable[T], model: Model, progress: Progress) -> T | Failure:
     try:
         return await attempt(exchange, progress, anthropic.APIConnectionError)
     except anthropic.APIStatusError as error:

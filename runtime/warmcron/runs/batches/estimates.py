@@ -67,7 +67,7 @@ class History:
     others: Sequence[Occurrence] = ()  # other schedules' runs, which stand in until it has one
 
     @classmethod
-    def of(cls, tx: Tx, schedule_id: str) -> "History":
+    def of(cls, tx: Tx, schedule_id: str) -> History:
         runs = prefixes.newest_called(tx, schedule_id)
         calls = tx.select(Attempt, _NEWEST_CALLS, key=schedule_id)
         return cls(runs, calls, () if calls else tx.select(Occurrence, _NEWEST_OF_ALL))

@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from io import BytesIO
 from typing import Any
 
+lazy import feedparser  # type: ignore[import-untyped]  # a fifth of a worker's start
+
 from warmcron.tools.fetch.markdown import fragment_markdown
 from warmcron.tools.fetch.urls import link_target
 
@@ -47,8 +49,6 @@ class Feed:
 
 def xml_feed(source: str, url: str) -> Feed | None:
     """Read an RSS, Atom or RDF feed. None if the document is some other XML."""
-    import feedparser  # type: ignore[import-untyped]  # a fifth of a worker's start
-
     source = _BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", source)
     parsed = feedparser.parse(
         # A stream, because feedparser takes anything else for the name of a file or a URL to open.
@@ -141,7 +141,7 @@ def json_feed(source: str, url: str) -> Feed | None:
             _field("Next page", [_target(feed.get("next_url"), url)]),
         ]
         return Feed(_block(head), [_json_entry(item, url) for item in feed["items"]])
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except ValueError, LookupError, TypeError, AttributeError, RecursionError:
         return None
 
 

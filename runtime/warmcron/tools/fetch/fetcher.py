@@ -19,6 +19,7 @@ from warmcron.tools.limits import Slots, within
 from warmcron.tools.python import PythonWorkers
 from warmcron.tools.tool import Output
 from warmcron.tools.toolset import Toolset
+lazy from warmcron.tools.fetch.download import download
 
 _READ, _CONVERT = "warmcron.tools.fetch.document:read", "warmcron.tools.fetch.document:convert"
 # Protects the temporary folder, where each download can take 10 MB until it has been read.
@@ -50,8 +51,6 @@ class Fetcher:
 
     async def fetch(self, toolset: Toolset, arguments: dict[str, Any], timeout: timedelta) -> Output:  # noqa: ASYNC109
         """Download a URL within `timeout`, and convert it. Waiting for a turn is not timed."""
-        from warmcron.tools.fetch.download import download
-
         async with self._downloads.take(toolset.schedule_id):
             with NamedTemporaryFile(prefix="warmcron-fetch-") as file:
                 save = partial(download, arguments["url"], toolset.fetch_policy, Path(file.name))
@@ -78,8 +77,6 @@ class Fetcher:
 
         Raises WarmcronError for an error status too.
         """
-        from warmcron.tools.fetch.download import download
-
         async with self._downloads.take(toolset.schedule_id):
             save = partial(download, url, FetchPolicy(toolset.options.fetch_hosts), file, known)
             response = await within(self._clock, QUICK, save)

@@ -27,7 +27,7 @@ def declared_offer(tree: LexborHTMLParser) -> str:
     for block in _json_ld(tree):
         try:
             items = list(_items(json.loads(block, strict=False)))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             continue
         for item in items:
             offers = dict.fromkeys(filter(None, map(_offer_text, _items(item.get("offers")))))

@@ -12,7 +12,7 @@ class Validators:
     last_modified: str
 
     @classmethod
-    def of(cls, url: str, headers: Mapping[str, str]) -> "Validators | None":
+    def of(cls, url: str, headers: Mapping[str, str]) -> Validators | None:
         etag, modified = (_sendable(headers.get(name, "")) for name in ("ETag", "Last-Modified"))
         if modified == headers.get("Date"):  # a second change within that second would go unnoticed
             modified = ""

@@ -87,7 +87,7 @@ class Original:
     def size(self, text: str) -> int:
         return len(text.encode(self.format.encoding, self.format.errors))
 
-    def _merged(self, old: "_Passage", new: str, *, keep_ends: bool) -> list[_Piece]:
+    def _merged(self, old: _Passage, new: str, *, keep_ends: bool) -> list[_Piece]:
         lines = _LINE.findall(new)
         bodies = [line.rstrip("\r\n") for line in lines]
         sources = old.sources(bodies)

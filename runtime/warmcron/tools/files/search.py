@@ -59,7 +59,7 @@ def _search(path: Path, name: str, expression: re.Pattern[str], remarks: list[st
             yield from (f"{name}:{shown(match)}" for match in _matches(file, expression))
     except NotText as error:
         remarks.append(f"{name} was passed over: it is {error.kind}.")
-    except (OSError, WarmcronError):  # such as a log that was rotated away meanwhile
+    except OSError, WarmcronError:  # such as a log that was rotated away meanwhile
         remarks.append(f"{name} was passed over: it cannot be read.")
 
 

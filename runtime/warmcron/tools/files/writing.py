@@ -87,7 +87,7 @@ def _edited(original: Original, path: str, old_text: str, new_text: str) -> byte
 
 
 def _common_length(one: list[str], other: list[str]) -> int:
-    return len(list(takewhile(bool, map(eq, one, other))))
+    return len(list(takewhile(bool, map(eq, one, other, strict=False))))
 
 
 def _refusal(stray: StrayMark, path: str, parameter: str) -> WarmcronError:

@@ -47,7 +47,7 @@ class Connection:
     @asynccontextmanager
     async def connected(
         self, launcher: Launcher, spec: ProcessSpec | None, environment: Mapping[str, str]
-    ) -> AsyncIterator["Connection"]:
+    ) -> AsyncIterator[Connection]:
         """Start the server from its spec or, if it has none, reach it at its URL. Then list its tools."""
         if spec:
             transports: list[Transport] = [Stdio(launcher, spec)]

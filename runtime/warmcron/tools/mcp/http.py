@@ -73,7 +73,7 @@ class _Http(httpx2.AsyncClient, Transport):
                     break
         try:
             error = types.ErrorData.model_validate(json.loads(body)["error"])
-        except (ValueError, LookupError, TypeError, RecursionError):
+        except ValueError, LookupError, TypeError, RecursionError:
             words = "" if _is_page(response) else body.decode(errors="replace").strip()
             error = types.ErrorData(code=types.INTERNAL_ERROR, message=words)
         status = response.status_code

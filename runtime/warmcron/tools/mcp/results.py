@@ -85,5 +85,5 @@ def _repeats(data: object, blocks: list[Any], texts: list[str]) -> bool:
 def _parsed(text: str) -> object:
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text

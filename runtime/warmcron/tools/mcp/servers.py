@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -20,9 +20,7 @@ from warmcron.tools.process_pool import ProcessPool
 from warmcron.tools.processes import Launcher, ProcessSpec
 from warmcron.tools.tool import Output, Tool
 from warmcron.tools.toolset import Toolset
-
-if TYPE_CHECKING:
-    from warmcron.tools.mcp.connection import Connection
+lazy from warmcron.tools.mcp.connection import Connection
 
 # Every request pays for them.
 _MAX_INSTRUCTION_BYTES = 16_000
@@ -67,13 +65,13 @@ class McpServers:
     async def release(self, toolset: Toolset) -> None:
         await self._pool.stop_idle(lambda key: key.schedule_id == toolset.schedule_id)
 
-    def _connection(self, toolset: Toolset, name: str) -> AbstractAsyncContextManager["Connection"]:
+    def _connection(self, toolset: Toolset, name: str) -> AbstractAsyncContextManager[Connection]:
         server = toolset.servers[name]
         spec = ProcessSpec(server.command, toolset.root, server.env, frozenset(server.secrets))
         return self._pool.lease(_Key(toolset.schedule_id, name, server, None if server.url else spec))
 
     @asynccontextmanager
-    async def _connect(self, key: _Key) -> AsyncIterator["Connection"]:
+    async def _connect(self, key: _Key) -> AsyncIterator[Connection]:
         # The mcp package takes about a second to import, which would stall every other run.
         module = await anyio.to_thread.run_sync(import_module, "warmcron.tools.mcp.connection")
         connection: Connection = module.Connection(key.name, key.server)

@@ -166,7 +166,7 @@ def _statements_of(file: Path) -> list[_Statement]:
             else:
                 key = table + _path(f"{_key_of(text)}= 0")
             statements.append(_Statement(line, text, is_header, key))
-    except (ConfigError, tomllib.TOMLDecodeError):
+    except ConfigError, tomllib.TOMLDecodeError:
         return []
     return statements
 
