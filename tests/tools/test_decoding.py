@@ -97,7 +97,7 @@ def test_a_weak_guess_is_told():
         (b"SQLite format 3\0" + bytes(100), "sqlite"),
         (random.Random(1).randbytes(5000), "octet-stream"),
         (bytes(4096), "octet-stream"),
-        (struct.pack("<100h", *range(100)), "octet-stream"),
+        (struct.pack("<100h", *range(100)), "binary data"),  # it starts as an icon does
         (
             struct.pack("<30i", *range(30)) + b"A table of offsets, and then its strings.\0" * 100,
             "octet-stream",

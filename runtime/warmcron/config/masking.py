@@ -7,7 +7,8 @@ from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from urllib.parse import quote, quote_plus
 
 from warmcron.config.secrets import url_secrets
@@ -101,7 +102,7 @@ class Masker:
 
 def _shared(part: str, text: str) -> int:
     """How much of the part the text starts with, or 0 if that could be chance."""
-    size = len(commonprefix([part, text]))  # noqa: RUF071
+    size = sum(takewhile(bool, map(eq, part, text, strict=False)))
     return size if size >= min(len(part), _SHORTEST_MIDDLE) else 0
 
 
