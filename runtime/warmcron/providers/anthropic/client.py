@@ -18,8 +18,12 @@ from warmcron.providers.failures import failure_of
 from warmcron.providers.provider import BatchResult, Failure, Fault, Progress, Reply, Submitted
 from warmcron.providers.sending import attempt, open_stream, shielded
 
-with heap.permanent():
+with heap.permanent(), heap.lazily("anthropic"):
     import anthropic
+    from anthropic import AsyncAnthropic
+
+    with suppress(ImportError):  # the SDK loads this at its first request, and would do so eagerly
+        import anthropic.lib._tracing
 
 
 DEFAULT_BASE_URL = "https://api.anthropic.com"
@@ -32,7 +36,7 @@ class AnthropicProvider:
     def __init__(self, api_key: str, base_url: str | None, *, isolated: bool = False) -> None:
         """An empty key is for a server that wants none. `isolated` is for a model's own base URL."""
         base_url = base_url or DEFAULT_BASE_URL
-        self._client = anthropic.AsyncAnthropic(
+        self._client = AsyncAnthropic(
             api_key=api_key,
             base_url=base_url,
             max_retries=0,  # every attempt is ours to reserve and count

@@ -14,7 +14,7 @@ from warmcron.providers.openai.wire import LIMIT_KEY, NEWER_LIMIT_KEY, encode
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
 from warmcron.providers.sending import attempt, open_stream, shielded
 
-with heap.permanent():
+with heap.permanent(), heap.lazily("openai"):
     import openai
 
 _PATH = "/chat/completions"
