@@ -14,6 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from warmcron.config.causes import keys_of
 from warmcron.config.durations import format_duration
+from warmcron.config.sandbox import switch_or_table
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Settings
 from warmcron.config.sources import from_url, listed
@@ -79,6 +80,8 @@ class _AsTyped(GenerateJsonSchema):
         inner, function = super().function_before_schema(schema), schema["function"]["function"]
         if function in (OneOrMany.func, from_url):
             return _either(inner, _TEXT)
+        if function is switch_or_table:
+            return _either(inner, self.bool_schema(schema))
         if function is listed:
             return _either(inner, inner["items"])
         if getattr(function, "__code__", None) is off_means(None).func.__code__:

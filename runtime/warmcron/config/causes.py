@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from warmcron.config.layers import dotted
 from warmcron.config.problems import suggest
+from warmcron.config.sandbox import Grants, Sandbox
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Context, Settings
 from warmcron.config.sources import Source
@@ -91,6 +92,10 @@ def _unknown_key(model: type[BaseModel], path: tuple[str, ...]) -> str:
     *heading, key = path
     if heading[:1] == ["sources"]:
         return _unknown_key(Source, (key,))
+    if heading[-1:] == ["sandbox"] and len(heading) != 2:  # [tools.sandbox] is a tool of that name
+        if model is not Schedule and key in ("secrets", "timeout"):
+            return "unknown key here. It belongs beside sandbox, in the table of the tool or the server."
+        return _unknown_key(Sandbox if model is Schedule else Grants, (key,))
     tables = _keys_by_heading(model)
     here = tables[dotted(*heading[:1], "NAME" if heading[1:] else "")]
     headings = [each for each, keys in tables.items() if key in keys]

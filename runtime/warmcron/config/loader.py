@@ -33,6 +33,10 @@ class Config:
     _stacks: Mapping[str, Stack] = field(repr=False, compare=False)
     _missing: Mapping[str, list[Problem]] = field(repr=False, compare=False)
 
+    @property
+    def state_dir(self) -> Path:
+        return self.settings.runtime.state_dir
+
     def schedule(self, name: str) -> Schedule:
         if name not in self.schedules:
             folder = self.settings.runtime.schedules_dir

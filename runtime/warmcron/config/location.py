@@ -11,6 +11,7 @@ from warmcron.errors import WarmcronError
 
 CONFIG_NAME = "config.toml"
 DOTENV_NAME = ".env"
+WEB_TOKEN_NAME = "web.token"  # in the state folder
 DEFAULT_STATE_DIR = Path(".warmcron")
 DEFAULT_SCHEDULES_DIR = Path("schedules")
 OVERRIDE_PREFIX = "WARMCRON_"

@@ -38,7 +38,7 @@ class Masker:
     """Replaces secrets in text, in each spelling that a log, a URL, a document or an encoder gives them."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        whole = {value.strip() for value in values}
+        self.values = whole = {value.strip() for value in values}
         # A token is shown without its "Bearer", and a private key indented or one line at a time.
         words = {word for value in whole for word in value.split() if _LONG_PART.fullmatch(word)}
         parts = whole.union(words, *(url_secrets(value, _LONG_PART) for value in whole))

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 
 from warmcron.config.cron import normal_cron
 from warmcron.config.problems import quoted
+from warmcron.config.sandbox import Sandbox, SwitchOrTable
 from warmcron.config.sources import Sources
 from warmcron.config.values import (
     Command,
@@ -194,6 +195,10 @@ class Schedule(Section):
     )
     options: ToolOptions = Field(ToolOptions(), description="Settings of the built-in tools.")
     workspace: Location = Field(description="The only folder that file tools may touch.")
+    fresh_workspace: Switch = Field(False, description="Give each occurrence an empty folder in workspace.")
+    sandbox: Annotated[Sandbox | None, SwitchOrTable] = Field(
+        None, description="Run shell commands at once, inside a boundary that the kernel enforces."
+    )
     enabled: Switch = Field(True, description="Whether the daemon runs it.")
     overlap: Annotated[Overlap, one_of(Overlap)] = Field(
         Overlap.SKIP, description="What a due time does while the last run is still going."

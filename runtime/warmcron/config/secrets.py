@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote
 
+from warmcron.config.location import WEB_TOKEN_NAME
 from warmcron.config.variables import RANDOM_RUN, REFERENCE, templates_of, variables_of
 
 ANTHROPIC_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -27,6 +30,9 @@ class LoadedConfig(Protocol):
     @property
     def dotenv(self) -> Mapping[str, str]: ...
 
+    @property
+    def state_dir(self) -> Path: ...
+
     def key_variables(self) -> Iterable[str]: ...
 
     def tables(self) -> Iterable[object]: ...
@@ -36,6 +42,8 @@ def secret_values(config: LoadedConfig) -> set[str]:
     """Every value to mask. Disabled schedules count too, since they can be run by hand."""
     values = credentials(config.environment, config.dotenv)
     values.update(config.environment.get(name, "") for name in config.key_variables())
+    with suppress(OSError):  # the first daemon that serves the page makes it
+        values.add((config.state_dir / WEB_TOKEN_NAME).read_text(errors="replace").strip())
     for table in config.tables():
         values.update(config.environment.get(name, "") for _, name in variables_of(table))
         for key, template in templates_of(table):

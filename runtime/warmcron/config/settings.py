@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from warmcron.config.location import DEFAULT_SCHEDULES_DIR, DEFAULT_STATE_DIR
 from warmcron.config.parameters import check_placeholders, property_table, valid_schema
 from warmcron.config.problems import quoted
+from warmcron.config.sandbox import Grants, SwitchOrTable
 from warmcron.config.schedule import MAX_MODEL_CALLS, MAX_RUN_TIME, MAX_TOOL_CALLS, Tokens
 from warmcron.config.secrets import ANTHROPIC_KEYS
 from warmcron.config.values import (
@@ -90,6 +91,7 @@ Function = Annotated[
 ]
 HeaderName = Annotated[str, matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "is not the name of an HTTP header.")]
 PlainVariables = dict[VariableName, Annotated[str, BeforeValidator(_plain_value)]]
+ToolSandbox = Annotated[Grants | None, SwitchOrTable]
 ServerUrl = Annotated[Template, matching(r"(?i)(https?://|\$\{)\S+", "must be an http or https URL.")]
 
 
@@ -209,6 +211,14 @@ class DeclaredTool(Section):
     timeout: Timeout = Field(DEFAULT_TOOL_TIMEOUT, description="Wall-clock time for a call.")
     secrets: VariableNames = Field((), description="Environment variables that it receives.")
     env: PlainVariables = Field({}, description="Variables with plain values, which are not masked.")
+    sandbox: ToolSandbox = Field(None, description="Run the command in the schedule's sandbox.")
+
+    @field_validator("sandbox")
+    @classmethod
+    def _sandbox_needs_a_command(cls, sandbox: Grants | None, info: ValidationInfo) -> Grants | None:
+        if sandbox and (info.data.get("python") or info.data.get("device")):
+            raise ValueError('holds only a command. Run Python code as command = ["python3", "script.py"].')
+        return sandbox
 
     @field_validator("command")
     @classmethod
@@ -241,6 +251,14 @@ class McpServer(Section):
     env: PlainVariables = Field({}, description="Variables with plain values, which are not masked.")
     approval: Switch = Field(False, description="Each call waits for a person's approval.")
     timeout: Timeout = Field(DEFAULT_TOOL_TIMEOUT, description="Wall-clock time for a call.")
+    sandbox: ToolSandbox = Field(None, description="Run the command in the schedule's sandbox.")
+
+    @field_validator("sandbox")
+    @classmethod
+    def _sandbox_needs_a_command(cls, sandbox: Grants | None, info: ValidationInfo) -> Grants | None:
+        if sandbox and info.data.get("url"):
+            raise ValueError("holds only a command. A server at a url runs elsewhere.")
+        return sandbox
 
     @field_validator("url")
     @classmethod

@@ -30,6 +30,8 @@ def variables_of(table: object) -> Iterator[tuple[str, str]]:
         yield from ((key, name) for name in getattr(table, key, ()))
     for key, template in templates_of(table):
         yield from ((key, name) for name in REFERENCE.findall(template))
+    if sandbox := getattr(table, "sandbox", None):
+        yield from ((f"sandbox.{key}", name) for key, name in variables_of(sandbox))
     for at, source in enumerate(getattr(table, "sources", ())):
         yield from ((f"sources[{at}]", name) for _, name in variables_of(source))
 

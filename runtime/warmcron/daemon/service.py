@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 
 from warmcron import presence
+from warmcron.config.masking import Masker
 from warmcron.daemon.endpoints import check_endpoints
 from warmcron.daemon.wiring import Dependencies, open_store, services_on
 from warmcron.delivery.courier import Courier
@@ -30,6 +31,11 @@ class Daemon:
         self.services.catalog = catalog
         self.services.store.mask = catalog.mask
         self.timers.nudge()
+
+    def mask_too(self, secret: str) -> None:
+        """Mask a secret that was made after the config was loaded."""
+        catalog = self.services.catalog
+        self.services.store.mask = catalog.mask = Masker([*catalog.mask.values, secret])
 
 
 Sidecar = Callable[[Daemon], Coroutine[Any, Any, None]]

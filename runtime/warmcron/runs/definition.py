@@ -76,6 +76,10 @@ class Definition(BaseModel):
         )
         return self.model_copy(update={"toolset": toolset.model_copy(update={"skills": tuple(skills)})})
 
+    def for_occurrence(self, occurrence_id: str) -> Definition:
+        """A copy whose tools serve one occurrence."""
+        return self.model_copy(update={"toolset": self.toolset.for_occurrence(occurrence_id)})
+
     def encoded(self) -> bytes:
         return self.model_dump_json().encode()
 
@@ -152,4 +156,10 @@ class Catalog:
 
 def prefix_key(schedule: Schedule) -> object:
     """The settings that schedules must have in common to share a prefix up to the end of the shared text."""
-    return schedule.model, schedule.effort, schedule.thinking, frozenset(schedule.tools)
+    return (
+        schedule.model,
+        schedule.effort,
+        schedule.thinking,
+        frozenset(schedule.tools),
+        bool(schedule.sandbox),
+    )

@@ -10,6 +10,7 @@ from warmcron.config.schedule import Schedule, ToolOptions
 from warmcron.config.secrets import named_secrets
 from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.config.sources import Source
+from warmcron.tools import fresh
 from warmcron.tools.hosts import FetchPolicy, hosts_named
 from warmcron.tools.mistakes import schedule_mistakes, shared_mistakes
 from warmcron.tools.names import covers, server_of
@@ -46,14 +47,28 @@ class Toolset(BaseModel):
     source_servers: dict[str, McpServer] = {}
     off_limits: tuple[Path, ...] = ()  # to a file source
 
+    fresh_workspace: bool = False
+    occurrence_id: str = ""  # set by `for_occurrence`, and not stored
+
     @property
     def fetch_policy(self) -> FetchPolicy:
         return FetchPolicy(self.options.fetch_hosts, self.named_hosts)
 
     @property
     def variables(self) -> dict[str, str]:
-        """The environment variables that tell a gate or a tool its schedule and its workspace."""
-        return {"WARMCRON_SCHEDULE": self.schedule_id, "WARMCRON_WORKSPACE": str(self.workspace.folder)}
+        """The environment variables that tell a gate or a tool whose work it does."""
+        return {
+            "WARMCRON_SCHEDULE": self.schedule_id,
+            "WARMCRON_OCCURRENCE": self.occurrence_id,
+            "WARMCRON_WORKSPACE": str(self.workspace.folder),
+        }
+
+    def for_occurrence(self, occurrence_id: str) -> Toolset:
+        """The toolset of one occurrence, which with `fresh_workspace` has a folder of its own."""
+        workspace = (
+            fresh.workspace_in(self.workspace, occurrence_id) if self.fresh_workspace else self.workspace
+        )
+        return self.model_copy(update={"occurrence_id": occurrence_id, "workspace": workspace})
 
     def lists(self, name: str) -> bool:
         """Whether the schedule has the tool with this name."""
@@ -96,6 +111,7 @@ def toolset_for(config: Config, schedule: Schedule) -> Toolset:
         source_tools={name: tool for name, tool in declared.items() if name in called},
         source_servers={name: server for name, server in servers.items() if name in called_servers},
         off_limits=off_limits(config) if any(source.path for source in schedule.sources) else (),
+        fresh_workspace=schedule.fresh_workspace,
     )
     reads_private_data = (
         schedule.gate
