@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from warmcron.atomic import replace_file
+from warmcron.config.location import WEB_TOKEN_NAME
 from warmcron.errors import WarmcronError
 
-TOKEN_FILE = "web.token"
+TOKEN_FILE = WEB_TOKEN_NAME
 ADDRESS_FILE = "web.address"  # there only while a daemon holds that port
 _SHORTEST_TOKEN = 32  # too long to guess, so wrong tries need no counting
 _TOKEN = re.compile(rf"[A-Za-z0-9_-]{{{_SHORTEST_TOKEN},256}}".encode())

@@ -43,6 +43,7 @@ async def _listen_and_serve(daemon: Daemon, listen: str, tally: Tally, simulated
     with await anyio.to_thread.run_sync(_bind, listen) as listener:
         try:
             opened = await anyio.to_thread.run_sync(access.publish, store.state_dir, _address(listener))
+            daemon.mask_too(opened.token)
             store.report("info", "web.listening", address=opened.address)
             # The web libraries take a third of a second to load, so they wait for the first visitor.
             await anyio.wait_readable(listener)

@@ -27,7 +27,7 @@ def claim(tx: Tx, run_id: str, owner: str, config: Config) -> Run | None:
     except snapshots.Unreadable as error:
         ending.decide(tx, session, Outcome(Status.FAILED, Reason.UNREADABLE, str(error)))
         return None
-    run.definition = run.definition.moved_to(config.root)
+    run.definition = run.definition.moved_to(config.root).for_occurrence(session.occurrence_id)
     run.shared_cap_usd = allowance.smallest_cap(run.schedule, config.settings.budget)[1]
     if session.started_at is None:
         session.started_at, parent = tx.now, tx.find(Session, session.parent_id)
