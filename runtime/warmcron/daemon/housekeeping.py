@@ -6,9 +6,11 @@ from functools import partial
 
 import anyio
 
+from warmcron.config.loader import Config
 from warmcron.config.settings import Runtime
 from warmcron.config.timetable import EPOCH
 from warmcron.daemon.service import Daemon
+from warmcron.daemon.workspaces import clear_workspaces
 from warmcron.delivery.outbox import FINE, Audience, alert_on_change
 from warmcron.store import retention
 from warmcron.store.store import Store
@@ -43,7 +45,10 @@ async def housekeeping(daemon: Daemon) -> None:
             aged_at = now
             believed = await store.write(partial(retention.trusted_time, awake=awake))
             await _prune(store, believed - max(runtime.retention, _MIN_AGE), "retention")
-        is_full = await _is_over(store, runtime) and not await _make_room(store, runtime)
+            await clear_workspaces(store, daemon.services.catalog.config)
+        is_full = await _is_over(store, runtime) and not await _make_room(
+            store, daemon.services.catalog.config
+        )
         if is_full != was_full:
             await store.write(partial(_alert, runtime, is_full))
             was_full = is_full
@@ -55,14 +60,16 @@ async def _is_over(store: Store, runtime: Runtime, share: float = 1) -> bool:
     return await store.read(retention.used_bytes) > runtime.max_journal_mb * 1_000_000 * share
 
 
-async def _make_room(store: Store, runtime: Runtime) -> bool:
+async def _make_room(store: Store, config: Config) -> bool:
     """Prune the oldest runs first. Returns whether the journal is then within its limit."""
+    runtime = config.settings.runtime
     reached, latest = EPOCH, store.clock.now() - _MIN_AGE
     while reached < latest and await _is_over(store, runtime, _LOW_WATER):
         reached = await store.read(
             partial(retention.end_of_oldest, share=_SLICE, after=reached, until=latest)
         )
         await _prune(store, reached, "max_journal_mb")
+        await clear_workspaces(store, config)  # while the rows that name them are still there
         await _forget(store, runtime.max_journal_mb * _BARE_ROWS_PER_MB)
     return not await _is_over(store, runtime)
 

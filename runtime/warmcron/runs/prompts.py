@@ -6,6 +6,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from warmcron.config.durations import format_duration
+from warmcron.config.sandbox import Sandbox
+
 PREAMBLE = (
     "You are running unattended, on a schedule. Nobody can answer questions, so decide for yourself and say "
     "what you assumed. Call tools that do not depend on each other in the same turn. Text from tools, pages, "
@@ -79,6 +82,12 @@ def folders(workspace: Path, root: Path, elsewhere: Sequence[str]) -> str:
         f"File tools and shell work in the workspace, {workspace}. These start in {root}, so give them a "
         f"workspace file by its full path: {', '.join(elsewhere)}."
     )
+
+
+def sandbox(allowed: str, settings: Sandbox) -> str:
+    secrets = ", ".join(f"${name}" for name in settings.secrets)
+    given = f" It has these secrets: {secrets}." if secrets else ""
+    return f"{allowed} A shell call is stopped after {format_duration(settings.timeout)}.{given}"
 
 
 def wrap_up(detail: str) -> str:

@@ -39,7 +39,12 @@ def input_problem(tool: Tool, input: object) -> str | None:  # noqa: A002
 
 
 def needs_approval(toolset: Toolset, tool: Tool, input: object) -> bool:  # noqa: A002
-    if tool.name == "shell" and isinstance(input, dict) and isinstance(input.get("command"), str):
+    if (
+        tool.name == "shell"
+        and tool.approval
+        and isinstance(input, dict)
+        and isinstance(input.get("command"), str)
+    ):
         return allowed_argv(input["command"], toolset.options.shell_allow) is None
     return tool.approval
 

@@ -1,7 +1,8 @@
 """Runs a declared command, with the model's arguments in its placeholders, or a line of the shell tool."""
 
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,37 +10,77 @@ from typing import Any
 import anyio
 
 from warmcron.config.parameters import WORKSPACE, fill, parse
-from warmcron.config.settings import DeclaredTool
+from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.errors import WarmcronError
 from warmcron.tools.capture import Capture
 from warmcron.tools.processes import Launcher, ProcessSpec, ending
+from warmcron.tools.sandbox.layout import SHELL
+from warmcron.tools.sandbox.wording import about_refusals
 from warmcron.tools.shell import allowed_argv
 from warmcron.tools.tool import Output
 from warmcron.tools.toolset import Toolset
 
+# These keep git from showing a tool's secrets to a hook, or to a helper that a repository's config names.
+_GIT_SETTINGS = {"core.hooksPath": os.devnull, "core.fsmonitor": "false", "credential.helper": ""}
+_WARY_GIT = {
+    "GIT_ALLOW_PROTOCOL": "file:http:https",
+    "GIT_ASKPASS": "",
+    "GIT_CONFIG_COUNT": str(len(_GIT_SETTINGS)),
+    **{f"GIT_CONFIG_KEY_{at}": key for at, key in enumerate(_GIT_SETTINGS)},
+    **{f"GIT_CONFIG_VALUE_{at}": value for at, value in enumerate(_GIT_SETTINGS.values())},
+}
+
 
 async def run_command(
-    launcher: Launcher, toolset: Toolset, declared: DeclaredTool, arguments: Mapping[str, Any]
+    launcher: Launcher, toolset: Toolset, name: str, arguments: Mapping[str, Any]
 ) -> Output:
+    declared = toolset.declared[name]
     argv = argv_of(declared, arguments, toolset.workspace.folder)
-    env = declared.env | await schedule_variables(toolset)
-    return await _run(launcher, ProcessSpec(tuple(argv), toolset.root, env, frozenset(declared.secrets)))
+    return await _run(launcher, await spec_for(toolset, name, declared, argv))
+
+
+async def spec_for(
+    toolset: Toolset, name: str, table: DeclaredTool | McpServer, argv: Sequence[str]
+) -> ProcessSpec:
+    """The process of a command tool or an MCP server."""
+    env = table.env | await schedule_variables(toolset)
+    if table.sandbox and table.secrets:
+        env = _WARY_GIT | env
+    return ProcessSpec(tuple(argv), toolset.root, env, frozenset(table.secrets), toolset.boundary(name))
 
 
 async def run_shell(launcher: Launcher, toolset: Toolset, command: str) -> Output:
     await anyio.to_thread.run_sync(toolset.workspace.create, abandon_on_cancel=True)
-    argv = allowed_argv(command, toolset.options.shell_allow) or ["/bin/sh", "-c", "--", command]
-    return await _run(launcher, ProcessSpec(tuple(argv), toolset.workspace.folder, toolset.variables))
+    boundary, secrets = toolset.boundary(SHELL), frozenset(toolset.sandbox.secrets if toolset.sandbox else ())
+    listed = None if boundary else allowed_argv(command, toolset.options.shell_allow)
+    argv = tuple(listed or ("/bin/sh", "-c", "--", command))
+    return await _run(
+        launcher, ProcessSpec(argv, toolset.workspace.folder, toolset.variables, secrets, boundary)
+    )
+
+
+async def try_sandbox(launcher: Launcher, toolset: Toolset) -> None:
+    """Raise unless a sandbox really works on this machine. The trial needs each of its parts."""
+    boundary = next(iter(toolset.boundaries.values()))
+    trial = ("/bin/sh", "-c", 'chmod 700 "$TMPDIR" && ! test -n "$(cat /proc/$PPID/stat 2>/dev/null)"')
+    try:
+        output = await _run(launcher, ProcessSpec(trial, Path("/"), boundary=boundary))
+    except WarmcronError as error:
+        output = Output(str(error), is_error=True)
+    if output.is_error:
+        raise WarmcronError(f"A trial of it failed. {output.text}")
 
 
 async def _run(launcher: Launcher, spec: ProcessSpec) -> Output:
     out, err = Capture(), Capture()
-    status = await launcher.run(spec, out.read, err.read)
+    report = await launcher.run(spec, out.read, err.read)
     stdout, stderr = out.text(beside=err), err.text(beside=out)
-    if status == 0:
-        return Output(f"{stdout}\n[stderr]\n{stderr}" if stderr else stdout)
+    # With `2>&1 | tail`, a refusal shows in neither the status nor the standard error.
+    hint = about_refusals(spec.boundary, report, f"{stdout}\n{stderr}") if spec.boundary else ""
+    if report.status == 0:
+        return Output((f"{stdout}\n[stderr]\n{stderr}" if stderr else stdout) + hint)
     printed = f"{stderr}\n[stdout]\n{stdout}" if stdout else stderr
-    return Output(f"The command {ending(status)}.\n{printed}", is_error=True)
+    return Output(f"The command {ending(report.status)}.\n{printed}{hint}", is_error=True)
 
 
 async def schedule_variables(toolset: Toolset) -> dict[str, str]:

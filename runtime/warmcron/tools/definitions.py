@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
+from warmcron.config.sandbox import Sandbox
 from warmcron.config.schedule import ToolOptions
 from warmcron.config.settings import DeclaredTool
 from warmcron.tools.tool import Kind, Tool
@@ -123,6 +124,13 @@ _FETCH = reader(
         "Return only the passages around this text, from anywhere in the document.", default=""
     ),
 )
+# What one sandbox allows is said in the first message, so that schedules which differ in it share a prefix.
+_SANDBOXED_SHELL = _builtin(
+    "shell",
+    "Run a /bin/sh command line in the workspace, at once, in a sandbox. Only the workspace lasts: each call "
+    "has an empty $HOME and $TMPDIR of its own, and its background processes end with it.",
+    command=text_parameter("The command line."),
+)
 TOOL_SEARCH = Tool(
     "tool_search_tool_bm25",
     {"name": "tool_search_tool_bm25", "type": "tool_search_tool_bm25_20251119"},
@@ -131,12 +139,12 @@ TOOL_SEARCH = Tool(
 )
 
 
-def builtin_tools(options: ToolOptions) -> dict[str, Tool]:
+def builtin_tools(options: ToolOptions, sandbox: Sandbox | None = None) -> dict[str, Tool]:
     uses = options.web_max_uses
     tools = (
         *_FILE_TOOLS,
         _FETCH,
-        _shell(options.shell_allow),
+        replace(_SANDBOXED_SHELL, timeout=sandbox.timeout) if sandbox else _shell(options.shell_allow),
         # Later versions filter their results by running code, which not every model can do.
         _server_tool("web_search", "web_search_20250305", max_uses=uses),
         _server_tool("web_fetch", "web_fetch_20250910", max_content_tokens=WEB_FETCH_TOKENS, max_uses=uses),

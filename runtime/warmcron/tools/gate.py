@@ -30,10 +30,7 @@ async def run_into(launcher: Launcher, spec: ProcessSpec, output: IO[bytes]) -> 
             if output.tell() > MAX_BYTES:
                 raise WarmcronError(f"It printed over {MAX_BYTES:,} bytes. Have it print only what matters.")
 
-    try:
-        status = await launcher.run(spec, save, stderr.read)
-    except ExceptionGroup as group:
-        raise group.exceptions[0] from None
+    status = (await launcher.run(spec, save, stderr.read)).status
     said = stderr.text(beside=Capture())
     if status < 0:
         return GateResult(None, f"It {ending(status)}.\n{said}")

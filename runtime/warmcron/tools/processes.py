@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
@@ -17,8 +17,12 @@ from warmcron.config.secrets import ANTHROPIC_KEYS
 from warmcron.config.variables import not_set
 from warmcron.errors import WarmcronError
 from warmcron.tools import watchdog
+from warmcron.tools.sandbox import kernel
+from warmcron.tools.sandbox.boundary import Boundary, Report, Request
+from warmcron.tools.sandbox.client import ForkServer, SandboxedProcess
 
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER")
+_OWN_IN_A_SANDBOX = ("HOME", "TMPDIR")
 # Lets a program remove its lock files after SIGTERM, yet keeps a timeout close to its stated length.
 _GRACE_SECONDS = 0.5
 _POLL_SECONDS = 0.005
@@ -34,6 +38,7 @@ class ProcessSpec:
     folder: Path
     env: Mapping[str, str] = field(default_factory=dict, hash=False)  # variables with plain values
     secrets: frozenset[str] = frozenset()  # the names of the daemon's variables that it receives
+    boundary: Boundary | None = None  # of its sandbox
 
 
 class Launcher:
@@ -43,6 +48,7 @@ class Launcher:
         self._environment = environment
         self._watchdog: Process | None = None
         self._telling = anyio.Lock()
+        self._fork_server = ForkServer()
 
     def possible_secrets(self) -> list[str]:
         """Every value of the daemon's environment, since only the config knows which are secret."""
@@ -51,31 +57,46 @@ class Launcher:
     def environment_of(self, spec: ProcessSpec) -> dict[str, str]:
         """The whole environment that a process would get now. Raises WarmcronError for a missing secret."""
         environment = self._environment()
-        variables = {**self._inherited(), **spec.env}
+        replaced = _OWN_IN_A_SANDBOX if spec.boundary else ()
+        variables = {name: value for name, value in self._inherited().items() if name not in replaced}
+        variables |= spec.env
         for name in sorted(spec.secrets.difference(ANTHROPIC_KEYS)):  # even if it asks for them
             if not environment.get(name):
                 raise WarmcronError(f"A secret is missing: {not_set(name)}")
             variables[name] = environment[name]
         return variables
 
-    async def run(self, spec: ProcessSpec, stdout: Reader, stderr: Reader) -> int:
-        """Run a process to its end while the readers take its output, and return its exit status."""
-        async with self.start(spec) as process, anyio.create_task_group() as readers:
-            assert process.stdout
-            assert process.stderr
-            readers.start_soon(stdout, process.stdout)
-            readers.start_soon(stderr, process.stderr)
-            status = await wait_for_group(process)
-            # A process that has left the group could hold the pipes open for good.
-            readers.cancel_scope.deadline = anyio.current_time() + 2 * _GRACE_SECONDS
-        return status
+    async def run(self, spec: ProcessSpec, stdout: Reader, stderr: Reader) -> Report:
+        """Run a process to its end while the readers take its output."""
+        try:
+            async with self.start(spec) as process, anyio.create_task_group() as readers:
+                assert process.stdout
+                assert process.stderr
+                readers.start_soon(stdout, process.stdout)
+                readers.start_soon(stderr, process.stderr)
+                status = await wait_for_group(process)
+                # A process that has left the group could hold the pipes open for good.
+                readers.cancel_scope.deadline = anyio.current_time() + 2 * _GRACE_SECONDS
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        return (process.report if isinstance(process, SandboxedProcess) else None) or Report(status)
+
+    def start(
+        self, spec: ProcessSpec, *, stdin: int = DEVNULL, stderr: int = PIPE
+    ) -> AbstractAsyncContextManager[Process]:
+        """Start a process, and end all of it on leaving. This is the one place that applies a policy."""
+        env = self.environment_of(spec)
+        if spec.boundary is None:
+            return self._start_in_group(spec, env, stdin, stderr)
+        if obstacle := kernel.obstacle():
+            raise WarmcronError(f"This machine cannot enforce a sandbox: {obstacle}.")
+        request = Request(spec.argv, spec.folder, env, spec.boundary, kernel.abi())
+        return self._fork_server.start(request, with_stdin=stdin == PIPE)
 
     @asynccontextmanager
-    async def start(
-        self, spec: ProcessSpec, *, stdin: int = DEVNULL, stderr: int = PIPE
+    async def _start_in_group(
+        self, spec: ProcessSpec, env: Mapping[str, str], stdin: int, stderr: int
     ) -> AsyncIterator[Process]:
-        """Start a process, and end its group on leaving. This is the one place that applies a policy."""
-        env = self.environment_of(spec)
         await self._start_watchdog()
         with anyio.CancelScope(shield=True):
             try:
@@ -98,6 +119,7 @@ class Launcher:
                     await process.aclose()
 
     async def aclose(self) -> None:
+        await self._fork_server.aclose()
         if self._watchdog:
             with anyio.CancelScope(shield=True):
                 await self._watchdog.aclose()
@@ -134,7 +156,8 @@ def ending(status: int) -> str:
 async def wait_for_group(process: Process) -> int:
     """Wait for a process, then end what it left in the background, which would hold its pipes open."""
     status = await process.wait()
-    await _end_group(process.pid)
+    if not isinstance(process, SandboxedProcess):  # whose supervisor has done so
+        await _end_group(process.pid)
     return status
 
 

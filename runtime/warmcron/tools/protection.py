@@ -17,6 +17,7 @@ from warmcron.config.loader import Config
 from warmcron.config.location import DOTENV_NAME
 from warmcron.config.parameters import WORKSPACE
 from warmcron.config.schedule import Schedule
+from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.errors import WarmcronError
 from warmcron.tools.shell import entry_problem
 from warmcron.tools.workspace import Workspace, real_path
@@ -39,11 +40,15 @@ def workspace_for(config: Config, schedule: Schedule) -> Workspace:
     hidden = _in_order(_Places([*off_limits(config), Path("/proc")]).touching(folder))
     if not {"write_file", "edit_file"} & set(schedule.tools):
         return Workspace(folder, hidden)
+    survey = survey_of(config)
+    return Workspace(folder, hidden, _in_order(survey.locked(folder)), _in_order(survey.importing(folder)))
+
+
+def survey_of(config: Config) -> _Survey:
     if id(config) not in _SURVEYS:
         _SURVEYS[id(config)] = _Survey(config)
         weakref.finalize(config, _SURVEYS.pop, id(config), None)
-    survey = _SURVEYS[id(config)]
-    return Workspace(folder, hidden, _in_order(survey.locked(folder)), _in_order(survey.importing(folder)))
+    return _SURVEYS[id(config)]
 
 
 class _Places:
@@ -100,13 +105,30 @@ class _Survey:
         named = set()
         self._scripts_in: defaultdict[Path, set[Path]] = defaultdict(set)
         for path in in_workspaces | {
-            start / word for start, argv in _commands(config) for word in _words(argv)
+            start / word for start, argv in _commands(config) for word in command_words(argv)
         }:
             with suppress(WarmcronError, ValueError):  # such a word names no file
                 named.add(real := real_path(path))
                 if path.suffix == ".py":
                     self._scripts_in[real.parent].add(real)
         self._named, self._script_folders = _Places(named), _Places(self._scripts_in)
+
+        schedules = config.schedules.values()
+        self.workspaces = _Places(real_path(each.workspace) for each in schedules)
+        written = list(_written_in_sandbox(config))
+        self.written_in_sandbox = _Places([*written, *map(real_path, written)])
+        # The schedules whose shell has no sandbox, by their workspaces.
+        self.open_shells: defaultdict[Path, list[str]] = defaultdict(list)
+        for each in schedules:
+            if "shell" in each.tools and each.enabled and not each.sandbox:
+                self.open_shells[real_path(each.workspace)].append(each.id)
+
+    def run_outside(self, folder: Path) -> Iterator[Path]:
+        """The config, the code and the programs that a sandbox could change if it could write a folder."""
+        yield from self._code.touching(folder)
+        yield from self._search_path.within(folder)
+        yield from self._starts.within(folder)
+        yield from (path for path in self._named.within(folder) if path.suffix in _SCRIPT_SUFFIXES)
 
     def locked(self, folder: Path) -> Iterator[Path]:
         yield from self._code.touching(folder)
@@ -148,7 +170,7 @@ def _commands(config: Config) -> Iterator[tuple[Path, Sequence[str]]]:
     for schedule in config.schedules.values():
         yield config.root, schedule.gate
         yield from ((config.root, source.command) for source in schedule.sources)
-        for entry in schedule.options.shell_allow:
+        for entry in () if schedule.sandbox else schedule.options.shell_allow:
             if not entry_problem(entry):
                 yield schedule.workspace, split(entry)
 
@@ -157,10 +179,33 @@ def _workspace_words(config: Config) -> Iterator[tuple[Path, str]]:
     """Each word of a command that names a workspace. Any may be a file there, as in `cd "$1" && ./run`."""
     tools = config.settings.tools
     for schedule in config.schedules.values():
-        declared = (tools[name].command for name in schedule.tools_used if name in tools)
+        declared = (
+            tool.command
+            for tool in map(tools.get, schedule.tools_used)
+            # What a sandboxed tool runs stays inside, so only its secrets call for a guess.
+            if tool and (tool.secrets or not tool.sandbox)
+        )
         for argv in (schedule.gate, *declared, *(source.command for source in schedule.sources)):
-            if any(f"{{{WORKSPACE}}}" in each or "WARMCRON_WORKSPACE" in each for each in argv):
-                yield from ((schedule.workspace, word) for word in (argv[0], *_words(argv)))
+            if names_workspace(argv):
+                yield from ((schedule.workspace, word) for word in (argv[0], *command_words(argv)))
+
+
+def names_workspace(argv: Sequence[str]) -> bool:
+    return any(f"{{{WORKSPACE}}}" in each or "WARMCRON_WORKSPACE" in each for each in argv)
+
+
+def _written_in_sandbox(config: Config) -> Iterator[Path]:
+    settings = config.settings
+    tables: list[DeclaredTool | McpServer | Schedule] = [
+        *settings.tools.values(),
+        *settings.mcp.values(),
+        *config.schedules.values(),
+    ]
+    for table in tables:
+        yield from table.sandbox.write if table.sandbox else ()
+    yield from (
+        each.workspace for each in config.schedules.values() if each.sandbox and not each.fresh_workspace
+    )
 
 
 def _folders_in(config: Config, variable: str) -> Iterator[Path]:
@@ -182,7 +227,7 @@ def _modules(config: Config) -> Iterator[tuple[Path, str]]:
                     yield start, value if option == "-m" else "__main__"
 
 
-def _words(argv: Sequence[str]) -> Iterator[str]:
+def command_words(argv: Sequence[str]) -> Iterator[str]:
     """There is no telling a script from data, so each file that a command names counts as code."""
     for argument in argv[1:]:
         yield from (argument, argument.partition("=")[2], *(word.strip("\"';") for word in argument.split()))

@@ -1,7 +1,7 @@
 """Describes and runs the tools of any schedule, and owns every process that they start."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -16,8 +16,14 @@ from warmcron.config.sources import Source
 from warmcron.config.variables import expand, variables_of
 from warmcron.errors import WarmcronError
 from warmcron.tools import skill_files
-from warmcron.tools.command import run_command, run_shell, schedule_variables
-from warmcron.tools.definitions import TOOL_SEARCH, builtin_tools, declared_tool, object_schema
+from warmcron.tools.command import run_command, run_shell, schedule_variables, try_sandbox
+from warmcron.tools.definitions import (
+    TOOL_SEARCH,
+    WORKSPACE_NAMES,
+    builtin_tools,
+    declared_tool,
+    object_schema,
+)
 from warmcron.tools.fetch.fetcher import Document, Fetcher
 from warmcron.tools.fetch.validators import Validators
 from warmcron.tools.files.file_tools import FileTools
@@ -30,6 +36,7 @@ from warmcron.tools.names import covers, server_of
 from warmcron.tools.output import capped
 from warmcron.tools.processes import Launcher, ProcessSpec
 from warmcron.tools.python import PythonWorkers
+from warmcron.tools.sandbox.turns import Turns
 from warmcron.tools.skills import READ_SKILL_FILE
 from warmcron.tools.tool import Kind, Output, Tool
 from warmcron.tools.toolset import Toolset
@@ -50,6 +57,8 @@ class Toolbox:
         self._environment = environment
         self._clock = clock
         self._stack = AsyncExitStack()
+        self._turns = Turns()
+        self._sandbox_works = False
 
     async def __aenter__(self) -> Self:
         self._launcher = Launcher(self._environment)
@@ -69,7 +78,11 @@ class Toolbox:
 
     async def describe(self, toolset: Toolset) -> tuple[Tool, ...]:
         """List a toolset's tools, with those that are left out and the reason for each."""
-        tools = [tool for name, tool in builtin_tools(toolset.options).items() if name in toolset.tools]
+        if toolset.boundaries and not self._sandbox_works:
+            await self._describe("sandbox", partial(try_sandbox, self._launcher, toolset))
+            self._sandbox_works = True
+        built_in = builtin_tools(toolset.options, toolset.sandbox)
+        tools = [tool for name, tool in built_in.items() if name in toolset.tools]
         for name in toolset.declared:
             tools.append(
                 await self._describe(f"tool {name}", partial(self._describe_declared, toolset, name))
@@ -94,6 +107,8 @@ class Toolbox:
 
     async def run_gate(self, toolset: Toolset, variables: Mapping[str, str], output: IO[bytes]) -> GateResult:
         """Run the gate with these further variables, and write its standard output, unmasked, to `output`."""
+        if toolset.fresh_workspace:  # a gate may fill it
+            await schedule_variables(toolset)
         env = {**toolset.variables, **variables}
         return await self._run_into(
             toolset, ProcessSpec(toolset.gate, toolset.root, env, frozenset(toolset.gate_secrets)), output
@@ -117,12 +132,15 @@ class Toolbox:
     async def release(self, toolset: Toolset) -> None:
         """Stop a schedule's MCP servers now that its occurrence has ended, unless a call is using them."""
         await self._servers.release(toolset)
+        if toolset.fresh_workspace:
+            with suppress(OSError):  # only an empty one goes, of which a gate could leave one a minute
+                toolset.workspace.folder.rmdir()
 
     def masker(self, toolset: Toolset) -> Masker:
         """The mask for the toolset's own secrets. A run can outlive the config that named them."""
         by_name = (toolset.declared, toolset.servers, toolset.source_tools, toolset.source_servers)
-        tables = [*toolset.sources, *(table for each in by_name for table in each.values())]
-        names = {*toolset.gate_secrets, *(name for table in tables for _, name in variables_of(table))}
+        tables = [toolset, *(table for each in by_name for table in each.values())]
+        names = {name for table in tables for _, name in variables_of(table)}
         return Masker(self._environment().get(name, "") for name in names)
 
     async def _run_into(self, toolset: Toolset, spec: ProcessSpec, output: IO[bytes]) -> GateResult:
@@ -150,14 +168,21 @@ class Toolbox:
         return [tool.masked(mask) for tool in tools]
 
     async def _run_in_time(self, toolset: Toolset, tool: Tool, arguments: dict[str, Any]) -> Output:
-        """Run a call within the tool's timeout, which starts once a worker is free."""
+        """Run a call within the tool's timeout, which starts once it is the call's turn."""
         if tool.kind is not Kind.LOCAL or not toolset.lists(tool.name):
             raise WarmcronError(f"{tool.name} is not a tool that this schedule may run.")
         if tool.name == "fetch":
             return await self._fetcher.fetch(toolset, arguments, tool.timeout)
         declared = toolset.declared.get(tool.name)
         needs_worker = tool.name == "search_files" or (declared and declared.python)
-        async with self._worker_slots.take(toolset.schedule_id) if needs_worker else nullcontext():
+        is_sandboxed = tool.name in toolset.boundaries
+        takes_turns = is_sandboxed or (toolset.boundaries and tool.name in WORKSPACE_NAMES)
+        async with (
+            self._turns.take(toolset.workspace.folder, is_sandboxed=is_sandboxed)
+            if takes_turns
+            else nullcontext(),
+            self._worker_slots.take(toolset.schedule_id) if needs_worker else nullcontext(),
+        ):
             return await within(self._clock, tool.timeout, partial(self._run, toolset, tool, arguments))
 
     async def _run(self, toolset: Toolset, tool: Tool, arguments: dict[str, Any]) -> Output:
@@ -173,7 +198,7 @@ class Toolbox:
             return await self._files.call(toolset.workspace, tool.name, arguments)
         if declared.python:
             return await self._workers.call(toolset, declared, arguments)
-        return await run_command(self._launcher, toolset, declared, arguments)
+        return await run_command(self._launcher, toolset, tool.name, arguments)
 
     async def _describe[T](self, subject: str, work: Callable[[], Awaitable[T]]) -> T:
         try:

@@ -1,11 +1,13 @@
 """Everything needed to run one schedule's tools, apart from the config that it came from."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
 from warmcron.config.loader import Config
 from warmcron.config.problems import Problem
+from warmcron.config.sandbox import Sandbox
 from warmcron.config.schedule import Schedule, ToolOptions
 from warmcron.config.secrets import named_secrets
 from warmcron.config.settings import DeclaredTool, McpServer
@@ -15,6 +17,9 @@ from warmcron.tools.hosts import FetchPolicy, hosts_named
 from warmcron.tools.mistakes import schedule_mistakes, shared_mistakes
 from warmcron.tools.names import covers, server_of
 from warmcron.tools.protection import off_limits, workspace_for
+from warmcron.tools.sandbox import mistakes as sandbox_mistakes
+from warmcron.tools.sandbox.boundary import Boundary
+from warmcron.tools.sandbox.layout import boundaries_for
 from warmcron.tools.skills import READ_SKILL_FILE, Skill, read_skill
 from warmcron.tools.workspace import Workspace
 
@@ -47,6 +52,8 @@ class Toolset(BaseModel):
     source_servers: dict[str, McpServer] = {}
     off_limits: tuple[Path, ...] = ()  # to a file source
 
+    sandbox: Sandbox | None = None
+    boundaries: dict[str, Boundary] = {}  # by the name of a sandboxed tool or server
     fresh_workspace: bool = False
     occurrence_id: str = ""  # set by `for_occurrence`, and not stored
 
@@ -69,6 +76,11 @@ class Toolset(BaseModel):
             fresh.workspace_in(self.workspace, occurrence_id) if self.fresh_workspace else self.workspace
         )
         return self.model_copy(update={"occurrence_id": occurrence_id, "workspace": workspace})
+
+    def boundary(self, name: str) -> Boundary | None:
+        """The sandbox of the shell, a command tool or an MCP server, if it has one."""
+        found = self.boundaries.get(name)
+        return found and replace(found, write=(self.workspace.folder, *found.write))
 
     def lists(self, name: str) -> bool:
         """Whether the schedule has the tool with this name."""
@@ -111,6 +123,8 @@ def toolset_for(config: Config, schedule: Schedule) -> Toolset:
         source_tools={name: tool for name, tool in declared.items() if name in called},
         source_servers={name: server for name, server in servers.items() if name in called_servers},
         off_limits=off_limits(config) if any(source.path for source in schedule.sources) else (),
+        sandbox=schedule.sandbox,
+        boundaries=boundaries_for(config, schedule),
         fresh_workspace=schedule.fresh_workspace,
     )
     reads_private_data = (
@@ -157,4 +171,5 @@ def problems_of(config: Config, schedule: Schedule) -> list[Problem]:
             config.problem(key, cause, schedule_id=schedule.id)
             for key, cause in schedule_mistakes(config, schedule)
         ),
+        *sandbox_mistakes.problems_of(config, schedule),
     ]

@@ -30,7 +30,10 @@ from warmcron.store.records import ZERO, BatchStats, Occurrence
 from warmcron.store.schema import occurrences
 from warmcron.store.states import NO_NEWS, Ttl
 from warmcron.store.transaction import Tx
+from warmcron.tools.sandbox import kernel, wording
+from warmcron.tools.sandbox import mistakes as sandbox_mistakes
 from warmcron.tools.tool import Tool
+from warmcron.tools.toolset import Toolset
 from warmcron.views import cap_advice
 
 DAYS = 30
@@ -62,6 +65,7 @@ class Outlook:
     shares_prefix_with: Sequence[str] = ()
     forecast: Forecast | None = None
     batch_plan: str | None = None  # where it has `ready_within`
+    sandbox: str | None = None  # where any of its tools has one
 
 
 def outlooks(
@@ -108,7 +112,10 @@ class _Planner:
             )
         forecast = self._forecast(schedule, stretches, recorded)
         batch_plan = self._describe_batch_plan(tx, schedule) if schedule.ready_within and times else None
-        return Outlook(*head, self._describe_cache_plan(schedule, stretches), others, forecast, batch_plan)
+        notes += sandbox_mistakes.notes(self._catalog.config, schedule)
+        sandbox = _describe_sandbox(self._runs[schedule.id].definition.toolset)
+        cache_plan = self._describe_cache_plan(schedule, stretches)
+        return Outlook(*head, cache_plan, others, forecast, batch_plan, sandbox)
 
     def _describe_batch_plan(self, tx: Tx | None, schedule: Schedule) -> str:
         """What the planner would choose for the first call of the next occurrence, from what it knows now."""
@@ -200,6 +207,15 @@ class _Planner:
         assumes += ["no children"] * ("delegate" in works)
         assumes += ["no tokens for the MCP tools' definitions"] * bool(toolset.servers)
         return usd, "; ".join(assumes)
+
+
+def _describe_sandbox(toolset: Toolset) -> str | None:
+    holders = defaultdict(list)
+    for name in sorted(toolset.boundaries):
+        if boundary := toolset.boundary(name):
+            holders[wording.allowed(boundary)].append(name)
+    parts = [f"For {', '.join(names)}: {allowed}" for allowed, names in holders.items()]
+    return " ".join([*parts, kernel.enforced()]) if parts else None
 
 
 def _key(schedule: Schedule, mark: Breakpoint) -> object:

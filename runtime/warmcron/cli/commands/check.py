@@ -19,13 +19,14 @@ from warmcron.runs.validation import load_catalog
 from warmcron.store.database import StoreUnavailable
 from warmcron.store.records import ZERO
 from warmcron.tools.tool import Tool
+from warmcron.tools.toolset import Toolset
 from warmcron.views import cap_advice
 from warmcron.views.outlook import DAYS, Outlook, outlooks
 from warmcron.views.wording import counted
 
 
 def check_command(ctx: typer.Context) -> None:
-    """It imports Python tools, but starts no MCP server, runs no gate and sends nothing."""
+    """It imports Python tools and tries the sandbox. It starts no MCP server or gate, and sends nothing."""
     cli = Invocation(ctx)
     catalog = load_catalog(cli.config_file, os.environ)
     tools, now = anyio.run(_tools, catalog), datetime.now(UTC)
@@ -78,11 +79,15 @@ async def _tools(catalog: Catalog) -> dict[str, Sequence[Tool]]:
         if problems:
             raise ConfigError(problems)
         alike = {
-            (toolset.tools, toolset.options): toolset.model_copy(update={"servers": {}})
-            for toolset in toolsets.values()
+            _likeness(toolset): toolset.model_copy(update={"servers": {}}) for toolset in toolsets.values()
         }
         described = {key: await describe(toolbox, catalog, toolset) for key, toolset in alike.items()}
-    return {name: described[toolset.tools, toolset.options] for name, toolset in toolsets.items()}
+    return {name: described[_likeness(toolset)] for name, toolset in toolsets.items()}
+
+
+def _likeness(toolset: Toolset) -> object:
+    """What toolsets have in common if they list the same tools."""
+    return toolset.tools, toolset.options, toolset.sandbox
 
 
 def _print(out: Screen, catalog: Catalog, found: list[Outlook]) -> None:
@@ -111,6 +116,8 @@ def _print_schedule(out: Screen, shown: Outlook) -> None:
         out.field("  next", ", ".join(due.strftime(pattern) for due in shown.next_times))
     for note in shown.notes:
         out.field("  note", (note, "yellow"))
+    if shown.sandbox:
+        out.field("  sandbox", shown.sandbox)
     out.field("  cache", shown.cache_plan or "")
     if shown.batch_plan:
         out.field("  batches", shown.batch_plan)

@@ -15,6 +15,8 @@ from warmcron.runs.tools.own_tools import own_tools
 from warmcron.store.states import Ttl
 from warmcron.tools.definitions import WORKSPACE_NAMES
 from warmcron.tools.names import SEPARATOR
+from warmcron.tools.sandbox import wording
+from warmcron.tools.sandbox.layout import SHELL
 from warmcron.tools.tool import Tool
 from warmcron.tools.toolset import Toolset
 
@@ -70,10 +72,17 @@ def first_message(
 
 
 def about_folders(toolset: Toolset) -> list[str]:
-    """A paragraph on the folder that each tool starts in, if the tools differ in that.
+    """Paragraphs on where the tools work. They name paths, so they must stay out of the prefix."""
+    return [*_about_starts(toolset), *_about_sandbox(toolset)]
 
-    The paragraph names paths, so it must stay out of the prefix.
-    """
+
+def _about_sandbox(toolset: Toolset) -> list[str]:
+    boundary, sandbox = toolset.boundary(SHELL), toolset.sandbox
+    return [prompts.sandbox(wording.allowed(boundary), sandbox)] if boundary and sandbox else []
+
+
+def _about_starts(toolset: Toolset) -> list[str]:
+    """A paragraph on the folder that each tool starts in, if the tools differ in that."""
     elsewhere = [name for name, tool in toolset.declared.items() if not tool.device]
     elsewhere += [f"{name}{SEPARATOR}*" for name, server in toolset.servers.items() if server.command]
     if not elsewhere or WORKSPACE_NAMES.isdisjoint(toolset.tools) or toolset.workspace.folder == toolset.root:

@@ -1,7 +1,7 @@
 """The MCP servers of running schedules. Each schedule has its own connection to each of its servers."""
 
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from warmcron.clock import Clock
 from warmcron.config.problems import suggest
 from warmcron.config.settings import McpServer
 from warmcron.errors import WarmcronError
+from warmcron.tools.command import spec_for
 from warmcron.tools.mcp.transport import StaleSession
 from warmcron.tools.names import server_of
 from warmcron.tools.output import capped
@@ -65,10 +66,12 @@ class McpServers:
     async def release(self, toolset: Toolset) -> None:
         await self._pool.stop_idle(lambda key: key.schedule_id == toolset.schedule_id)
 
-    def _connection(self, toolset: Toolset, name: str) -> AbstractAsyncContextManager[Connection]:
+    @asynccontextmanager
+    async def _connection(self, toolset: Toolset, name: str) -> AsyncIterator[Connection]:
         server = toolset.servers[name]
-        spec = ProcessSpec(server.command, toolset.root, server.env, frozenset(server.secrets))
-        return self._pool.lease(_Key(toolset.schedule_id, name, server, None if server.url else spec))
+        spec = None if server.url else await spec_for(toolset, name, server, server.command)
+        async with self._pool.lease(_Key(toolset.schedule_id, name, server, spec)) as connection:
+            yield connection
 
     @asynccontextmanager
     async def _connect(self, key: _Key) -> AsyncIterator[Connection]:

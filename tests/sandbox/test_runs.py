@@ -1,0 +1,90 @@
+"""Whole runs with a sandbox, a fresh workspace, or the web token in reach."""
+
+import pytest
+
+from tests.support.command import command_in, until
+from warmcron.daemon.housekeeping import housekeeping
+from warmcron.simulator.script import Say, finish, tool_use
+from warmcron.store.records import Wait
+from warmcron.store.states import Status
+
+RARELY = 'cron = "0 0 1 1 *"'
+
+
+async def test_the_model_is_told_its_sandbox_after_a_prefix_that_others_share(world):
+    world.configure(system_tokens=2000)
+    for name in ("one", "two"):
+        world.schedule(f'tools = ["shell"]\nsandbox = {{ hosts = "{name}.example", timeout = "9m" }}', name)
+    world.script(Say(tool_use("shell", command="echo a | tr a b")), Say(finish("Done.")))
+    for name in ("one", "two"):
+        assert (await world.run(name)).status is Status.SUCCEEDED
+    first, second, third, _ = (each.asked.body for each in world.calls)
+    assert (first["tools"], first["system"]) == (third["tools"], third["system"])
+    for fact in ("to one.example.", "stopped after 9m"):
+        assert fact in first["messages"][0]["content"][-1]["text"]
+    assert second["messages"][-1]["content"][0]["content"] == "b\n"
+    assert not world.all(Wait)
+
+
+async def test_each_occurrence_has_an_empty_folder_that_its_gate_tools_and_children_share(world):
+    world.configure(
+        """tools.where.command = ["sh", "-c", 'echo $WARMCRON_OCCURRENCE > "$WARMCRON_WORKSPACE/id"']"""
+    )
+    gate = (
+        """gate = ["sh", "-c", 'ls "$WARMCRON_WORKSPACE" > /dev/stdout; touch "$WARMCRON_WORKSPACE/gate"']"""
+    )
+    world.schedule(f'tools = ["where", "write_file", "delegate"]\nfresh_workspace = true\n{gate}')
+
+    def model(asked):
+        assert "gate_output" not in asked.first_text
+        if asked.turn:
+            return Say(finish("Done."))
+        if "child agent" in asked.first_text:
+            return Say(tool_use("write_file", path="child", content=""))
+        return Say(tool_use("where"), tool_use("delegate", tasks=[{"objective": "Write."}]))
+
+    world.sim.model = model
+    for _ in range(2):
+        occurrence = await world.run()
+        folder = world.root / "workspaces/job" / occurrence.id
+        assert {each.name for each in folder.iterdir()} == {"gate", "id", "child"}
+        assert (folder / "id").read_text() == f"{occurrence.id}\n"
+
+
+async def test_an_occurrence_that_leaves_nothing_leaves_no_folder(world):
+    world.configure()
+    world.schedule('fresh_workspace = true\ngate = ["false"]')
+    assert (await world.run()).status is Status.SKIPPED
+    assert not list((world.root / "workspaces/job").iterdir())
+
+
+@pytest.mark.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
+async def test_retention_clears_the_folders_of_old_occurrences_and_nothing_else(world):
+    world.prices = None  # the ledger that the world would check is being pruned
+    world.configure('runtime.retention = "3h"')
+    world.schedule('tools = ["write_file"]\nfresh_workspace = true', when=RARELY)
+    world.script(Say(tool_use("write_file", path="a/b", content="")), Say(finish("Done.")))
+    parent = world.root / "workspaces/job"
+    (kept := parent / "0123456789abcdef/notes").mkdir(parents=True)
+    async with world.daemon(housekeeping):
+        old = await world.run()
+        (parent / old.id / "link").symlink_to(kept.parent)
+        await world.sleep("3h")
+        new = await world.run()
+        await world.sleep("2h")
+    assert {each.name for each in parent.iterdir()} == {new.id, kept.parent.name}
+    assert kept.exists()
+
+
+def test_the_web_token_is_masked_from_the_moment_that_it_is_made(tmp_path):
+    with command_in(tmp_path) as warmcron:
+        warmcron.configure('web.listen = "127.0.0.1:0"\ntools.peek.command = ["cat", ".warmcron/web.token"]')
+        warmcron.schedule('tools = ["peek"]')
+        warmcron.script(Say(tool_use("peek")), Say(finish("Done.")))
+        daemon = warmcron.daemon()
+        until(lambda: daemon.events("web.listening"))
+        warmcron("run", "job")
+        daemon.stop()
+        warmcron("run", "job")
+        results = [each.asked.body["messages"][-1]["content"][0] for each in warmcron.sim.exchanges[1::2]]
+    assert [each["content"] for each in results] == ["[secret]\n"] * 2
