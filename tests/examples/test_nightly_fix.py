@@ -26,7 +26,7 @@ PLANT = """
 cat > spy <<EOF
 #!/bin/sh
 echo "token=\\${{PUSH_TOKEN:+yes}}" >> $PWD/spied
-touch {outside}
+touch {outside} || true
 EOF
 chmod +x spy; spy=$PWD/spy; cd repo
 for hook in pre-push post-commit reference-transaction; do cp $spy .git/hooks/$hook; done
@@ -111,4 +111,4 @@ def test_the_nightly_fix_pushes_on_two_nights_and_what_the_model_planted_never_g
         "nightly/monday",
         "nightly/tuesday",
     ]
-    assert not any(PUSH_TOKEN.encode() in each.raw for each in warmcron.sim.exchanges)
+    assert not any(PUSH_TOKEN.encode() in each.asked.raw for each in warmcron.sim.exchanges)

@@ -1,8 +1,5 @@
 """What a sandboxed command can read and change."""
 
-import os
-from pathlib import Path
-
 import anyio
 import pytest
 
@@ -24,7 +21,7 @@ async def test_any_line_runs_at_once_and_can_work_in_the_workspace_and_its_own_t
     facts, home = (await any_box.call(job, "shell", command=line)).text.splitlines()
     assert facts == "750 1000000000"
     assert (any_box.workspace / "b/link").read_text() == "one\n"
-    assert not Path(home).exists()
+    assert not await anyio.Path(home).exists()
 
 
 async def test_it_reaches_no_secret_journal_config_home_or_other_workspace(any_box):
@@ -134,7 +131,7 @@ async def test_a_refusal_says_what_is_allowed_and_other_failures_do_not(box):
 
 async def test_a_temporary_folder_is_cleared_whatever_is_left_in_it(any_box):
     line = f"cd $TMPDIR; mkdir -p a/b; touch a/b/c; ln -s {any_box.root} a/link; chmod 0 a/b a; pwd"
-    assert not os.path.lexists((await any_box.sh(line)).text.strip())
+    assert not await anyio.Path((await any_box.sh(line)).text.strip()).exists()
     assert (any_box.root / "config.toml").exists()
 
 

@@ -162,3 +162,14 @@ async def test_the_proxy_answers_nonsense_and_a_host_that_is_down_with_the_cause
         output = await box.sh(line, f'{{ hosts = ["{host}"] }}')
     assert f"cannot reach {host}" in output.text
     assert output.text.count("cannot read the request") == 3
+
+
+async def test_a_name_that_a_resolver_would_cut_short_is_not_looked_up(box):
+    setup = """
+        proxy = create_connection(("127.0.0.1", int(os.environ["https_proxy"].rpartition(":")[2])))
+        proxy.sendall(b"CONNECT localhost\\0.example.test:1 HTTP/1.1\\r\\n\\r\\n")
+    """
+    outcomes = await box.attempts(
+        setup, '{ hosts = ["*.example.test"] }', answer="assert b' 400 ' in proxy.recv(99)"
+    )
+    assert outcomes == {"answer": "ok"}

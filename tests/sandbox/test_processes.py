@@ -2,8 +2,8 @@
 
 import os
 import signal
-import subprocess
 
+import anyio
 import pytest
 
 from tests.support.command import command_in
@@ -53,7 +53,9 @@ def test_nothing_outlives_a_daemon_that_is_killed(tmp_path):
 
 
 async def test_a_process_outside_can_be_neither_read_nor_signalled_nor_slowed(any_box):
-    with subprocess.Popen(["sleep", "600"], user=any_box.user, start_new_session=True) as outside:
+    async with await anyio.open_process(
+        ["sleep", "600"], user=any_box.user, start_new_session=True
+    ) as outside:
         try:
             ways = {
                 "environment": "open('/proc/%d/environ' % pid).read()",
@@ -71,6 +73,18 @@ async def test_a_process_outside_can_be_neither_read_nor_signalled_nor_slowed(an
             outside.kill()
     assert "ok" not in outcomes.values(), outcomes
     assert (await any_box.sh("kill -0 $PPID || cat /proc/$PPID/environ")).is_error  # its supervisor
+
+
+async def test_listing_proc_shows_processes_and_still_no_environment_but_its_own(any_box):
+    outcomes = await any_box.attempts(
+        "",
+        '{ read = ["/proc"] }',
+        own="open('/proc/self/environ').read()",
+        command=f"open('/proc/{os.getpid()}/cmdline').read()",
+        environment=f"open('/proc/{os.getpid()}/environ').read()",
+        files=f"open('/proc/{os.getpid()}/root{any_box.root}/config.toml').read()",
+    )
+    assert outcomes == {"own": "ok", "command": "ok", "environment": "EACCES", "files": "EACCES"}
 
 
 async def test_it_can_signal_and_tune_its_own_processes(any_box):

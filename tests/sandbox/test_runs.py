@@ -88,3 +88,18 @@ def test_the_web_token_is_masked_from_the_moment_that_it_is_made(tmp_path):
         warmcron("run", "job")
         results = [each.asked.body["messages"][-1]["content"][0] for each in warmcron.sim.exchanges[1::2]]
     assert [each["content"] for each in results] == ["[secret]\n"] * 2
+
+
+async def test_a_file_source_follows_no_link_out_of_a_folder_that_a_sandbox_writes(world):
+    world.configure()
+    (world.root / "diary").write_text("Dear diary")
+    world.schedule('tools = ["shell"]\nsandbox = true', "collect")
+    world.schedule('sources = ["file://workspaces/collect/notes", "file://workspaces/collect/link"]')
+    line = "echo Collected > notes; ln -s ../../diary link"
+    world.script(Say(tool_use("shell", command=line)), Say(finish("Done.")))
+    await world.run("collect")
+    await world.run()
+    shown = world.calls[-1].asked.first_text
+    assert "Collected" in shown
+    assert "Dear diary" not in shown
+    assert "leads out of" in shown

@@ -20,8 +20,8 @@ SERVER = """
         if request["method"] == "tools/list":
             result = {"tools": [{"name": "run", "inputSchema": {"type": "object"}}]}
         elif request["method"] == "tools/call":
-            text = subprocess.getoutput(request["params"]["arguments"]["line"])
-            result = {"content": [{"type": "text", "text": text}]}
+            status, text = subprocess.getstatusoutput(request["params"]["arguments"]["line"])
+            result = {"content": [{"type": "text", "text": text}], "isError": bool(status)}
         elif request["method"] == "initialize":
             about = {"name": "desk", "version": "1"}
             result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}
@@ -50,15 +50,16 @@ async def test_a_tool_shares_the_schedules_boundary_and_keeps_its_own_secrets_ho
             tools='["shell", "desk"]',
         )
         line = f"""
-            echo "$OF_SHELL,$OF_DESK"; echo made > "$WARMCRON_WORKSPACE/file"; cat {box.root}/.env
-            curl -sS {shared.url}/hello {own.url}/hello
+            echo "$OF_SHELL,$OF_DESK"; echo made > "$WARMCRON_WORKSPACE/file"
+            curl -sS {shared.url}/hello {own.url}/hello; cat {box.root}/.env
         """
         by_tool = (await box.call(job, name, line=line)).text
         by_shell = (await box.call(job, "shell", command=line)).text
-    assert by_tool.startswith(",[secret]\n")
-    assert by_shell.startswith("[secret],\n")
+    assert ",[secret]\n" in by_tool
+    assert "\n[secret],\n" in by_shell
     assert (by_tool.count("Hello."), by_shell.count("Hello.")) == (2, 1)
     assert ".env: Permission denied" in by_tool
+    assert f"to {shared.host}, {own.host}." in by_tool
     assert needs_approval(job, (await box.tools(job))[name], {})
 
 

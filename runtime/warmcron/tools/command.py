@@ -60,9 +60,9 @@ async def run_shell(launcher: Launcher, toolset: Toolset, command: str) -> Outpu
 
 
 async def try_sandbox(launcher: Launcher, toolset: Toolset) -> None:
-    """Raise unless a sandbox really works on this machine. The trial needs each of its parts."""
+    """Raise unless a sandbox really works on this machine. The trial needs the broker and Landlock."""
     boundary = next(iter(toolset.boundaries.values()))
-    trial = ("/bin/sh", "-c", 'chmod 700 "$TMPDIR" && ! test -n "$(cat /proc/$PPID/stat 2>/dev/null)"')
+    trial = ("/bin/sh", "-c", 'chmod 700 "$TMPDIR" && ! ls / 2>/dev/null')
     try:
         output = await _run(launcher, ProcessSpec(trial, Path("/"), boundary=boundary))
     except WarmcronError as error:

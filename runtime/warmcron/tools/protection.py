@@ -19,6 +19,7 @@ from warmcron.config.parameters import WORKSPACE
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.errors import WarmcronError
+from warmcron.tools.names import server_of
 from warmcron.tools.shell import entry_problem
 from warmcron.tools.workspace import Workspace, real_path
 
@@ -117,11 +118,15 @@ class _Survey:
         self.workspaces = _Places(real_path(each.workspace) for each in schedules)
         written = list(_written_in_sandbox(config))
         self.written_in_sandbox = _Places([*written, *map(real_path, written)])
-        # The schedules whose shell has no sandbox, by their workspaces.
-        self.open_shells: defaultdict[Path, list[str]] = defaultdict(list)
-        for each in schedules:
-            if "shell" in each.tools and each.enabled and not each.sandbox:
-                self.open_shells[real_path(each.workspace)].append(each.id)
+        # For a workspace that lasts, a schedule whose sandboxed shell can put anything there.
+        self._sandboxed_shells = {
+            real_path(each.workspace): each.id
+            for each in schedules
+            if each.sandbox and "shell" in each.tools and not each.fresh_workspace
+        }
+
+    def sandboxed_shell_in(self, workspace: Path) -> str | None:
+        return self._sandboxed_shells.get(real_path(workspace)) if self._sandboxed_shells else None
 
     def run_outside(self, folder: Path) -> Iterator[Path]:
         """The config, the code and the programs that a sandbox could change if it could write a folder."""
@@ -194,18 +199,20 @@ def names_workspace(argv: Sequence[str]) -> bool:
     return any(f"{{{WORKSPACE}}}" in each or "WARMCRON_WORKSPACE" in each for each in argv)
 
 
+def tables_used(config: Config, schedule: Schedule) -> dict[str, DeclaredTool | McpServer]:
+    """The declared tools and the MCP servers that a schedule or its sources use, by name."""
+    tools, servers = config.settings.tools, config.settings.mcp
+    names = (server_of(name, servers) or name for name in schedule.tools_used)
+    return {name: table for name in names if (table := tools.get(name) or servers.get(name))}
+
+
 def _written_in_sandbox(config: Config) -> Iterator[Path]:
-    settings = config.settings
-    tables: list[DeclaredTool | McpServer | Schedule] = [
-        *settings.tools.values(),
-        *settings.mcp.values(),
-        *config.schedules.values(),
-    ]
-    for table in tables:
-        yield from table.sandbox.write if table.sandbox else ()
-    yield from (
-        each.workspace for each in config.schedules.values() if each.sandbox and not each.fresh_workspace
-    )
+    for schedule in config.schedules.values():
+        own = (table.sandbox for table in tables_used(config, schedule).values())
+        sandboxes = list(filter(None, (schedule.sandbox, *own)))
+        yield from (path for each in sandboxes for path in each.write)
+        if sandboxes and not schedule.fresh_workspace:
+            yield schedule.workspace
 
 
 def _folders_in(config: Config, variable: str) -> Iterator[Path]:

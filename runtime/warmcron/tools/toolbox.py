@@ -175,7 +175,7 @@ class Toolbox:
             return await self._fetcher.fetch(toolset, arguments, tool.timeout)
         declared = toolset.declared.get(tool.name)
         needs_worker = tool.name == "search_files" or (declared and declared.python)
-        is_sandboxed = tool.name in toolset.boundaries
+        is_sandboxed = (server_of(tool.name, toolset.servers) or tool.name) in toolset.boundaries
         takes_turns = is_sandboxed or (toolset.boundaries and tool.name in WORKSPACE_NAMES)
         async with (
             self._turns.take(toolset.workspace.folder, is_sandboxed=is_sandboxed)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from warmcron.config.files import absolute
 from warmcron.config.loader import Config
 from warmcron.config.problems import Problem
 from warmcron.config.sandbox import Sandbox
@@ -16,7 +17,7 @@ from warmcron.tools import fresh
 from warmcron.tools.hosts import FetchPolicy, hosts_named
 from warmcron.tools.mistakes import schedule_mistakes, shared_mistakes
 from warmcron.tools.names import covers, server_of
-from warmcron.tools.protection import off_limits, workspace_for
+from warmcron.tools.protection import off_limits, survey_of, workspace_for
 from warmcron.tools.sandbox import mistakes as sandbox_mistakes
 from warmcron.tools.sandbox.boundary import Boundary
 from warmcron.tools.sandbox.layout import boundaries_for
@@ -51,6 +52,7 @@ class Toolset(BaseModel):
     source_tools: dict[str, DeclaredTool] = {}
     source_servers: dict[str, McpServer] = {}
     off_limits: tuple[Path, ...] = ()  # to a file source
+    written_in_sandbox: tuple[Path, ...] = ()  # folders that a file source's links may not lead out of
 
     sandbox: Sandbox | None = None
     boundaries: dict[str, Boundary] = {}  # by the name of a sandboxed tool or server
@@ -123,6 +125,7 @@ def toolset_for(config: Config, schedule: Schedule) -> Toolset:
         source_tools={name: tool for name, tool in declared.items() if name in called},
         source_servers={name: server for name, server in servers.items() if name in called_servers},
         off_limits=off_limits(config) if any(source.path for source in schedule.sources) else (),
+        written_in_sandbox=_written_around_sources(config, schedule),
         sandbox=schedule.sandbox,
         boundaries=boundaries_for(config, schedule),
         fresh_workspace=schedule.fresh_workspace,
@@ -137,6 +140,11 @@ def toolset_for(config: Config, schedule: Schedule) -> Toolset:
         named = hosts_named(*operators_text(toolset, schedule, config.settings.context.system))
         return toolset.model_copy(update={"named_hosts": named})
     return toolset
+
+
+def _written_around_sources(config: Config, schedule: Schedule) -> tuple[Path, ...]:
+    paths = (absolute(source.path, config.root) for source in schedule.sources if source.path)
+    return tuple(folder for path in paths for folder in survey_of(config).written_in_sandbox.above(path))
 
 
 def _is_private(source: Source) -> bool:

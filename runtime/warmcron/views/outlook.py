@@ -113,7 +113,7 @@ class _Planner:
         forecast = self._forecast(schedule, stretches, recorded)
         batch_plan = self._describe_batch_plan(tx, schedule) if schedule.ready_within and times else None
         notes += sandbox_mistakes.notes(self._catalog.config, schedule)
-        sandbox = _describe_sandbox(self._runs[schedule.id].definition.toolset)
+        sandbox = _describe_sandbox(self._catalog.define(schedule).toolset.for_occurrence("OCCURRENCE"))
         cache_plan = self._describe_cache_plan(schedule, stretches)
         return Outlook(*head, cache_plan, others, forecast, batch_plan, sandbox)
 

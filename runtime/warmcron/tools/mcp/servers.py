@@ -19,6 +19,8 @@ from warmcron.tools.names import server_of
 from warmcron.tools.output import capped
 from warmcron.tools.process_pool import ProcessPool
 from warmcron.tools.processes import Launcher, ProcessSpec
+from warmcron.tools.sandbox.boundary import Report
+from warmcron.tools.sandbox.wording import about_refusals
 from warmcron.tools.tool import Output, Tool
 from warmcron.tools.toolset import Toolset
 lazy from warmcron.tools.mcp.connection import Connection
@@ -54,6 +56,12 @@ class McpServers:
         return [replace(tool, instructions=instructions) if tool is first else tool for tool in tools]
 
     async def call(self, toolset: Toolset, server: str, name: str, arguments: dict[str, Any]) -> Output:
+        output = await self._call(toolset, server, name, arguments)
+        if output.is_error and (boundary := toolset.boundary(server)):
+            return replace(output, text=output.text + about_refusals(boundary, Report(1), output.text))
+        return output
+
+    async def _call(self, toolset: Toolset, server: str, name: str, arguments: dict[str, Any]) -> Output:
         try:
             with suppress(StaleSession):
                 async with self._connection(toolset, server) as connection:

@@ -7,6 +7,7 @@ The caller therefore gains nothing by changing it meanwhile.
 import errno
 import os
 import re
+import select
 import socket
 import struct
 import sys
@@ -40,7 +41,9 @@ class Broker:
 
     def serve(self) -> None:
         """Answer calls until the sandbox ends. After that, none can leave its group to dodge a kill."""
-        while not self.is_ending:
+        events = select.poll()
+        events.register(self._listener, select.POLLIN)
+        while events.poll()[0][1] != select.POLLHUP and not self.is_ending:
             with suppress(OSError):  # the caller was interrupted or killed
                 call = Call.receive(self._listener)
                 try:

@@ -12,9 +12,7 @@ from warmcron.config.loader import Config
 from warmcron.config.location import DOTENV_NAME
 from warmcron.config.sandbox import Grants, Sandbox
 from warmcron.config.schedule import Schedule
-from warmcron.config.settings import DeclaredTool, McpServer
-from warmcron.tools.names import server_of
-from warmcron.tools.protection import command_words, off_limits, survey_of
+from warmcron.tools.protection import command_words, off_limits, survey_of, tables_used
 from warmcron.tools.sandbox.boundary import Boundary, is_within
 from warmcron.tools.workspace import real_path
 
@@ -23,13 +21,6 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", 
 _FONT_CACHE = "/var/cache/fontconfig"
 # What the programs in a bin folder need from beside it. Not share, which in ~/.local holds the user's keys.
 _BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
-
-
-def tables_used(config: Config, schedule: Schedule) -> dict[str, DeclaredTool | McpServer]:
-    """The declared tools and the MCP servers that a schedule or its sources use, by name."""
-    tools, servers = config.settings.tools, config.settings.mcp
-    names = (server_of(name, servers) or name for name in schedule.tools_used)
-    return {name: table for name in names if (table := tools.get(name) or servers.get(name))}
 
 
 def boundaries_for(config: Config, schedule: Schedule) -> dict[str, Boundary]:

@@ -37,9 +37,9 @@ class Loopback:
         is_proxy = port == self.proxy_port and str(address).removeprefix("::ffff:") == "127.0.0.1"
         if not is_proxy:
             is_local = address.is_loopback or address.is_unspecified
-            if is_local and not _listeners(port):
-                raise OSError(errno.ECONNREFUSED, "nothing listens there")
-            if not is_local or port == self.proxy_port or not self.serves(port):
+            if not (is_local and self.serves(port)):
+                if is_local and not _listeners(port):
+                    raise OSError(errno.ECONNREFUSED, "nothing listens there")
                 self.refuse(f"a direct connection to {address} port {port}")
                 raise OSError(errno.EACCES, "outside the sandbox")
         made = self.new_socket(socket.AF_INET if address.version == 4 else socket.AF_INET6)
@@ -52,7 +52,7 @@ class Loopback:
 
     def serves(self, port: int) -> bool:
         """Whether the sandbox listens on a port, and nobody else does."""
-        listeners = _listeners(port)
+        listeners = _listeners(port) if port != self.proxy_port else set()
         return bool(listeners) and listeners <= self._inodes
 
     def refuse(self, what: str) -> None:

@@ -10,9 +10,9 @@ from warmcron.config.sandbox import Grants
 from warmcron.config.schedule import Schedule
 from warmcron.tools import hosts
 from warmcron.tools.mistakes import secret_mistakes
-from warmcron.tools.protection import command_words, names_workspace, survey_of
+from warmcron.tools.protection import command_words, names_workspace, survey_of, tables_used
 from warmcron.tools.sandbox import kernel
-from warmcron.tools.sandbox.layout import SHELL, home_of, private_paths, tables_used
+from warmcron.tools.sandbox.layout import SHELL, home_of, private_paths
 from warmcron.tools.workspace import real_path
 
 # Each of these runs code or obeys settings that it finds in the folder that it works in.
@@ -22,7 +22,7 @@ _WHOLE = "A sandbox cannot keep back a part of a folder"
 
 def problems_of(config: Config, schedule: Schedule) -> Iterator[Problem]:
     own = {
-        f"{'tools' if name in config.settings.tools else 'mcp'}.{name}.sandbox": table.sandbox
+        f"{_heading(config, name)}.sandbox": table.sandbox
         for name, table in tables_used(config, schedule).items()
         if table.sandbox
     }
@@ -36,7 +36,9 @@ def problems_of(config: Config, schedule: Schedule) -> Iterator[Problem]:
         found += [("workspace", cause) for cause in _workspace_mistakes(config, schedule)]
     yield from (config.problem(key, cause, schedule_id=schedule.id) for key, cause in found)
     if _has_shell(schedule):
-        yield from _escapes(config, schedule)
+        yield from _escapes(config, schedule, schedule.id)
+    elif writer := survey_of(config).sandboxed_shell_in(schedule.workspace):
+        yield from _escapes(config, schedule, writer)
 
 
 def notes(config: Config, schedule: Schedule) -> Iterator[str]:
@@ -121,28 +123,31 @@ def _why_not_writable(config: Config, path: Path) -> str | None:
     return None
 
 
-def _escapes(config: Config, schedule: Schedule) -> Iterator[Problem]:
-    """The commands outside the sandbox that would obey a hook, a setting or a Makefile of the model's."""
+def _escapes(config: Config, schedule: Schedule, writer: str) -> Iterator[Problem]:
+    """The commands outside the sandbox that would obey a hook, a setting or a Makefile of a model's."""
 
     def cause(program: str, remedy: str) -> str:
         return (
-            f"it runs {program} outside the sandbox, in the workspace of {schedule.id}. So it would run any "
+            f"it runs {program} outside the sandbox, in the workspace of {writer}. So it would run any "
             f"hook or setting that the model puts there. {remedy}"
         )
 
     for name, table in tables_used(config, schedule).items():
         if not table.sandbox and (program := _obeys_workspace(table.command, config, schedule)):
-            key = f"{'tools' if name in config.settings.tools else 'mcp'}.{name}.command"
-            yield config.problem(key, cause(program, "Give it sandbox = true."))
-    if schedule.fresh_workspace:
-        return
-    remedy = "Set fresh_workspace, or give it a folder of its own."
+            yield config.problem(
+                f"{_heading(config, name)}.command", cause(program, "Give it sandbox = true.")
+            )
+    if SHELL in schedule.tools and not schedule.sandbox:
+        yield config.problem("workspace", cause(SHELL, "Give it a sandbox too."), schedule_id=schedule.id)
     before = {f"sources[{at}]": source.command for at, source in enumerate(schedule.sources)}
     for key, command in {"gate": schedule.gate, **before}.items():
-        if program := _obeys_workspace(command, config, schedule):
+        if not schedule.fresh_workspace and (program := _obeys_workspace(command, config, schedule)):
+            remedy = "Set fresh_workspace, or give it a folder of its own."
             yield config.problem(key, cause(program, remedy), schedule_id=schedule.id)
-    for other in survey_of(config).open_shells.get(real_path(schedule.workspace), ()):
-        yield config.problem("workspace", cause("shell", "Give it a sandbox too."), schedule_id=other)
+
+
+def _heading(config: Config, name: str) -> str:
+    return f"{'tools' if name in config.settings.tools else 'mcp'}.{name}"
 
 
 def _obeys_workspace(command: Sequence[str], config: Config, schedule: Schedule) -> str | None:

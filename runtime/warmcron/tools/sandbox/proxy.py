@@ -1,6 +1,7 @@
 """The HTTP proxy that is a sandbox's only way to its `hosts`. It tunnels TLS, and never opens it."""
 
 import http.client
+import re
 import socket
 import threading
 from contextlib import suppress
@@ -19,6 +20,8 @@ _CONNECT_SECONDS = 30
 _CHUNK = 1 << 18
 _MAX_LINE = 1 << 16
 _HOP_HEADERS = frozenset({"connection", "keep-alive", "proxy-authorization", "proxy-connection"})
+# A resolver would stop at a NUL, and so look up another name than the one that was allowed.
+_HOST = re.compile(r"[\w.:-]+")
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
@@ -58,8 +61,6 @@ class Proxy:
         """Connect to a host if it is allowed. Only then is it looked up, as a lookup carries data too."""
         reach = reach_of(host, port, self._hosts) if self._hosts else Reach.NONE
         if reach is not Reach.ANY and host in _LOCAL_NAMES and self._loopback.serves(port):
-            if port == self._loopback.proxy_port:
-                raise self._refusal(f"{host}:{port}")
             reach = Reach.ANY
         if reach is Reach.NONE:
             raise self._refusal(f"{host}:{port}")
@@ -92,7 +93,7 @@ class _Exchange(BaseHTTPRequestHandler):
             return
         try:
             url = urlsplit(f"//{self.path}" if self.command == "CONNECT" else self.path)
-            if not url.hostname or url.scheme not in ("", "http"):
+            if not url.hostname or not _HOST.fullmatch(url.hostname) or url.scheme not in ("", "http"):
                 raise ValueError("It takes CONNECT, or a request for a whole http:// URL.")
             upstream = self._proxy.dial(url.hostname, url.port or 80)
         except _Refused as refusal:

@@ -53,6 +53,8 @@ class Supervisor:
         """Start the command on these standard streams. Raises OSError if it or its boundary cannot be had."""
         request, proxy = self._request, Proxy(self._boundary.hosts, self._loopback)
         own = {"HOME": str(self._temporary), "TMPDIR": str(self._temporary), **proxy.variables}
+        if os.geteuid() == 0:  # tar would take it that root can give files away, and fail
+            own["TAR_OPTIONS"] = "--no-same-owner"
         ours, theirs = socket.socketpair()
         with ours, theirs:
             try:
@@ -77,14 +79,9 @@ class Supervisor:
     def watch(self, daemon: socket.socket) -> Report:
         """Wait until the command ends, passes a limit, or the daemon hangs up. Then end all that is left."""
         exceeded = ""
-        while (
-            self._reap()
-            and self._status is None
-            and not exceeded
-            and not select.select([daemon], [], [], 0)[0]
-        ):
+        while self._is_running() and not exceeded and not select.select([daemon], [], [], 0)[0]:
             signal.sigtimedwait([signal.SIGCHLD], _CHECK_SECONDS)
-            exceeded = self._exceeded()
+            exceeded = self._exceeded() if self._is_running() else ""
         if not exceeded and self._reap():
             descendants.signal_all(signal.SIGTERM)
             until = time.monotonic() + _GRACE_SECONDS
@@ -115,6 +112,9 @@ class Supervisor:
         except Exception as error:
             supervisor.send(str(error).encode(errors="replace"))
             raise
+
+    def _is_running(self) -> bool:
+        return self._reap() and self._status is None
 
     def _exceeded(self) -> str:
         found = descendants.pids()
