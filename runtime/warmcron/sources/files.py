@@ -13,7 +13,7 @@ from warmcron.sources.seen import Seen
 from warmcron.tools.files.text_file import open_file
 from warmcron.tools.gate import MAX_BYTES
 from warmcron.tools.toolset import Toolset
-from warmcron.tools.workspace import Workspace
+from warmcron.tools.workspace import Workspace, real_path
 
 _BLOCK = 1_000_000
 _OF_A_PROCESS = re.compile(r"/proc/\d+/(?!net/)")  # the daemon's environment is among these
@@ -29,7 +29,11 @@ def permitted(path: Path, off_limits: tuple[Path, ...]) -> Path:
 
 @contextmanager
 def opened(toolset: Toolset, path: Path) -> Iterator[IO[bytes]]:
-    with open_file(permitted(path, toolset.off_limits), str(path)) as file:
+    real = permitted(path, toolset.off_limits)
+    for folder in toolset.written_in_sandbox:
+        if path.is_relative_to(folder) and not real.is_relative_to(real_path(folder)):
+            raise WarmcronError(f"{path} leads out of {folder}, by a link that a model could have made.")
+    with open_file(real, str(path)) as file:
         yield file
 
 
