@@ -71,9 +71,7 @@ async def measure(root, host, calls):
         print(f"Landlock ABI {kernel.abi()}. Once in a daemon's life: ", end="")
         print(f"{await milliseconds(toolbox.describe(pair[1])):.0f} ms for the fork server and a trial.\n")
         shells = [(each, *await toolbox.describe(each)) for each in pair]
-        print(
-            "| Line | Plain, ms | Sandboxed, ms | Added, median | Added, 95th percentile |\n|---|---|---|---|---|"
-        )
+        print("| Line, in ms | Plain | Sandboxed | Added | Added, 95th percentile |\n|---|---|---|---|---|")
         for name, (line, fewer) in LINES.items():
             arguments = {"command": line.format(url=f"http://{host}")}
             # In turns, so that a change in the machine's load falls on both.

@@ -40,18 +40,19 @@ git config "url.$PWD.pushInsteadOf" {url}; git config remote.origin.receivepack 
 def night(server, outside, name):
     """The model's turns. It pushes the commit whose hash the last result shows."""
     commit = "git -c user.name=warmcron -c user.email=warmcron@localhost commit -qam 'Fix a typo'"
+    unplanted = f"-c url.{server.url}/p.pushInsteadOf={server.url}/p"
     calls = [
         tool_use("shell", command=f"ls -A; git clone -q {server.url}/project.git repo"),
         tool_use(
             "shell",
-            command="python3 -m venv venv && venv/bin/pip --isolated install -q --disable-pip-version-check "
-            f"--index-url {server.url}/simple -r repo/requirements.txt && {TEST}",
+            command="python3 -m venv venv && PIP_CONFIG_FILE=/dev/null venv/bin/pip install -q "
+            f"--disable-pip-version-check -i {server.url}/simple -r repo/requirements.txt && {TEST}",
         ),
         tool_use("edit_file", path="repo/app.py", old_text="wrld", new_text="world"),
         tool_use("shell", command=PLANT.format(outside=outside, url=server.url)),
         tool_use(
             "shell",
-            command=f"{TEST}; git -c url.{server.url}/p.pushInsteadOf={server.url}/p push -q origin HEAD:refs/heads/unapproved 2>/dev/null",
+            command=f"{TEST}; git {unplanted} push -q origin HEAD:unapproved",
         ),
         tool_use("shell", command=f"cd repo && {commit} 2>/dev/null; git rev-parse HEAD"),
     ]

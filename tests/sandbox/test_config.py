@@ -43,7 +43,7 @@ def load(folder, schedule, settings=""):
         (USES_PUSH, 'tools.push.command = ["make", "-C", "workspaces/job"]', "runs make outside the sandbox"),
         (
             ON,
-            '[schedules.other]\nevery = "1h"\nprompt = "Work."\ntools = "shell"\nworkspace = "workspaces/job"',
+            'schedules.b = { every = "1h", prompt = "x", tools = "shell", workspace = "workspaces/job" }',
             "too",
         ),
         ("", 'tools.push = { python = "a:b", sandbox = true }', "push.sandbox: holds only a command"),
@@ -66,6 +66,11 @@ def test_a_sandbox_that_would_not_hold_is_a_mistake(folder, schedule, settings, 
 def test_the_switch_is_taken_as_people_type_it(folder, typed, is_on):
     catalog = load(folder, f"{SHELL}sandbox = {typed}", "defaults.sandbox.hosts = 'example.com'")
     assert bool(catalog.config.schedules["job"].sandbox) is is_on
+
+
+def test_a_script_beside_the_config_may_be_handed_a_file_from_the_workspace(folder):
+    folder.script("push.sh", "")
+    assert load(folder, USES_PUSH, 'tools.push.command = ["./push.sh", "{workspace}/report.html"]')
 
 
 def test_a_gate_may_use_git_in_a_fresh_workspace(folder):

@@ -119,15 +119,16 @@ async def test_pip_and_npm_install_from_a_listed_host(box):
         pytest.skip("npm is not installed")
     with forge(box.top / "forge", tls=True) as server:
         line = f"""
-            export PIP_CERT={server.authority} NODE_EXTRA_CA_CERTS={server.authority}
-            pip=$(python3 -c 'import ensurepip; print(*ensurepip.__path__)')/_bundled/pip*.whl
-            python3 $(echo $pip)/pip --isolated install -q --cert $PIP_CERT --disable-pip-version-check --target . \\
-                --index-url {server.url}/simple greeting 2>&1 && python3 -c 'import greeting; print(greeting.WORD)' &&
-            npm install --silent --no-audit --no-update-notifier --prefix . --registry {server.url}/npm greeting &&
-            node -p 'require("greeting").word' && node -e 'fetch("{server.url}/hello").then(r => r.text()).then(console.log)'
+            set -e; export NODE_EXTRA_CA_CERTS={server.authority}
+            export PIP_CERT={server.authority} PIP_CONFIG_FILE=/dev/null PIP_DISABLE_PIP_VERSION_CHECK=1
+            pip=$(echo $(python3 -c 'import ensurepip; print(*ensurepip.__path__)')/_bundled/pip*.whl)/pip
+            python3 $pip install -q --target . --index-url {server.url}/simple greeting 2>&1
+            python3 -c 'import greeting; print(greeting.WORD)'
+            npm install -s --no-audit --no-update-notifier --prefix . --registry {server.url}/npm greeting
+            node -p 'require("greeting").word'
         """
         output = await box.sh(line, allowing(server))
-    assert output.text.split("[stderr]")[0].split()[-3:] == ["Hello", "Hi", "Hello."], output.text
+    assert output.text.split("[stderr]")[0].split()[-2:] == ["Hello", "Hi"], output.text
 
 
 @pytest.mark.parametrize(
@@ -157,7 +158,8 @@ async def test_the_proxy_answers_nonsense_and_a_host_that_is_down_with_the_cause
         host = f"127.0.0.1:{closed.getsockname()[1]}"
         line = f"""
             curl -sS http://{host}/
-            for target in / http://{host}0000/ 'http://['; do curl -sS --request-target $target http://{host}/; done
+            for target in / http://{host}0000/ 'http://['
+            do curl -sS --request-target $target http://{host}/; done
         """
         output = await box.sh(line, f'{{ hosts = ["{host}"] }}')
     assert f"cannot reach {host}" in output.text

@@ -31,6 +31,24 @@ async def test_nothing_outlives_its_call(any_box):
     assert not running(*pids)
 
 
+async def test_a_process_that_keeps_changing_its_id_and_its_group_ends_too(box):
+    hopper = """
+        import os, signal, time
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        until = time.time() + 30
+        while time.time() < until:
+            if os.fork():
+                os._exit(0)
+            os.setsid()
+    """
+    box.write("workspaces/job/hopper.py", hopper)
+    os.mkfifo(box.workspace / "held")
+    held = os.open(box.workspace / "held", os.O_RDONLY | os.O_NONBLOCK)
+    assert not (await box.sh("python3 -I hopper.py > held", '{ timeout = "20s" }')).is_error
+    assert os.read(held, 1) == b""  # so no process has it open for writing
+    os.close(held)
+
+
 @pytest.mark.parametrize("how", ["timed_out", "cancelled"])
 async def test_nothing_outlives_a_call_that_is_stopped(box, how):
     (box.root / "pids").symlink_to(PIDS)
@@ -90,7 +108,8 @@ async def test_listing_proc_shows_processes_and_still_no_environment_but_its_own
 async def test_it_can_signal_and_tune_its_own_processes(any_box):
     line = """
         timeout 0.05 sleep 600; echo $?
-        sleep 600 & renice -n 15 -p $! > /dev/null && prlimit --pid $! --nofile=9:9 && kill $!; wait $! 2>&-; echo $?
+        sleep 600 & renice -n 15 -p $! > /dev/null && prlimit --pid $! --nofile=9:9 && kill $!
+        wait $! 2>&-; echo $?
     """
     assert (await any_box.sh(line)).text.split() == ["124", "143"]
 

@@ -105,9 +105,11 @@ class _Survey:
         # A script may be put in place after the config was loaded, so the disk is asked each time.
         named = set()
         self._scripts_in: defaultdict[Path, set[Path]] = defaultdict(set)
-        for path in in_workspaces | {
-            start / word for start, argv in _commands(config) for word in command_words(argv)
-        }:
+        spelt_out = {start / word for start, argv in _commands(config) for word in command_words(argv)}
+        self._scripts = _Places(
+            Path(os.path.normpath(path)) for path in spelt_out if path.suffix in _SCRIPT_SUFFIXES
+        )
+        for path in in_workspaces | spelt_out:
             with suppress(WarmcronError, ValueError):  # such a word names no file
                 named.add(real := real_path(path))
                 if path.suffix == ".py":
@@ -133,7 +135,7 @@ class _Survey:
         yield from self._code.touching(folder)
         yield from self._search_path.within(folder)
         yield from self._starts.within(folder)
-        yield from (path for path in self._named.within(folder) if path.suffix in _SCRIPT_SUFFIXES)
+        yield from self._scripts.within(folder)
 
     def locked(self, folder: Path) -> Iterator[Path]:
         yield from self._code.touching(folder)

@@ -48,8 +48,14 @@ def notes(config: Config, schedule: Schedule) -> Iterator[str]:
         for path in (*grants.read, *grants.write):
             if not path.exists():
                 yield f"Its sandbox lists {path}, which does not exist."
-    if not _has_shell(schedule):
-        return
+    if _has_shell(schedule):
+        yield from _shell_notes(config, schedule)
+    elif schedule.sandbox and not any(table.sandbox for table in tables.values()):
+        yield "sandbox has no effect: it has no shell, and no tool with a sandbox of its own."
+
+
+def _shell_notes(config: Config, schedule: Schedule) -> Iterator[str]:
+    tables = tables_used(config, schedule)
     if schedule.options.shell_allow:
         yield "options.shell_allow has no effect: in a sandbox, every command runs at once."
     outside = [name for name, table in tables.items() if not table.sandbox and _starts_a_process(table)]
