@@ -24,6 +24,7 @@ from warmcron.tools.sandbox.syscalls import SIGNALLING, TUNING, Call, checked, l
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 _PATH_MAX = 4096
 _SOCKADDR_MAX = 128
+_PROC_SELF = re.compile(rb"^/proc/(thread-)?self/")
 _SOCKET_FLAGS = socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC
 # What the first argument of each is when the second names a process.
 _ONE_PROCESS = {"setpriority": os.PRIO_PROCESS, "ioprio_set": 1}
@@ -134,7 +135,7 @@ def _file_in(
     if not path.startswith(b"/"):
         base = process + (b"cwd" if start == _AT_FDCWD else b"fd/%d" % start)
         path, follow = (base + b"/" + path, follow) if path else (base, True)
-    path = re.sub(rb"^/proc/(thread-)?self/", process, path)
+    path = _PROC_SELF.sub(process, path)
     descriptor = os.open(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW))
     try:
         if not is_within(os.readlink(name := f"/proc/self/fd/{descriptor}"), folders):  # noqa: PTH115

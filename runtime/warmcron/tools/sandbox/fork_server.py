@@ -5,6 +5,7 @@ three standard streams. On the channel a `Request` comes in. Back go the cause o
 None, and then a `Report`. All are pickled, as no sandboxed process ever holds a channel.
 """
 
+import codecs
 import os
 import pickle
 import signal
@@ -26,6 +27,8 @@ _PRIVATE_FILES_SECONDS = 10
 
 def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the kernel collects the supervisors
+    # What is done here once, no supervisor has to do.
+    codecs.lookup("idna")
     for with_signals in (False, True):
         syscalls.compiled(with_signals=with_signals)
     landlockpy.abi_version()  # the binding looks for libc on its first call
