@@ -3,17 +3,18 @@
 import os
 import secrets
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 
-def replace_file(target: Path, data: bytes, mode: int = 0o666) -> None:
+def replace_file(target: Path, data: bytes | Iterable[bytes], mode: int = 0o666) -> None:
     """A file that exists keeps its mode, and a new one has `mode` from its first byte."""
     draft = target.with_name(f".warmcron-{secrets.token_hex(8)}")
     try:
         with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

@@ -11,7 +11,7 @@ from warmcron.config.problems import Problem
 from warmcron.config.schedule import TIME_KEYS
 
 # Setting one key of a group displaces the whole group in the layers below.
-_ALTERNATIVES = (TIME_KEYS, ("prompt", "prompt_file"), ("system", "system_file"))
+_ALTERNATIVES = (TIME_KEYS, ("prompt", "prompt_file"), ("system", "system_file"), ("result_schema",))
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,11 @@ from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic_core import to_jsonable_python
 
 from warmcron.config.cron import normal_cron
 from warmcron.config.problems import quoted
@@ -208,6 +209,9 @@ class Schedule(Section):
     gate_secrets: VariableNames = Field((), description="Environment variables that the gate receives.")
     sources: Sources = Field((), description="What is read for the model, which is shown what is new.")
     only_on_change: Switch = Field(False, description="Run only when a source or the gate has anything new.")
+    result_schema: Annotated[dict[str, Any], AfterValidator(to_jsonable_python)] | None = Field(
+        None, description="A JSON Schema for the data that a report must carry."
+    )
     deliver: Targets = Field((), description="Where reports go.")
     deadman: Annotated[Template | None, off_means(None)] = Field(
         None, description="The URL of a monitor that expects to hear of each run."

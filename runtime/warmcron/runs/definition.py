@@ -152,4 +152,5 @@ class Catalog:
 
 def prefix_key(schedule: Schedule) -> object:
     """The settings that schedules must have in common to share a prefix up to the end of the shared text."""
-    return schedule.model, schedule.effort, schedule.thinking, frozenset(schedule.tools)
+    finish = repr(schedule.result_schema)  # it is part of that tool's definition
+    return schedule.model, schedule.effort, schedule.thinking, frozenset(schedule.tools), finish

@@ -37,6 +37,7 @@ class Phase(Enum):
     TOOLS = auto()  # a tool call of the last reply has no result yet
     MODEL = auto()
     BATCH = auto()  # its model call is in a batch
+    FILES = auto()  # the files that `finish` named are yet to be stored
     ENDED = auto()
 
 
@@ -113,6 +114,8 @@ class Run:
             return Phase.ENDED
         if self.session.plan is None:
             return Phase.NEW
+        if self.session.progress.handover:
+            return Phase.FILES
         if self.session.progress.batch:
             return Phase.BATCH
         return Phase.MODEL if all(call.state is CallState.DONE for call in self.calls) else Phase.TOOLS

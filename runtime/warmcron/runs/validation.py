@@ -10,6 +10,7 @@ from warmcron.config.problems import ConfigError, Problem, suggest
 from warmcron.config.schedule import Schedule
 from warmcron.delivery import targets
 from warmcron.runs.definition import Catalog
+from warmcron.runs.tools import result_data
 from warmcron.sources import mistakes
 from warmcron.tools import toolset
 from warmcron.tools.definitions import SERVER_NAMES
@@ -58,6 +59,10 @@ def _problems(config: Config) -> Iterator[Problem]:
     for schedule in config.schedules.values():
         for key, cause in _model_problems(catalog, schedule):
             yield config.problem(key, cause, schedule_id=schedule.id)
+        if schedule.result_schema is not None and (
+            cause := result_data.schema_problem(schedule.result_schema)
+        ):
+            yield config.problem("result_schema", cause, schedule_id=schedule.id)
         if schedule.enabled:
             yield from _tool_and_target_problems(config, schedule)
 

@@ -1,6 +1,7 @@
 """Checks a call before it is made: whether its input is valid, and whether it needs approval."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import islice
 from textwrap import shorten
@@ -68,12 +69,18 @@ def _validator(encoded_schema: bytes) -> Any:
 
 @cache
 def _bounded(dialect: Any) -> Any:
-    return validators.extend(dialect, {"pattern": _pattern})  # type: ignore[no-untyped-call]
+    return validators.extend(dialect, {"pattern": _pattern, "multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
 
 
 def _pattern(validator: Any, pattern: str, value: object, schema: object) -> Iterator[ValidationError]:
     if isinstance(value, str) and not regex.search(pattern, value, timeout=_PATTERN_SECONDS):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _multiple_of(validator: Any, step: float, value: object, schema: object) -> Iterator[ValidationError]:
+    """Compare the numbers as they were written. In binary, 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
 
 
 def _worded(error: ValidationError) -> str:

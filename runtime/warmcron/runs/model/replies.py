@@ -94,7 +94,8 @@ def _take_turn(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
         if any(use["name"] != FINISH.name for use in uses):
             streaks.empty_replies = streaks.cut_off_replies = 0
     elif text := _final_text(reply.content):
-        run.end(tx, Outcome(Status.SUCCEEDED, result=text))
+        if objection := finishing.finish_with_text(tx, run, text):
+            _reject(tx, run, blocks, objection)
     elif streaks.empty_replies:
         finishing.fail_as_empty(tx, run)
     else:
@@ -140,7 +141,7 @@ def _take_wrap_up(tx: Tx, run: Run, limit: Limit, blocks: Blocks) -> None:
     said = valid.get(FINISH.name, {})
     answer = said.get("text", "").strip() or (text_of(blocks) if set(inputs) <= set(valid) else "")
     result = None if said.get("status") == "quiet" else answer or run.notes()
-    run.end(tx, Outcome(Status.PARTIAL, limit.reason, limit.detail, result))
+    finishing.wrap_up(tx, run, Outcome(Status.PARTIAL, limit.reason, limit.detail, result), said)
 
 
 def _reject(tx: Tx, run: Run, blocks: Blocks, why: str) -> None:
