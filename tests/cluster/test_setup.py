@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.command import command_in, until
+from tests.support.results import report, stored_files
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.store.schema import TABLES
 from warmcron.store.store import Store
@@ -72,7 +73,9 @@ def tables(store):
 def test_a_move_copies_every_table_and_a_parked_run_goes_on(cluster, warmcron):
     state = warmcron.root / ".warmcron"
     warmcron.configure('[tools.deploy]\ncommand = ["true"]\napproval = true')
-    warmcron.schedule('deliver = ["file://reports"]', "plain")
+    warmcron.schedule('deliver = ["file://reports"]\nresult_schema = {}\nworkspace = "work"', "plain")
+    warmcron.write("work/rows.csv", "a,b\n" * 1_000_000)
+    warmcron.script(report(data={"total": 1.5}, files=["rows.csv"]))
     warmcron.schedule('tools = ["deploy"]')
     warmcron("run", "plain", **ON_SQLITE)
     warmcron.script(Say(tool_use("deploy")), Say(finish("Deployed.")))
@@ -96,6 +99,11 @@ def test_a_move_copies_every_table_and_a_parked_run_goes_on(cluster, warmcron):
     warmcron("approve", warmcron.json("approvals")[0]["approval_id"])
     assert [each.result for each in cluster.ended(2)] == ["Done.", "Deployed."]
     assert cluster.ledger == cluster.bill
+    moved = cluster.ended(2)[0]
+    assert (moved.data, stored_files(cluster.store(), moved)) == (
+        {"total": 1.5},
+        {"rows.csv": b"a,b\n" * 1_000_000},
+    )
 
 
 def test_a_move_refuses_a_database_that_is_in_use(cluster, warmcron):

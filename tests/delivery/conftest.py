@@ -1,6 +1,8 @@
 import json
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from mimetypes import guess_file_type
 
 import anyio
 import pytest
@@ -10,7 +12,8 @@ from warmcron.clock import Clock
 from warmcron.config.loader import load
 from warmcron.delivery.courier import Courier
 from warmcron.delivery.outbox import post_result
-from warmcron.store.records import Delivery, Event, Occurrence, new_id
+from warmcron.store import result_files
+from warmcron.store.records import Delivery, Event, Occurrence, ResultFile, new_id
 from warmcron.store.states import DeliveryKind, Status
 from warmcron.store.store import Store
 
@@ -43,15 +46,30 @@ class Office:
     def courier(self, store=None):
         return Courier(store or self.store, lambda: self.config, self.timeout)
 
-    async def occurrence(self, text=""):
+    async def occurrence(self, text="", data=None, files=None):
+        """`files` has each file's content by its name."""
         self.now += timedelta(milliseconds=1)
         occurrence = Occurrence(
             id=new_id(), schedule_id="news", scheduled_for=self.now, status=Status.SUCCEEDED, result=text
         )
-        return await self.store.write(lambda tx: tx.add(occurrence))
+        contents = {
+            ResultFile(name, guess_file_type(name)[0], len(body), sha256(body).hexdigest()): body
+            for name, body in (files or {}).items()
+        }
+        occurrence.data, occurrence.files = data, tuple(contents)
 
-    async def post(self, text, *targets):
-        occurrence = await self.occurrence(text)
+        def add(tx):
+            for file, body in contents.items():
+                for at in result_files.offsets(file):
+                    result_files.add_chunk(
+                        tx, occurrence.id, file, at, body[at : at + result_files.CHUNK_BYTES]
+                    )
+            return tx.add(occurrence)
+
+        return await self.store.write(add)
+
+    async def post(self, text, *targets, **result):
+        occurrence = await self.occurrence(text, **result)
         targets = targets or self.config.schedules["news"].deliver
         await self.store.write(lambda tx: post_result(tx, occurrence, targets))
         return occurrence
@@ -60,8 +78,8 @@ class Office:
         self.now += timedelta(**later)
         await self.courier().flush("news")
 
-    async def send(self, text, *targets):
-        await self.post(text, *targets)
+    async def send(self, text, *targets, **result):
+        await self.post(text, *targets, **result)
         await self.flush()
         return self.rows()[-1]
 

@@ -9,8 +9,8 @@ async def test_a_report_arrives_by_mail_whole_and_as_plain_text(office, smtp):
     text = "Bcc: other@example.com\n\n<b>Grüße</b> @all :smile: \\n\n.\n" + "word " * 20_000 + "end"
     row = await office.send(text, smtp.url)
     (mail,) = smtp.received
-    assert (mail["Subject"], mail["Bcc"], mail.get_content_type()) == ("news", None, "text/plain")
-    assert (mail.get_content().splitlines(), row.state) == (text.splitlines(), "delivered")
+    assert (mail["Subject"], mail["Bcc"], mail.get_content_type()) == ("news", None, "multipart/alternative")
+    assert (mail.get_body("plain").get_content().splitlines(), row.state) == (text.splitlines(), "delivered")
 
 
 @pytest.mark.parametrize(

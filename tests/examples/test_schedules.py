@@ -73,7 +73,7 @@ def test_the_briefing_is_shown_each_item_once_opens_a_page_and_arrives_by_mail(w
         assert outcome(warmcron, "briefing") == ("succeeded", None)
         first, second = (each.asked for each in warmcron.sim.exchanges)
         assert (posts_in(first.first_text), second.results[0].text) == ([0, 1, 2], "It is out.")
-        assert "A release is out." in mail.wait_for()[0].get_content()
+        assert "A release is out." in mail.wait_for()[0].get_body("plain").get_content()
         assert outcome(warmcron, "briefing") == ("skipped", "unchanged")
 
 

@@ -4,6 +4,7 @@ import email.policy
 import json
 import socket
 import threading
+from base64 import b64decode
 from collections import deque
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -33,6 +34,10 @@ class Request:
     @property
     def json(self):
         return json.loads(self.body)
+
+    @property
+    def files(self):
+        return {each["name"]: b64decode(each["base64"], validate=True) for each in self.json["files"]}
 
 
 class _Sink:
@@ -114,8 +119,12 @@ class _Handler(BaseHTTPRequestHandler):
 class SmtpSink(_Sink):
     """`with SmtpSink() as sink`: `sink.url` is for Apprise, and `sink.received` has every EmailMessage."""
 
+    def __init__(self, size_limit=50_000_000):
+        super().__init__()
+        self._options = {"server_hostname": "sink", "data_size_limit": size_limit}
+
     def __enter__(self):
-        self._controller = _Controller(self, hostname=HOST, port=0, server_hostname="sink")
+        self._controller = _Controller(self, hostname=HOST, port=0, **self._options)
         self._controller.start()
         self.url = mail_url(f"{HOST}:{self._controller.port}")
         return self
@@ -134,6 +143,10 @@ class _Controller(Controller):
     def _trigger_server(self):
         self.port = self.server.sockets[0].getsockname()[1]  # aiosmtpd does not look up a port of 0
         super()._trigger_server()
+
+
+def attachments_of(mail):
+    return {each.get_filename(): each.get_payload(decode=True) for each in mail.iter_attachments()}
 
 
 def mail_url(address):

@@ -7,6 +7,7 @@ import httpx2
 import pytest
 
 from tests.support.command import PATIENCE, command_in, until
+from tests.support.results import report
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.web.access import published
 from warmcron.web.sidecar import web
@@ -65,6 +66,15 @@ class Visitor:
     def ended(self, key):
         return until(lambda: (shown := self.get(f"/api/occurrences/{key}").json())["ended_at"] and shown)
 
+    def reported(self, text, data, files):
+        """Runs `figures` to a result with these files, each content by its name, and returns its id."""
+        folder = self.warmcron.root / "figures"
+        folder.mkdir(exist_ok=True)
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+        self.warmcron.script(report(text, data=data, files=list(files)))
+        return self.ended(self.start("figures"))["occurrence_id"]
+
     def waiting(self, name):
         """Starts a run, and returns the request that it stops at."""
         key = self.start(name)
@@ -80,6 +90,7 @@ def serving(root, **environ):
         warmcron.schedule()
         warmcron.schedule('tools = ["deploy"]', "release")
         warmcron.schedule('tools = ["sensor"]', "measure")
+        warmcron.schedule('result_schema = {}\nworkspace = "figures"', "figures")
         warmcron.sim.model = obedient
         yield Visitor(warmcron, warmcron.daemon(**environ))
 

@@ -188,3 +188,19 @@ def test_a_form_on_another_local_port_cannot_use_the_cookie(page, site, tmp_path
     page.get_by_role("button").click()
     expect(page.locator("body")).to_contain_text("another site")
     assert site.get("/api/status").json()["schedules"][0]["state"] == "active"
+
+
+def test_a_report_is_rendered_with_nothing_loaded_and_its_files_are_only_saved(page, site):
+    text = f"**Up**\n\n| a | b |\n|---|--:|\n| x | 1 |\n\n![chart](/loaded.png) {MARKUP}"
+    key = site.reported(text, {"note": MARKUP}, {"page #1.html": MARKUP.encode()})
+    page.goto(f"{site.address}/occurrences/{key}")
+    expect(page.locator("#result strong")).to_have_text("Up")
+    expect(page.locator("#result td").last).to_have_css("text-align", "-webkit-right")
+    expect(page.locator("#data")).to_contain_text("<script>")
+    assert page.locator("#result :is(img, script)").count() == 0
+    link = page.get_by_role("link", name="page #1.html")
+    link.evaluate("link => link.removeAttribute('download')")  # as when its address is opened
+    with page.expect_download() as saved:
+        link.click()
+    assert (saved.value.suggested_filename, saved.value.path().read_text()) == ("page #1.html", MARKUP)
+    assert page.title() != "ran"

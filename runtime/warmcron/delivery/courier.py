@@ -13,12 +13,14 @@ import sqlalchemy as sa
 from anyio.abc import TaskGroup
 
 from warmcron.config.loader import Config
-from warmcron.delivery import folders, webhooks
+from warmcron.delivery import attachments, folders, webhooks
 from warmcron.delivery.failures import Failure, FailureKind, describe
-from warmcron.delivery.settlement import record_try
+from warmcron.delivery.settlement import log_files_refused, record_try
 from warmcron.delivery.targets import Address, Channel, address_of
 from warmcron.errors import WarmcronError
+from warmcron.store.database import StoreUnavailable
 from warmcron.store.records import Delivery
+from warmcron.store.result_files import MAX_BYTES
 from warmcron.store.schema import deliveries
 from warmcron.store.states import DeliveryState
 from warmcron.store.store import Store
@@ -55,7 +57,7 @@ class Courier:
         self._store = store
         self._config = config
         self._timeout = timeout
-        self._busy: Counter[str] = Counter()  # sends in flight, by target
+        self._busy: list[Delivery] = []  # the sends in flight
 
     async def serve(self) -> None:
         """Deliver until cancelled."""
@@ -82,18 +84,18 @@ class Courier:
         config, busy = self._config(), self._busy.copy()
         claims = await self._store.write(lambda tx: self._claim_due(tx, config, busy.copy(), *tests))
         for claim in claims:
-            self._busy[claim.delivery.target] += 1
+            self._busy.append(claim.delivery)
             group.start_soon(self._deliver, config, claim)
         return bool(claims)
 
-    def _claim_due(self, tx: Tx, config: Config, busy: Counter[str], *tests: Any) -> list[_Claim]:
+    def _claim_due(self, tx: Tx, config: Config, busy: list[Delivery], *tests: Any) -> list[_Claim]:
         # Skipping a locked row would leave it to a frozen node for good. A wait ends that node's session.
         claims, due_at = [], deliveries.c.due_at
         while found := tx.where(
             Delivery, due_at <= tx.now, _has_room(busy), *tests, order=[due_at], limit=1, lock=True
         ):
             claims.append(self._claim(tx, config, found[0]))
-            busy[found[0].target] += 1
+            busy.append(found[0])
         return claims
 
     def _claim(self, tx: Tx, config: Config, delivery: Delivery) -> _Claim:
@@ -102,6 +104,7 @@ class Courier:
         try:
             address = address_of(delivery.target, config.environment)
             timeout *= _APPRISE_TIMEOUTS if address.channel is Channel.APPRISE else 1
+            timeout += attachments.time_to_send(delivery)
         except WarmcronError as error:
             address = Failure(FailureKind.NOT_TAKEN, str(error))  # a variable can still be set or put right
         abandoned = delivery.state is DeliveryState.SENDING
@@ -118,7 +121,7 @@ class Courier:
                 if timer.cancelled_caught:
                     failure = _TIMED_OUT
         finally:
-            self._busy -= Counter([claim.delivery.target])
+            self._busy.remove(claim.delivery)
             await self._store.write(
                 lambda tx: record_try(tx, config, claim.delivery, failure, repeatable=claim.repeatable)
             )
@@ -129,27 +132,42 @@ class Courier:
             return _CUT_SHORT
         if isinstance(claim.address, Failure):
             return claim.address
-        delivery, url = claim.delivery, claim.address.url
+        delivery = claim.delivery
+        failure = await self._send_to(claim.address, config, delivery)
+        if failure and failure.too_large and delivery.files:
+            await self._store.write(lambda tx: log_files_refused(tx, delivery))
+            smaller = attachments.left_out(delivery, "they are too large for this target")
+            return await self._send_to(claim.address, config, smaller)
+        return failure
+
+    async def _send_to(self, address: Address, config: Config, delivery: Delivery) -> Failure | None:
+        url, store = address.url, self._store
         try:
-            match claim.address.channel:
+            match address.channel:
                 case Channel.WEB:
-                    return await webhooks.call(delivery, url, self._store.clock)
+                    return await webhooks.call(delivery, url, store)
                 case Channel.FOLDER:
-                    return await _in_thread(partial(folders.write, delivery, url, config.root))
+                    return await _in_thread(partial(folders.write, delivery, url, config.root, store))
                 case Channel.APPRISE:
-                    return await _in_thread(partial(_notify, delivery, url))
+                    return await _in_thread(partial(_notify, delivery, url, store))
+        except StoreUnavailable:
+            return Failure(FailureKind.NOT_TAKEN, "its files could not be read from the journal")
         except Exception as error:
             # One target's surprise must not stop the others, and its traceback could quote the URL.
             return Failure(FailureKind.UNCERTAIN, f"sending broke off: {describe(error)}")
 
 
-def _has_room(busy: Counter[str]) -> sa.ColumnElement[bool]:
-    if busy.total() >= _AT_ONCE:
+def _has_room(busy: list[Delivery]) -> sa.ColumnElement[bool]:
+    if len(busy) >= _AT_ONCE:
         return sa.false()
-    return deliveries.c.target.not_in([each for each, sends in busy.items() if sends >= _AT_ONCE_PER_TARGET])
+    sends = Counter(each.target for each in busy)
+    full = [target for target, count in sends.items() if count >= _AT_ONCE_PER_TARGET]
+    # Apprise holds a message in memory several times over, so all sends share the size of one result.
+    spare_bytes = MAX_BYTES - sum(each.file_bytes for each in busy)
+    return deliveries.c.target.not_in(full) & (deliveries.c.file_bytes <= spare_bytes)
 
 
-def _next_due(busy: Counter[str], tx: Tx) -> datetime | None:
+def _next_due(busy: list[Delivery], tx: Tx) -> datetime | None:
     due_at = deliveries.c.due_at
     first: datetime | None = tx.scalar(
         sa.select(due_at).where(due_at.is_not(None), _has_room(busy)).order_by(due_at).limit(1)
@@ -157,8 +175,8 @@ def _next_due(busy: Counter[str], tx: Tx) -> datetime | None:
     return first
 
 
-def _notify(delivery: Delivery, url: str) -> Failure | None:
-    return notify(delivery, url)
+def _notify(delivery: Delivery, url: str, store: Store) -> Failure | None:
+    return notify(delivery, url, store)
 
 
 async def _in_thread(send: Callable[[], Failure | None]) -> Failure | None:

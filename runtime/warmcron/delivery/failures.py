@@ -10,6 +10,7 @@ from enum import Enum, auto
 
 # The client errors that mean "not now". Some receivers answer 409 while still busy with the same key.
 _TRANSIENT_STATUSES = {408, 409, 425, 429}
+_TOO_LARGE = 413
 _GATEWAY_TIMEOUT = 504
 
 
@@ -26,6 +27,7 @@ class Failure:
     kind: FailureKind
     cause: str
     retry_after: timedelta = timedelta(0)
+    too_large: bool = False  # refused for its size, so it may be taken without its files
 
 
 def of_http_status(status: int, retry_after: timedelta = timedelta(0)) -> Failure:
@@ -34,6 +36,8 @@ def of_http_status(status: int, retry_after: timedelta = timedelta(0)) -> Failur
         return Failure(FailureKind.UNCERTAIN, cause, retry_after)
     if status >= 500 or status in _TRANSIENT_STATUSES:
         return Failure(FailureKind.NOT_TAKEN, cause, retry_after)
+    if status == _TOO_LARGE:
+        return Failure(FailureKind.REFUSED, f"{cause}; the message is too large for it", too_large=True)
     advice = "redirects are not followed, so give the final URL" if status < 400 else "check its URL"
     return Failure(FailureKind.REFUSED, f"{cause}; {advice}")
 

@@ -1,5 +1,6 @@
-"""Delivers to a folder. A delivery's file name never changes, so writing it twice leaves one file."""
+"""Delivers to a folder. A delivery's file names never change, so writing it twice leaves one copy."""
 
+import json
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
@@ -8,15 +9,27 @@ from warmcron.atomic import replace_file
 from warmcron.config.files import absolute
 from warmcron.delivery.failures import Failure, FailureKind, describe
 from warmcron.delivery.targets import folder_of
+from warmcron.store import result_files
 from warmcron.store.records import Delivery
 from warmcron.store.states import DeliveryKind
+from warmcron.store.store import Store
 
 
-def write(delivery: Delivery, url: str, root: Path) -> Failure | None:
+def write(delivery: Delivery, url: str, root: Path, store: Store) -> Failure | None:
+    """Write a delivery's files and data, and last its text, so that whoever sees the text finds the rest."""
     folder = absolute(folder_of(url), root)
+    report = folder / _name(delivery)
+    attached = report.with_suffix("")
+    if delivery.files and attached.is_symlink():  # the folder may lie in a workspace
+        return Failure(FailureKind.NOT_TAKEN, f"{attached.name} is a link, which is not followed")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        replace_file(folder / _name(delivery), delivery.body.encode())
+        for file in delivery.files:
+            attached.mkdir(exist_ok=True)
+            replace_file(attached / file.name, result_files.content(store, str(delivery.occurrence_id), file))
+        if (data := delivery.facts.get("data")) is not None:
+            replace_file(report.with_suffix(".json"), f"{json.dumps(data, indent=2)}\n".encode())
+        replace_file(report, delivery.body.encode())
     except OSError as error:
         return Failure(FailureKind.NOT_TAKEN, f"the file could not be written: {describe(error)}")
     return None

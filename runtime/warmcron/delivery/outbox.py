@@ -1,7 +1,7 @@
 """Puts results and alerts in the outbox, in the transaction that gives rise to them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from warmcron.money import exact
@@ -25,7 +25,8 @@ def post_result(tx: Tx, occurrence: Occurrence, targets: Sequence[str]) -> None:
     if occurrence.status is Status.PARTIAL:
         title += f" (partial: {occurrence.reason})"
     audience = Audience(targets, occurrence.schedule_id)
-    _post(tx, DeliveryKind.RESULT, audience, title, occurrence.result or "", _facts(occurrence))
+    facts = _facts(occurrence) | {"data": occurrence.data, "files": list(map(asdict, occurrence.files))}
+    _post(tx, DeliveryKind.RESULT, audience, title, occurrence.result or "", facts)
 
 
 def post_deadman(tx: Tx, occurrence: Occurrence, url: str) -> None:
@@ -76,6 +77,7 @@ def _post(
                 title=title,
                 body=tx.mask(body),
                 facts=facts,
+                file_bytes=sum(each["size"] for each in facts.get("files", ())),
                 created_at=tx.now,
                 due_at=tx.now,
             )

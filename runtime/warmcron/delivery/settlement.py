@@ -50,6 +50,11 @@ def record_try(tx: Tx, config: Config, claim: Delivery, failure: Failure | None,
         _alert(tx, config, delivery)
 
 
+def log_files_refused(tx: Tx, delivery: Delivery) -> None:
+    occurrence, target = tx.find(Occurrence, delivery.occurrence_id), label(delivery.target)
+    tx.log("delivery.files_refused", occurrence, "warning", delivery_id=delivery.id, target=target)
+
+
 def _next_try(delivery: Delivery, failure: Failure, now: datetime) -> datetime | None:
     """The time of the next try, with exponential backoff, or None to give up."""
     period = _DEADMAN_RETRY_PERIOD if delivery.kind is DeliveryKind.DEADMAN else _RETRY_PERIOD

@@ -17,6 +17,7 @@ from warmcron.delivery.failures import Failure, FailureKind, chain_of, describe,
 
 _LOGGERS = ("apprise", "urllib3", "requests_oauthlib", "oauthlib")
 _HTTP_ANSWER = '%s://%s:%s "%s %s %s" %s %s'  # urllib3's record of a response; the status is last but one
+_TOO_LARGE = 552  # in SMTP
 
 # The functions of smtplib and urllib3 that run before any of the message is written.
 _OPENING = {"connect", "_new_conn", "starttls", "login"}
@@ -95,4 +96,6 @@ def _of_smtp_code(code: int) -> Failure:
     cause = f"the mail server answered {code}"
     if code < 500:
         return Failure(FailureKind.NOT_TAKEN, cause)
+    if code == _TOO_LARGE:
+        return Failure(FailureKind.REFUSED, f"{cause}; the message is too large for it", too_large=True)
     return Failure(FailureKind.REFUSED, f"{cause}; check the login and the addresses")

@@ -1,36 +1,74 @@
 """Delivers to an HTTP endpoint: a JSON webhook or a dead-man URL."""
 
+import json
+from base64 import b64encode
+from collections.abc import AsyncIterator
+from dataclasses import asdict
 from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 import aiohttp
 
-from warmcron.clock import Clock
 from warmcron.delivery.failures import Failure, FailureKind, describe, of_http_status
-from warmcron.store.records import Delivery
+from warmcron.store import result_files
+from warmcron.store.records import Delivery, ResultFile
 from warmcron.store.states import DeliveryKind
+from warmcron.store.store import Store
 
 # Past aiohttp's own 8 KB, an acknowledgement would count as none, and the message be sent again.
 _MAX_HEADER_BYTES = 65_536
 
 
-async def call(delivery: Delivery, url: str, clock: Clock) -> Failure | None:
+async def call(delivery: Delivery, url: str, store: Store) -> Failure | None:
     """POST a delivery as JSON, or GET a dead-man URL. Returns None on success."""
-    method, payload = ("GET", None) if delivery.kind is DeliveryKind.DEADMAN else ("POST", _payload(delivery))
+    method, body = "GET", None
     headers = {"Idempotency-Key": delivery.id, "User-Agent": "warmcron"}
+    if delivery.kind is not DeliveryKind.DEADMAN:
+        parts = _parts(delivery)
+        method, body = "POST", _streamed(parts, delivery, store)
+        # Many receivers cannot read a chunked request.
+        headers |= {"Content-Type": "application/json", "Content-Length": str(sum(map(_length, parts)))}
     try:
         async with (
             aiohttp.ClientSession(trust_env=True, max_field_size=_MAX_HEADER_BYTES) as client,
-            client.request(method, url, json=payload, headers=headers, allow_redirects=False) as answer,
+            client.request(method, url, data=body, headers=headers, allow_redirects=False) as answer,
         ):
             if 200 <= answer.status < 300:
                 return None
-            return of_http_status(answer.status, _delay(answer.headers.get("Retry-After", ""), clock.now()))
+            delay = _delay(answer.headers.get("Retry-After", ""), store.clock.now())
+            return of_http_status(answer.status, delay)
     except aiohttp.InvalidURL:
         return Failure(FailureKind.REFUSED, "the URL is not valid; correct it in the config")
     except aiohttp.ClientError as error:
         return Failure(FailureKind.UNCERTAIN, f"the request failed: {describe(error)}")
+
+
+def _parts(delivery: Delivery) -> list[bytes | ResultFile]:
+    """The JSON in order, where a file stands for its content in Base64."""
+    payload = _payload(delivery)
+    if not delivery.files:
+        return [json.dumps(payload).encode()]
+    del payload["files"]
+    parts: list[bytes | ResultFile] = [f'{json.dumps(payload)[:-1]}, "files": ['.encode()]
+    for at, file in enumerate(delivery.files):
+        parts += [f'{", " * bool(at)}{json.dumps(asdict(file))[:-1]}, "base64": "'.encode(), file, b'"}']
+    return [*parts, b"]}"]
+
+
+def _length(part: bytes | ResultFile) -> int:
+    return len(part) if isinstance(part, bytes) else (part.size + 2) // 3 * 4
+
+
+async def _streamed(
+    parts: list[bytes | ResultFile], delivery: Delivery, store: Store
+) -> AsyncIterator[bytes]:
+    for part in parts:
+        if isinstance(part, bytes):
+            yield part
+        else:
+            async for chunk in result_files.stream(store.read, str(delivery.occurrence_id), part):
+                yield b64encode(chunk)
 
 
 def _payload(delivery: Delivery) -> dict[str, Any]:

@@ -76,6 +76,13 @@ class RunTools:
 
 
 @dataclass(frozen=True)
+class StoreFiles:
+    """Check these workspace files, and store them with the result."""
+
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Park:
     """Give up the worker until `wake_at`, or until something wakes the session."""
 
@@ -98,4 +105,4 @@ class End:
     outcome: Outcome
 
 
-Action = SetUp | CountTokens | CallModel | WithdrawServerCalls | RunTools | Park | HandBack | End
+Action = SetUp | CountTokens | CallModel | WithdrawServerCalls | RunTools | StoreFiles | Park | HandBack | End

@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from warmcron.runs.actions import Action, End, HandBack, Park, RunTools, SetUp
+from warmcron.runs.actions import Action, End, HandBack, Park, RunTools, SetUp, StoreFiles
 from warmcron.runs.model import admission
 from warmcron.runs.situation import Situation
 from warmcron.runs.state import Phase, Run
@@ -26,6 +26,9 @@ def next_action(run: Run, situation: Situation) -> Action:
         case Phase.TOOLS:
             ready = tuple(call for call in run.calls if call.state is CallState.READY)
             return RunTools(ready) if ready else _wait_for_answers(situation)
+        case Phase.FILES:
+            assert run.progress.handover
+            return StoreFiles(run.progress.handover.paths)
         case Phase.MODEL:
             return admission.next_call(run, situation)  # which may be a wait for money
         case phase:

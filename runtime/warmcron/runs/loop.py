@@ -15,6 +15,7 @@ from warmcron.runs.actions import (
     Park,
     RunTools,
     SetUp,
+    StoreFiles,
     WithdrawServerCalls,
 )
 from warmcron.runs.batches import calls as batches
@@ -32,13 +33,14 @@ from warmcron.runs.situation import observe
 from warmcron.runs.start import setup
 from warmcron.runs.start.setup import SetUpDone
 from warmcron.runs.state import Phase, Run
-from warmcron.runs.tools import dispatch, execution
+from warmcron.runs.tools import dispatch, execution, storing
 from warmcron.runs.tools.execution import ToolsRan
+from warmcron.runs.tools.storing import FilesStored
 from warmcron.store.database import StoreUnavailable
 from warmcron.store.records import Outcome
 from warmcron.store.transaction import Tx
 
-Result = SetUpDone | Outcome | TokensCounted | ModelCalled | BatchSubmitted | ToolsRan | None
+Result = SetUpDone | Outcome | TokensCounted | ModelCalled | BatchSubmitted | ToolsRan | FilesStored | None
 
 
 async def advance(services: Services, run_id: str) -> None:
@@ -68,6 +70,8 @@ async def _loop(lease: RunLease) -> None:
                 result = await model_call.call_model(lease)
             case RunTools():
                 result = await execution.run_tools(lease, action)
+            case StoreFiles():
+                result = await storing.store_files(lease, action)
             case WithdrawServerCalls():
                 result = None  # it was done in the commit
             case Park() | HandBack() | End():
@@ -105,6 +109,8 @@ def _record_result(result: Result, tx: Tx, run: Run) -> None:
             batches.record(result, tx, run)
         case ToolsRan():
             execution.record(result, tx, run)
+        case FilesStored():
+            storing.record(result, tx, run)
 
 
 def _record_intent(services: Services, action: Action, tx: Tx, run: Run) -> None:
@@ -114,6 +120,8 @@ def _record_intent(services: Services, action: Action, tx: Tx, run: Run) -> None
             model_call.open_call(tx, run, action, services.owner)
         case RunTools():
             execution.start(tx, run, action)
+        case StoreFiles():
+            storing.start(tx, run)
         case WithdrawServerCalls():
             rewrites.withdraw_server_calls(tx, run, action.limit)
         case Park():

@@ -45,7 +45,7 @@ class Situation:
 
 
 def observe(tx: Tx, run: Run, services: Services) -> Situation:
-    if services.draining or run.phase in (Phase.NEW, Phase.BATCH, Phase.ENDED):
+    if services.draining or run.phase in (Phase.NEW, Phase.BATCH, Phase.FILES, Phase.ENDED):
         return Situation(tx.now, services.draining)
     return _during_tools(tx, run) if run.phase is Phase.TOOLS else _before_call(tx, run, services)
 

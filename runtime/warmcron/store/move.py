@@ -10,12 +10,13 @@ import sqlalchemy as sa
 from warmcron.errors import UsageError, WarmcronError
 from warmcron.store.nodes import live_nodes
 from warmcron.store.records import Session
-from warmcron.store.schema import REVISION, accounts, metadata, occurrences, sessions
+from warmcron.store.schema import REVISION, accounts, file_chunks, metadata, occurrences, sessions
 from warmcron.store.sqlite import DATABASE_FILE
 from warmcron.store.transaction import Tx
 
 MOVED_MARK = "journal.moved"
 _ROWS_AT_ONCE = 50  # of up to a megabyte
+_CHUNKS_AT_ONCE = 4  # which are nearly all that large
 
 
 def check_location(state_dir: Path, on_postgres: bool) -> None:
@@ -60,7 +61,8 @@ def copy_journal(file: Path, target: Tx) -> dict[str, int]:
 
 def _copy(table: sa.Table, source: sa.Connection, target: Tx) -> int:
     target.connection.execute(table.delete())
-    for rows in source.execute(table.select()).mappings().partitions(_ROWS_AT_ONCE):
+    at_once = _CHUNKS_AT_ONCE if table is file_chunks else _ROWS_AT_ONCE
+    for rows in source.execute(table.select()).mappings().partitions(at_once):
         target.connection.execute(table.insert(), [dict(row) for row in rows])
     if table.autoincrement_column is not None:
         sequence = sa.func.pg_get_serial_sequence(table.name, "id")

@@ -62,6 +62,16 @@ class SourceState:
     shown_to: str | None = None  # if this session reports
 
 
+@dataclass(frozen=True)
+class ResultFile:
+    """A file of a result. `store/result_files.py` reads its content."""
+
+    name: str  # unique in its result, and safe as a file's name
+    media_type: str
+    size: int
+    sha256: str
+
+
 @dataclass(kw_only=True)
 class Occurrence:
     """One firing of a schedule's trigger, such as a due time, whether or not it ran."""
@@ -75,7 +85,10 @@ class Occurrence:
     status: Status
     reason: Reason | None = None
     detail: str | None = None
+    # Its result: text, data and files.
     result: str | None = None
+    data: Any | None = None
+    files: tuple[ResultFile, ...] = ()
     started_at: datetime | None = None
     ended_at: datetime | None = None
     pruned: bool = False  # retention has taken all of it but this row
@@ -83,6 +96,19 @@ class Occurrence:
     model_calls: int = 0
     tool_calls: int = 0
     cost_usd: Decimal = ZERO
+
+    @property
+    def has_result(self) -> bool:
+        return bool(self.result or self.files) or self.data is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileChunk:
+    """A part of the content of a result's file."""
+
+    id: str  # OCCURRENCE/NAME/OFFSET
+    occurrence_id: str
+    body: bytes
 
 
 @dataclass(frozen=True)
@@ -93,6 +119,16 @@ class Outcome:
     reason: Reason | None = None
     detail: str | None = None
     result: str | None = None
+    data: Any = None
+    files: tuple[ResultFile, ...] = ()
+
+
+@dataclass(frozen=True)
+class Handover:
+    """An outcome that waits for these workspace files to be stored."""
+
+    outcome: Outcome
+    paths: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -119,6 +155,8 @@ class SessionProgress(msgspec.Struct, omit_defaults=True):
     route: str | None = None  # why its calls go in batches or live, as last logged
     skill: str | None = None  # the newest one loaded, which narrows the tools that it may call
     memory: str | None = None  # for its schedule, if it ends well
+    corrections: int = 0  # how often its result was sent back for its data or its files
+    handover: Handover | None = None
 
 
 class TokenCounts(msgspec.Struct, omit_defaults=True):
@@ -411,11 +449,16 @@ class Delivery:
     title: str
     body: str
     facts: dict[str, Any]  # for targets that take structured data
+    file_bytes: int = 0  # the size of the files that go with it
     state: DeliveryState = DeliveryState.PENDING
     created_at: datetime
     due_at: datetime | None
     tries: int = 0
     error: str | None = None
+
+    @property
+    def files(self) -> tuple[ResultFile, ...]:
+        return tuple(ResultFile(**each) for each in self.facts.get("files", ()))
 
 
 @dataclass(kw_only=True)

@@ -18,6 +18,7 @@ from warmcron.store.schema import (
     calls,
     deliveries,
     events,
+    file_chunks,
     keep_alives,
     links,
     messages,
@@ -94,7 +95,7 @@ def prune_deliveries(tx: Tx, until: datetime) -> int:
 
 
 def prune_runs(tx: Tx, until: datetime) -> int:
-    """Delete the sessions, transcripts and events of old occurrences.
+    """Delete the sessions, transcripts, results and events of old occurrences.
 
     An occurrence keeps its row, with its time, status, reason, counts and cost.
     """
@@ -114,6 +115,15 @@ def prune_runs(tx: Tx, until: datetime) -> int:
     theirs = _keys(tx, sessions, None, sessions.c.occurrence_id.in_(keys))
     if _delete_some(tx, outputs, _LARGE_ROWS, outputs.c.session_id.in_(theirs)) == _LARGE_ROWS:
         return _LARGE_ROWS
+    on_its_way = sa.exists().where(
+        deliveries.c.occurrence_id == occurrences.c.id, deliveries.c.due_at.is_not(None)
+    )
+    sent = _keys(tx, occurrences, None, occurrences.c.id.in_(keys), ~on_its_way)
+    # The result goes first, so that no list names a file that is partly gone.
+    no_result = {"result": None, "data": None, "files": ()}
+    tx.connection.execute(occurrences.update().where(occurrences.c.id.in_(sent)).values(no_result))
+    if _delete_some(tx, file_chunks, _LARGE_ROWS, file_chunks.c.occurrence_id.in_(sent)) == _LARGE_ROWS:
+        return _LARGE_ROWS
     for table in (messages, calls, waits, attempts):
         _delete(tx, table.c.session_id, theirs)
     _delete(tx, accounts.c.id, [session_account(each) for each in theirs])
@@ -121,10 +131,7 @@ def prune_runs(tx: Tx, until: datetime) -> int:
     _delete(tx, sessions.c.id, theirs)
     _delete(tx, links.c.occurrence_id, keys)
     _delete(tx, events.c.occurrence_id, keys)
-    on_its_way = sa.exists().where(
-        deliveries.c.occurrence_id == occurrences.c.id, deliveries.c.due_at.is_not(None)
-    )
-    bare = {"pruned": True, "detail": None, "result": sa.case((on_its_way, occurrences.c.result))}
+    bare = {"pruned": True, "detail": None}
     tx.connection.execute(occurrences.update().where(occurrences.c.id.in_(keys)).values(bare))
     return len(keys)
 
@@ -194,6 +201,8 @@ def forget_occurrences(tx: Tx, most: int) -> int:
     oldest = sa.select(occurrences.c.id).where(
         occurrences.c.pruned == sa.true(),
         occurrences.c.result.is_(None),
+        occurrences.c.data.is_(None),
+        occurrences.c.files == (),
         occurrences.c.key.is_(None) | followed,
     )
     keys = tx.connection.scalars(oldest.order_by(occurrences.c.ended_at).limit(min(most, _SMALL_ROWS))).all()

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from warmcron.store import records
 from warmcron.store.columns import column_type
 
-REVISION = "0007"  # the newest migration; a store at this revision opens without loading Alembic
+REVISION = "0008"  # the newest migration; a store at this revision opens without loading Alembic
 
 metadata = sa.MetaData()
 TABLES: dict[type, sa.Table] = {}
@@ -43,6 +43,7 @@ occurrences = _table(
     "pruned ended_at",
     unique="schedule_id scheduled_for key",
 )
+file_chunks = _table("file_chunks", records.FileChunk, "occurrence_id")
 sessions = _table(
     "sessions",
     records.Session,

@@ -54,6 +54,7 @@ class Reason(StrEnum):
 
     AGENT_FAILED = "agent_failed"
     EMPTY_ANSWER = "empty_answer"
+    INVALID_RESULT = "invalid_result"
     REFUSAL = "refusal"
     UNEXPECTED_STOP = "unexpected_stop"
     GATE_FAILED = "gate_failed"

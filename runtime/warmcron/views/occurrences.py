@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
+from typing import Any
 
 import sqlalchemy as sa
 
-from warmcron.store.records import ZERO, Account, Occurrence, Session, session_account
+from warmcron.store.records import ZERO, Account, Occurrence, ResultFile, Session, session_account
 from warmcron.store.schema import deliveries, occurrences
 from warmcron.store.states import LIVE, DeliveryKind, DeliveryState, Reason, Status, Trigger
 from warmcron.store.transaction import Tx
@@ -31,6 +32,8 @@ class Summary:
     reason: Reason | None
     detail: str | None
     result: str | None
+    data: Any
+    files: tuple[ResultFile, ...]
     model_calls: int
     tool_calls: int
     cost_usd: Decimal
@@ -82,7 +85,7 @@ def summary(tx: Tx, occurrence_id: str) -> Summary:
 
 
 def summaries(tx: Tx, found: Sequence[Occurrence]) -> list[Summary]:
-    states = _delivery_states(tx, [each.id for each in found if each.result])
+    states = _delivery_states(tx, [each.id for each in found if each.has_result])
     return [_summary(tx, each, states.get(each.id)) for each in found]
 
 

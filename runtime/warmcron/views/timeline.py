@@ -44,6 +44,7 @@ _WORDING = {
     "context.rewritten": "context rewritten ({action})",
     "run.interrupted": "interrupted: {detail}",
     "delivery.succeeded": "{kind} delivered to {target}",
+    "delivery.files_refused": "the files are too large for {target}, so the result goes without them",
     "delivery.retrying": "{kind} not yet delivered to {target}: {error}",
     "delivery.unknown": "{kind} may not have reached {target}: {error}",
     "delivery.failed": "{kind} not delivered to {target}: {error}",

@@ -38,6 +38,13 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def size(count: int) -> str:
+    """Format a number of bytes: 12 bytes, 3.4 kB, 20.0 MB."""
+    if count < 1000:
+        return counted(count, "byte")
+    return f"{count / 1e3:.1f} kB" if count < 999_950 else f"{count / 1e6:.1f} MB"
+
+
 def since(moment: datetime, start: datetime) -> str:
     """Format the time from `start` to `moment`. It is never negative, even if a clock was set back."""
     return span(max((moment - start).total_seconds(), 0))

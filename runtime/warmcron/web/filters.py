@@ -7,14 +7,16 @@ from typing import Any
 
 from jinja2 import pass_context
 from jinja2.runtime import Context
+from markupsafe import Markup
 
+from warmcron.delivery.markup import as_html
 from warmcron.money import dollars
 from warmcron.views import wording
 from warmcron.views.attempts import AttemptView
 from warmcron.views.attention import nearly_spent
 from warmcron.views.shares import cost_shares, questions_usd
 from warmcron.views.timeline import span
-from warmcron.views.wording import cap, counted, price, since, spelled_out
+from warmcron.views.wording import cap, counted, price, since, size, spelled_out
 
 
 @pass_context
@@ -60,11 +62,16 @@ def gist(context: Context, text: str) -> str:
     return wording.gist(text, context["mask"])
 
 
+@pass_context
+def rendered(context: Context, report: str) -> Markup:
+    return Markup(as_html(context["mask"](report)))
+
+
 FILTERS: dict[str, Callable[..., Any]] = {
     "number": lambda count: f"{count:,}",
     "percent": lambda fraction: f"{fraction:.0%}",
-    **{each.__name__: each for each in (local, upcoming, relative, share, tokens, gist)},
-    **{each.__name__: each for each in (dollars, price, cap, counted, since, spelled_out)},
+    **{each.__name__: each for each in (local, upcoming, relative, share, tokens, gist, rendered)},
+    **{each.__name__: each for each in (dollars, price, cap, counted, since, size, spelled_out)},
     **{each.__name__: each for each in (cost_shares, questions_usd)},
 }
 TESTS: dict[str, Callable[..., bool]] = {"nearly_spent": nearly_spent}

@@ -13,6 +13,7 @@ from starlette.staticfiles import StaticFiles
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from warmcron.web.api import Api
+from warmcron.web.downloads import BYTES_SENT, Downloads
 from warmcron.web.guard import Guard
 from warmcron.web.health import Health
 from warmcron.web.metrics import Metrics
@@ -21,7 +22,7 @@ from warmcron.web.responses import Responses
 from warmcron.web.site import Site
 
 _MOST_CONNECTIONS = 200  # past this many, a request is answered with 503 at once
-_STALLED_SECONDS = 30  # longer than any request may take
+_STALLED_SECONDS = 30  # longer than any request may take, or a download's chunk
 _SHUTDOWN_SECONDS = 1  # how long open requests can delay the daemon's exit
 
 
@@ -32,13 +33,15 @@ class _Server(uvicorn.Server):
 
     async def main_loop(self) -> None:
         """Drops connections that stall. uvicorn would keep a silent one for ever, until there is no room."""
-        before: set[tuple[H11Protocol, object]] = set()
+        before: set[tuple[H11Protocol, object, object]] = set()
         while True:
             await anyio.sleep(_STALLED_SECONDS)
             now = {
-                (each, each.cycle) for each in self.server_state.connections if isinstance(each, H11Protocol)
+                (each, each.cycle, each.cycle and each.cycle.scope.get(BYTES_SENT))
+                for each in self.server_state.connections
+                if isinstance(each, H11Protocol)
             }
-            for connection, _request in now & before:
+            for connection, *_ in now & before:
                 connection.transport.abort()
             before = set(now)
 
@@ -50,6 +53,7 @@ async def serve(site: Site, listener: socket.socket) -> None:
         routes=[
             *Pages(site, responses).routes(),
             *Api(site, responses).routes(),
+            *Downloads(site).routes(),
             *Health(site).routes(),
             *Metrics(site).routes(),
             Mount("/static", StaticFiles(packages=[("warmcron.web", "static")])),

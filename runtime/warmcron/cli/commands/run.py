@@ -9,7 +9,7 @@ import anyio
 import typer
 
 from warmcron import presence
-from warmcron.cli import timeline_lines
+from warmcron.cli import result_lines, timeline_lines
 from warmcron.cli.arguments import ScheduleName
 from warmcron.cli.commands.dry_run import dry_run
 from warmcron.cli.invocation import ANSWERED, Invocation
@@ -125,6 +125,8 @@ def _report(cli: Invocation, ended: Summary) -> None:
         cli.err.block(ended.detail)
     if cli.json:
         cli.emit(ended)
-    elif ended.result:
+        return
+    if ended.result:
         cli.err.say()
         cli.out.block(ended.result)
+    result_lines.print_data_and_files(cli.err, ended)

@@ -1,16 +1,20 @@
 """`warmcron show`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from warmcron.cli import timeline_lines
+from warmcron.atomic import replace_file
+from warmcron.cli import result_lines, timeline_lines
 from warmcron.cli.arguments import OccurrenceName
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen, styled
 from warmcron.cli.text import local
-from warmcron.errors import UsageError
+from warmcron.errors import UsageError, WarmcronError
 from warmcron.money import dollars
+from warmcron.store import result_files
+from warmcron.store.records import Occurrence
 from warmcron.store.states import AttemptState, DeliveryKind
 from warmcron.views import lookup
 from warmcron.views.details import Details, details
@@ -27,12 +31,18 @@ def show_command(
     request: Annotated[
         int | None, typer.Option(metavar="N", help="Print the timeline's request #N exactly as it was sent.")
     ] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Write the result's files there.")
+    ] = None,
 ) -> None:
     cli = Invocation(ctx)
-    if transcript and request is not None:
-        raise UsageError("Give either --transcript or --request.")
-    key = cli.store.query(lambda tx: lookup.occurrence(tx, name)).id
-    if transcript or request is not None:
+    if transcript + (request is not None) + (save is not None) > 1:
+        raise UsageError("Give only one of --transcript, --request and --save.")
+    occurrence = cli.store.query(lambda tx: lookup.occurrence(tx, name))
+    key = occurrence.id
+    if save is not None:
+        _save(cli, occurrence, save)
+    elif transcript or request is not None:
         if request is None:
             conversation.print_transcript(cli, key)
         else:
@@ -41,6 +51,23 @@ def show_command(
         cli.emit(cli.store.query(lambda tx: details(tx, key)))
     else:
         _print(cli.out, cli.store.query(lambda tx: details(tx, key)))
+
+
+def _save(cli: Invocation, occurrence: Occurrence, folder: Path) -> None:
+    """Write a result's files. None replaces a file, since the model chose their names."""
+    if not occurrence.files:
+        why = " Its result is past runtime.retention." * occurrence.pruned
+        raise WarmcronError(f"Occurrence {occurrence.id} has no files.{why}")
+    paths = {folder / file.name: file for file in occurrence.files}
+    try:
+        if taken := next((each for each in paths if each.exists(follow_symlinks=False)), None):
+            raise WarmcronError(f"{taken} exists already, so nothing was saved. Name another folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, file in paths.items():
+            replace_file(path, result_files.content(cli.store, occurrence.id, file))
+            cli.confirm({"path": str(path), **vars(file)}, str(path))
+    except OSError as error:
+        raise WarmcronError(f"The files cannot be saved in {folder}: {error.strerror}.") from error
 
 
 def _print(out: Screen, shown: Details) -> None:
@@ -70,6 +97,7 @@ def _print(out: Screen, shown: Details) -> None:
     if shown.result:
         out.say()
         out.block(shown.result)
+    result_lines.print_data_and_files(out, shown)
 
 
 def _print_cost(out: Screen, shown: Details) -> None:

@@ -8,6 +8,7 @@ from warmcron.runs import snapshots
 from warmcron.runs.lifecycle import on_finished
 from warmcron.runs.lifecycle.status import live_children, live_runs, wake, wake_those_waiting_for_money
 from warmcron.runs.tools import waits
+from warmcron.store import result_files
 from warmcron.store.records import ZERO, Attempt, Batch, KeepAlive, Occurrence, Outcome, Session
 from warmcron.store.states import AttemptState, Reason, Source, Status
 from warmcron.store.transaction import Topic, Tx
@@ -83,6 +84,9 @@ def _close_occurrence(tx: Tx, session: Session, outcome: Outcome) -> None:
     occurrence = tx.get(Occurrence, session.occurrence_id)
     occurrence.status, occurrence.reason = outcome.status, outcome.reason
     occurrence.detail, occurrence.result = outcome.detail, outcome.result
+    occurrence.data, occurrence.files = outcome.data, outcome.files
+    if session.progress.handover:  # it was ended while its files were being stored
+        result_files.discard(tx, occurrence.id)
     occurrence.model_calls, occurrence.tool_calls = session.progress.model_calls, session.progress.tool_calls
     occurrence.cost_usd, occurrence.ended_at = tracker.spent_by(tx, session.id), tx.now
     _log(tx, "occurrence.finished", session, outcome)

@@ -17,6 +17,7 @@ _PERMANENT = frozenset(
         Reason.INTERNAL_ERROR,
         Reason.REFUSAL,
         Reason.EMPTY_ANSWER,
+        Reason.INVALID_RESULT,
         Reason.UNEXPECTED_STOP,
     }
 )
@@ -25,7 +26,7 @@ _PERMANENT = frozenset(
 def apply(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipients) -> None:
     """Queue an ended occurrence's deliveries and alerts, and update its schedule's state."""
     schedule = recipients.schedule
-    delivered = occurrence.status in (Status.SUCCEEDED, Status.PARTIAL) and bool(occurrence.result)
+    delivered = occurrence.status in (Status.SUCCEEDED, Status.PARTIAL) and occurrence.has_result
     if delivered:
         post_result(tx, occurrence, schedule.deliver)
     if schedule.deadman:

@@ -1,9 +1,13 @@
 """The tools that the run loop adds to a schedule's own, as the model sees them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from warmcron.runs.definition import Definition
+from warmcron.runs.tools import result_data
+from warmcron.store.result_files import MAX_BYTES, MAX_FILES
+from warmcron.tools.definitions import WORKSPACE_NAMES
 from warmcron.tools.skill_files import reader_tool
 from warmcron.tools.skills import READ_SKILL_FILE, Skill
 from warmcron.tools.tool import Kind, Tool
@@ -27,6 +31,12 @@ FINISH = _tool(
     status={"type": "string", "enum": ["report", "quiet", "failed"]},
     text={"type": "string"},
 )
+FILES = {
+    "type": "array",
+    "items": {"type": "string"},
+    "maxItems": MAX_FILES,
+    "description": f"Workspace files to attach to the result, up to {MAX_BYTES // 10**6} MB in all.",
+}
 DELEGATE = _tool(
     "delegate",
     "Hand tasks to child agents that work in parallel, and get all their results. A child sees nothing of "
@@ -71,7 +81,25 @@ def own_tools(definition: Definition, described: Sequence[Tool]) -> list[Tool]:
     skills = [_load_skill(definition.toolset.skills), reader_tool()] if definition.toolset.skills else []
     has_results = DELEGATE in listed or any(tool.kind is not Kind.SERVER for tool in (*described, *skills))
     can_overflow = has_results or definition.schedule.gate or definition.schedule.sources
-    return [*listed, *skills, *([READ_OUTPUT] if can_overflow else []), FINISH]
+    return [*listed, *skills, *([READ_OUTPUT] if can_overflow else []), _finish(definition, described)]
+
+
+def _finish(definition: Definition, described: Sequence[Tool]) -> Tool:
+    """`finish`, which mentions `data` and `files` only to a schedule that has a use for them."""
+    result_schema = definition.schedule.result_schema
+    sees_files = any(tool.name in WORKSPACE_NAMES for tool in described)
+    writes = any(tool.kind is Kind.LOCAL and not tool.read_only for tool in described)
+    if result_schema is None and not (sees_files and writes):
+        return FINISH
+    description, schema = FINISH.definition["description"], FINISH.definition["input_schema"]
+    properties = schema["properties"] | {"files": FILES}
+    schema = schema | {"properties": properties}
+    if result_schema is not None:
+        schema |= result_data.input_schema(result_schema, **properties)
+        description += " A report must also have data, which a program reads. A child agent gives none."
+    return replace(
+        FINISH, definition=FINISH.definition | {"description": description, "input_schema": schema}
+    )
 
 
 def _load_skill(skills: Sequence[Skill]) -> Tool:

@@ -1,0 +1,46 @@
+"""Renders a report's Markdown as HTML in which nothing runs and nothing is loaded, for mail and the page."""
+
+import re
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+# Past either, a report is shown as it was written. A table's short rows are filled up, which multiplies.
+MAX_CHARS = 200_000
+_MAX_CELLS = 100_000
+_FOLLOWED = re.compile(r"https?://|mailto:", re.IGNORECASE)
+
+
+def as_html(text: str) -> str:
+    """A fragment of HTML. Tags in the text stay text, an image becomes its words, and line ends are kept."""
+    lines = text.splitlines()
+    cells = len(lines) * max((line.count("|") for line in lines), default=0)
+    if len(text) > MAX_CHARS or cells > _MAX_CELLS:
+        return f"<pre>{escape(text)}</pre>\n"
+    html: str = _PARSER.render(text)
+    return html
+
+
+def _image(renderer: Any, tokens: Sequence[Token], at: int, *_: object) -> str:
+    return escape(f"[image: {tokens[at].content or tokens[at].attrs['src']}]")
+
+
+def _link(renderer: Any, tokens: Sequence[Token], at: int, *_: object) -> str:
+    """A link to anything but the web or a mail address keeps only its words."""
+    target = str(tokens[at].attrs["href"])
+    return f'<a href="{escape(target)}" rel="noreferrer">' if _FOLLOWED.match(target) else "<a>"
+
+
+def _cell(renderer: Any, tokens: Sequence[Token], at: int, *_: object) -> str:
+    """The page's policy forbids the style attribute that would align a cell."""
+    side = str(tokens[at].attrs.get("style", "left")).removeprefix("text-align:")
+    return f'<{tokens[at].tag} align="{side}">'
+
+
+# A reference's definition would vanish from the text, and one long URL could be repeated without end.
+_PARSER = MarkdownIt("js-default", {"html": False, "breaks": True}).disable("reference")
+for _name, _rule in {"image": _image, "link_open": _link, "th_open": _cell, "td_open": _cell}.items():
+    _PARSER.add_render_rule(_name, _rule)

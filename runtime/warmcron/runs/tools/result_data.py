@@ -1,0 +1,120 @@
+"""A schedule's `result_schema`: whether it can be used, and whether a result's data fits it."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from textwrap import shorten
+from typing import Any
+
+import msgspec
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from referencing.jsonschema import DRAFT202012
+
+from warmcron.config.problems import quoted, suggest
+from warmcron.store.transaction import Mask
+from warmcron.tools.checks import input_problem
+from warmcron.tools.schema_drafts import Schema, resolve, upgraded
+from warmcron.tools.tool import Kind, Tool
+
+MAX_NESTING = 64  # every reader of the data recurses into it
+
+_META = Draft202012Validator(Draft202012Validator.META_SCHEMA)
+_DEFINITIONS = ("$defs", "definitions")
+_ANNOTATIONS = (
+    *("$anchor", "$comment", "contentEncoding", "contentMediaType", "contentSchema", "default"),
+    *("deprecated", "description", "example", "examples", "nullable", "readOnly", "title", "writeOnly"),
+)
+# The validator reads these beside another keyword.
+_COMPANIONS = ("then", "else", "minContains", "maxContains")
+_KEYWORDS = {*Draft202012Validator.VALIDATORS, *_COMPANIONS, *_DEFINITIONS, *_ANNOTATIONS} - {"$dynamicRef"}
+
+
+def input_schema(result_schema: Schema, **properties: Any) -> Schema:
+    """An object's schema with these properties and `data`, whose definitions move to the new top."""
+    data = upgraded(result_schema)
+    definitions = {key: data.pop(key) for key in _DEFINITIONS if key in data}
+    return {"type": "object", "properties": {**properties, "data": data}, **definitions}
+
+
+def schema_problem(result_schema: Schema) -> str | None:
+    """Why a schema cannot be used, in words for the operator. Nothing in it may go unchecked."""
+    return _schema_problem(json.dumps(result_schema))
+
+
+def data_problem(result_schema: Schema, data: object, mask: Mask) -> str | None:
+    """Why data cannot go into a result, in words for the model. It is checked as it would be delivered."""
+    if data is None:
+        return "The result needs data: call finish with data that fits its schema."
+    if _is_too_deep(data):
+        return f"The data is nested more than {MAX_NESTING} levels deep."
+    finish = Tool("finish", {"input_schema": input_schema(result_schema)}, Kind.RUNTIME)
+    if problem := input_problem(finish, {"data": (shown := masked(data, mask))}):
+        return problem
+    text = msgspec.json.encode(shown).decode()
+    return "The data holds a secret. Leave that value out." if mask(text) != text else None
+
+
+def masked(data: Any, mask: Mask) -> Any:
+    """The data with secrets masked in its strings and its keys."""
+    match data:
+        case str():
+            return mask(data)
+        case dict():
+            return {mask(key): masked(each, mask) for key, each in data.items()}
+        case list():
+            return [masked(each, mask) for each in data]
+    return data
+
+
+@lru_cache(maxsize=1024)  # a check takes milliseconds, and many schedules can inherit one schema
+def _schema_problem(text: str) -> str | None:
+    constants: list[str] = []
+    given = json.loads(text, parse_constant=constants.append)
+    if constants:
+        return "holds inf or nan, which JSON cannot say. Leave that bound out."
+    schema = upgraded(given)
+    if error := best_match(_META.iter_errors(schema)):
+        place = ".".join(map(str, error.absolute_path))
+        return shorten(f"is not a valid JSON Schema at {place}: {error.message}", 300)
+    for part in _parts(schema):
+        for key in part:
+            if key not in _KEYWORDS and not key.startswith("x-"):
+                advice = suggest(key, _KEYWORDS) or ' A field of the data goes under "properties".'
+                return f"has {quoted(key)}, which is not a keyword that is checked.{advice}"
+    return next(_unchecked(given), None)
+
+
+def _unchecked(schema: Schema) -> Iterator[str]:
+    """The references and patterns that `upgraded` can only turn into a description."""
+    for part in _parts(schema):
+        if isinstance(reference := part.get("$ref"), str) and resolve(schema, reference) is None:
+            yield (
+                f"refers to {quoted(reference)}, which is not a part of it. Nothing is fetched: "
+                'copy that schema under "$defs", and refer to it as "#/$defs/NAME".'
+            )
+        if "pattern" in part and "pattern" not in upgraded({"pattern": part["pattern"]}):
+            yield f"has the pattern {quoted(str(part['pattern']))}, which is not a regular expression."
+
+
+def _parts(schema: Any) -> Iterator[Schema]:
+    """A schema and each schema within it."""
+    if isinstance(schema, dict):
+        schema = {key: value for key, value in schema.items() if value != []}
+        yield schema
+        schema = [*DRAFT202012.subresources_of(schema), schema.get("additionalItems")]
+    if isinstance(schema, list):  # which is also how older drafts list the items of a tuple
+        for each in schema:
+            yield from _parts(each)
+
+
+def _is_too_deep(data: object) -> bool:
+    level = [data]
+    for _ in range(MAX_NESTING + 1):
+        inner = (
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        )
+        level = [value for values in inner for value in values]
+    return bool(level)
