@@ -65,7 +65,9 @@ def test_plain_text_loses_nothing(text, html):
 
 
 @pytest.mark.parametrize(
-    "text", ["*" * (MAX_CHARS + 1), "|a" * 400 + "\n" + "|-" * 400 + "\nx" * 400], ids=len
+    "text",
+    ["*" * (MAX_CHARS + 1), "[" * 20_000, "- " * 30 + "deep", "|a" * 400 + "\n" + "|-" * 400 + "\nx" * 400],
+    ids=len,
 )
 def test_a_text_that_would_be_dear_to_render_is_shown_as_written(text):
     assert as_html(text) == f"<pre>{text}</pre>\n"

@@ -7,7 +7,7 @@ from hashlib import sha256
 
 import pytest
 
-from tests.support.sinks import Answer, SmtpSink, attachments_of
+from tests.support.sinks import Answer, SmtpSink, attachments_of, plain_text_of
 from warmcron.delivery import courier
 from warmcron.delivery.targets import problems_of
 from warmcron.store.result_files import CHUNK_BYTES
@@ -61,7 +61,7 @@ async def test_mail_has_the_text_as_written_its_rendering_and_the_files(office, 
     office.restart()
     await office.flush(minutes=1)
     mail = smtp.received[1]
-    assert (mail.get_body("plain").get_content(), attachments_of(mail)) == (text, FILES)
+    assert (plain_text_of(mail), attachments_of(mail)) == (text, FILES)
     html = mail.get_body("html").get_content()
     for part in (
         "<h1>Sales</h1>",
@@ -71,6 +71,11 @@ async def test_mail_has_the_text_as_written_its_rendering_and_the_files(office, 
     ):
         assert part in html
     assert next(mail.iter_attachments()).get_content_type() == "image/png"
+
+
+async def test_each_recipient_gets_the_files_and_no_overflow_mode_cuts_them(office, smtp):
+    await office.send("word " * 10_000, f"{smtp.url},second@example.com&overflow=truncate", files=FILES)
+    assert [attachments_of(each) for each in smtp.received] == [FILES, FILES]
 
 
 async def test_mail_is_plain_if_its_url_says_so_and_shows_the_data_if_there_is_no_text(office, smtp):
@@ -83,7 +88,7 @@ async def test_a_mail_server_that_finds_the_files_too_large_still_gets_the_repor
         row = await office.send("Text.", smtp.url, files=FILES)
     (mail,) = smtp.received
     assert (row.state, attachments_of(mail)) == ("delivered", {})
-    assert mail.get_body("plain").get_content() == (
+    assert plain_text_of(mail) == (
         "Text.\n\nNot attached, since they are too large for this target: chart.png, Grüße 1.csv, empty.txt. "
         f"To get them: warmcron show {row.occurrence_id} --save FOLDER"
     )

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.results import report
-from tests.support.sinks import SmtpSink, WebhookSink, attachments_of
+from tests.support.sinks import SmtpSink, WebhookSink, attachments_of, plain_text_of
 from warmcron.simulator.script import Say, tool_use
 
 pytestmark = pytest.mark.skipif(
@@ -81,5 +81,5 @@ def test_the_sales_report_queries_draws_looks_mails_and_posts(warmcron, database
         b'"South, coast",640.07,1',
     ]
     assert struct.unpack(">4s12xII", files["chart.png"][:24]) == (b"\x89PNG", 900, 500)
-    assert mail.get_body("plain").get_content() == ended["result"]
+    assert plain_text_of(mail) == ended["result"]
     assert ">1220.49</td>" in mail.get_body("html").get_content()

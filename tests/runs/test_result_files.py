@@ -1,7 +1,10 @@
+import gzip
+import io
 import os
 import random
 import socket
 import tracemalloc
+import zipfile
 from base64 import b64encode
 from contextlib import chdir
 from hashlib import sha256
@@ -11,7 +14,7 @@ import pytest
 from tests.support.results import objections, report, stored_files
 from tests.support.world import KEY
 from warmcron.daemon.housekeeping import housekeeping
-from warmcron.runs.tools import storing
+from warmcron.runs.tools import secret_scan, storing
 from warmcron.scheduling import control
 from warmcron.simulator.script import Say, tool_use
 from warmcron.store.records import FileChunk, Occurrence
@@ -30,6 +33,13 @@ def folder(world):
     world.schedule('tools = ["write_file"]', when='cron = "0 0 1 1 *"')
     (world.root / "work").mkdir()
     return world.root / "work"
+
+
+def zipped(members):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return content.getvalue()
 
 
 def delivered(world):
@@ -109,6 +119,8 @@ async def test_a_file_with_a_secret_never_enters_the_journal(world, folder):
         "plain": f"key={KEY}".encode(),
         "encoded": b64encode(f"user:{KEY}".encode()),
         "wide": KEY.encode("utf-16"),
+        "gzip": gzip.compress(KEY.encode() * 9),
+        "sheet": zipped({"a.xml": "clean", "b.xml": KEY * 9}),
         "across": THREE_CHUNKS[: CHUNK_BYTES - 7] + KEY.encode(),
     }
     for name, content in contents.items():
@@ -118,11 +130,23 @@ async def test_a_file_with_a_secret_never_enters_the_journal(world, folder):
     ended = await world.run()
     assert (ended.status, ended.reason, ended.model_calls) == ("partial", "invalid_result", 4)
     assert ended.result.startswith("Here.\n\nNot attached: plain holds a secret.")
-    assert ended.result.count("holds a secret") == 4
+    assert ended.result.count("holds a secret") == 6
     assert ([each.body for each in world.all(FileChunk)], delivered(world)) == (
         [b"clean"],
         {"clean": b"clean"},
     )
+
+
+async def test_an_archive_is_attached_unless_it_is_too_large_to_check(world, folder, monkeypatch):
+    monkeypatch.setattr(secret_scan, "MAX_UNPACKED_BYTES", 10_000)
+    monkeypatch.setattr(secret_scan, "MAX_MEMBERS", 2)
+    sound = {"a.zip": zipped({"a": "a"}), "cut.gz": gzip.compress(b"text")[:-9], "odd.zip": b"PK\3\4"}
+    bombs = {"bomb.gz": gzip.compress(bytes(20_000)), "many.zip": zipped(dict.fromkeys("abc", ""))}
+    for name, content in (sound | bombs).items():
+        (folder / name).write_bytes(content)
+    world.script(report(files=list(bombs)), report(files=list(sound)))
+    await world.run()
+    assert (objections(world)[0].count("too many to check"), delivered(world)) == (2, sound)
 
 
 async def test_the_limits_count_a_results_files_together(world, folder):

@@ -10,7 +10,8 @@ def report(text="Done.", status="report", **more):
 
 def stored_files(store, occurrence):
     return {
-        each.name: b"".join(result_files.content(store, occurrence.id, each)) for each in occurrence.files
+        each.name: b"".join(result_files.content(store.query, occurrence.id, each))
+        for each in occurrence.files
     }
 
 

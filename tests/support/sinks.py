@@ -145,6 +145,10 @@ class _Controller(Controller):
         super()._trigger_server()
 
 
+def plain_text_of(mail):
+    return mail.get_body("plain").get_content().replace("\r\n", "\n")
+
+
 def attachments_of(mail):
     return {each.get_filename(): each.get_payload(decode=True) for each in mail.iter_attachments()}
 

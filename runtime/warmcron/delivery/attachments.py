@@ -1,9 +1,12 @@
 """What a delivery's files mean for any target: the time that they need, and the words for those it lacks."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import timedelta
 
-from warmcron.store.records import Delivery
+from warmcron.store.records import Delivery, ResultFile
+
+Content = Callable[[ResultFile], Iterator[bytes]]  # yields a file's chunks, and blocks
 
 _BYTES_A_SECOND = 100_000  # a slow uplink, with room for Base64
 

@@ -18,12 +18,12 @@ from warmcron.delivery.failures import Failure, FailureKind, describe
 from warmcron.delivery.settlement import log_files_refused, record_try
 from warmcron.delivery.targets import Address, Channel, address_of
 from warmcron.errors import WarmcronError
-from warmcron.store.database import StoreUnavailable
+from warmcron.store import result_files
 from warmcron.store.records import Delivery
 from warmcron.store.result_files import MAX_BYTES
 from warmcron.store.schema import deliveries
 from warmcron.store.states import DeliveryState
-from warmcron.store.store import Store
+from warmcron.store.store import Store, Work
 from warmcron.store.transaction import Topic, Tx
 lazy from warmcron.delivery.services import notify  # slow to import, so it waits for a thread that needs it
 
@@ -142,19 +142,21 @@ class Courier:
 
     async def _send_to(self, address: Address, config: Config, delivery: Delivery) -> Failure | None:
         url, store = address.url, self._store
+        content = partial(result_files.content, self._read_from_thread, str(delivery.occurrence_id))
         try:
             match address.channel:
                 case Channel.WEB:
                     return await webhooks.call(delivery, url, store)
                 case Channel.FOLDER:
-                    return await _in_thread(partial(folders.write, delivery, url, config.root, store))
+                    return await _in_thread(partial(folders.write, delivery, url, config.root, content))
                 case Channel.APPRISE:
-                    return await _in_thread(partial(_notify, delivery, url, store))
-        except StoreUnavailable:
-            return Failure(FailureKind.NOT_TAKEN, "its files could not be read from the journal")
+                    return await _in_thread(partial(_notify, delivery, url, content))
         except Exception as error:
             # One target's surprise must not stop the others, and its traceback could quote the URL.
             return Failure(FailureKind.UNCERTAIN, f"sending broke off: {describe(error)}")
+
+    def _read_from_thread(self, work: Work[bytes]) -> bytes:
+        return anyio.from_thread.run(self._store.read, work)  # unlike `query`, it outlasts an outage
 
 
 def _has_room(busy: list[Delivery]) -> sa.ColumnElement[bool]:
@@ -175,8 +177,8 @@ def _next_due(busy: list[Delivery], tx: Tx) -> datetime | None:
     return first
 
 
-def _notify(delivery: Delivery, url: str, store: Store) -> Failure | None:
-    return notify(delivery, url, store)
+def _notify(delivery: Delivery, url: str, content: attachments.Content) -> Failure | None:
+    return notify(delivery, url, content)
 
 
 async def _in_thread(send: Callable[[], Failure | None]) -> Failure | None:

@@ -7,15 +7,14 @@ from urllib.parse import quote
 
 from warmcron.atomic import replace_file
 from warmcron.config.files import absolute
+from warmcron.delivery.attachments import Content
 from warmcron.delivery.failures import Failure, FailureKind, describe
 from warmcron.delivery.targets import folder_of
-from warmcron.store import result_files
 from warmcron.store.records import Delivery
 from warmcron.store.states import DeliveryKind
-from warmcron.store.store import Store
 
 
-def write(delivery: Delivery, url: str, root: Path, store: Store) -> Failure | None:
+def write(delivery: Delivery, url: str, root: Path, content: Content) -> Failure | None:
     """Write a delivery's files and data, and last its text, so that whoever sees the text finds the rest."""
     folder = absolute(folder_of(url), root)
     report = folder / _name(delivery)
@@ -26,7 +25,7 @@ def write(delivery: Delivery, url: str, root: Path, store: Store) -> Failure | N
         folder.mkdir(parents=True, exist_ok=True)
         for file in delivery.files:
             attached.mkdir(exist_ok=True)
-            replace_file(attached / file.name, result_files.content(store, str(delivery.occurrence_id), file))
+            replace_file(attached / file.name, content(file))
         if (data := delivery.facts.get("data")) is not None:
             replace_file(report.with_suffix(".json"), f"{json.dumps(data, indent=2)}\n".encode())
         replace_file(report, delivery.body.encode())

@@ -8,9 +8,11 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-# Past either, a report is shown as it was written. A table's short rows are filled up, which multiplies.
+# Past any of these, a report is shown as it was written.
 MAX_CHARS = 200_000
-_MAX_CELLS = 100_000
+_MAX_CELLS = 100_000  # a table's short rows are filled up, which multiplies
+_MAX_BRACKETS = 10_000  # the parser looks far ahead from each
+_MAX_NESTING = 20
 _FOLLOWED = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
@@ -18,10 +20,12 @@ def as_html(text: str) -> str:
     """A fragment of HTML. Tags in the text stay text, an image becomes its words, and line ends are kept."""
     lines = text.splitlines()
     cells = len(lines) * max((line.count("|") for line in lines), default=0)
-    if len(text) > MAX_CHARS or cells > _MAX_CELLS:
-        return f"<pre>{escape(text)}</pre>\n"
-    html: str = _PARSER.render(text)
-    return html
+    if len(text) <= MAX_CHARS and cells <= _MAX_CELLS and text.count("[") <= _MAX_BRACKETS:
+        tokens = _PARSER.parse(text)
+        if all(token.level < _MAX_NESTING - 1 for token in tokens):  # the parser drops what lies deeper
+            html: str = _PARSER.renderer.render(tokens, _PARSER.options, {})
+            return html
+    return f"<pre>{escape(text)}</pre>\n"
 
 
 def _image(renderer: Any, tokens: Sequence[Token], at: int, *_: object) -> str:
@@ -41,6 +45,8 @@ def _cell(renderer: Any, tokens: Sequence[Token], at: int, *_: object) -> str:
 
 
 # A reference's definition would vanish from the text, and one long URL could be repeated without end.
-_PARSER = MarkdownIt("js-default", {"html": False, "breaks": True}).disable("reference")
+_PARSER = MarkdownIt("js-default", {"html": False, "breaks": True, "maxNesting": _MAX_NESTING}).disable(
+    "reference"
+)
 for _name, _rule in {"image": _image, "link_open": _link, "th_open": _cell, "td_open": _cell}.items():
     _PARSER.add_render_rule(_name, _rule)

@@ -2,26 +2,25 @@
 
 import json
 import re
-from contextlib import nullcontext
 from dataclasses import replace
 
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType, OverflowMode
 from apprise.attachment.memory import AttachMemory
+from apprise.plugins.email.base import NotifyEmail, PGPMode
 
-from warmcron.delivery import attachments, mail
+from warmcron.delivery import attachments
+from warmcron.delivery.attachments import Content
 from warmcron.delivery.failures import Failure, FailureKind
+from warmcron.delivery.mail import Mail
 from warmcron.delivery.trail import following
 from warmcron.errors import UsageError
-from warmcron.store import result_files
-from warmcron.store.records import Delivery, ResultFile
+from warmcron.store.records import Delivery
 from warmcron.store.states import DeliveryKind
-from warmcron.store.store import Store
 
 # Chat services find @name and <!channel> even in plain text. Addresses and links are left whole.
 _MENTION = re.compile(r"(?<![^\W_])(?<!/)@(?=\S)|@(?=everyone|here)|<(?=!)")
 _ZERO_WIDTH_SPACE = "\u200b"
 
-_MAIL_PACKAGE = "apprise.plugins.email"
 _ATTACH = re.compile(r"[?&;]attach(ments?)?=", re.IGNORECASE)
 
 
@@ -44,7 +43,7 @@ def load(url: str) -> NotifyBase:
     return service
 
 
-def notify(delivery: Delivery, url: str, store: Store) -> Failure | None:
+def notify(delivery: Delivery, url: str, content: Content) -> Failure | None:
     """Send a delivery through Apprise, blocking the caller. Returns None on success."""
     try:
         service = load(url)
@@ -53,24 +52,50 @@ def notify(delivery: Delivery, url: str, store: Store) -> Failure | None:
     delivery = replace(delivery, body=_text(delivery))
     if delivery.files and not service.attachment_support:
         delivery = attachments.left_out(delivery, "this service takes no files")
-    is_mail, is_result = (
-        type(service).__module__.startswith(_MAIL_PACKAGE),
-        delivery.kind is DeliveryKind.RESULT,
-    )
-    text = delivery.body if is_mail else _for_chat(delivery, service)
-    is_html = is_mail and is_result and service.resolve_format(NotifyFormat.HTML) == NotifyFormat.HTML
-    files = [_attachment(store, delivery, file) for file in delivery.files]
     upload_seconds = attachments.time_to_send(delivery).total_seconds()
     service.socket_connect_timeout += upload_seconds  # which also bounds the writing of a request
     service.socket_read_timeout += upload_seconds
+    mail = Mail(delivery.body, content)
+    with mail.sending():  # some other services are built on mail
+        if type(service) is NotifyEmail:
+            return _send_mail(service, delivery, mail)
+        return _send_message(service, delivery, content)
+
+
+def _send_mail(service: NotifyEmail, delivery: Delivery, mail: Mail) -> Failure | None:
+    is_sealed = service.pgp_mode != PGPMode.NONE  # a signature must cover the files themselves
+    # Any other mode would cut the HTML in two, or attach only the first file.
+    service.overflow_mode = OverflowMode.UPSTREAM
+    bodies = [b"".join(mail.content(each)) if is_sealed else mail.stand_in(each) for each in delivery.files]
+    if (
+        delivery.kind is DeliveryKind.RESULT
+        and service.resolve_format(NotifyFormat.HTML) == NotifyFormat.HTML
+    ):
+        return _send(service, replace(delivery, body=mail.html()), bodies, NotifyFormat.HTML)
+    return _send(service, delivery, bodies, NotifyFormat.TEXT)
+
+
+def _send_message(service: NotifyBase, delivery: Delivery, content: Content) -> Failure | None:
+    if service.overflow_mode == OverflowMode.UPSTREAM:
+        service.overflow_mode = OverflowMode.SPLIT
+    text = delivery.body
+    if delivery.files:  # some services pass over all but images, or all but the first, without a word
+        text += f"\n\n{attachments.listed(delivery)}"
+    delivery = replace(delivery, body=_MENTION.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text))
+    return _send(service, delivery, [b"".join(content(each)) for each in delivery.files], NotifyFormat.TEXT)
+
+
+def _send(service: NotifyBase, delivery: Delivery, bodies: list[bytes], form: NotifyFormat) -> Failure | None:
+    files = zip(delivery.files, bodies, strict=True)
     # The service is called directly because Apprise's dispatcher has retries and threads of its own.
-    with following() as trail, mail.rendered(text) if is_html else nullcontext(text) as body:
+    with following() as trail:
         sent = service.notify(
-            body=body,
+            body=delivery.body,
             title=delivery.title,
-            notify_type=NotifyType.INFO if is_result else NotifyType.WARNING,
-            body_format=NotifyFormat.HTML if is_html else NotifyFormat.TEXT,
-            attach=files or None,
+            notify_type=NotifyType.INFO if delivery.kind is DeliveryKind.RESULT else NotifyType.WARNING,
+            body_format=form,
+            attach=[_Attachment(body, name=file.name, mimetype=file.media_type) for file, body in files]
+            or None,
         )
     return None if sent else trail.verdict()
 
@@ -80,18 +105,3 @@ def _text(delivery: Delivery) -> str:
         return delivery.body.strip("\n")
     data = delivery.facts.get("data")
     return "(no text)" if data is None else json.dumps(data, indent=2, ensure_ascii=False)
-
-
-def _for_chat(delivery: Delivery, service: NotifyBase) -> str:
-    """The text for a service other than mail, which is also set to split a long one."""
-    if service.overflow_mode == OverflowMode.UPSTREAM:
-        service.overflow_mode = OverflowMode.SPLIT
-    text = delivery.body
-    if delivery.files:  # some services pass over all but images, or all but the first, without a word
-        text += f"\n\n{attachments.listed(delivery)}"
-    return _MENTION.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
-
-
-def _attachment(store: Store, delivery: Delivery, file: ResultFile) -> _Attachment:
-    content = b"".join(result_files.content(store, str(delivery.occurrence_id), file))
-    return _Attachment(content, name=file.name, mimetype=file.media_type)

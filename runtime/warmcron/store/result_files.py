@@ -6,12 +6,12 @@ from functools import partial
 from warmcron.errors import WarmcronError
 from warmcron.store.records import FileChunk, ResultFile
 from warmcron.store.schema import file_chunks
-from warmcron.store.store import Store, Work
+from warmcron.store.store import Work
 from warmcron.store.transaction import Tx
 
 MAX_FILES = 20
 MAX_BYTES = 25_000_000  # of one result's files together; few mail servers take more
-CHUNK_BYTES = 3 * 2**18  # a multiple of three, so that each chunk has a Base64 form of its own
+CHUNK_BYTES = 57 * 2**14  # whole lines of Base64, so that each chunk can be encoded by itself
 
 
 class FileGone(WarmcronError):
@@ -27,15 +27,15 @@ def discard(tx: Tx, occurrence_id: str) -> None:
     tx.connection.execute(file_chunks.delete().where(file_chunks.c.occurrence_id == occurrence_id))
 
 
-def content(store: Store, occurrence_id: str, file: ResultFile) -> Iterator[bytes]:
-    """Yield a file's chunks, blocking the caller."""
-    return map(store.query, _reads(occurrence_id, file))
+def content(read: Callable[[Work[bytes]], bytes], occurrence_id: str, file: ResultFile) -> Iterator[bytes]:
+    """Yield a file's chunks, each from a transaction that `read` runs."""
+    return map(read, _reads(occurrence_id, file))
 
 
 async def stream(
     read: Callable[[Work[bytes]], Awaitable[bytes]], occurrence_id: str, file: ResultFile
 ) -> AsyncIterator[bytes]:
-    """Yield a file's chunks, each from a transaction that `read` runs."""
+    """As `content`, for the event loop."""
     for work in _reads(occurrence_id, file):
         yield await read(work)
 

@@ -64,7 +64,7 @@ def _save(cli: Invocation, occurrence: Occurrence, folder: Path) -> None:
             raise WarmcronError(f"{taken} exists already, so nothing was saved. Name another folder.")
         folder.mkdir(parents=True, exist_ok=True)
         for path, file in paths.items():
-            replace_file(path, result_files.content(cli.store, occurrence.id, file))
+            replace_file(path, result_files.content(cli.store.query, occurrence.id, file))
             cli.confirm({"path": str(path), **vars(file)}, str(path))
     except OSError as error:
         raise WarmcronError(f"The files cannot be saved in {folder}: {error.strerror}.") from error

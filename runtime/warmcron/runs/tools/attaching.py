@@ -4,21 +4,21 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import count
 from mimetypes import MimeTypes
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from warmcron.errors import WarmcronError
+from warmcron.runs.tools import secret_scan
 from warmcron.store.records import ResultFile
 from warmcron.store.result_files import CHUNK_BYTES, MAX_BYTES
 from warmcron.store.transaction import Mask
 from warmcron.tools.workspace import Workspace
 
-_OVERLAP = 2**16  # between two scans for secrets; longer than a private key in any spelling
 _NAME_BYTES = 100  # of a name's stem, well within every file system's limit
 _SUFFIX_CHARS = 16
 _NOT_IN_A_NAME = re.compile(r'^[.\s-]|[.\s]$|[\\/:*?"<>|]')
@@ -27,30 +27,33 @@ _UNKNOWN_TYPE = "application/octet-stream"
 
 @dataclass
 class Copies:
-    """The files that were copied, each with its offset in the spool, and why the others were not."""
+    """Private copies of the files that may be attached, and why the others may not."""
 
-    offsets: dict[ResultFile, int] = field(default_factory=dict)
+    files: dict[ResultFile, IO[bytes]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
 
-def copy_files(workspace: Workspace, paths: Sequence[str], spool: BinaryIO, mask: Mask) -> Copies:
-    """Copy files into `spool`, so that what is stored is what was checked, whatever changes meanwhile."""
+def copy_files(
+    workspace: Workspace, paths: Sequence[str], new_copy: Callable[[], IO[bytes]], mask: Mask
+) -> Copies:
+    """Copy and check files. What is stored is then what was checked, whatever changes meanwhile."""
     copies = Copies()
     for path in dict.fromkeys(paths):
-        start = spool.tell()
         try:
             with _open(workspace, path) as source:
-                digest = _copy(source, spool, path, mask)
+                room = MAX_BYTES - sum(each.size for each in copies.files)
+                size, digest = _copy(source, copy := new_copy(), room, path)
+            if objection := secret_scan.objection(copy, mask):
+                raise WarmcronError(f"{path} {objection}")
         except (WarmcronError, OSError, ValueError) as error:
             copies.problems.append(_worded(error, path))
-            spool.seek(start)
         else:
-            name = _name(mask(path), {each.name.casefold() for each in copies.offsets})
-            copies.offsets[ResultFile(name, _media_type(name), spool.tell() - start, digest)] = start
+            name = _name(mask(path), {each.name.casefold() for each in copies.files})
+            copies.files[ResultFile(name, _media_type(name), size, digest)] = copy
     return copies
 
 
-def _open(workspace: Workspace, path: str) -> BinaryIO:
+def _open(workspace: Workspace, path: str) -> IO[bytes]:
     """Open a regular file. No link is followed after the check, since one can be swapped in at any moment."""
     *folders, name = workspace.readable(path).relative_to(workspace.folder).parts or (".",)
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # opening a FIFO would block
@@ -71,25 +74,16 @@ def _open(workspace: Workspace, path: str) -> BinaryIO:
         return os.fdopen(os.dup(file), "rb")
 
 
-def _copy(source: BinaryIO, spool: BinaryIO, path: str, mask: Mask) -> str:
-    """Copy a file that is within the limit and holds no secret, and return its SHA-256."""
-    digest, tail = hashlib.sha256(), b""
+def _copy(source: IO[bytes], copy: IO[bytes], room: int, path: str) -> tuple[int, str]:
+    """Copy a file of at most `room` bytes, and return its size and its SHA-256."""
+    digest = hashlib.sha256()
     while chunk := source.read(CHUNK_BYTES):
-        # Its size is asked each time, since it may be growing.
-        if spool.tell() + max(os.fstat(source.fileno()).st_size - source.tell(), 0) + len(chunk) > MAX_BYTES:
+        if max(os.fstat(source.fileno()).st_size, source.tell()) > room:  # it may be growing
             raise WarmcronError(f"{path} is too large: the files together may have {MAX_BYTES:,} bytes.")
-        if _holds_secret(tail + chunk, mask):
-            raise WarmcronError(f"{path} holds a secret. Write it again without one.")
-        spool.write(chunk)
-        spool.flush()
+        copy.write(chunk)
         digest.update(chunk)
-        tail = chunk[-_OVERLAP:]
-    return digest.hexdigest()
-
-
-def _holds_secret(content: bytes, mask: Mask) -> bool:
-    text = content.replace(b"\0", b"").decode(errors="surrogateescape")  # without NULs, UTF-16 is found too
-    return mask(text) != text
+    copy.flush()
+    return copy.tell(), digest.hexdigest()
 
 
 def _worded(error: Exception, path: str) -> str:

@@ -1,8 +1,10 @@
 """A schedule's `result_schema`: whether it can be used, and whether a result's data fits it."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
 from textwrap import shorten
 from typing import Any
 
@@ -21,6 +23,7 @@ MAX_NESTING = 64  # every reader of the data recurses into it
 
 _META = Draft202012Validator(Draft202012Validator.META_SCHEMA)
 _DEFINITIONS = ("$defs", "definitions")
+_COMBINED = ("allOf", "anyOf", "oneOf")
 _ANNOTATIONS = (
     *("$anchor", "$comment", "contentEncoding", "contentMediaType", "contentSchema", "default"),
     *("deprecated", "description", "example", "examples", "nullable", "readOnly", "title", "writeOnly"),
@@ -82,7 +85,24 @@ def _schema_problem(text: str) -> str | None:
             if key not in _KEYWORDS and not key.startswith("x-"):
                 advice = suggest(key, _KEYWORDS) or ' A field of the data goes under "properties".'
                 return f"has {quoted(key)}, which is not a keyword that is checked.{advice}"
+    if _loops(schema):
+        return "refers to itself without end. A reference back must lie in a property or an item."
     return next(_unchecked(given), None)
+
+
+def _loops(schema: Schema) -> bool:
+    """Whether a check could come back to a part of the schema without having gone deeper into the data."""
+    graph: TopologicalSorter[int] = TopologicalSorter()
+    for part in _parts(schema):
+        graph.add(id(part), *(id(each) for key in _COMBINED for each in part.get(key, ())))
+        graph.add(id(part), *(id(part[key]) for key in ("not", "if", "then", "else") if key in part))
+        if "$ref" in part:
+            graph.add(id(part), id(resolve(schema, part["$ref"])))
+    try:
+        graph.prepare()
+    except CycleError:
+        return True
+    return False
 
 
 def _unchecked(schema: Schema) -> Iterator[str]:
@@ -95,14 +115,19 @@ def _unchecked(schema: Schema) -> Iterator[str]:
             )
         if "pattern" in part and "pattern" not in upgraded({"pattern": part["pattern"]}):
             yield f"has the pattern {quoted(str(part['pattern']))}, which is not a regular expression."
+        for pattern in part.get("patternProperties", ()):
+            try:
+                re.compile(pattern)
+            except re.error:
+                yield f"has {quoted(pattern)} in patternProperties, which is not a regular expression."
 
 
 def _parts(schema: Any) -> Iterator[Schema]:
     """A schema and each schema within it."""
     if isinstance(schema, dict):
-        schema = {key: value for key, value in schema.items() if value != []}
         yield schema
-        schema = [*DRAFT202012.subresources_of(schema), schema.get("additionalItems")]
+        filled = {key: value for key, value in schema.items() if value != []}  # PHP's empty object
+        schema = [*DRAFT202012.subresources_of(filled), schema.get("additionalItems")]
     if isinstance(schema, list):  # which is also how older drafts list the items of a tuple
         for each in schema:
             yield from _parts(each)

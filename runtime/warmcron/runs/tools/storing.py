@@ -1,9 +1,10 @@
 """Carries out `StoreFiles`: the files that `finish` named go into the journal, a chunk to a commit."""
 
-import os
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from tempfile import TemporaryFile
+from typing import IO
 
 import anyio
 
@@ -30,17 +31,20 @@ class FilesStored:
 async def store_files(lease: RunLease, action: StoreFiles) -> FilesStored:
     """Check and store the files. If the model is to hear of a problem first, none is stored."""
     store, workspace = lease.services.store, lease.run.definition.toolset.workspace
-    with TemporaryFile(dir=store.state_dir) as spool:
-        copy = partial(copy_files, workspace, action.paths, spool, store.mask)
-        copies = await anyio.to_thread.run_sync(copy)
+    with ExitStack() as opened:
+
+        def new_copy() -> IO[bytes]:
+            return opened.enter_context(TemporaryFile(dir=store.state_dir))  # no crash can leave it behind
+
+        copies = await anyio.to_thread.run_sync(copy_files, workspace, action.paths, new_copy, store.mask)
         if copies.problems and finishing.may_send_back(lease.run):
             return FilesStored((), tuple(copies.problems))
-        for file, start in copies.offsets.items():
+        for file, copy in copies.files.items():
+            copy.seek(0)
             for offset in result_files.offsets(file):
-                size = min(result_files.CHUNK_BYTES, file.size - offset)
-                body = await anyio.to_thread.run_sync(os.pread, spool.fileno(), size, start + offset)
+                body = await anyio.to_thread.run_sync(copy.read, result_files.CHUNK_BYTES)
                 await lease.commit(partial(_store_chunk, file, offset, body))
-    return FilesStored(tuple(copies.offsets), tuple(copies.problems))
+    return FilesStored(tuple(copies.files), tuple(copies.problems))
 
 
 def _store_chunk(file: ResultFile, offset: int, body: bytes, tx: Tx, run: Run) -> None:

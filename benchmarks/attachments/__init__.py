@@ -1,0 +1,1 @@
+"""What a large attachment costs in memory and time."""
