@@ -59,10 +59,8 @@ def _problems(config: Config) -> Iterator[Problem]:
     for schedule in config.schedules.values():
         for key, cause in _model_problems(catalog, schedule):
             yield config.problem(key, cause, schedule_id=schedule.id)
-        if schedule.result_schema is not None and (
-            cause := result_data.schema_problem(schedule.result_schema)
-        ):
-            yield config.problem("result_schema", cause, schedule_id=schedule.id)
+        if schedule.result_schema and (flaw := result_data.schema_problem(schedule.result_schema)):
+            yield config.problem("result_schema", flaw, schedule_id=schedule.id)
         if schedule.enabled:
             yield from _tool_and_target_problems(config, schedule)
 
