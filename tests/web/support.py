@@ -67,13 +67,13 @@ class Visitor:
         return until(lambda: (shown := self.get(f"/api/occurrences/{key}").json())["ended_at"] and shown)
 
     def reported(self, text, data, files):
-        """Runs `figures` to a result with these files, each content by its name, and returns its id."""
+        """Runs `report` to a result with these files, each content by its name, and returns its id."""
         folder = self.warmcron.root / "figures"
         folder.mkdir(exist_ok=True)
         for name, content in files.items():
             (folder / name).write_bytes(content)
         self.warmcron.script(report(text, data=data, files=list(files)))
-        return self.ended(self.start("figures"))["occurrence_id"]
+        return self.ended(self.start("report"))["occurrence_id"]
 
     def waiting(self, name):
         """Starts a run, and returns the request that it stops at."""
@@ -90,7 +90,7 @@ def serving(root, **environ):
         warmcron.schedule()
         warmcron.schedule('tools = ["deploy"]', "release")
         warmcron.schedule('tools = ["sensor"]', "measure")
-        warmcron.schedule('result_schema = {}\nworkspace = "figures"', "figures")
+        warmcron.schedule('result_schema = {}\nworkspace = "figures"', "report")
         warmcron.sim.model = obedient
         yield Visitor(warmcron, warmcron.daemon(**environ))
 

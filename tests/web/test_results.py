@@ -12,10 +12,10 @@ def test_commands_and_the_api_give_the_data_and_the_files(site, tmp_path):
     files = [(name, len(body), sha256(body).hexdigest()) for name, body in FILES.items()]
     for shown in (
         site.get(f"/api/occurrences/{key}").json(),
-        site.get("/api/occurrences?schedule=figures").json()[0],
-        *warmcron.json("history", "figures", "--limit", "1"),
+        site.get("/api/occurrences?schedule=report").json()[0],
+        *warmcron.json("history", "report", "--limit", "1"),
         *warmcron.json("show", key),
-        *warmcron.json("run", "figures"),
+        *warmcron.json("run", "report"),
     ):
         assert shown["data"] == DATA
         assert [(each["name"], each["size"], each["sha256"]) for each in shown["files"]] == files
