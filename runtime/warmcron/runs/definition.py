@@ -162,4 +162,5 @@ def prefix_key(schedule: Schedule) -> object:
         schedule.thinking,
         frozenset(schedule.tools),
         bool(schedule.sandbox),
+        repr(schedule.result_schema),  # it is part of the definition of `finish`
     )
