@@ -70,6 +70,11 @@ class Model:
     diagnostics: bool = True  # the provider can say why its cache missed
     server_tools: bool = True  # it runs web tools, and the search for deferred ones
     batches: bool = True  # its API has Message Batches; an endpoint that lacks them shows that by refusing
+    images: bool = True
+    pdfs: bool = True
+    image_tokens: int = 4784  # the most that an image, or the picture of a page, can cost
+    bills_by_area: bool = True  # a token for each 28 pixels square; otherwise any image may cost the most
+    max_media_mb: int = 60  # of a request's images and PDFs in Base64, which is under half the API's limit
 
     def tier(self, prompt_tokens: int) -> Tier:
         return next(tier for tier in self.tiers if tier.up_to is None or prompt_tokens <= tier.up_to)
@@ -123,11 +128,25 @@ def registry_with(overlays: Mapping[str, ModelOverlay]) -> Registry:
     for name, overlay in sorted(overlays.items()):
         if missing_prices(name, overlay):
             continue
-        facts = overlay.model_dump(exclude_none=True) | _UNSUPPORTED[overlay.provider or Api.ANTHROPIC]
+        facts = _assumed(name, overlay) | overlay.model_dump(exclude_none=True)
+        facts |= _UNSUPPORTED[overlay.provider or Api.ANTHROPIC]
         prices = {field: facts.pop(key) for key, field in _PRICE_KEYS.items() if key in facts}
         base = models.get(name) or _new_model(prices["input"], prices["output"])
         models[name] = replace(base, tiers=tuple(replace(tier, **prices) for tier in base.tiers), **facts)
     return Registry(models)
+
+
+def _assumed(name: str, overlay: ModelOverlay) -> dict[str, Any]:
+    """What is assumed of images and PDFs at a model's own server, until its table says otherwise."""
+    if not overlay.base_url:
+        return {}
+    is_anthropic = overlay.provider is not Api.OPENAI
+    return {
+        "images": is_anthropic,
+        "pdfs": is_anthropic,
+        "bills_by_area": is_anthropic and name in built_in_models(),
+        "max_media_mb": 16,  # Bedrock takes 20 MB in all
+    }
 
 
 def _new_model(input_price: Decimal, output_price: Decimal) -> Model:

@@ -1,8 +1,9 @@
 """One request: a plan, a transcript, and the markers that follow from the two."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
+from warmcron.context.content import Payloads, with_payloads
 from warmcron.context.plan import Breakpoint, Place, Plan
 from warmcron.context.transcript import THINKING, Message, text_block
 from warmcron.store.records import Attempt, BatchTtls
@@ -23,14 +24,27 @@ class Request:
     follows: str | None = None  # the previous reply's id, for the provider's cache diagnostics
     cached_messages: int | None = None  # how many of the messages to mark for the cache, if not all
     batch_ttls: BatchTtls | None = None  # set if it goes in a batch
+    payloads: Payloads = field(default_factory=dict, repr=False)  # of the messages' images and PDFs
 
     @classmethod
-    def of(cls, attempt: Attempt, plan: Plan, messages: tuple[Message, ...]) -> Request:
+    def of(cls, attempt: Attempt, plan: Plan, messages: tuple[Message, ...], payloads: Payloads) -> Request:
         """The request that an attempt sends, given its session's plan and transcript."""
         said = messages[: attempt.messages]
         return cls(
-            plan, said, attempt.max_tokens, attempt.follows, attempt.cached_messages, attempt.batch_ttls
+            plan,
+            said,
+            attempt.max_tokens,
+            attempt.follows,
+            attempt.cached_messages,
+            attempt.batch_ttls,
+            payloads,
         )
+
+    def blocks_of(self, message: Message) -> tuple[bytes, ...]:
+        """A message's blocks as they are sent, with the bytes of its images and PDFs."""
+        if not message.media:
+            return message.blocks
+        return tuple(with_payloads(block, self.payloads) for block in message.blocks)
 
     @property
     def history_ttl(self) -> Ttl:

@@ -7,7 +7,8 @@ from typing import Any, Literal, cast
 
 import msgspec
 
-from warmcron.context.content import Content, Text
+from warmcron.context.content import media_in, stored_block
+from warmcron.store.records import Media
 
 Block = Mapping[str, Any]
 Role = Literal["user", "assistant"]
@@ -19,28 +20,37 @@ _TYPE_STARTS = len(b'{"type":"')
 @dataclass(frozen=True)
 class ToolResult:
     tool_use_id: str
-    content: tuple[Content, ...]
+    text: str
     is_error: bool = False
+    media: tuple[Media, ...] = ()
+
+    @classmethod
+    def from_block(cls, block: Block) -> ToolResult:
+        content, media = block["content"], media_in(msgspec.json.encode(block))
+        text = content if isinstance(content, str) else content[0]["text"]
+        return cls(block["tool_use_id"], text, "is_error" in block, tuple(media))
 
     @property
     def block(self) -> Block:
-        content: object
-        match self.content:
-            case (Text(text),):
-                content = text if text.strip() else "(no output)"
-            case _:
-                content = [each.block for each in self.content]
+        text = self.text if self.text.strip() else "(no output)"
+        content = [text_block(text), *map(stored_block, self.media)] if self.media else text
         block = {"type": "tool_result", "tool_use_id": self.tool_use_id, "content": content}
         return {**block, "is_error": True} if self.is_error else block
+
+    def without_media(self, why: str) -> ToolResult:
+        """A copy with a sentence in place of its images and PDFs."""
+        if not self.media:
+            return self
+        text = f"[warmcron: The images and PDFs of this result are left out, since {why}.]\n{self.text}"
+        return replace(self, text=text, media=())
 
 
 @dataclass(frozen=True)
 class Message:
-    """One message of a transcript, with each content block as JSON bytes."""
+    """One message of a transcript, with each content block as JSON bytes. Images and PDFs are only named."""
 
     role: Role
     blocks: tuple[bytes, ...]
-    token_bound: int | None = None  # where it holds content whose bytes say nothing of its tokens
 
     @classmethod
     def of(cls, role: Role, blocks: Iterable[Block]) -> Message:
@@ -50,14 +60,11 @@ class Message:
     @classmethod
     def answering(cls, results: Sequence[ToolResult], text: str | None = None) -> Message:
         """The user's message with a turn's tool results, and any text after them."""
-        message = cls.of("user", [*(each.block for each in results), *([text_block(text)] if text else [])])
-        media = [part for each in results for part in each.content if not isinstance(part, Text)]
-        bound = message.size + sum(each.tokens_at_most - len(each.base64) for each in media)
-        return replace(message, token_bound=bound) if media else message
+        return cls.of("user", [*(each.block for each in results), *([text_block(text)] if text else [])])
 
     @classmethod
-    def from_stored(cls, role: str, body: bytes, token_bound: int | None = None) -> Message:
-        return cls(cast(Role, role), tuple(body.split(b"\n")), token_bound)
+    def from_stored(cls, role: str, body: bytes) -> Message:
+        return cls(cast(Role, role), tuple(body.split(b"\n")))
 
     def stored(self) -> bytes:
         return b"\n".join(self.blocks)
@@ -69,9 +76,13 @@ class Message:
     def size(self) -> int:
         return sum(map(len, self.blocks))
 
+    @cached_property
+    def media(self) -> tuple[Media, ...]:
+        return tuple(each for block in self.blocks if self.role == "user" for each in media_in(block))
+
     @property
     def tokens_at_most(self) -> int:
-        return self.token_bound or self.size  # no token is shorter than a byte
+        return self.size + sum(each.tokens for each in self.media)  # no token is shorter than a byte
 
     @cached_property
     def types(self) -> tuple[str, ...]:
@@ -79,7 +90,7 @@ class Message:
 
 
 def text_block(text: str) -> Block:
-    return Text(text).block
+    return {"type": "text", "text": text}
 
 
 def tool_uses(blocks: Iterable[Block]) -> list[Block]:

@@ -25,6 +25,7 @@ _TOO_LONG = (
     "exceed_context_size_error",
     "maximum context length",
 )
+_TAKES_NO_IMAGES = "image input is not supported"  # llama.cpp says so with a 500
 _MESSAGE_CHARS = 500  # a proxy's error can be a whole page
 
 
@@ -44,6 +45,8 @@ def failure_of(
         return Failure(Fault.SPEND_LIMIT, message)
     if status == 413 or any(words in whole_error for words in _TOO_LONG):
         return Failure(Fault.TOO_LONG, message)
+    if _TAKES_NO_IMAGES in whole_error:
+        return Failure(Fault.PERMANENT, message)
     if status in _TRANSIENT_STATUSES or status >= 500 or (status == 200 and kind not in _PERMANENT_TYPES):
         return Failure(Fault.TRANSIENT, message, _retry_after(headers))
     return Failure(Fault.PERMANENT, message)

@@ -1,6 +1,5 @@
 """A question about an ended occurrence, asked in a fork of its conversation."""
 
-from warmcron.context.content import Text
 from warmcron.context.transcript import Message, ToolResult
 from warmcron.errors import WarmcronError
 from warmcron.runs import prompts
@@ -56,7 +55,8 @@ def ask(tx: Tx, catalog: Catalog, occurrence: Occurrence, question: str, owner: 
 
 def _result_of(call: Call) -> ToolResult:
     if call.state is CallState.DONE:
-        return ToolResult(call.tool_use_id, (Text(call.result),), call.is_error)
+        result = ToolResult(call.tool_use_id, call.result, call.is_error, call.media)
+        return result.without_media("the run ended before they were sent")
     if call.name == FINISH.name:
-        return ToolResult(call.tool_use_id, (Text("Recorded."),))
-    return ToolResult(call.tool_use_id, (Text("The run ended before this call had a result."),), True)
+        return ToolResult(call.tool_use_id, "Recorded.")
+    return ToolResult(call.tool_use_id, "The run ended before this call had a result.", True)

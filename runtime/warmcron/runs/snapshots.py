@@ -1,6 +1,7 @@
 """Loads the frozen parts of a session from their blobs."""
 
-from collections.abc import Callable
+from base64 import b64encode
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -8,11 +9,12 @@ import msgspec
 
 from warmcron.budget.registry import Registry
 from warmcron.config.schedule import Schedule
+from warmcron.context.content import Payloads
 from warmcron.context.plan import Plan
 from warmcron.context.transcript import Message
 from warmcron.errors import WarmcronError
 from warmcron.runs.definition import Definition, Recipients
-from warmcron.store.records import Blob, StoredMessage
+from warmcron.store.records import Blob, Media, StoredMessage
 from warmcron.store.schema import messages
 from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Tool
@@ -67,7 +69,15 @@ def transcript(tx: Tx, session_id: str, epoch: int) -> tuple[Message, ...]:
         messages.c.epoch == epoch,
         order=[messages.c.position],
     )
-    return tuple(Message.from_stored(row.role, row.body, row.token_bound) for row in rows)
+    return tuple(Message.from_stored(row.role, row.body) for row in rows)
+
+
+def payloads(tx: Tx, media: Iterable[Media]) -> Payloads:
+    keys = list({each.blob for each in media})
+    found = {blob.id: b64encode(blob.body) for blob in tx.get_many(Blob, keys)}
+    if len(found) < len(keys):
+        raise Unreadable("An image or a PDF that was stored for the run is missing.")
+    return found
 
 
 def _load[T](tx: Tx, key: str, decode: Callable[[bytes], T]) -> T:

@@ -10,13 +10,23 @@ from enum import Enum, auto
 from warmcron.budget.registry import Model, Registry
 from warmcron.cache.misses import Expectation
 from warmcron.config.schedule import CachePolicy, Schedule
+from warmcron.context.content import Payloads
 from warmcron.context.plan import Plan
 from warmcron.context.transcript import Message, pending_on_server, text_of, tool_uses
 from warmcron.runs import prompts, snapshots
 from warmcron.runs.definition import Definition
 from warmcron.runs.lifecycle import ending
 from warmcron.runs.model import citations
-from warmcron.store.records import Attempt, Call, KeepAlive, Outcome, Session, SessionProgress, StoredMessage
+from warmcron.store.records import (
+    Attempt,
+    Call,
+    KeepAlive,
+    Media,
+    Outcome,
+    Session,
+    SessionProgress,
+    StoredMessage,
+)
 from warmcron.store.states import CallState, Reason, Source, Status
 from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Output, Tool
@@ -62,6 +72,7 @@ class Run:
     tools: dict[str, Tool] = field(default_factory=dict)
     messages: tuple[Message, ...] = ()
     calls: tuple[Call, ...] = ()  # of the last reply, until their results enter the transcript
+    payloads: Payloads = field(default_factory=dict, repr=False)  # of its images and PDFs
     last_call: Attempt | None = None  # the model call that it goes on from
     keep_alive: KeepAlive = field(default_factory=lambda: KeepAlive(id="", schedule_id=""))
 
@@ -90,6 +101,7 @@ class Run:
             run.calls = tuple(
                 rows.get(call.position) or replace(call, state=CallState.STARTED) for call in run.calls
             )
+        run.payloads = snapshots.payloads(tx, run.media)
         return run
 
     def working_copy(self, tx: Tx) -> Run:
@@ -147,6 +159,12 @@ class Run:
         return self.session.ends_at or self.deadline
 
     @property
+    def media(self) -> list[Media]:
+        """The images and PDFs of its next request: the transcript's, and then those of the open calls."""
+        holders: tuple[Message | Call, ...] = (*self.messages, *self.calls)
+        return [each for holder in holders for each in holder.media]
+
+    @property
     def awaits_server_tool(self) -> bool:
         """Whether the last reply has a server-side call yet to run. If so, the API takes no user text."""
         reply = next((each for each in reversed(self.messages) if each.role == "assistant"), None)
@@ -188,14 +206,7 @@ class Run:
     def append(self, tx: Tx, *messages: Message) -> None:
         key, epoch = self.session.id, self.progress.epoch
         tx.add_all(
-            StoredMessage(
-                session_id=key,
-                epoch=epoch,
-                position=at,
-                role=each.role,
-                body=each.stored(),
-                token_bound=each.token_bound,
-            )
+            StoredMessage(session_id=key, epoch=epoch, position=at, role=each.role, body=each.stored())
             for at, each in enumerate(messages, len(self.messages))
         )
         self.messages += messages

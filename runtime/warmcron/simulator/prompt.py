@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import msgspec
 
+from warmcron.simulator.media import Refused, check_media, is_media
 from warmcron.simulator.rejection import invalid
 from warmcron.simulator.request import Request, Thinking
 from warmcron.simulator.rules import ModelFacts, Rules
@@ -59,7 +60,11 @@ class Prompt:
 
 
 def lay_out(request: Request, facts: ModelFacts, rules: Rules) -> Prompt:
-    blocks = list(_measure(request))
+    try:
+        check_media(_media_in(request), facts)
+    except Refused as error:
+        raise invalid(str(error)) from None
+    blocks = list(_measure(request, facts))
     if request.cache_control is not None:
         _mark_last(blocks, _read_ttl(request.cache_control, "cache_control"))
     _check_markers([block for block in blocks if block.ttl])
@@ -69,7 +74,7 @@ def lay_out(request: Request, facts: ModelFacts, rules: Rules) -> Prompt:
     reasoning = (thinking.type, thinking.budget_tokens, config.effort or facts.default_effort)
     tools = _hash(request.model, request.inference_geo, rules.thinking_change_keeps_prefix or reasoning)
     system = _hash(tools, request.speed == "fast")
-    has_images = any(_holds_image(block.content) for block in blocks)
+    has_images = any(block["type"] == "image" for _, block in _media_in(request))
     messages = _hash(system, reasoning, request.tool_choice, config.format, config.task_budget, has_images)
     return Prompt(blocks, tools, system, messages)
 
@@ -90,7 +95,16 @@ def _in_order(request: Request) -> Iterator[tuple[str, str, Json]]:
             yield f"messages.{number}.content.{index}", message.role, block
 
 
-def _measure(request: Request) -> Iterator[Block]:
+def _media_in(request: Request) -> Iterator[tuple[str, Json]]:
+    for place, _, block in _in_order(request):
+        if is_media(block):
+            yield place, block
+        elif block.get("type") == "tool_result":
+            parts = enumerate(blocks_of(block.get("content")))
+            yield from ((f"{place}.content.{index}", part) for index, part in parts if is_media(part))
+
+
+def _measure(request: Request, facts: ModelFacts) -> Iterator[Block]:
     last = EMPTY_PREFIX
     preamble = TOOL_PREAMBLE_TOKENS if request.tools else 0
     deferred = {tool["name"]: tool for tool in request.tools if tool.get("defer_loading")}
@@ -99,7 +113,7 @@ def _measure(request: Request) -> Iterator[Block]:
         kind = content.get("type")
         # A deferred tool enters the prompt where something refers to it.
         loaded = [deferred[name] for name in _references(content) if name in deferred] if deferred else []
-        tokens = sum(map(count_block, [content, *loaded]))
+        tokens = sum(count_block(each, facts) for each in (content, *loaded))
         if role != last.role and role not in (TOOLS, SYSTEM_PROMPT):
             tokens += FRAMING_TOKENS + preamble
             preamble = 0
@@ -158,11 +172,6 @@ def _check_markers(marked: list[Block]) -> None:
                 f"{later.place}.cache_control.ttl: a ttl='1h' cache_control block "
                 "must not come after a ttl='5m' cache_control block."
             )
-
-
-def _holds_image(block: Json) -> bool:
-    parts = blocks_of(block.get("content")) if block.get("type") == "tool_result" else [block]
-    return any(part.get("type") == "image" for part in parts)
 
 
 def _hash(*parts: object) -> bytes:

@@ -14,6 +14,10 @@ class ModelFacts:
     effort_levels: Collection[str] = ("low", "medium", "high", "xhigh", "max")
     default_effort: str = "high"
     accepts_forced_tool_choice: bool = False
+    takes_media: bool = True
+    # A larger image is scaled down to these.
+    image_tokens: int = 4784
+    image_side: int = 2576
 
 
 @dataclass(frozen=True)

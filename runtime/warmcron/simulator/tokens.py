@@ -7,6 +7,9 @@ from typing import Any
 
 import msgspec
 
+from warmcron.simulator import media
+from warmcron.simulator.rules import ModelFacts
+
 Json = dict[str, Any]
 
 BYTES_PER_TOKEN = 4
@@ -14,9 +17,7 @@ BYTES_PER_TOKEN = 4
 FRAMING_TOKENS = 3
 # Recorded traffic shows about this much between the system text and the first message when there are tools.
 TOOL_PREAMBLE_TOKENS = 317
-# An image is priced by its area, so the length of its encoding says nothing.
-IMAGE_TOKENS = 1600
-# And a PDF by its pages.
+# Of a PDF that the server's own web_fetch brings.
 PDF_PAGE_TOKENS = 2000
 
 
@@ -35,7 +36,7 @@ def blocks_of(content: str | list[Json] | None) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def count_block(block: Json) -> int:
+def count_block(block: Json, model: ModelFacts = ModelFacts()) -> int:  # noqa: B008 (frozen)
     match block.get("type"):
         case "text":
             return _count(block["text"].encode())
@@ -44,9 +45,9 @@ def count_block(block: Json) -> int:
         case "tool_use":
             return _count(block["name"].encode() + msgspec.json.encode(block["input"]))
         case "tool_result":
-            return sum(map(count_block, blocks_of(block.get("content")))) or 1
-        case "image":
-            return IMAGE_TOKENS
+            return sum(count_block(part, model) for part in blocks_of(block.get("content"))) or 1
+        case "image" | "document" if media.is_media(block):
+            return media.tokens_of(block, model)
         case "web_fetch_tool_result" if pdf := _pdf_in(block):
             return PDF_PAGE_TOKENS * max(len(re.findall(rb"/Type\s*/Page\b", pdf)), 1)
         case _:

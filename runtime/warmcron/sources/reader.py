@@ -173,12 +173,15 @@ class Reader:
         if problem := tool_problem(tool) or input_problem(tool, source.input):
             raise WarmcronError(problem.removesuffix(" Correct it and call again."))
         result = await self._toolbox.call(toolset, tool, source.input)
+        await result.held().aclose()
         if result.is_error:
             raise WarmcronError(result.text)
+        if result.attachments and not result.text.strip():
+            raise WarmcronError("It gives an image or a PDF, and a source can compare only text.")
         if is_capped(result.text):
             raise WarmcronError("Its result is over a megabyte, so a change at its end would go unnoticed.")
         await self._in_thread(output.write, b"" if result.text == NO_OUTPUT else result.text.encode())
-        return ""
+        return "Its images and PDFs are left out: a source compares only text." if result.attachments else ""
 
     async def _in_thread[T](self, work: Callable[..., T], *arguments: object) -> T:
         return await anyio.to_thread.run_sync(work, *arguments, limiter=self._threads, abandon_on_cancel=True)

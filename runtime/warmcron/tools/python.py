@@ -3,9 +3,9 @@
 import json
 import sys
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any
@@ -21,7 +21,7 @@ from warmcron.tools.command import schedule_variables, with_defaults
 from warmcron.tools.output import GATHER_BYTES
 from warmcron.tools.process_pool import ProcessPool
 from warmcron.tools.processes import Launcher, ProcessSpec, ending
-from warmcron.tools.tool import Output
+from warmcron.tools.tool import Output, numbered
 from warmcron.tools.toolset import Toolset
 
 # -B, because cached bytecode hides an edit that keeps a file's size within one second.
@@ -29,8 +29,9 @@ _WORKER = (sys.executable, "-P", "-B", str(Path(__file__).with_name("python_work
 # A fixed hash seed keeps what is built from a set, such as a schema, the same on every start.
 _WORKER_ENV = {"PYTHONHASHSEED": "0"}
 _BUILT_IN = ProcessSpec((*_WORKER, "--built-in"), Path(__file__).parents[2], _WORKER_ENV)
-# JSON spends up to 12 bytes on a character.
-_MAX_REPLY_BYTES = 16 * GATHER_BYTES
+_MAX_FILE_BYTES = 50_000_000  # of the images and PDFs of one call
+# JSON spends up to 12 bytes on a character, and Base64 four on every three.
+_MAX_REPLY_BYTES = 16 * GATHER_BYTES + 2 * _MAX_FILE_BYTES
 
 # A worker's spec, and its environment, so that it is not reused once a secret has a new value.
 _Key = tuple[ProcessSpec, dict[str, str]]
@@ -41,6 +42,7 @@ class _Reply:
     text: str
     failed: bool
     sources: dict[str, int]  # the modification time of each of the user's modules that is loaded
+    files: Sequence[str] = ()  # in Base64
 
     def is_current(self) -> bool:
         try:
@@ -65,7 +67,13 @@ class _Worker:
         self, target: str, arguments: Mapping[str, Any] | None, variables: Mapping[str, str]
     ) -> _Reply:
         request = json.dumps(
-            {"target": target, "arguments": arguments, "variables": variables, "limit": GATHER_BYTES}
+            {
+                "target": target,
+                "arguments": arguments,
+                "variables": variables,
+                "limit": GATHER_BYTES,
+                "file_limit": _MAX_FILE_BYTES,
+            }
         )
         self._last = None
         try:
@@ -73,8 +81,9 @@ class _Worker:
             line = await self._replies.receive_until(b"\n", _MAX_REPLY_BYTES)
         except (anyio.IncompleteRead, anyio.BrokenResourceError) as error:
             raise WarmcronError(f"The Python process {ending(await self._process.wait())}.") from error
-        self._last = _Reply(**json.loads(line))
-        return self._last
+        reply = _Reply(**json.loads(line))
+        self._last = replace(reply, files=())
+        return reply
 
 
 class PythonWorkers:
@@ -106,7 +115,7 @@ class PythonWorkers:
         variables = await schedule_variables(toolset)
         async with self._worker(spec) as worker:
             reply = await worker.ask(target, with_defaults(declared, arguments), variables)
-        return Output(reply.text, reply.failed)
+        return Output(reply.text, reply.failed, numbered(reply.files))
 
     async def call_built_in(self, target: str, arguments: Mapping[str, Any]) -> Output:
         """Call one of warmcron's own functions, named as "module:function", where a timeout can stop it."""

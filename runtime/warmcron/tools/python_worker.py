@@ -6,10 +6,12 @@ functions, whose arguments need no conversion, and so it spares the import of py
 
 import importlib
 import inspect
+import io
 import json
 import os
 import sys
 import traceback
+from base64 import b64decode, b64encode
 from contextlib import suppress
 from functools import cache, reduce
 from pathlib import Path
@@ -55,7 +57,8 @@ def _describe(target: str) -> str:
     return json.dumps({"description": (docstring.description or "").strip(), "schema": schema})
 
 
-def _call(target: str, arguments: dict[str, Any]) -> str:
+def _call(target: str, arguments: dict[str, Any], files: list[bytes]) -> str:
+    """Call a function, and return its result as text. Its images and PDFs are added to `files`."""
     if _BUILT_IN:
         return str(_load(target)(**arguments))
     result = _adapter(target).validate_python(arguments)
@@ -65,7 +68,41 @@ def _call(target: str, arguments: dict[str, Any]) -> str:
         result = asyncio.run(result)
     if result is None:
         return ""
+    result = _without_files(result, files)
     return result if isinstance(result, str) else to_json(result, fallback=str).decode()
+
+
+def _without_files(value: Any, files: list[bytes]) -> Any:
+    """Move the images and PDFs in a value to `files`, and leave their numbers in their places."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if (data := _file_of(value)) is not None:
+        files.append(data)
+        return f"[File {len(files)}]"
+    if isinstance(value, dict):
+        return {key: _without_files(each, files) for key, each in value.items()}
+    return [_without_files(each, files) for each in value] if isinstance(value, list | tuple) else value
+
+
+def _file_of(value: Any) -> bytes | None:
+    """The bytes of a value that is no text, or that is a picture of Pillow's or Matplotlib's."""
+    match value:
+        case io.BytesIO():
+            return value.getvalue()
+        case bytes() | bytearray() if value.startswith(b"%PDF-") or not _is_text(value):
+            return bytes(value)
+        case {"type": "image" | "document", "source": {"type": "base64", "data": str(data)}}:
+            return b64decode(data)
+        case _ if hasattr(type(value), "savefig"):
+            value.savefig(buffer := io.BytesIO(), format="png")
+            return buffer.getvalue()
+        case _ if hasattr(type(value), "_repr_png_"):  # which gives None for a mode that PNG lacks
+            return _file_of(value._repr_png_() or value._repr_jpeg_())
+    return None
+
+
+def _is_text(data: bytes | bytearray) -> bool:
+    return b"\0" not in data and data.decode(errors="ignore").encode() == data
 
 
 def _explain(error: BaseException, folder: str) -> str:
@@ -97,6 +134,7 @@ def main() -> None:
     sys.path.insert(0, folder)
     sources: dict[str, int] = {}
     for request in map(json.loads, requests):
+        files: list[bytes] = []
         try:
             os.chdir(folder)
             target, arguments = request["target"], request["arguments"]
@@ -104,14 +142,20 @@ def main() -> None:
             _note_sources(sources, folder)
             # Only now, lest a module keep one schedule's values for all the others.
             os.environ.update(request["variables"])
-            text = _describe(target) if arguments is None else _call(target, arguments)
+            text = _describe(target) if arguments is None else _call(target, arguments, files)
+            if sum(map(len, files)) > request["file_limit"]:
+                files, text = (
+                    [],
+                    f"[Its files are left out: they are over {request['file_limit']:,} bytes.]\n{text}",
+                )
             failed = False
         except (Exception, SystemExit) as error:
-            text, failed = _explain(error, folder), True
+            text, failed, files = _explain(error, folder), True, []
         for name in request["variables"]:
             os.environ.pop(name, None)
         _note_sources(sources, folder)
         reply = {"text": text[: request["limit"]], "failed": failed, "sources": sources}
+        reply["files"] = [b64encode(each).decode() for each in files]
         print(json.dumps(reply), file=replies, flush=True)
 
 

@@ -1,10 +1,15 @@
 """A tool as a session freezes it, and what a call to one returns."""
 
-from collections.abc import Callable
+from base64 import b64decode
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
+
+from warmcron.tools.media.job import Wanted
 
 
 class Kind(StrEnum):
@@ -33,6 +38,29 @@ class Tool:
 
 
 @dataclass(frozen=True)
+class Attachment:
+    """An image or a PDF as a tool returns it, before it is converted for a model."""
+
+    name: str
+    source: Path | bytes = field(repr=False)
+    wanted: Wanted | None = None  # None if the tool has no way to ask for other pages
+    resources: AsyncExitStack = field(default_factory=AsyncExitStack, compare=False)  # that keep its file
+
+
+def numbered(files: Iterable[str]) -> tuple[Attachment, ...]:
+    """The attachments for files in Base64, named as a result's text refers to them."""
+    return tuple(Attachment(f"File {number}", b64decode(each)) for number, each in enumerate(files, 1))
+
+
+@dataclass(frozen=True)
 class Output:
     text: str
     is_error: bool = False
+    attachments: tuple[Attachment, ...] = ()
+
+    def held(self) -> AsyncExitStack:
+        """The context in which the attachments can be read. Whoever gets any must enter it, to free them."""
+        stack = AsyncExitStack()
+        for each in self.attachments:
+            stack.push_async_exit(each.resources)
+        return stack

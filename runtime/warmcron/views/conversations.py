@@ -7,8 +7,8 @@ from warmcron.context.request import Request
 from warmcron.context.transcript import Message
 from warmcron.providers.encoding import encode
 from warmcron.runs import snapshots
-from warmcron.store.records import Attempt, StoredMessage
-from warmcron.store.schema import messages
+from warmcron.store.records import Attempt, Blob, Media, MediaUse, StoredMessage
+from warmcron.store.schema import media_uses, messages
 from warmcron.store.states import Source
 from warmcron.store.transaction import Tx
 from warmcron.views.attempts import attempts_of, sessions_of
@@ -61,8 +61,24 @@ def request_body(tx: Tx, occurrence_id: str, number: int) -> bytes:
     said = snapshots.transcript(tx, attempt.session_id, attempt.epoch)[: attempt.messages]
     if len(said) < attempt.messages:
         raise NotFound(f"The transcript of {occurrence_id} is no longer kept. See runtime.retention.")
-    request = Request.of(attempt, snapshots.plan(tx, attempt.plan), said)
+    payloads = snapshots.payloads(tx, (each for message in said for each in message.media))
+    request = Request.of(attempt, snapshots.plan(tx, attempt.plan), said, payloads)
     return encode(request, snapshots.registry(tx, attempt.registry).models[attempt.model])
+
+
+def media_of(tx: Tx, occurrence_id: str) -> list[Media]:
+    """The images and PDFs that an occurrence's tools returned, each once, the first first."""
+    columns = media_uses.c
+    uses = tx.where(MediaUse, columns.occurrence_id == occurrence_id, order=[columns.created_at, columns.id])
+    return [each.media for each in uses]
+
+
+def media_file(tx: Tx, occurrence_id: str, blob: str) -> tuple[Media, bytes]:
+    """One of an occurrence's images and PDFs with its bytes. No other blob can be read this way."""
+    use = tx.find(MediaUse, f"{occurrence_id}/{blob}") if blob.isalnum() else None
+    if use is None:
+        raise NotFound(f"Occurrence {occurrence_id} has no such image or PDF.")
+    return use.media, tx.get(Blob, use.blob).body
 
 
 def _blocks(row: StoredMessage) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen
 from warmcron.errors import WarmcronError
 from warmcron.views.conversations import request_body, transcript
+from warmcron.views.wording import counted
 
 
 def print_request(cli: Invocation, occurrence_id: str, number: int) -> None:
@@ -49,6 +50,15 @@ def _print_block(out: Screen, block: dict[str, Any]) -> None:
             title = "thinking"
         case {"type": "tool_result", "content": str(text)}:
             title = "error" if block.get("is_error") else "result"
+        case {"type": "tool_result", "content": [{"text": str(text)}, *files]}:
+            _print_block(out, block | {"content": text})
+            for each in files:
+                _print_block(out, each)
+            return
+        case {"type": str(title), "source": {"type": "stored"} as source}:
+            pages = [counted(source["pages"], "page")] if source["pages"] else []
+            facts = [source["media_type"], *pages, f"{source['size']:,} bytes"]
+            text = f"{source['label']} ({', '.join(facts)}, at most {source['tokens']:,} tokens)"
         case {"name": str(name), "input": arguments}:
             title, text = f"calls {name}", json.dumps(arguments, ensure_ascii=False)
         case _:

@@ -26,7 +26,7 @@ def encode(request: Request, model: Model) -> bytes:
     if prompt_ttl := ttls.pop(Place.PROMPT, None):
         marks[0, 0] = prompt_ttl
 
-    content = [message.blocks for message in request.messages]
+    content = list(map(request.blocks_of, request.messages))
     for (index, block), ttl in marks.items():
         blocks = content[index]
         content[index] = (*blocks[:block], _marked(blocks[block], ttl), *blocks[block + 1 :])

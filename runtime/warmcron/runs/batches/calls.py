@@ -52,7 +52,7 @@ async def submit(lease: RunLease, action: CallModel) -> BatchSubmitted:
     attempt, clock = run.open_call.attempt, services.store.clock
     outcome: Submitted | Failure = Failure(Fault.TRANSIENT, "The provider did not confirm the batch in time.")
     with anyio.CancelScope(shield=True), clock.move_on_at(clock.now() + _SUBMIT_TIMEOUT):
-        request = Request.of(attempt, run.plan, run.messages)
+        request = Request.of(attempt, run.plan, run.messages, run.payloads)
         outcome = await services.provider.submit(request, run.model, progress)
     return BatchSubmitted(attempt, outcome, progress, cancel_at)
 

@@ -46,7 +46,7 @@ def plan(tx: Tx, timer: KeepAlive, budget: Budget, owner: str) -> Ping | None:
     if not pays_during(_prices(tx, run, last), _wait(tx, run, last)):
         return _stop(tx, session, "Further pings would cost more than they are likely to save.")
 
-    request = Request.of(last, run.plan, run.messages[: last.cached_messages]).as_ping()
+    request = Request.of(last, run.plan, run.messages[: last.cached_messages], run.payloads).as_ping()
     exposure = sizing.size_of(replace(run, messages=request.messages)).at_most.of_the_prompt()
     draft = Attempt(
         **{name: vars(last)[name] for name in _SAME_AS_THE_CALL},

@@ -12,6 +12,7 @@ from warmcron.money import exact
 from warmcron.providers.provider import Reply
 from warmcron.runs import snapshots
 from warmcron.runs.cache import first_writer, prefixes
+from warmcron.runs.model.media_limits import brings_first_image
 from warmcron.runs.state import Run
 from warmcron.store.records import Attempt, KeepAlive, Prefix, PrefixUser
 from warmcron.store.states import Source, Ttl
@@ -34,6 +35,8 @@ def expect(tx: Tx, run: Run) -> Expectation:
         return Expectation(
             tokens, cause=Cause.EXPIRED, detail=_after_gap("history", previous.started_at, tx.now)
         )
+    if brings_first_image(run):
+        return Expectation(tokens, Cause.CHANGED, "The first image has the provider cache the messages anew.")
     return Expectation(tokens)
 
 
@@ -42,7 +45,8 @@ def warm_tokens(tx: Tx, run: Run) -> int:
     tokens = run.session.tokens
     is_cold = not (tokens.cached or run.session.parent_id)
     is_batching = run.progress.route in BATCHED
-    if is_cold or is_batching or (tokens.messages and is_warm(run.keep_alive.warm_until, tx.now)):
+    has_history = tokens.messages and is_warm(run.keep_alive.warm_until, tx.now)
+    if is_cold or is_batching or (has_history and not brings_first_image(run)):
         return tokens.cached
     return max((row.tokens for row in prefixes.known(tx, run) if is_warm(row.warm_until, tx.now)), default=0)
 

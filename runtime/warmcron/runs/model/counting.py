@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
+from warmcron.context.content import stored_block
 from warmcron.context.plan import Plan
 from warmcron.context.request import Request
-from warmcron.context.transcript import Block, Message, text_block
+from warmcron.context.transcript import Block, Message, ToolResult, text_block
 from warmcron.runs.actions import CountTokens
 from warmcron.runs.lease import RunLease
 from warmcron.runs.state import Run
@@ -34,12 +35,15 @@ async def count_tokens(lease: RunLease, wanted: CountTokens) -> TokensCounted:
 
 
 def _request(run: Run, messages: tuple[Message, ...]) -> Request:
-    """Build the request to count. After the first reply it holds only new text, not the whole transcript."""
+    """Build the request to count. After the first reply it holds only what is new, not the whole transcript."""
     if not run.session.tokens.messages:
-        return Request(run.plan, messages, max_tokens=1)
+        return Request(run.plan, messages, max_tokens=1, payloads=run.payloads)
     blocks = [_as_text(block) for message in messages for block in message.parsed()]
-    return Request(Plan(run.plan.model), (Message.of("user", blocks),), max_tokens=1)
+    blocks += [stored_block(each) for message in messages for each in message.media]
+    return Request(Plan(run.plan.model), (Message.of("user", blocks),), max_tokens=1, payloads=run.payloads)
 
 
 def _as_text(block: Block) -> Block:
-    return text_block(block["content"] if block["type"] == "tool_result" else block.get("text") or str(block))
+    if block["type"] == "tool_result":
+        return text_block(ToolResult.from_block(block).text)
+    return text_block(block.get("text") or str(block))

@@ -8,7 +8,6 @@ from functools import partial
 
 from warmcron.budget.pricing import MILLION, Exposure, likely_case, worst_case
 from warmcron.config.schedule import DEFAULT_MAX_TOKENS
-from warmcron.context.content import Text
 from warmcron.context.plan import Place
 from warmcron.context.transcript import Message, ToolResult
 from warmcron.runs.actions import CountTokens, Draft
@@ -38,6 +37,7 @@ _WINDOW_SHARE = 0.95
 # Of the window or the cheapest price tier. It leaves room for a summary and one more turn.
 _COMPACTION_SHARE = 0.8
 _WORTH_COUNTING = Decimal("0.01")  # of the money or the window, that a count could free
+_NO_ROOM = "the run's money or its context window has no room for them"
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Funds:
 
 
 def work(run: Run, notice: str | None, funds: Funds, cached: int = 0) -> Draft | CountTokens | None:
-    """Draft an ordinary call, or return None if none fits. Results are cut for the window, never for money.
+    """Draft an ordinary call, or return None if none fits. Text is cut for the window, never for money.
 
     `cached` is the number of tokens that it can expect to read from the cache.
     """
@@ -63,7 +63,8 @@ def work(run: Run, notice: str | None, funds: Funds, cached: int = 0) -> Draft |
             )
             if _count_would_help(run, size, draft, most_tokens(run), funds):
                 return CountTokens(sizing.uncounted(run, new))
-            return draft and replace(draft, cut=cut)
+            if draft or not any(message.media for message in new):
+                return draft and replace(draft, cut=cut)
     return None
 
 
@@ -100,6 +101,23 @@ def price_of_a_turn(run: Run) -> Decimal:
     """The money that a session needs for one call with a fair answer, and for its wrap-up."""
     new = uncut_results(run)
     return _price_work(run, new, sizing.size_of(run, new), 0, _output(run, *_MODEST_WORK)).needs
+
+
+def tokens_to_spare(run: Run) -> int:
+    """The tokens that the context window has left beside the calls' results so far and a fair answer."""
+    used = sizing.size_of(run, uncut_results(run)).likely.prompt_tokens + _output(run, *_MODEST_WORK)
+    return max(int(run.model.context_window * _WINDOW_SHARE) - used, 0)
+
+
+def tokens_affordable(run: Run, money: Decimal, most: int) -> int:
+    """The tokens, up to `most`, that the next call can add and still pay for a fair answer and a wrap-up."""
+    size, answer = sizing.size_of(run, uncut_results(run)), _output(run, *_MODEST_WORK)
+
+    def needs(more: int) -> Decimal:
+        at_most, likely = (each.resized(each.prompt_tokens + more) for each in (size.at_most, size.likely))
+        return _price_work(run, (), Size(at_most, likely, 0), run.session.tokens.cached, answer).needs
+
+    return bisect_right(range(1, most + 1), money, key=needs)
 
 
 def cold_prompt(run: Run) -> Decimal:
@@ -219,16 +237,16 @@ def _output(run: Run, tokens: int, share: Decimal, fewest: int = _FEWEST_TOKENS)
 def _shortened_messages(
     run: Run, notice: str | None, shorten: Callable[[str, int], str]
 ) -> Iterator[tuple[tuple[Message, ...], tuple[str, ...]]]:
-    """Yield the next user message with its results whole, then halved again and again.
+    """Yield the next user message with its results whole, then without images and PDFs, then ever shorter.
 
     Each message comes with the results that it cuts.
     """
     limit = max((len(call.result) for call in run.calls), default=0)
+    whole = [ToolResult(call.tool_use_id, call.result, call.is_error, call.media) for call in run.calls]
+    if any(each.media for each in whole):
+        yield (Message.answering(whole, notice),), ()
     while True:
-        results = [
-            ToolResult(call.tool_use_id, (Text(shorten(call.result, limit)),), call.is_error)
-            for call in run.calls
-        ]
+        results = [replace(each, text=shorten(each.text, limit)).without_media(_NO_ROOM) for each in whole]
         cut = tuple(call.result for call in run.calls if len(call.result) > limit)
         yield (Message.answering(results, notice),) if results or notice else (), cut
         if limit == 0:

@@ -48,4 +48,4 @@ def note_turn(run: Run) -> None:
 
 
 def _digest(calls: Sequence[Call]) -> str:
-    return digest(msgspec.json.encode([(call.name, call.input, call.result) for call in calls]))
+    return digest(msgspec.json.encode([(call.name, call.input, call.result, *call.media) for call in calls]))

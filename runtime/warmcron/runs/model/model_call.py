@@ -107,7 +107,7 @@ async def call_model(lease: RunLease) -> ModelCalled:
     services, run, call = lease.services, lease.run, lease.run.open_call
     assert call
     clock, started = services.store.clock, anyio.Event()
-    request = Request.of(call.attempt, run.plan, run.messages)
+    request = Request.of(call.attempt, run.plan, run.messages, run.payloads)
     progress = Progress(on_start=started.set, on_text=services.on_text)
     outcome: Reply | Failure = Failure(Fault.TRANSIENT, "It was stopped before its reply was complete.")
 

@@ -21,12 +21,15 @@ _LONGEST_SHARED_DELAY = timedelta(minutes=1)  # one run's trouble must not keep 
 _LONGEST_SHARED_RETRY_AFTER = timedelta(minutes=15)
 _FAILURES_IN_AN_OUTAGE = 3
 _JITTER = timedelta(seconds=2)
+_NOT_OF_CONTENT = (401, 403, 404)
 
 
 def after_failure(tx: Tx, run: Run, failure: Failure) -> None:
     """Set the time of a retry, or else end the run or shorten its request."""
     if failure.fault is Fault.TRANSIENT:
         _retry(tx, run, failure)
+    elif _may_be_of_content(failure) and rewrites.withdraw_media(tx, run, failure.message):
+        tx.log("media.refused", run.session, "warning", detail=failure.message)
     elif failure.fault is not Fault.SPEND_LIMIT and (run.progress.max_tokens or 0) > DEFAULT_MAX_TOKENS:
         # The refusal may be of the room that a cut-off reply was given, as a model's limit can be a guess.
         run.progress.max_tokens = DEFAULT_MAX_TOKENS
@@ -36,6 +39,10 @@ def after_failure(tx: Tx, run: Run, failure: Failure) -> None:
     else:
         reason = Reason.SPEND_LIMIT if failure.fault is Fault.SPEND_LIMIT else Reason.PROVIDER_ERROR
         run.end(tx, run.failed(reason, failure.message))
+
+
+def _may_be_of_content(failure: Failure) -> bool:
+    return failure.fault is not Fault.SPEND_LIMIT and failure.status not in _NOT_OF_CONTENT
 
 
 def _retry(tx: Tx, run: Run, failure: Failure) -> None:

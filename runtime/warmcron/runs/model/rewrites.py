@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from warmcron.context.transcript import THINKING, Message, pending_on_server, text_block
+from warmcron.context.transcript import THINKING, Message, ToolResult, pending_on_server, text_block
 from warmcron.runs import prompts
 from warmcron.runs.model import attempts
 from warmcron.runs.state import Run
@@ -42,6 +42,25 @@ def withdraw_server_calls(tx: Tx, run: Run, limit: Limit) -> None:
     run.progress.stuck = limit  # the transcript now needs the notice, even if the limit passes
 
 
+def withdraw_media(tx: Tx, run: Run, refusal: str) -> bool:
+    """Put a sentence in place of the images and PDFs that the provider has just refused.
+
+    Returns False if the request added none.
+    """
+    last, why = run.messages[-1], f"the provider refused them. {tx.mask(refusal).rstrip('.')}"
+    if not last.media:
+        return False
+    blocks = (
+        ToolResult.from_block(block).without_media(why).block if block["type"] == "tool_result" else block
+        for block in last.parsed()
+    )
+    message = Message.of("user", blocks)
+    if run.session.tokens.messages == len(run.messages):  # the count did not take in the sentences
+        run.session.tokens.total += max(message.size - last.size, 0) + len(why.encode()) * len(last.media)
+    _start_epoch(tx, run, "withdraw_media", len(run.messages) - 1, [message])
+    return True
+
+
 def halve_last_results(tx: Tx, run: Run) -> bool:
     """Take back tool results that overflowed the window, to send them at half their length.
 
@@ -74,6 +93,7 @@ def _start_epoch(tx: Tx, run: Run, action: str, position: int, rest: Sequence[Me
     run.session.tokens.messages = min(run.session.tokens.messages, position + len(rest))
     run.progress.epoch += 1
     run.append(tx, *old[:position], *rest)
+    run.payloads = {each.blob: run.payloads[each.blob] for each in run.media}
     tx.log(
         "context.rewritten",
         run.session,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from warmcron.budget.pricing import Exposure
+from warmcron.context.content import likely_tokens
 from warmcron.context.plan import Plan
 from warmcron.context.transcript import Message
 from warmcron.providers.provider import Reply
@@ -105,7 +106,9 @@ def _prompt_tokens(run: Run, unseen: tuple[Message, ...]) -> tuple[int, int, int
         framing = _REPLY_FRAMING + _BLOCK_FRAMING * sum(len(message.blocks) for message in unseen)
         counted_at_most = outside_a_count + round(count * _COUNT_MARGIN) + framing
         return min(at_most + size, counted_at_most), outside_a_count + count, 0
-    return at_most + size, likely + _dense_tokens(size), 0 if None in run.counts.values() else countable
+    likely += _dense_tokens(sum(message.size for message in unseen))
+    likely += sum(likely_tokens(each) for message in unseen for each in message.media)
+    return at_most + size, likely, 0 if None in run.counts.values() else countable
 
 
 def _likely_one_hour(run: Run, prompt_tokens: int) -> int:

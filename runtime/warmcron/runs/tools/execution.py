@@ -9,20 +9,23 @@ import anyio
 from warmcron.runs.actions import RunTools
 from warmcron.runs.lease import RunLease
 from warmcron.runs.state import Run
-from warmcron.runs.tools import dispatch, links, outputs
+from warmcron.runs.tools import dispatch, links, media, outputs
 from warmcron.store.records import Call
 from warmcron.store.states import CallState, WaitKind
 from warmcron.store.transaction import Tx
+from warmcron.tools.marks import note
+from warmcron.tools.media.converter import Shown
 from warmcron.tools.tool import Output
 
-_STOPPED = Output("The run's time ran out, so this call was stopped. It may have had effects.", is_error=True)
+_STOPPED = Shown("The run's time ran out, so this call was stopped. It may have had effects.", is_error=True)
+_UNCONVERTED = note("The run's time ran out before this result's images and PDFs could be shown.")
 
 
 @dataclass(frozen=True)
 class ToolsRan:
     """The result of `RunTools`: the outputs that are not yet stored, by their calls' positions."""
 
-    outputs: dict[int, Output]
+    outputs: dict[int, Shown]
     began: datetime
 
 
@@ -48,14 +51,23 @@ async def run_tools(lease: RunLease, action: RunTools) -> ToolsRan:
     clock, began = services.store.clock, services.store.clock.now()
     unstored = {call.position: _STOPPED for call in action.calls}
     running = set(unstored)
+    fitting = anyio.Lock()  # each result's images and PDFs get the room that those before have left
+
+    async def store(call: Call, shown: Shown) -> None:
+        running.remove(call.position)
+        unstored[call.position] = shown
+        if running:
+            await lease.commit(partial(record, ToolsRan({call.position: shown}, began)))
+            del unstored[call.position]
 
     async def execute(call: Call) -> None:
         output = await services.toolbox.call(links.toolset_for(run, call), run.tools[call.name], call.input)
-        running.remove(call.position)
-        unstored[call.position] = output
-        if running:
-            await lease.commit(partial(record, ToolsRan({call.position: output}, began)))
-            del unstored[call.position]
+        if not output.attachments:
+            await store(call, Shown(output.text, output.is_error))
+            return
+        unstored[call.position] = Shown(f"{_UNCONVERTED}\n{output.text}", output.is_error)
+        async with output.held(), fitting:
+            await store(call, await media.show(lease, output))
 
     with clock.move_on_at(run.deadline):
         async with anyio.create_task_group() as group:
@@ -72,4 +84,6 @@ def record(ran: ToolsRan, tx: Tx, run: Run) -> None:
         if not output.is_error:
             links.note_page(tx, run, call, output.text)
         shown = Output(outputs.bounded(tx, run, output.text), output.is_error)
-        dispatch.complete(tx, run, call, shown, seconds=seconds)
+        call.media = media.keep(tx, run, output)
+        labels = {"media": [each.label for each in call.media]} if call.media else {}
+        dispatch.complete(tx, run, call, shown, "tool.call.completed", seconds=seconds, **labels)

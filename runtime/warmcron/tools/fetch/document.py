@@ -2,9 +2,7 @@
 
 import json
 import re
-import resource
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from w3lib.encoding import html_body_declared_encoding, http_content_type_encoding, read_bom, to_unicode
@@ -14,10 +12,9 @@ from warmcron.tools.fetch.feed import Feed, json_feed, xml_feed
 from warmcron.tools.fetch.layout import Page
 from warmcron.tools.fetch.page import read_page
 from warmcron.tools.fetch.passages import passages
+from warmcron.tools.memory import memory_limit
 from warmcron.tools.output import OUTPUT_BYTES
 
-# Protects the machine from a small document that expands without end.
-_MAX_MEMORY_BYTES = 1_000_000_000
 # The first element's name, past any XML declaration, style sheet and comments.
 _ROOT = re.compile(
     r"(?:\s|<\?.*?>|<!--.*?-->)*+<(?:!doctype\s+)?(?:\w+:)?([\w-]+)", re.DOTALL | re.IGNORECASE
@@ -30,11 +27,11 @@ _UNKNOWN_TYPES = ("", "application/octet-stream", "application/unknown", "unknow
 
 def read(file: str, url: str, content_type: str, raw: bool, find: str) -> str:
     """Convert a body. Return a line that says "read" or "refused", then the text or the reason."""
-    with _memory_limit():
+    with memory_limit():
         try:
             decoded = _decoded(Path(file).read_bytes(), content_type)
         except NotText as error:
-            return _refusal(url, error)
+            return _refusal(url, error, "pages, feeds, JSON, text, common images and PDFs")
         text = _shown(decoded.text, url, _label(content_type), raw, find.strip())
     notes = [decoded.doubt] if decoded.doubt else []
     if len(text.encode(errors="replace")) > OUTPUT_BYTES:
@@ -47,11 +44,11 @@ def convert(file: str, url: str, content_type: str) -> str:
 
     Return a line that says "text", "page", "feed" or "refused", then any doubt or the reason.
     """
-    with _memory_limit():
+    with memory_limit():
         try:
             decoded = _decoded(Path(file).read_bytes(), content_type)
         except NotText as error:
-            return _refusal(url, error)
+            return _refusal(url, error, "pages, feeds, JSON and text")
         kind, text, doubt, label = "text", decoded.text, decoded.doubt, _label(content_type)
         if feed := _feed(text, url, label):
             entries = json.dumps([vars(entry) for entry in feed.entries], ensure_ascii=False)
@@ -62,8 +59,8 @@ def convert(file: str, url: str, content_type: str) -> str:
     return f"{kind}\n{doubt}"
 
 
-def _refusal(url: str, error: NotText) -> str:
-    return f"refused\n{url} is {error.media_type}. Only pages, feeds, JSON and text can be read."
+def _refusal(url: str, error: NotText, readable: str) -> str:
+    return f"refused\n{url} is {error.media_type}. Only {readable} can be read."
 
 
 def _label(content_type: str) -> str:
@@ -152,15 +149,3 @@ def _is_page(source: str, label: str) -> bool:
 def _root(source: str) -> str:
     found = _ROOT.match(source)
     return found[1].lower() if found else ""
-
-
-@contextmanager
-def _memory_limit() -> Iterator[None]:
-    """Limit the worker's memory for a while, since other tools share it."""
-    before = resource.getrlimit(resource.RLIMIT_DATA)
-    with suppress(ValueError, OSError):  # the system's own limit is lower, or it has none of this kind
-        resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, before)

@@ -13,9 +13,11 @@ from warmcron.errors import WarmcronError
 from warmcron.tools.fetch.urls import absolute
 from warmcron.tools.fetch.validators import Validators
 from warmcron.tools.hosts import FetchPolicy, Reach, is_public
+from warmcron.tools.media.formats import HEAD_BYTES, media_type_of
 
 # Protects the disk and the worker's memory. It counts bytes after decompression.
 _MAX_BYTES = 10_000_000
+_MAX_MEDIA_BYTES = 50_000_000  # for an image or a PDF, which is not read into memory whole
 # aiohttp's own 8 KB is less than the security policies and cookies of some large sites.
 _MAX_HEADER_BYTES = 65_536
 _MAX_REDIRECTS = 10
@@ -37,6 +39,7 @@ class Response:
     content_type: str
     retry_after: str
     validators: Validators | None
+    is_media: bool  # the body is an image or a PDF, whatever its label
 
 
 async def download(
@@ -60,7 +63,7 @@ async def download(
                 if response.status in _REDIRECTS and "Location" in headers:
                     url = absolute(headers["Location"], url).partition("#")[0]
                     continue
-                await _save(response, file)
+                is_media = await _save(response, file)
                 return Response(
                     url=url,
                     redirected=url != first,
@@ -69,6 +72,7 @@ async def download(
                     content_type=headers.get("Content-Type", ""),
                     retry_after=headers.get("Retry-After", ""),
                     validators=Validators.of(url, headers),
+                    is_media=is_media,
                 )
     except (aiohttp.ClientError, ValueError) as error:
         raise WarmcronError(f"Cannot fetch {address}: {error}") from error
@@ -85,16 +89,16 @@ def _session(url: URL, policy: FetchPolicy, cookies: aiohttp.CookieJar) -> aioht
     return aiohttp.ClientSession(connector=connector, headers=_HEADERS, cookie_jar=cookies, trust_env=False)
 
 
-async def _save(response: aiohttp.ClientResponse, file: Path) -> None:
-    size = 0
+async def _save(response: aiohttp.ClientResponse, file: Path) -> bool:
+    """Write a body to a file, and return whether it is an image or a PDF."""
+    size, head = 0, b""
     with file.open("wb") as opened:
         async for chunk in response.content.iter_any():
-            size += len(chunk)
-            if size > _MAX_BYTES:
-                raise WarmcronError(
-                    f"{response.url} is over {_MAX_BYTES:,} bytes, which is too large to fetch."
-                )
+            size, head = size + len(chunk), head + chunk[: HEAD_BYTES - len(head)]
+            if size > _MAX_BYTES and size > (most := _MAX_MEDIA_BYTES if media_type_of(head) else _MAX_BYTES):
+                raise WarmcronError(f"{response.url} is over {most:,} bytes, which is too large to fetch.")
             await anyio.to_thread.run_sync(opened.write, chunk)
+    return media_type_of(head) is not None
 
 
 def _public_socket(info: aiohttp.AddrInfoType) -> socket.socket:

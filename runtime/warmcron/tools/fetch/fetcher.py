@@ -1,5 +1,6 @@
 """Runs calls to `fetch`. A body goes from the network to a file to a worker, so the daemon never holds it."""
 
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -16,13 +17,14 @@ from warmcron.tools.definitions import QUICK
 from warmcron.tools.fetch.validators import Validators
 from warmcron.tools.hosts import FetchPolicy
 from warmcron.tools.limits import Slots, within
+from warmcron.tools.media.job import Wanted
 from warmcron.tools.python import PythonWorkers
-from warmcron.tools.tool import Output
+from warmcron.tools.tool import Attachment, Output
 from warmcron.tools.toolset import Toolset
 lazy from warmcron.tools.fetch.download import download
 
 _READ, _CONVERT = "warmcron.tools.fetch.document:read", "warmcron.tools.fetch.document:convert"
-# Protects the temporary folder, where each download can take 10 MB until it has been read.
+# Protects the temporary folder, where each download can take 50 MB until it has been read.
 _MAX_DOWNLOADS = 32
 # Protects memory and processors. One schedule can keep only some of the workers busy.
 _SHARED_READERS = 2
@@ -51,19 +53,23 @@ class Fetcher:
 
     async def fetch(self, toolset: Toolset, arguments: dict[str, Any], timeout: timedelta) -> Output:  # noqa: ASYNC109
         """Download a URL within `timeout`, and convert it. Waiting for a turn is not timed."""
-        async with self._downloads.take(toolset.schedule_id):
-            with NamedTemporaryFile(prefix="warmcron-fetch-") as file:
-                save = partial(download, arguments["url"], toolset.fetch_policy, Path(file.name))
-                response = await within(self._clock, timeout, save)
-                request = {
-                    "file": file.name,
-                    "url": response.url,
-                    "content_type": response.content_type,
-                    "raw": arguments.get("raw", False),
-                    "find": arguments.get("find", ""),
-                }
-                body = await self._read(toolset, request)
-        lines = [f"[Redirected to {response.url} ]"] if response.redirected else []
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self._downloads.take(toolset.schedule_id))
+            file = Path(stack.enter_context(NamedTemporaryFile(prefix="warmcron-fetch-")).name)
+            save = partial(download, arguments["url"], toolset.fetch_policy, file)
+            response = await within(self._clock, timeout, save)
+            lines = [f"[Redirected to {response.url} ]"] if response.redirected else []
+            if response.is_media and response.status < 300:
+                attachment = Attachment(response.url, file, Wanted.of(arguments), stack.pop_all())
+                return Output("".join(lines), attachments=(attachment,))
+            request = {
+                "file": str(file),
+                "url": response.url,
+                "content_type": response.content_type,
+                "raw": arguments.get("raw", False),
+                "find": arguments.get("find", ""),
+            }
+            body = await self._read(toolset, request)
         failed = response.status >= 300
         if failed or not body.text:
             status = f"{response.status} {response.reason}".strip()

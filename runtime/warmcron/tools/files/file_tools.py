@@ -14,7 +14,6 @@ from warmcron.tools.python import PythonWorkers
 from warmcron.tools.tool import Output
 from warmcron.tools.workspace import Workspace
 
-_READERS: dict[str, Callable[..., str]] = {"read_file": reading.read_file, "list_files": search.list_files}
 _WRITERS: dict[str, Callable[..., str]] = {"write_file": writing.write_file, "edit_file": writing.edit_file}
 
 
@@ -27,9 +26,12 @@ class FileTools:
 
     async def call(self, workspace: Workspace, name: str, arguments: dict[str, Any]) -> Output:
         await anyio.to_thread.run_sync(workspace.create, abandon_on_cancel=True)
-        if name in _READERS:
-            read = partial(_READERS[name], workspace, **arguments)
-            return Output(await anyio.to_thread.run_sync(read, abandon_on_cancel=True))
+        if name == "read_file":
+            read = partial(reading.read_file, workspace, **arguments)
+            return await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
+        if name == "list_files":
+            listing = partial(search.list_files, workspace, **arguments)
+            return Output(await anyio.to_thread.run_sync(listing, abandon_on_cancel=True))
         if name in _WRITERS:
             write = partial(_WRITERS[name], workspace, self._launcher.possible_secrets(), **arguments)
             return Output(await anyio.to_thread.run_sync(write, limiter=self._writing))

@@ -1,11 +1,16 @@
-"""Reads a file or a range of its lines."""
+"""Reads a file: its text or a range of its lines, or an image or a PDF."""
+
+import os
 
 from warmcron.config.masking import cut_mark
 from warmcron.errors import WarmcronError
 from warmcron.tools.decoding import NotText
 from warmcron.tools.files.text_file import TextFile, open_file, shown
 from warmcron.tools.marks import note
+from warmcron.tools.media.formats import HEAD_BYTES, media_type_of
+from warmcron.tools.media.job import Wanted
 from warmcron.tools.output import CONTENT_BYTES
+from warmcron.tools.tool import Attachment, Output
 from warmcron.tools.workspace import Workspace
 
 # A larger file's lines are counted only if the request needs that.
@@ -13,18 +18,28 @@ _MAX_COUNTED_BYTES = 100_000_000
 
 
 def read_file(
-    workspace: Workspace, path: str, start_line: int = 1, end_line: int = -1, start_column: int = 1
-) -> str:
-    """A file's text. A note comes first if it is only a part, or may be wrong."""
-    with open_file(workspace.readable(path), path) as binary:
+    workspace: Workspace,
+    path: str,
+    start_line: int = 1,
+    end_line: int = -1,
+    start_column: int = 1,
+    pages: str = "",
+    text_only: bool = False,
+) -> Output:
+    """A file's text, or the file as an attachment. A note comes first if it is only a part, or may be wrong."""
+    with open_file(real := workspace.readable(path), path) as binary:
+        if media_type_of(os.pread(binary.fileno(), HEAD_BYTES, 0)):
+            return Output("", attachments=(Attachment(path, real, Wanted(pages, text_only)),))
         try:
             file = TextFile(binary)
         except NotText as error:
-            raise WarmcronError(f"{path} is {error.kind}, and read_file reads only text.") from error
+            raise WarmcronError(
+                f"{path} is {error.kind}, and read_file reads only text, images and PDFs."
+            ) from error
         # JSON Schema takes 5.0 for an integer.
         text, place = _part(file, path, int(start_line), int(end_line), int(start_column))
     remarks = f"{place} {file.format.caveats(text)}".strip()
-    return f"{note(remarks)}\n{shown(text)}" if remarks else text
+    return Output(f"{note(remarks)}\n{shown(text)}" if remarks else text)
 
 
 def _part(file: TextFile, path: str, start_line: int, end_line: int, column: int) -> tuple[str, str]:

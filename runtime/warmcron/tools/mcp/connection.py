@@ -16,11 +16,11 @@ from warmcron.config.settings import McpServer
 from warmcron.errors import WarmcronError
 from warmcron.tools.mcp.http import http_transports, network_problem
 from warmcron.tools.mcp.listing import Listed, read_listing
-from warmcron.tools.mcp.results import as_json, text_of
+from warmcron.tools.mcp.results import as_json, read_result
 from warmcron.tools.mcp.stdio import Stdio
 from warmcron.tools.mcp.transport import StaleSession, Transport
 from warmcron.tools.processes import Launcher, ProcessSpec
-from warmcron.tools.tool import Output
+from warmcron.tools.tool import Output, numbered
 
 # Protects against a list of tools whose pages never end.
 _MAX_PAGES = 200
@@ -79,9 +79,8 @@ class Connection:
             raise WarmcronError(f"{_cause(error)} {self._transport.said}".strip()) from error
         except Exception as error:
             raise WarmcronError(_cause(error)) from error
-        (block,) = result.content
-        assert isinstance(block, types.TextContent)
-        return Output(block.text, result.is_error)
+        text, *files = (block.text for block in result.content if isinstance(block, types.TextContent))
+        return Output(text, result.is_error, numbered(files))
 
     async def _open(self, stack: AsyncExitStack, transports: list[Transport]) -> None:
         failures = []
@@ -110,8 +109,9 @@ class Connection:
             # The package needs a tool's schema to know which of its arguments go in HTTP headers.
             return result | {"tools": [each for each in entries if self._parses(result | {"tools": [each]})]}
         if message.method == "tools/call" and result.get("resultType", "complete") == "complete":
-            block = {"type": "text", "text": _well_formed(text_of(result))}
-            return {"content": [block], "isError": bool(result.get("isError")), "resultType": "complete"}
+            text, files = read_result(result)
+            blocks = [{"type": "text", "text": each} for each in (_well_formed(text), *files)]
+            return {"content": blocks, "isError": bool(result.get("isError")), "resultType": "complete"}
         if not isinstance(result.get("instructions") or "", str):
             return result | {"instructions": as_json(result["instructions"])}
         return result

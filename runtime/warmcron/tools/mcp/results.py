@@ -1,12 +1,13 @@
-"""Turns the result of a call to an MCP tool into text, from the JSON as the server sent it."""
+"""Turns the result of a call to an MCP tool into text and files, from the JSON as the server sent it."""
 
 import json
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from warmcron.tools.decoding import NotText, decode
+from warmcron.tools.media.formats import HEAD_BYTES, media_type_of
 from warmcron.tools.output import GATHER_BYTES
 
 _ENVELOPE = frozenset({"_meta", "content", "isError", "resultType", "structuredContent"})
@@ -15,10 +16,12 @@ _FACTS = ("name", "title", "uri", "mimeType", "size", "description")
 _WRAPPERS = ("content", "result")
 
 
-def text_of(result: Mapping[str, Any]) -> str:
+def read_result(result: Mapping[str, Any]) -> tuple[str, list[str]]:
+    """A result's text, and the Base64 of its images and PDFs, whose numbers stand in their places."""
     content = result.get("content") or []
     blocks = content if isinstance(content, list) else [content]
-    parts = [_block_text(block) for block in blocks]
+    files: list[str] = []
+    parts = [_file_text(block, files) or _block_text(block) for block in blocks]
     data = result.get("structuredContent")
     if data is not None and not _repeats(data, blocks, parts):
         shown = as_json(data)
@@ -27,11 +30,23 @@ def text_of(result: Mapping[str, Any]) -> str:
         parts.append(shown)
     if others := {key: value for key, value in result.items() if key not in _ENVELOPE and value is not None}:
         parts.append(as_json(others))
-    return "\n".join(parts)
+    return "\n".join(parts), files
 
 
 def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def _file_text(block: Any, files: list[str]) -> str | None:
+    """Add a block's image or PDF to `files`, and name it. None for any other block."""
+    payload = _payload(block)
+    with suppress(ValueError):
+        data = b64decode(payload.rpartition(",")[2] + "==")  # some servers send a data URL, or do not pad
+        if media_type_of(data[:HEAD_BYTES]):
+            files.append(b64encode(data).decode())
+            facts = _facts(block["resource"]) if isinstance(block.get("resource"), dict) else ""
+            return f"[File {len(files)}{facts and f': {facts}'}]"
+    return None
 
 
 def _block_text(block: Any) -> str:
@@ -66,7 +81,7 @@ def _payload(block: Any) -> str:
 
 def _left_out(kind: str, item: Mapping[str, Any], payload: str) -> str:
     facts = _facts({"size": len(payload.rstrip("=")) * 3 // 4, **item})
-    return f"[{kind} content is left out, as only text is passed on. {facts}]"
+    return f"[{kind} content is left out, as only text, images and PDFs are passed on. {facts}]"
 
 
 def _facts(item: Mapping[str, Any]) -> str:

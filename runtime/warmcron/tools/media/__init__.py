@@ -1,0 +1,1 @@
+"""Makes the images and PDFs that tools return fit for a model."""

@@ -1,0 +1,33 @@
+"""Converts one image or PDF. It runs in a worker, where memory is bounded and a timeout can stop it."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from warmcron.errors import WarmcronError
+from warmcron.tools.media.formats import HEAD_BYTES, PDF, media_type_of
+from warmcron.tools.media.job import Converted, Job
+from warmcron.tools.memory import memory_limit
+lazy from warmcron.tools.media.images import convert as convert_image
+lazy from warmcron.tools.media.pdfs import convert as convert_pdf
+
+
+def convert(job: dict[str, Any], answer: str) -> None:
+    """Write the `Converted` for a `Job` to the file `answer`."""
+    with memory_limit():
+        try:
+            converted = _convert(msgspec.convert(job, Job))
+        except MemoryError:
+            converted = Converted(["cannot be shown: it needs too much memory."], failed=True)
+        except WarmcronError as error:
+            converted = Converted([f"cannot be shown: {error}."], failed=True)
+    Path(answer).write_bytes(msgspec.msgpack.encode(converted))
+
+
+def _convert(job: Job) -> Converted:
+    with Path(job.path).open("rb") as file:
+        media_type = media_type_of(file.read(HEAD_BYTES))
+    if media_type is None:
+        raise WarmcronError("it is neither a PDF nor an image in a known format")
+    return convert_pdf(job) if media_type == PDF else convert_image(job)
