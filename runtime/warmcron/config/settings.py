@@ -170,6 +170,12 @@ class ModelOverlay(Section):
     min_cacheable_tokens: Annotated[Count, Field(ge=0)] | None = Field(
         None, description="The shortest prefix that the provider caches."
     )
+    images: bool | None = Field(None, description="Whether it takes images.")
+    pdfs: bool | None = Field(None, description="Whether it takes PDFs.")
+    image_tokens: Tokens | None = Field(None, description="The most tokens that one image can cost.")
+    max_media_mb: Count | None = Field(
+        None, description="Megabytes of encoded images and PDFs that one request may hold."
+    )
 
     @field_validator("base_url")
     @classmethod

@@ -209,6 +209,29 @@ class Blob:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Media:
+    """An image or a PDF within the API's limits. Calls and messages hold this in place of its bytes."""
+
+    blob: str
+    media_type: str
+    size: int  # in bytes
+    tokens: int  # at most
+    pages: int = 0  # of a PDF
+    label: str  # where it is from, for people
+
+
+@dataclass(frozen=True, kw_only=True)
+class MediaUse:
+    """An occurrence's use of an image or a PDF, which keeps its blob from being pruned."""
+
+    id: str  # OCCURRENCE/BLOB
+    occurrence_id: str
+    blob: str
+    media: Media
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
 class StoredMessage:
     id: int | None = None
     session_id: str
@@ -216,7 +239,6 @@ class StoredMessage:
     position: int
     role: str
     body: bytes  # one canonical JSON block a line
-    token_bound: int | None = None  # where the body's length is not one
 
 
 @dataclass(frozen=True)
@@ -349,6 +371,7 @@ class Call:
     wait_id: str | None = None
     result: str = ""
     is_error: bool = False
+    media: tuple[Media, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,7 @@ from warmcron.store.schema import (
     events,
     keep_alives,
     links,
+    media_uses,
     messages,
     occurrences,
     outputs,
@@ -37,6 +38,7 @@ from warmcron.store.transaction import Tx
 # These keep a transaction short, so that runs get their turn at the store.
 _RUNS = 20
 _LARGE_ROWS = 16  # of up to a megabyte
+_BLOBS = 50  # of which images and PDFs are the large ones
 _SMALL_ROWS = 500
 
 _SOURCES_OUTLAST = timedelta(days=365)  # a schedule's runs, since it may only be disabled for a while
@@ -50,6 +52,7 @@ _BLOB_USES = (
     *(sessions.c[name] for name in ("definition", "registry", "tools", "plan")),
     *(attempts.c[name] for name in ("registry", "plan")),
     *(prefix_users.c[name] for name in ("definition", "registry", "plan")),
+    media_uses.c.blob,
 )
 _BLOB_IS_UNUSED = [~sa.exists().where(use == blobs.c.id) for use in _BLOB_USES]
 
@@ -120,6 +123,7 @@ def prune_runs(tx: Tx, until: datetime) -> int:
     _delete(tx, keep_alives.c.id, theirs)
     _delete(tx, sessions.c.id, theirs)
     _delete(tx, links.c.occurrence_id, keys)
+    _delete(tx, media_uses.c.occurrence_id, keys)
     _delete(tx, events.c.occurrence_id, keys)
     on_its_way = sa.exists().where(
         deliveries.c.occurrence_id == occurrences.c.id, deliveries.c.due_at.is_not(None)
@@ -166,7 +170,7 @@ def prune_sources(tx: Tx, until: datetime) -> int:
 
 def unused_blobs(tx: Tx) -> Sequence[str]:
     """A batch of blobs that nothing refers to. Each costs a probe of each index, however many rows use it."""
-    return _keys(tx, blobs, _SMALL_ROWS, *_BLOB_IS_UNUSED)
+    return _keys(tx, blobs, _BLOBS, *_BLOB_IS_UNUSED)
 
 
 def prune_blobs(tx: Tx, candidates: Collection[str]) -> int:

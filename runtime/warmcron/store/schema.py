@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from warmcron.store import records
 from warmcron.store.columns import column_type
 
-REVISION = "0007"  # the newest migration; a store at this revision opens without loading Alembic
+REVISION = "0009"  # the newest migration; a store at this revision opens without loading Alembic
 
 metadata = sa.MetaData()
 TABLES: dict[type, sa.Table] = {}
@@ -60,6 +60,7 @@ sessions = _table(
 )
 keep_alives = _table("keep_alives", records.KeepAlive, "ping_at")
 blobs = _table("blobs", records.Blob)
+media_uses = _table("media_uses", records.MediaUse, "occurrence_id", "blob")
 messages = _table("messages", records.StoredMessage, unique="session_id epoch position")
 attempts = _table(
     "attempts", records.Attempt, "session_id", "state", "schedule_id started_at", "registry", "plan"

@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 
 from warmcron.errors import WarmcronError
-from warmcron.tools.definitions import LINE_RANGE, reader, text_parameter
+from warmcron.tools.definitions import LINE_RANGE, PAGE_RANGE, reader, text_parameter
 from warmcron.tools.files.file_tools import FileTools
 from warmcron.tools.skills import READ_SKILL_FILE
 from warmcron.tools.tool import Output, Tool
@@ -28,6 +28,7 @@ def reader_tool() -> Tool:
         name=text_parameter("The skill's name."),
         path=text_parameter("Relative to the skill's folder."),
         **LINE_RANGE,
+        **PAGE_RANGE,
     )
 
 

@@ -26,6 +26,7 @@ from warmcron.tools.input_schemas import with_schema
 from warmcron.tools.limits import Slots, within
 from warmcron.tools.marks import marked_input, note
 from warmcron.tools.mcp.servers import McpServers
+from warmcron.tools.media.converter import Converter
 from warmcron.tools.names import covers, server_of
 from warmcron.tools.output import capped
 from warmcron.tools.processes import Launcher, ProcessSpec
@@ -60,6 +61,7 @@ class Toolbox:
         self._servers = McpServers(self._launcher, self._environment, tasks, self._clock)
         self._files = FileTools(self._launcher, self._workers)
         self._fetcher = Fetcher(self._workers, self._clock)
+        self.converter = Converter(self._workers, self._environment, self._clock)
         self._worker_slots = Slots(_MAX_BUSY_WORKERS)
         return self
 
@@ -90,7 +92,7 @@ class Toolbox:
         if tool.read_only and (found := marked_input(input)):  # or an empty answer would pass for the truth
             text = f"{note(f'The input {found}. It was taken literally.')}\n{text}"
         text = self.masker(toolset)(self._capped(text))
-        return Output(text if text.strip() else NO_OUTPUT, output.is_error)
+        return replace(output, text=text if text.strip() or output.attachments else NO_OUTPUT)
 
     async def run_gate(self, toolset: Toolset, variables: Mapping[str, str], output: IO[bytes]) -> GateResult:
         """Run the gate with these further variables, and write its standard output, unmasked, to `output`."""

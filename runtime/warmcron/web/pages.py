@@ -16,6 +16,7 @@ from warmcron.views.advice.report import advise
 from warmcron.views.agenda import agenda, hours_ahead
 from warmcron.views.approvals import open_approvals
 from warmcron.views.attention import concerns
+from warmcron.views.conversations import media_file, media_of
 from warmcron.views.details import details
 from warmcron.views.occurrences import Selection, history
 from warmcron.views.overview import overview
@@ -38,6 +39,7 @@ class Pages:
             Route("/", self._overview),
             Route("/history", self._history),
             Route("/occurrences/{name}", self._occurrence),
+            Route("/occurrences/{name}/media/{blob}", self._media),
             Route("/spend", self._spend),
         ]
 
@@ -85,12 +87,19 @@ class Pages:
         def read(tx: Tx) -> dict[str, Any]:
             key = lookup.occurrence(tx, name).id
             waiting = [each for each in open_approvals(tx) if each.occurrence_id == key]
-            return {"shown": details(tx, key), "approvals": waiting}
+            return {"shown": details(tx, key), "approvals": waiting, "media": media_of(tx, key)}
 
         facts = await self._site.read(read)
         if (key := facts["shown"].occurrence_id) != name:
             return RedirectResponse(f"/occurrences/{key}", 303)  # so that the page stays on one occurrence
         return await self._page("occurrence", **facts)
+
+    async def _media(self, request: Request) -> Response:
+        """An image or a PDF of a tool's result. A PDF can hold scripts, so it is only offered to be saved."""
+        name, blob = inputs.name(request), request.path_params["blob"]
+        media, body = await self._site.read(lambda tx: media_file(tx, lookup.occurrence(tx, name).id, blob))
+        headers = {"Content-Disposition": f'attachment; filename="{blob[:12]}.pdf"'} if media.pages else {}
+        return Response(body, headers=headers, media_type=media.media_type)
 
     async def _spend(self, request: Request) -> Response:
         wanted, config = inputs.query(request, inputs.Period), self._site.config
