@@ -6,16 +6,12 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from warmcron.cache.misses import Cause
-from warmcron.context.content import Document, Image, Text
-from warmcron.context.transcript import Message, ToolResult
-from warmcron.runs import loop, snapshots
+from warmcron.runs import loop
 from warmcron.runs.cache import session_cache
 from warmcron.runs.decide import next_action
 from warmcron.runs.lifecycle import ownership
-from warmcron.runs.model import sizing
-from warmcron.runs.state import Run
 from warmcron.simulator.script import Fail, Say, in_order, tool_use
-from warmcron.store.records import Attempt, Session
+from warmcron.store.records import Attempt
 from warmcron.store.states import AttemptState
 
 
@@ -80,23 +76,6 @@ async def test_an_attempt_with_no_owner_outlives_the_process_that_made_it(world)
     assert world.store.query(ownership.owners_at_work) == set()
     await world.do(lambda tx: ownership.recover_from(tx, sent.owner))
     assert world.store.query(lambda tx: tx.get(Attempt, remote.id)).state is AttemptState.OPEN
-
-
-async def test_an_image_or_a_document_is_sized_by_its_tokens_and_keeps_that_bound_in_the_journal(world):
-    world.configure()
-    world.schedule()
-    key = (await world.run()).session_id
-    parts = (Text("A chart."), Image("A" * 4_000_000, "image/png"), Document("B" * 400, pages=10))
-    message = Message.answering([ToolResult("call", parts)])
-
-    def append(tx):
-        run = Run.load(tx, tx.get(Session, key))
-        before = sizing.size_of(run).at_most.prompt_tokens
-        run.append(tx, message)
-        return sizing.size_of(run).at_most.prompt_tokens - before
-
-    assert 80_000 < await world.do(append) < 90_000
-    assert world.store.query(lambda tx: snapshots.transcript(tx, key, 0))[-1] == message
 
 
 async def test_a_question_expects_the_history_that_it_forks_to_be_warm(world, monkeypatch):

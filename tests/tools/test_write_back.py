@@ -28,7 +28,7 @@ class File:
         self.path.write_bytes(data)
 
     def seen(self):
-        text = Masker(SECRETS)(read_file(self.workspace, "it"))
+        text = Masker(SECRETS)(read_file(self.workspace, "it").text)
         return (text.partition("\n")[2] if text.startswith("[warmcron") else text).replace("\r\n", "\n")
 
     def write(self, content, **more):

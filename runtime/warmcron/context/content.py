@@ -54,7 +54,7 @@ def with_payloads(block: bytes, payloads: Payloads) -> bytes:
 
 
 def likely_tokens(media: Media) -> int:
-    """Estimate the tokens. A page's bound allows for the largest image, which is about twice the usual page."""
+    """Estimate the tokens. A page's bound allows for the largest image, and is twice the usual page."""
     return media.tokens // 2 if media.pages else media.tokens
 
 

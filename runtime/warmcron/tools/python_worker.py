@@ -96,13 +96,13 @@ def _file_of(value: Any) -> bytes | None:
         case _ if hasattr(type(value), "savefig"):
             value.savefig(buffer := io.BytesIO(), format="png")
             return buffer.getvalue()
-        case _ if hasattr(type(value), "_repr_png_"):  # which gives None for a mode that PNG lacks
+        case _ if hasattr(type(value), "getbands"):  # the first gives None for a mode that PNG lacks
             return _file_of(value._repr_png_() or value._repr_jpeg_())
     return None
 
 
 def _is_text(data: bytes | bytearray) -> bool:
-    return b"\0" not in data and data.decode(errors="ignore").encode() == data
+    return b"\0\0" not in data and data.decode(errors="ignore").encode() == data
 
 
 def _explain(error: BaseException, folder: str) -> str:

@@ -45,6 +45,7 @@ class Attachment:
     source: Path | bytes = field(repr=False)
     wanted: Wanted | None = None  # None if the tool has no way to ask for other pages
     resources: AsyncExitStack = field(default_factory=AsyncExitStack, compare=False)  # that keep its file
+    identity: tuple[int, int] | None = None  # of a file that could be swapped after its path was checked
 
 
 def numbered(files: Iterable[str]) -> tuple[Attachment, ...]:

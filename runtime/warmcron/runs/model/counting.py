@@ -35,7 +35,7 @@ async def count_tokens(lease: RunLease, wanted: CountTokens) -> TokensCounted:
 
 
 def _request(run: Run, messages: tuple[Message, ...]) -> Request:
-    """Build the request to count. After the first reply it holds only what is new, not the whole transcript."""
+    """Build the request to count. After the first reply it holds only what is new."""
     if not run.session.tokens.messages:
         return Request(run.plan, messages, max_tokens=1, payloads=run.payloads)
     blocks = [_as_text(block) for message in messages for block in message.parsed()]

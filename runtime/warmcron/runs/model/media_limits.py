@@ -3,12 +3,13 @@
 from warmcron.budget.registry import Model
 from warmcron.context.content import Load
 from warmcron.runs.state import Run
+from warmcron.tools.media.job import MAX_IMAGE_BYTES
 
 # Images and pages in a request, by the model's context window. They are counted together, to be safe.
 _LARGE_WINDOW, _MOST_IN_LARGE, _MOST_IN_SMALL = 1_000_000, 600, 100
 # The documentation of PDFs allows a request 32 MB, and its text needs some.
 _MOST_BYTES_WITH_A_PDF = 28_000_000
-_CROWDED, _FULL = 0.8, 0.95
+_CROWDED = 0.8
 
 
 def left(run: Run) -> tuple[int, int, int]:
@@ -21,8 +22,10 @@ def left(run: Run) -> tuple[int, int, int]:
 def need_summary(run: Run) -> bool:
     """Whether the history's images and PDFs leave no room for more, or little while more are coming."""
     load = Load.of(each for message in run.messages for each in message.media)
-    share = max(load.count / _most(run.model), load.size / _most_bytes(run.model, load.has_pdf))
-    return share >= (_CROWDED if any(call.media for call in run.calls) else _FULL)
+    most, most_bytes = _most(run.model), _most_bytes(run.model, load.has_pdf)
+    is_crowded = load.count >= most * _CROWDED or load.size >= most_bytes * _CROWDED
+    is_full = load.count >= most or _decoded(most_bytes - load.size) < MAX_IMAGE_BYTES
+    return is_crowded and (is_full or any(call.media for call in run.calls))
 
 
 def brings_first_image(run: Run) -> bool:

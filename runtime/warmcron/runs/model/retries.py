@@ -28,11 +28,11 @@ def after_failure(tx: Tx, run: Run, failure: Failure) -> None:
     """Set the time of a retry, or else end the run or shorten its request."""
     if failure.fault is Fault.TRANSIENT:
         _retry(tx, run, failure)
-    elif _may_be_of_content(failure) and rewrites.withdraw_media(tx, run, failure.message):
-        tx.log("media.refused", run.session, "warning", detail=failure.message)
     elif failure.fault is not Fault.SPEND_LIMIT and (run.progress.max_tokens or 0) > DEFAULT_MAX_TOKENS:
         # The refusal may be of the room that a cut-off reply was given, as a model's limit can be a guess.
         run.progress.max_tokens = DEFAULT_MAX_TOKENS
+    elif _may_be_of_content(failure) and rewrites.withdraw_media(tx, run, failure.message):
+        tx.log("media.refused", run.session, "warning", detail=failure.message)
     elif failure.fault is Fault.TOO_LONG and run.progress.model_calls:
         if not rewrites.halve_last_results(tx, run):
             run.end(tx, run.cut_short(Reason.CONTEXT_WINDOW, failure.message))

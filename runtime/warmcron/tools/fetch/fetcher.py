@@ -55,7 +55,8 @@ class Fetcher:
         """Download a URL within `timeout`, and convert it. Waiting for a turn is not timed."""
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self._downloads.take(toolset.schedule_id))
-            file = Path(stack.enter_context(NamedTemporaryFile(prefix="warmcron-fetch-")).name)
+            temporary = stack.enter_context(NamedTemporaryFile(prefix="warmcron-fetch-"))  # noqa: SIM115
+            file = Path(temporary.name)
             save = partial(download, arguments["url"], toolset.fetch_policy, file)
             response = await within(self._clock, timeout, save)
             lines = [f"[Redirected to {response.url} ]"] if response.redirected else []

@@ -5,7 +5,7 @@ import os
 from warmcron.config.masking import cut_mark
 from warmcron.errors import WarmcronError
 from warmcron.tools.decoding import NotText
-from warmcron.tools.files.text_file import TextFile, open_file, shown
+from warmcron.tools.files.text_file import TextFile, identity_of, open_file, shown
 from warmcron.tools.marks import note
 from warmcron.tools.media.formats import HEAD_BYTES, media_type_of
 from warmcron.tools.media.job import Wanted
@@ -26,10 +26,11 @@ def read_file(
     pages: str = "",
     text_only: bool = False,
 ) -> Output:
-    """A file's text, or the file as an attachment. A note comes first if it is only a part, or may be wrong."""
+    """An image or a PDF as an attachment, or else text, after a note if it is a part or may be wrong."""
     with open_file(real := workspace.readable(path), path) as binary:
         if media_type_of(os.pread(binary.fileno(), HEAD_BYTES, 0)):
-            return Output("", attachments=(Attachment(path, real, Wanted(pages, text_only)),))
+            attachment = Attachment(path, real, Wanted(pages, text_only), identity=identity_of(binary))
+            return Output("", attachments=(attachment,))
         try:
             file = TextFile(binary)
         except NotText as error:

@@ -88,6 +88,12 @@ def open_file(real: Path, path: str) -> Iterator[BinaryIO]:
         yield file
 
 
+def identity_of(file: BinaryIO) -> tuple[int, int]:
+    """What tells an open file from any other, whatever its path has come to lead to."""
+    status = os.fstat(file.fileno())
+    return status.st_dev, status.st_ino
+
+
 def format_of(file: IO[bytes]) -> Format:
     """Find a file's encoding, byte order mark and line end. Raises NotText for binary content."""
     sample = _sample(file)

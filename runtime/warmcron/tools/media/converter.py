@@ -84,7 +84,8 @@ class Converter:
                 if isinstance(source, bytes):
                     await anyio.Path(folder, "file").write_bytes(source)
                     source = Path(folder, "file")
-                request = {"job": asdict(Job(str(source), room, wanted)), "answer": str(answer)}
+                job = Job(str(source), attachment.identity, room, wanted)
+                request = {"job": asdict(job), "answer": str(answer)}
                 try:
                     work = partial(self._workers.call_built_in, _CONVERT, request)
                     output = await within(self._clock, _CONVERT_TIME, work)

@@ -4,22 +4,26 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import ceil
-from pathlib import Path
+from typing import BinaryIO
 
 import pillow_heif
-from PIL import Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from warmcron.errors import WarmcronError
 from warmcron.tools.media import pixels
-from warmcron.tools.media.job import Converted, Job, Piece, Room, Wanted, extent, named
+from warmcron.tools.media.job import MAX_IMAGE_BYTES, Converted, Job, Piece, Room, Wanted, extent, named
 
 pillow_heif.register_heif_opener()
-Image.MAX_IMAGE_PIXELS = None  # `_load` has a limit, which allows for a JPEG being decoded at a smaller size
+Image.MAX_IMAGE_PIXELS = (
+    None  # `_check_size` has a limit, which allows for a JPEG being decoded at a smaller size
+)
 
 # Pillow reads many more, some by running other programs.
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "TIFF", "BMP", "AVIF", "HEIF")
 _API_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 _PHOTO_FORMATS = ("JPEG", "MPO")
+_DAMAGE = (OSError, SyntaxError, EOFError, ValueError)  # what Pillow raises for a broken file
+_SIDEWAYS = (5, 6, 7, 8)  # of the orientations in EXIF
 _MAX_PIXELS = 100_000_000  # at four bytes each, two copies fit in the worker's memory
 # A screenshot of a whole page, at least this wide and this many times as tall, is illegible when shrunk.
 _SLICED_WIDTH, _SLICED_RATIO = 600, 4
@@ -27,14 +31,14 @@ _SLICE_HEIGHT = 1900
 _OVERLAP = 40  # so that each line of text is whole in one slice
 
 
-def convert(job: Job) -> Converted:
+def convert(job: Job, file: BinaryIO) -> Converted:
     try:
-        return _convert(job)
-    except OSError, SyntaxError, EOFError:
+        return _convert(job, file)
+    except _DAMAGE:
         ImageFile.LOAD_TRUNCATED_IMAGES = True
         try:
-            converted = _convert(job, is_damaged=True)
-        except (OSError, SyntaxError, EOFError) as error:
+            converted = _convert(job, file, is_damaged=True)
+        except _DAMAGE as error:
             raise WarmcronError("it is a damaged image") from error
         finally:
             ImageFile.LOAD_TRUNCATED_IMAGES = False
@@ -42,37 +46,42 @@ def convert(job: Job) -> Converted:
         return converted
 
 
-def _convert(job: Job, is_damaged: bool = False) -> Converted:
-    with Image.open(job.path, formats=_FORMATS) as image:
+def _convert(job: Job, file: BinaryIO, is_damaged: bool = False) -> Converted:
+    with Image.open(file, formats=_FORMATS) as image:
         kind = "JPEG" if image.format in _PHOTO_FORMATS else image.format  # a phone's JPEG can be an MPO
-        head = f"is {'an' if kind == 'AVIF' else 'a'} {kind} image of {image.width}x{image.height} pixels"
+        size = image.size
+        _check_size(image, job.room)
+        has_exif = bool(exif := image.getexif())
+        # Pillow gives a TIFF's size as it is when upright.
+        size = size[::-1] if kind != "TIFF" and exif.get(ExifTags.Base.Orientation) in _SIDEWAYS else size
+        head = f"is {'an' if kind == 'AVIF' else 'a'} {kind} image of {size[0]}x{size[1]} pixels"
         if not job.room.images:
             return Converted([f"{head}. This model is not set up to take images, so it is left out."])
         frames = 1 if kind == "JPEG" else getattr(image, "n_frames", 1)
         if frames > 1:
             unit = "page" if kind == "TIFF" else "frame"
             return _in_parts(job, head, unit, frames, partial(_frame, image, job.room))
-        is_plain = not (is_damaged or image.getexif()) and image.format in _API_FORMATS
-        whole, size = _load(image, job.room), image.size
-        if _is_long(size):
-            step = _slice_height(size) - _OVERLAP
-            return _in_parts(job, head, "slice", ceil((size[1] - _OVERLAP) / step), partial(_slice, whole))
-        return _single(job, head, whole, f"image/{str(kind).lower()}" if is_plain else None)
+        ImageOps.exif_transpose(image, in_place=True)
+        if _is_long(image.size):
+            slices = ceil((image.height - _OVERLAP) / (_slice_height(image.size) - _OVERLAP))
+            return _in_parts(job, head, "slice", slices, partial(_slice, image))
+        is_plain = not (is_damaged or has_exif) and image.format in _API_FORMATS
+        file.seek(0)
+        return _single(job.room, head, size, image, file.read(MAX_IMAGE_BYTES + 1) if is_plain else b"")
 
 
-def _single(job: Job, head: str, image: Image.Image, as_it_is: str | None) -> Converted:
-    """One image: the file itself if the API takes that, since encoding it again would lose detail."""
-    room, path, size = job.room, Path(job.path), pixels.fitted(image.size, job.room)
+def _single(room: Room, head: str, whole: pixels.Size, image: Image.Image, original: bytes) -> Converted:
+    """One image: the `original` file if the API takes that, since encoding it again would lose detail."""
+    size = pixels.fitted(whole, room)
     flat, background = pixels.opaque(pixels.shrunk(image, size))
-    is_usual = image.mode in ("1", "L", "P", "RGB", "RGBA") and size == image.size and not background
-    if as_it_is and is_usual and path.stat().st_size <= pixels.MAX_IMAGE_BYTES:
-        piece = Piece(path.read_bytes(), as_it_is, pixels.tokens_of(size, room))
+    is_usual = image.mode in ("1", "L", "P", "RGB", "RGBA") and size == whole and not background
+    if is_usual and 0 < len(original) <= MAX_IMAGE_BYTES:
+        piece = Piece(original, Image.MIME[str(image.format)], pixels.tokens_of(size, room))
     else:
         piece, size = pixels.encoded(flat, room, is_photo=image.format in _PHOTO_FORMATS)
     if why := room.lack(1, piece.tokens, len(piece.data)):
         return Converted([f"{head}. It is left out, since {why}."])
-    is_resized = f"{size[0]}x{size[1]} " not in head
-    remarks = [f"{head}{f', shown at {size[0]}x{size[1]}' if is_resized else ''}."]
+    remarks = [f"{head}." if size == whole else f"{head}, shown at {size[0]}x{size[1]}."]
     return Converted(remarks + [f"What is transparent is shown {background}."] * bool(background), [piece])
 
 
@@ -95,20 +104,19 @@ def _in_parts(job: Job, head: str, unit: str, total: int, part: Callable[[int], 
     return Converted([head, *extent(job, span[: len(pieces)], total, why, unit)], pieces)
 
 
-def _load(image: Image.Image, room: Room) -> Image.Image:
-    """Decode the current frame, and turn it upright."""
+def _check_size(image: Image.Image, room: Room) -> None:
+    """Have a JPEG decoded no larger than is needed, and refuse a frame that is too large to decode."""
     width, height = image.size
     if not _is_long(image.size):
         image.draft(None, pixels.fitted(image.size, room))
     if image.width * image.height > _MAX_PIXELS:
         raise WarmcronError(f"it has {width}x{height} pixels, and the limit is {_MAX_PIXELS:,} in all")
-    ImageOps.exif_transpose(image, in_place=True)
-    return image
 
 
 def _frame(image: Image.Image, room: Room, index: int) -> Image.Image:
     image.seek(index)
-    return _load(image, room)
+    _check_size(image, room)
+    return ImageOps.exif_transpose(image)
 
 
 def _is_long(size: pixels.Size) -> bool:

@@ -7,6 +7,8 @@ from typing import Any
 
 from warmcron.errors import WarmcronError
 
+# Every later request carries an image again. The strictest platform takes seven times this.
+MAX_IMAGE_BYTES = 500_000
 _RANGE = re.compile(r"\s*(\d{1,9})\s*(?:(-|\N{EN DASH}|to|:|\.\.)\s*(\d{1,9})?\s*)?")
 # Every later request pays for what is shown, so the model must ask for more than this.
 _PAGES_UNASKED = 20
@@ -74,6 +76,7 @@ class Wanted:
 @dataclass(frozen=True)
 class Job:
     path: str
+    identity: tuple[int, int] | None  # that the file must still have
     room: Room
     wanted: Wanted | None  # None if the tool has no way to ask for other pages
 

@@ -5,7 +5,7 @@ import re
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
+from typing import BinaryIO
 
 import pypdfium2 as pdfium
 
@@ -24,11 +24,11 @@ _DPI, _POINTS_PER_INCH = 150, 72
 _STAMPS = re.compile(rb"(?<=/CreationDate\(D:)\d{14}|(?<=/ID\[<)[0-9A-F]{32}><[0-9A-F]{32}(?=>\])")
 
 
-def convert(job: Job) -> Converted:
+def convert(job: Job, file: BinaryIO) -> Converted:
     try:
-        with closing(pdfium.PdfDocument(job.path)) as document:
+        with closing(pdfium.PdfDocument(file)) as document:
             document.init_forms()
-            return _Pdf(job, document).convert()
+            return _Pdf(job, file, document).convert()
     except pdfium.PdfiumError as error:
         if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
             raise WarmcronError("it is a PDF that needs a password") from error
@@ -36,9 +36,9 @@ def convert(job: Job) -> Converted:
 
 
 class _Pdf:
-    def __init__(self, job: Job, document: pdfium.PdfDocument) -> None:
+    def __init__(self, job: Job, file: BinaryIO, document: pdfium.PdfDocument) -> None:
         self._job, self._room, self._wanted = job, job.room, job.wanted or Wanted()
-        self._document, self._total = document, len(document)
+        self._file, self._document, self._total = file, document, len(document)
         self._head = f"is a PDF of {self._total:,} page{'s' * (self._total != 1)}."
         self._text_of = cache(self._extract)
 
@@ -70,7 +70,7 @@ class _Pdf:
             bounds.append(bound)
         if not bounds:
             return self._as_text(why)
-        shown, most = span[: len(bounds)], min(self._room.pdf_bytes, _MAX_PDF_BYTES)
+        shown, most = span[: len(bounds)], min(max(self._room.pdf_bytes, 0), _MAX_PDF_BYTES)
         while len(data := self._copy(shown, most)) > most:
             if len(shown) == 1:
                 return None
@@ -83,13 +83,14 @@ class _Pdf:
         )
 
     def _copy(self, span: range, most: int) -> bytes:
-        """These pages as a sound PDF without encryption, which the API refuses. That may be the file itself."""
-        path, raw = Path(self._job.path), pdfium.raw
+        """These pages as a sound PDF, which may be the file itself. The API refuses an encrypted one."""
+        raw = pdfium.raw
         is_open = raw.FPDF_GetSecurityHandlerRevision(self._document) == -1
         is_sound = is_open and raw.FPDF_DocumentHasValidCrossReferenceTable(self._document)
-        is_whole = len(span) == self._total and path.stat().st_size <= most
-        if is_sound and is_whole and (data := path.read_bytes()).startswith(b"%PDF"):
-            return data
+        if is_sound and len(span) == self._total:
+            self._file.seek(0)
+            if len(data := self._file.read(most + 1)) <= most and data.startswith(b"%PDF"):
+                return data
         with closing(pdfium.PdfDocument.new()) as copy:
             copy.import_pages(self._document, list(span))
             copy.save(buffer := io.BytesIO())

@@ -8,7 +8,7 @@ from typing import cast
 
 from PIL import Image, ImageCms, ImageStat
 
-from warmcron.tools.media.job import Piece, Room
+from warmcron.tools.media.job import MAX_IMAGE_BYTES, Piece, Room
 
 Size = tuple[int, int]
 
@@ -16,8 +16,6 @@ _PATCH = 28  # an image costs a token for each square of this many pixels a side
 _MOST_PATCHES = 4784  # the provider scales a larger image down
 # The API's limit once a request has over 20 images. Shrinking one only then would change the cached prefix.
 _LONGEST_SIDE = 2000
-# Every later request carries it again. The API's limit is ten times this.
-MAX_IMAGE_BYTES = 500_000
 _QUALITIES = (90, 75, 60)
 _DRAWN_COLOURS = 30_000  # a chart or a screenshot has fewer, and a photograph has more
 _LIGHT = 200  # of 255

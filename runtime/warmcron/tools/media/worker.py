@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from warmcron.errors import WarmcronError
+from warmcron.tools.files.text_file import identity_of, open_file
 from warmcron.tools.media.formats import HEAD_BYTES, PDF, media_type_of
 from warmcron.tools.media.job import Converted, Job
 from warmcron.tools.memory import memory_limit
@@ -21,13 +22,15 @@ def convert(job: dict[str, Any], answer: str) -> None:
         except MemoryError:
             converted = Converted(["cannot be shown: it needs too much memory."], failed=True)
         except WarmcronError as error:
-            converted = Converted([f"cannot be shown: {error}."], failed=True)
+            converted = Converted([f"cannot be shown: {str(error).rstrip('.')}."], failed=True)
     Path(answer).write_bytes(msgspec.msgpack.encode(converted))
 
 
 def _convert(job: Job) -> Converted:
-    with Path(job.path).open("rb") as file:
+    with open_file(Path(job.path), "it") as file:
+        if job.identity not in (None, identity_of(file)):
+            raise WarmcronError("it was replaced while it was being read")
         media_type = media_type_of(file.read(HEAD_BYTES))
-    if media_type is None:
-        raise WarmcronError("it is neither a PDF nor an image in a known format")
-    return convert_pdf(job) if media_type == PDF else convert_image(job)
+        if media_type is None:
+            raise WarmcronError("it is neither a PDF nor an image in a known format")
+        return convert_pdf(job, file) if media_type == PDF else convert_image(job, file)
