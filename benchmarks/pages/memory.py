@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from subprocess import Popen
 
 from tests.support.command import command_in
 from warmcron.simulator.script import Say, finish, tool_use
@@ -51,13 +52,18 @@ def measure(root: Path, fetches: int, kind: str) -> Memory:
         warmcron.script(Say(*calls), Say(finish("Done.")))
         started = time.monotonic()
         process = warmcron.start("run", "job").process
-        peaks: dict[int, int] = {}
-        while process.poll() is None:
-            _note_peaks(process.pid, peaks)
-            time.sleep(0.1)
+        runtime_mb, workers_mb = watch(process)
         server.shutdown()
-    runtime = peaks.pop(process.pid)
-    return Memory(len(served), time.monotonic() - started, runtime, sum(peaks.values()), process.returncode)
+    return Memory(len(served), time.monotonic() - started, runtime_mb, workers_mb, process.returncode)
+
+
+def watch(process: Popen[bytes]) -> tuple[int, int]:
+    """Wait for a process. Returns its peak megabytes, and the sum of the peaks of all that it started."""
+    peaks: dict[int, int] = {}
+    while process.poll() is None:
+        _note_peaks(process.pid, peaks)
+        time.sleep(0.1)
+    return peaks.pop(process.pid), sum(peaks.values())
 
 
 def _note_peaks(pid: int, peaks: dict[int, int]) -> None:

@@ -264,6 +264,18 @@ async def test_a_source_says_that_it_compares_only_text(world):
     assert "a source can compare only text" in said
 
 
+async def test_a_source_notices_that_a_tool_gives_another_image(world):
+    marks = iter([1, 1, 2])
+
+    def shoot(n=0, seconds=0):
+        return Output("[File 1]", attachments=(Attachment("File 1", saved(picture(mark=next(marks)))),))
+
+    toml = 'sources = [{ tool = "shoot" }]\nonly_on_change = true'
+    set_up(world, {}, toml, tools=["shoot"], function=shoot, read_only="true")
+    assert [(await world.run()).model_calls for _ in range(3)] == [1, 0, 1]
+    assert "Its images and PDFs are left out" in world.calls[0].asked.first_text
+
+
 async def on_openai(world, keys, *paths):
     world.prices = None
     server = chat_server.ChatServer(

@@ -53,7 +53,8 @@ def pdf(pages, lines=1, text="Words on page {}."):
         table += f"{len(body):010} 00000 n \n"
         body += f"{number} 0 obj\n{each}\nendobj\n"
     size = len(objects) + 1
-    return f"{body}xref\n0 {size}\n{table}trailer<</Size {size}/Root 1 0 R>>\nstartxref\n{len(body)}\n%%EOF\n".encode()
+    trailer = f"trailer<</Size {size}/Root 1 0 R>>\nstartxref\n{len(body)}\n%%EOF\n"
+    return f"{body}xref\n0 {size}\n{table}{trailer}".encode()
 
 
 def encrypted(data, password):

@@ -116,6 +116,8 @@ async def test_what_is_drawn_on_transparency_stays_visible(bench):
             result = await read(bench, data)
             assert has_halves(image_of(result), ink, paper)
             assert f"transparent is shown {word}" in result.text
+    faint = saved(Image.new("RGBA", (20, 20), (*BLACK, 100)))
+    assert is_near(image_of(await read(bench, faint)), (0.5, 0.5), (155, 155, 155))
 
 
 async def test_a_large_image_is_shrunk_in_proportion(bench):
@@ -280,7 +282,8 @@ async def test_a_python_tool_returns_files_among_its_data(bench):
 
         def draw():
             Image.new("RGB", (20, 20)).save(buffer := io.BytesIO(), "BMP")
-            return {"charts": [Image.new("CMYK", (10, 10)), buffer, Figure()], "said": b"text", "junk": b"\\xff"}
+            charts = [Image.new("CMYK", (10, 10)), buffer, Figure()]
+            return {"charts": charts, "said": b"text", "junk": b"\\xff"}
 
         def report():
             return pathlib.Path("long.pdf").read_bytes()

@@ -1,6 +1,7 @@
 """Reads a schedule's sources side by side, through the code of the tools, and finds what is new in each."""
 
 import re
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -176,11 +177,15 @@ class Reader:
         await result.held().aclose()
         if result.is_error:
             raise WarmcronError(result.text)
-        if result.attachments and not result.text.strip():
+        if any(isinstance(each.source, Path) for each in result.attachments):
             raise WarmcronError("It gives an image or a PDF, and a source can compare only text.")
         if is_capped(result.text):
             raise WarmcronError("Its result is over a megabyte, so a change at its end would go unnoticed.")
-        await self._in_thread(output.write, b"" if result.text == NO_OUTPUT else result.text.encode())
+        text = "" if result.text == NO_OUTPUT else result.text
+        for each in result.attachments:
+            if isinstance(each.source, bytes):  # so that a new picture is news
+                text += f"\n[{each.name} has the checksum {zlib.crc32(each.source):08x}.]"
+        await self._in_thread(output.write, text.encode())
         return "Its images and PDFs are left out: a source compares only text." if result.attachments else ""
 
     async def _in_thread[T](self, work: Callable[..., T], *arguments: object) -> T:

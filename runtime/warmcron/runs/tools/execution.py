@@ -85,5 +85,5 @@ def record(ran: ToolsRan, tx: Tx, run: Run) -> None:
             links.note_page(tx, run, call, output.text)
         shown = Output(outputs.bounded(tx, run, output.text), output.is_error)
         call.media = media.keep(tx, run, output)
-        labels = {"media": [each.label for each in call.media]} if call.media else {}
+        labels = {} if output.pieces is None else {"media": [each.label for each in call.media]}
         dispatch.complete(tx, run, call, shown, "tool.call.completed", seconds=seconds, **labels)

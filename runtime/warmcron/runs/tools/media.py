@@ -28,7 +28,7 @@ async def show(lease: RunLease, output: Output) -> Shown:
 def keep(tx: Tx, run: Run, shown: Shown) -> tuple[Media, ...]:
     """Store a result's images and PDFs. Bytes that the journal already has are not stored again."""
     kept, occurrence_id = [], run.session.occurrence_id
-    for label, piece in shown.pieces:
+    for label, piece in shown.pieces or ():
         blob = tx.put_blob(piece.data)
         media = Media(
             blob=blob,

@@ -34,7 +34,7 @@ class Shown:
 
     text: str
     is_error: bool = False
-    pieces: tuple[tuple[str, Piece], ...] = ()
+    pieces: tuple[tuple[str, Piece], ...] | None = None  # None if the result had no attachments
 
 
 class Converter:

@@ -74,7 +74,7 @@ class _Pdf:
         while len(data := self._copy(shown, most)) > most:
             if len(shown) == 1:
                 return None
-            shown, why = shown[: len(shown) // 2], "more would be too large"
+            shown, why = shown[: max(len(shown) * most // len(data), 1)], "more would be too large"
         part = named(shown) if len(shown) < self._total else ""
         return Converted(
             [self._head, *extent(self._job, shown, self._total, why)],

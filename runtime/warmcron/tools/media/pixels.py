@@ -51,7 +51,7 @@ def shrunk(image: Image.Image, size: Size) -> Image.Image:
     """A copy of this size in the mode L, RGB or RGBA, without metadata."""
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
-        image = _to_8_bits(image)
+        image = _to_8_bits(image.convert("F"), size)
     elif image.has_transparency_data and image.mode != "RGBA":
         image = image.convert("RGBA")
     elif image.mode in ("1", "P"):  # these would be resized by dropping pixels
@@ -71,21 +71,22 @@ def opaque(image: Image.Image) -> tuple[Image.Image, str | None]:
     if image.mode != "RGBA":
         return image, None
     alpha = image.getchannel("A")
-    if alpha.getextrema()[0] == 255:
+    faintest, strongest = ImageStat.Stat(alpha).extrema[0]
+    if faintest == 255:
         return image.convert("RGB"), None
-    darkest = ImageStat.Stat(image.convert("L"), alpha.point(lambda a: 255 * (a > 127))).extrema[0][0]
-    colour = "black" if alpha.getbbox() and darkest > _LIGHT else "white"
+    inked = alpha.point(lambda value: 255 * (2 * value >= strongest))
+    colour = "black" if ImageStat.Stat(image.convert("L"), inked).extrema[0][0] > _LIGHT else "white"
     background = Image.new("RGB", image.size, colour)
     background.paste(image, mask=alpha)
     return background, colour
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
+def _to_8_bits(image: Image.Image, size: Size) -> Image.Image:
     """Scale deep greys to the bits in use. A plain conversion would turn all above 255 white."""
-    image = image.convert("F")
     low, high = cast(tuple[float, float], image.getextrema())
     low, high = min(low, 0), 2 ** int(high).bit_length() - 1 if high > 1 else 1
-    return image.point(lambda value: (value - low) * (255 / (high - low))).convert("L")
+    small = image.resize(size, Image.Resampling.BOX)
+    return small.point(lambda value: (value - low) * (255 / (high - low))).convert("L")
 
 
 def _scaled(size: Size, longest: int) -> Size:

@@ -1,0 +1,1 @@
+"""The time and memory that images and PDFs take."""
