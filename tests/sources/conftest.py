@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.support.site import Site
-from warmcron.tools.fetch import download
+from warmcron.tools.fetch import download, fetcher
 
 
 @pytest.fixture
@@ -15,6 +15,6 @@ def site(monkeypatch):
         with asyncio.get_running_loop().holding():
             return await real(*arguments)
 
-    monkeypatch.setattr(download, "download", unhurried)
+    monkeypatch.setattr(fetcher, "download", unhurried)
     with Site() as site:
         yield site

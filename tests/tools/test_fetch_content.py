@@ -341,7 +341,10 @@ async def test_a_doubtful_decoding_is_pointed_out(site):
 
 
 async def test_binary_content_is_an_error_that_names_its_kind_whatever_its_label(site):
-    for body, kind in [(PNG, "image/png"), (b"%PDF-1.4\n1 0 obj\n", "application/pdf")]:
+    for body, kind in [
+        (b"\x1f\x8b\x08" + bytes(range(256)), "gzip"),
+        (b"PK\x03\x04" + bytes(range(256)), "zip"),
+    ]:
         for label in ("text/html; charset=utf-8", "text/plain", "application/octet-stream"):
             site.serve("/a/doc", body, label)
             output = await site.get(raw=True)

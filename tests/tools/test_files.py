@@ -192,12 +192,13 @@ async def test_a_mark_can_be_searched_for_and_is_said_to_be_taken_literally(benc
 async def test_a_binary_file_is_named_and_never_shown(bench):
     put(bench, "a.pdf", b"%PDF-1.4\n1 0 obj\n<< /Type /Catalog >>\nendobj\n")
     toolset = bench.toolset(TOOLS)
-    for name, more in [("read_file", {}), ("edit_file", {"old_text": "Catalog", "new_text": ""})]:
-        output = await bench.call(toolset, name, path="a.pdf", **more)
-        assert output.is_error
-        assert "application/pdf" in output.text
+    output = await bench.call(toolset, "edit_file", path="a.pdf", old_text="Catalog", new_text="")
+    assert (output.is_error, "application/pdf" in output.text) == (True, True)
     found = (await bench.call(toolset, "search_files", pattern="Catalog")).text
     assert found == "No matches.\n[warmcron: a.pdf was passed over: it is binary data (application/pdf).]"
+    put(bench, "a.gz", b"\x1f\x8b\x08" + bytes(range(256)))
+    output = await bench.call(toolset, "read_file", path="a.gz")
+    assert (output.is_error, "application/gzip" in output.text) == (True, True)
 
 
 @pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
