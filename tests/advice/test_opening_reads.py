@@ -6,10 +6,11 @@ import pytest
 
 from tests.advice import support
 from tests.advice.support import by_hand, follow, monthly_bill
+from tests.support.media import picture, saved
 from tests.support.world import KEY
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.simulator.tokens import text_of
-from warmcron.tools.tool import Output
+from warmcron.tools.tool import Attachment, Output
 
 advice = partial(support.advice, kind="opening_reads")
 FEED = "https://example.org/feed.xml"
@@ -73,6 +74,15 @@ async def test_a_read_that_a_source_could_not_stand_for_is_left_alone(world, fir
     declare(world)
     for number in range(10):
         world.script(*first_turns(number), REST[-1])
+        await world.run()
+    assert not advice(world)
+
+
+async def test_a_read_that_gives_an_image_is_left_alone(world):
+    declare(world)
+    world.tools["fetch"] = lambda url: Output(text_of(1200), attachments=(Attachment(url, saved(picture())),))
+    world.script(Say(fetch()), *REST)
+    for _ in range(10):
         await world.run()
     assert not advice(world)
 

@@ -90,6 +90,8 @@ def _sources(record: Record, turn: Turn) -> dict[str, Source]:
     """A source for each call of a turn, or none unless all the calls worked and can be sources."""
     if len(turn.inputs) != len(turn.results) or any(each.error is not None for each in turn.results):
         return {}
+    if any(each.has_files for each in turn.results):  # a source shows only text
+        return {}
     found = [_source(record, name, given) for name, given in turn.inputs]
     return {_text(each): each for each in found if each} if all(found) else {}
 

@@ -53,6 +53,7 @@ class Result:
     refused: bool
     error: str | None
     chars: int
+    has_files: bool  # images or PDFs
 
 
 @dataclass
@@ -259,8 +260,9 @@ def _turns(tx: Tx, family: Sequence[Session]) -> dict[str, list[Turn]]:
         elif session and event == _ASKED and facts["approval_id"] in asked:
             session[-1].waits.append(asked[facts["approval_id"]])
         elif session and event in CALL_ENDINGS:
+            refused = event == "tool.call.refused"
             session[-1].results.append(
-                Result(facts["tool"], event == "tool.call.refused", facts.get("error"), facts["chars"])
+                Result(facts["tool"], refused, facts.get("error"), facts["chars"], "media" in facts)
             )
     return turns
 
