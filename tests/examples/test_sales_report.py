@@ -65,7 +65,9 @@ def test_the_sales_report_queries_draws_looks_mails_and_posts(warmcron, database
     _, refused, drawn, looked = (each.asked.results for each in warmcron.sim.exchanges)
     assert [each.is_error for each in (*refused, *drawn)] == [True, True, False, False]
     assert (database.read_bytes(), list(warmcron.root.rglob("planted"))) == (before, [])
-    assert len(looked) == 1
+    seen = warmcron.sim.exchanges[3].asked.body["messages"][-1]["content"][0]["content"]
+    assert not looked[0].is_error
+    assert "image" in [each["type"] for each in seen]
 
     regions = {"North": 1220.49, "South, coast": 640.07}
     assert (

@@ -1,6 +1,7 @@
 """Reads a schedule's sources side by side, through the code of the tools, and finds what is new in each."""
 
 import re
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -173,12 +174,19 @@ class Reader:
         if problem := tool_problem(tool) or input_problem(tool, source.input):
             raise WarmcronError(problem.removesuffix(" Correct it and call again."))
         result = await self._toolbox.call(toolset, tool, source.input)
+        await result.held().aclose()
         if result.is_error:
             raise WarmcronError(result.text)
+        if any(isinstance(each.source, Path) for each in result.attachments):
+            raise WarmcronError("It gives an image or a PDF, and a source can compare only text.")
         if is_capped(result.text):
             raise WarmcronError("Its result is over a megabyte, so a change at its end would go unnoticed.")
-        await self._in_thread(output.write, b"" if result.text == NO_OUTPUT else result.text.encode())
-        return ""
+        text = "" if result.text == NO_OUTPUT else result.text
+        for each in result.attachments:
+            if isinstance(each.source, bytes):  # so that a new picture is news
+                text += f"\n[{each.name} has the checksum {zlib.crc32(each.source):08x}.]"
+        await self._in_thread(output.write, text.encode())
+        return "Its images and PDFs are left out: a source compares only text." if result.attachments else ""
 
     async def _in_thread[T](self, work: Callable[..., T], *arguments: object) -> T:
         return await anyio.to_thread.run_sync(work, *arguments, limiter=self._threads, abandon_on_cancel=True)

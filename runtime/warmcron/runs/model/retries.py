@@ -21,6 +21,7 @@ _LONGEST_SHARED_DELAY = timedelta(minutes=1)  # one run's trouble must not keep 
 _LONGEST_SHARED_RETRY_AFTER = timedelta(minutes=15)
 _FAILURES_IN_AN_OUTAGE = 3
 _JITTER = timedelta(seconds=2)
+_NOT_OF_CONTENT = (401, 403, 404)
 
 
 def after_failure(tx: Tx, run: Run, failure: Failure) -> None:
@@ -30,12 +31,18 @@ def after_failure(tx: Tx, run: Run, failure: Failure) -> None:
     elif failure.fault is not Fault.SPEND_LIMIT and (run.progress.max_tokens or 0) > DEFAULT_MAX_TOKENS:
         # The refusal may be of the room that a cut-off reply was given, as a model's limit can be a guess.
         run.progress.max_tokens = DEFAULT_MAX_TOKENS
+    elif _may_be_of_content(failure) and rewrites.withdraw_media(tx, run, failure.message):
+        tx.log("media.refused", run.session, "warning", detail=failure.message)
     elif failure.fault is Fault.TOO_LONG and run.progress.model_calls:
         if not rewrites.halve_last_results(tx, run):
             run.end(tx, run.cut_short(Reason.CONTEXT_WINDOW, failure.message))
     else:
         reason = Reason.SPEND_LIMIT if failure.fault is Fault.SPEND_LIMIT else Reason.PROVIDER_ERROR
         run.end(tx, run.failed(reason, failure.message))
+
+
+def _may_be_of_content(failure: Failure) -> bool:
+    return failure.fault is not Fault.SPEND_LIMIT and failure.status not in _NOT_OF_CONTENT
 
 
 def _retry(tx: Tx, run: Run, failure: Failure) -> None:
