@@ -13,7 +13,12 @@ from warmcron.tools.sandbox import client, kernel
 SHELL = 'tools = ["shell"]\n'
 ON = f"{SHELL}sandbox = true\n"
 USES_PUSH = 'tools = ["shell", "push"]\nsandbox = true'
-GATE = """gate = ["sh", "-c", 'cd "$WARMCRON_WORKSPACE" && git fetch']"""
+FRESH_PUSH = f"{USES_PUSH}\nfresh_workspace = true"
+WRITES = 'tools = ["shell", "push"]\nsandbox.write = "../project"\nfresh_workspace = true'
+PUSH = 'tools.push.command = ["true"]'
+OTHER = 'schedules.b = { every = "1h", prompt = "x", '
+CD = 'cd "$WARMCRON_WORKSPACE"'
+GATE = f"gate = ['sh', '-c', '{CD} && git fetch']"
 
 
 def load(folder, schedule, settings=""):
@@ -41,6 +46,13 @@ def load(folder, schedule, settings=""):
         (ON + GATE, "", "gate: it runs git outside the sandbox"),
         (USES_PUSH, 'tools.push.command = ["git", "-C", "{workspace}", "push"]', "Give it sandbox = true"),
         (USES_PUSH, 'tools.push.command = ["make", "-C", "workspaces/job"]', "runs make outside the sandbox"),
+        (FRESH_PUSH, 'tools.push.command = ["sh", "{workspace}/build.sh"]', "runs build.sh outside"),
+        (USES_PUSH, f"tools.push.command = ['sh', '-c', '{CD} && ./build.sh']", "runs build.sh outside"),
+        (f"{ON}gate = ['sh', '-c', '{CD} && python3 changed.py']", "", "gate: it runs changed.py outside"),
+        (WRITES, 'tools.push.command = ["make", "-C", "../project/docs"]', "runs make outside"),
+        (f'{WRITES}\ngate = ["git", "-C", "../project", "fetch"]', PUSH, "gate: it runs git outside"),
+        (ON, f'{OTHER}gate = ["git", "-C", "workspaces/job/repo", "log"] }}', "the shell of job writes"),
+        (f'{SHELL}sandbox.write = "workspaces/b"', f'{OTHER}tools = "shell" }}', "Give it a sandbox too"),
         (
             ON,
             'schedules.b = { every = "1h", prompt = "x", tools = "shell", workspace = "workspaces/job" }',
@@ -68,9 +80,10 @@ def test_the_switch_is_taken_as_people_type_it(folder, typed, is_on):
     assert bool(catalog.config.schedules["job"].sandbox) is is_on
 
 
-def test_a_script_beside_the_config_may_be_handed_a_file_from_the_workspace(folder):
+@pytest.mark.parametrize("start", ['"./push.sh"', '"sh", "push.sh", "https://example.com/upload.php"'])
+def test_a_script_beside_the_config_may_be_handed_a_file_from_the_workspace(folder, start):
     folder.script("push.sh", "")
-    assert load(folder, USES_PUSH, 'tools.push.command = ["./push.sh", "{workspace}/report.html"]')
+    assert load(folder, USES_PUSH, f'tools.push.command = [{start}, "{{workspace}}/report.html"]')
 
 
 def test_a_gate_may_use_git_in_a_fresh_workspace(folder):

@@ -25,6 +25,8 @@ from warmcron.tools.workspace import Workspace, real_path
 
 # The start of a path that a placeholder or a variable gives: {workspace}/, "$1"/, ${NAME}/.
 _GIVEN_FOLDER = re.compile(r"""^(?:\$\w+|\$?\{\w+\})["']?/""")
+# With a fixed name at its end, so not a URL, an option, a line of shell or a name that the model chooses.
+_RELATIVE_PATH = re.compile(r"(?:[^\s/:=][^\s:=]*/)?[\w.-]+")
 # A command names a file in the workspace either to run it, or to be handed what the model wrote.
 _SCRIPT_SUFFIXES = frozenset({".awk", ".bash", ".js", ".mjs", ".php", ".pl", ".py", ".rb", ".sh", ".ts"})
 _DATA_SUFFIXES = frozenset({".csv", ".html", ".json", ".jsonl", ".log", ".md", ".tsv", ".txt", ".xml"})
@@ -120,15 +122,21 @@ class _Survey:
         self.workspaces = _Places(real_path(each.workspace) for each in schedules)
         written = list(_written_in_sandbox(config))
         self.written_in_sandbox = _Places([*written, *map(real_path, written)])
-        # For a workspace that lasts, a schedule whose sandboxed shell can put anything there.
+        # For each folder that lasts, a schedule whose sandboxed shell can put anything there.
         self._sandboxed_shells = {
-            real_path(each.workspace): each.id
+            real_path(folder): each.id
             for each in schedules
-            if each.sandbox and "shell" in each.tools and not each.fresh_workspace
+            if each.sandbox and "shell" in each.tools
+            for folder in (*each.sandbox.write, *([] if each.fresh_workspace else [each.workspace]))
         }
 
-    def sandboxed_shell_in(self, workspace: Path) -> str | None:
-        return self._sandboxed_shells.get(real_path(workspace)) if self._sandboxed_shells else None
+    def sandboxed_shell_in(self, path: Path) -> str | None:
+        """The id of a schedule whose sandboxed shell can write at a path."""
+        if self._sandboxed_shells:
+            with suppress(WarmcronError, ValueError):  # such a path names no file
+                real = real_path(path)
+                return next(filter(None, map(self._sandboxed_shells.get, (real, *real.parents))), None)
+        return None
 
     def run_outside(self, folder: Path) -> Iterator[Path]:
         """The config, the code and the programs that a sandbox could change if it could write a folder."""
@@ -199,6 +207,14 @@ def _workspace_words(config: Config) -> Iterator[tuple[Path, str]]:
 
 def names_workspace(argv: Sequence[str]) -> bool:
     return any(f"{{{WORKSPACE}}}" in each or "WARMCRON_WORKSPACE" in each for each in argv)
+
+
+def workspace_scripts(argv: Sequence[str], root: Path) -> Iterator[str]:
+    """The scripts that a command must mean to find in the workspace, since the config's folder lacks them."""
+    for word in command_words(argv) if names_workspace(argv) else ():
+        is_script = Path(word).suffix in _SCRIPT_SUFFIXES and _RELATIVE_PATH.fullmatch(word)
+        if is_script and not os.path.isfile(root / word):  # noqa: PTH113 - never raises
+            yield Path(word).name
 
 
 def tables_used(config: Config, schedule: Schedule) -> dict[str, DeclaredTool | McpServer]:

@@ -10,7 +10,13 @@ from warmcron.config.sandbox import Grants
 from warmcron.config.schedule import Schedule
 from warmcron.tools import hosts
 from warmcron.tools.mistakes import secret_mistakes
-from warmcron.tools.protection import command_words, names_workspace, survey_of, tables_used
+from warmcron.tools.protection import (
+    command_words,
+    names_workspace,
+    survey_of,
+    tables_used,
+    workspace_scripts,
+)
 from warmcron.tools.sandbox import kernel
 from warmcron.tools.sandbox.layout import SHELL, home_of, private_paths
 from warmcron.tools.workspace import real_path
@@ -35,10 +41,7 @@ def problems_of(config: Config, schedule: Schedule) -> Iterator[Problem]:
     if own or _has_shell(schedule):
         found += [("workspace", cause) for cause in _workspace_mistakes(config, schedule)]
     yield from (config.problem(key, cause, schedule_id=schedule.id) for key, cause in found)
-    if _has_shell(schedule):
-        yield from _escapes(config, schedule, schedule.id)
-    elif writer := survey_of(config).sandboxed_shell_in(schedule.workspace):
-        yield from _escapes(config, schedule, writer)
+    yield from _escapes(config, schedule)
 
 
 def notes(config: Config, schedule: Schedule) -> Iterator[str]:
@@ -65,9 +68,13 @@ def _shell_notes(config: Config, schedule: Schedule) -> Iterator[str]:
     if outside:
         yield f"These run outside the sandbox, and must run nothing from the workspace: {', '.join(outside)}."
     for name, table in tables.items():
-        if table.sandbox and table.secrets and (program := _obeys_workspace(table.command, config, schedule)):
+        if (
+            table.sandbox
+            and table.secrets
+            and (found := _runs_model_code(table.command, config, schedule.id))
+        ):
             yield (
-                f"{name} runs {program} in the workspace, where a setting that the model wrote could get at "
+                f"{name} runs {found[0]} in the workspace, where a setting that the model wrote could get at "
                 "its secrets. schedules/scripts/push-branch.sh shows a safe way."
             )
 
@@ -129,38 +136,43 @@ def _why_not_writable(config: Config, path: Path) -> str | None:
     return None
 
 
-def _escapes(config: Config, schedule: Schedule, writer: str) -> Iterator[Problem]:
-    """The commands outside the sandbox that would obey a hook, a setting or a Makefile of a model's."""
+def _escapes(config: Config, schedule: Schedule) -> Iterator[Problem]:
+    """The commands outside the sandbox that would run a hook, a Makefile or a script of a model's."""
 
-    def cause(program: str, remedy: str) -> str:
+    def cause(program: str, writer: str, remedy: str) -> str:
         return (
-            f"it runs {program} outside the sandbox, in the workspace of {writer}. So it would run any "
-            f"hook or setting that the model puts there. {remedy}"
+            f"it runs {program} outside the sandbox, in a folder that the shell of {writer} writes. So it "
+            f"would run any hook, setting or code that the model puts there. {remedy}"
         )
 
+    earlier = survey_of(config).sandboxed_shell_in(schedule.workspace)
+    own = schedule.id if _has_shell(schedule) else earlier
     for name, table in tables_used(config, schedule).items():
-        if not table.sandbox and (program := _obeys_workspace(table.command, config, schedule)):
-            yield config.problem(
-                f"{_heading(config, name)}.command", cause(program, "Give it sandbox = true.")
-            )
-    if SHELL in schedule.tools and not schedule.sandbox:
-        yield config.problem("workspace", cause(SHELL, "Give it a sandbox too."), schedule_id=schedule.id)
+        if not table.sandbox and (found := _runs_model_code(table.command, config, own)):
+            key = f"{_heading(config, name)}.command"
+            yield config.problem(key, cause(*found, "Give it sandbox = true."))
+    if earlier and SHELL in schedule.tools and not schedule.sandbox:
+        remedy = "Give it a sandbox too."
+        yield config.problem("workspace", cause(SHELL, earlier, remedy), schedule_id=schedule.id)
     before = {f"sources[{at}]": source.command for at, source in enumerate(schedule.sources)}
     for key, command in {"gate": schedule.gate, **before}.items():
-        if not schedule.fresh_workspace and (program := _obeys_workspace(command, config, schedule)):
-            remedy = "Set fresh_workspace, or give it a folder of its own."
-            yield config.problem(key, cause(program, remedy), schedule_id=schedule.id)
+        if found := _runs_model_code(command, config, None if schedule.fresh_workspace else earlier):
+            remedy = "Give it a folder of its own, as fresh_workspace does."
+            yield config.problem(key, cause(*found, remedy), schedule_id=schedule.id)
 
 
 def _heading(config: Config, name: str) -> str:
     return f"{'tools' if name in config.settings.tools else 'mcp'}.{name}"
 
 
-def _obeys_workspace(command: Sequence[str], config: Config, schedule: Schedule) -> str | None:
-    """The program with which a command works in the workspace, if it obeys what it finds there."""
+def _runs_model_code(
+    command: Sequence[str], config: Config, workspace_writer: str | None
+) -> tuple[str, str] | None:
+    """The program or script that would run what a sandboxed shell wrote, and that shell's schedule."""
     words = [*command[:1], *command_words(command)]
-    if not names_workspace(command) and not any(
-        (config.root / w).is_relative_to(schedule.workspace) for w in words
-    ):
-        return None
-    return next(filter(_OBEYS_ITS_FOLDER.fullmatch, (Path(word).name for word in words)), None)
+    program = next(filter(_OBEYS_ITS_FOLDER.fullmatch, (Path(word).name for word in words)), None)
+    if workspace_writer and names_workspace(command):
+        program = program or next(workspace_scripts(command, config.root), None)
+        return (program, workspace_writer) if program else None
+    writers = filter(None, (survey_of(config).sandboxed_shell_in(config.root / word) for word in words))
+    return (program, writer) if program and (writer := next(writers, None)) else None
