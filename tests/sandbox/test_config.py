@@ -125,3 +125,14 @@ def test_check_says_what_is_allowed_what_enforces_it_and_what_stays_outside(tmp_
     assert f"Landlock ABI {kernel.abi()}" in said
     assert "missing, which does not exist" in said
     assert "must run nothing from the workspace: clock." in said
+
+
+@pytest.mark.parametrize("module", ["calendar", "anyio", "helpers"])
+def test_a_workspace_may_not_stand_in_for_a_module_of_a_python_tool(folder, module):
+    folder.write("helpers.py", "")
+    settings = 'tools.push.python = "mine:push"'
+    with pytest.raises(ConfigError, match=f"workspace: a Python tool would import .* the module {module}"):
+        load(folder, f'{USES_PUSH}\nworkspace = "{module}"', settings)
+    assert load(folder, f'{USES_PUSH}\nworkspace = "work"', settings)
+    assert load(folder, f'{FRESH_PUSH}\nworkspace = "{module}"', settings)
+    assert load(folder, f'{ON}workspace = "{module}"')

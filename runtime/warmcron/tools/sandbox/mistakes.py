@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from warmcron.config.loader import Config
@@ -114,6 +115,11 @@ def _why_not_readable(config: Config, path: Path) -> str | None:
             return f"{path} is off limits: it may hold secrets or warmcron's own state."
         if private.is_relative_to(real):
             return f"{path} holds {private.name}. {_WHOLE}, so name a narrower one."
+    return why_replaceable(config, path)
+
+
+def why_replaceable(config: Config, path: Path) -> str | None:
+    """Why a configured path may not lead where it seems to."""
     if outer := survey_of(config).written_in_sandbox.above(path):
         return (
             f"{path} is inside {outer[0]}, where a model could replace it with a link to anywhere. "
@@ -133,7 +139,18 @@ def _why_not_writable(config: Config, path: Path) -> str | None:
             f"a model could change {code}, which is warmcron's config or runs outside the sandbox. "
             f"{_WHOLE}, so keep the two apart."
         )
+    if real.parent in survey.importing(real) and _is_module(real):
+        return (
+            f"a Python tool would import what a model writes in {path} as the module {real.name}. Rename it."
+        )
     return None
+
+
+def _is_module(folder: Path) -> bool:
+    """Whether a package in this folder would take the place of a module beside it or of an installed one."""
+    found = find_spec(folder.name) if folder.name.isidentifier() else None
+    is_installed = found and found.origin and not Path(found.origin).is_relative_to(folder)
+    return bool(is_installed) or Path(f"{folder}.py").exists()
 
 
 def _escapes(config: Config, schedule: Schedule) -> Iterator[Problem]:
