@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from warmcron.budget.registry import Model, missing_prices
+from warmcron.config.files import absolute
 from warmcron.config.loader import Config, load
 from warmcron.config.problems import ConfigError, Problem, suggest
 from warmcron.config.schedule import Schedule
@@ -14,6 +15,7 @@ from warmcron.runs.tools import result_data
 from warmcron.sources import mistakes
 from warmcron.tools import toolset
 from warmcron.tools.definitions import SERVER_NAMES
+from warmcron.tools.sandbox.mistakes import why_replaceable
 
 _EFFORTS_THAT_MUST_THINK = ("xhigh", "max")
 
@@ -47,6 +49,10 @@ def _tool_and_target_problems(config: Config, schedule: Schedule) -> Iterator[Pr
     yield from toolset.problems_of(config, schedule)
     yield from mistakes.problems_of(config, schedule)
     yield from targets.problems_of(config, schedule)
+    folders = (targets.folder_of(each) for each in schedule.deliver if each.lower().startswith("file://"))
+    for folder in folders:
+        if cause := why_replaceable(config, absolute(folder, config.root)):
+            yield config.problem("deliver", cause, schedule_id=schedule.id)
 
 
 def _problems(config: Config) -> Iterator[Problem]:

@@ -178,7 +178,7 @@ class Toolbox:
         declared = toolset.declared.get(tool.name)
         needs_worker = tool.name == "search_files" or (declared and declared.python)
         is_sandboxed = (server_of(tool.name, toolset.servers) or tool.name) in toolset.boundaries
-        takes_turns = is_sandboxed or (toolset.boundaries and tool.name in WORKSPACE_NAMES)
+        takes_turns = is_sandboxed or tool.name in WORKSPACE_NAMES  # another schedule may share the folder
         async with (
             self._turns.take(toolset.workspace.folder, is_sandboxed=is_sandboxed)
             if takes_turns
