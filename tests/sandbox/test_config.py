@@ -124,7 +124,7 @@ def test_check_says_what_is_allowed_what_enforces_it_and_what_stays_outside(tmp_
     assert "to example.com." in said
     assert f"Landlock ABI {kernel.abi()}" in said
     assert "missing, which does not exist" in said
-    assert "must run nothing from the workspace: clock." in said
+    assert "nor follow its links: clock." in said
 
 
 @pytest.mark.parametrize("module", ["calendar", "anyio", "helpers"])

@@ -111,3 +111,18 @@ async def test_a_program_that_cannot_start_or_a_server_that_is_refused_says_why(
     assert output.text.startswith("Cannot start ./gone: [Errno 2] No such file")
     with pytest.raises(WarmcronError, match=r"config\.toml: Permission denied"):
         await box.tools(box.job("true", settings, tools='["nosy"]'))
+
+
+@pytest.mark.parametrize("path", ["{workspace}/out/.profile", "workspaces/job/out/.profile", "{path}"])
+async def test_a_tool_outside_is_not_handed_a_link_that_leads_out(box, path):
+    settings = f'[tools.show]\ncommand = ["cat", "{path}"]\n' + 'parameters.path.type = "string"' * (
+        "path" in path
+    )
+    job = box.job("true", settings, tools='["shell", "show"]')
+    arguments = {"path": f"{box.workspace}/out/.profile"} if "path" in path else {}
+    await box.call(job, "shell", command="mkdir real; echo own > real/.profile; ln -s real out")
+    assert (await box.call(job, "show", **arguments)).text == "own\n"
+    await box.call(job, "shell", command=f"rm out; ln -s {box.environment['HOME']} out")
+    output = await box.call(job, "show", **arguments)
+    assert output.is_error
+    assert "leads out of" in output.text

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,14 @@ from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.errors import WarmcronError
 from warmcron.tools.capture import Capture
 from warmcron.tools.processes import Launcher, ProcessSpec, ending
+from warmcron.tools.protection import command_words
+from warmcron.tools.sandbox.boundary import is_within
 from warmcron.tools.sandbox.layout import SHELL
 from warmcron.tools.sandbox.wording import about_refusals
 from warmcron.tools.shell import allowed_argv
 from warmcron.tools.tool import Output
 from warmcron.tools.toolset import Toolset
+from warmcron.tools.workspace import real_path
 
 # These keep git from showing a tool's secrets to a hook, or to a helper that a repository's config names.
 _GIT_SETTINGS = {"core.hooksPath": os.devnull, "core.fsmonitor": "false", "credential.helper": ""}
@@ -36,7 +40,20 @@ async def run_command(
 ) -> Output:
     declared = toolset.declared[name]
     argv = argv_of(declared, arguments, toolset.workspace.folder)
+    if toolset.boundaries and not declared.sandbox:
+        await anyio.to_thread.run_sync(_refuse_links_out, toolset, argv)
     return await _run(launcher, await spec_for(toolset, name, declared, argv))
+
+
+def _refuse_links_out(toolset: Toolset, argv: Sequence[str]) -> None:
+    """Raise if a command names a path in a sandbox's folder that a link leads out of."""
+    writable = {toolset.workspace.folder}
+    writable.update(folder for boundary in toolset.boundaries.values() for folder in boundary.write)
+    for path, folder in product({toolset.root / word for word in command_words(argv)}, writable):
+        if is_within(os.path.normpath(path), (folder,)) and not real_path(path).is_relative_to(folder):
+            raise WarmcronError(
+                f"{path} leads out of {folder}, and this tool has no sandbox. Name a real file."
+            )
 
 
 async def spec_for(

@@ -67,7 +67,10 @@ def _shell_notes(config: Config, schedule: Schedule) -> Iterator[str]:
         outside += ["the gate"] * bool(schedule.gate)
         outside += ["the sources' commands"] * any(source.command for source in schedule.sources)
     if outside:
-        yield f"These run outside the sandbox, and must run nothing from the workspace: {', '.join(outside)}."
+        yield (
+            "These run outside the sandbox, and must neither run what is in the workspace nor follow its "
+            f"links: {', '.join(outside)}."
+        )
     for name, table in tables.items():
         if (
             table.sandbox
