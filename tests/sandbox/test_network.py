@@ -87,12 +87,24 @@ async def test_a_test_suite_can_talk_to_servers_of_its_own(any_box):
         setup,
         tcp="talk(AF_INET, ('127.0.0.1', 0))",
         unix="talk(AF_UNIX, os.environ['TMPDIR'] + '/socket')",
-        by_proxy="urlopen('http://localhost:%d/attempts.py' % web.server_port).read()",
+        by_proxy="del os.environ['no_proxy'], os.environ['NO_PROXY']; urlopen('http://localhost:%d/attempts.py' % web.server_port).read()",
         on_loopback_only="assert socket().getsockopt(SOL_SOCKET, SO_BINDTODEVICE, 16) == b'lo\\0'",
         leave_loopback="socket().setsockopt(SOL_SOCKET, SO_BINDTODEVICE, b'')",
     )
     assert outcomes.pop("leave_loopback") == "EPERM"
     assert set(outcomes.values()) == {"ok"}
+
+
+async def test_a_line_can_wait_for_its_own_server_to_start(box):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    line = f"""
+        echo up > page; curl -s localhost:{port}/page || echo down
+        python3 -m http.server {port} > /dev/null 2>&1 &
+        until curl -s localhost:{port}/page; do sleep 0.05; done
+    """
+    assert (await box.sh(line, '{ hosts = "example.com" }')).text == "down\nup\n"
 
 
 @pytest.mark.parametrize("tls", [False, True], ids=["http", "https"])
@@ -136,7 +148,7 @@ async def test_pip_and_npm_install_from_a_listed_host(box):
 )
 async def test_a_private_address_must_be_listed_by_name(box, hosts, why):
     with forge(box.top / "forge") as server:
-        output = await box.sh(f"curl -sS {server.url}/hello", f"{{ hosts = {hosts} }}")
+        output = await box.sh(f"curl -sS --noproxy '' {server.url}/hello", f"{{ hosts = {hosts} }}")
     assert why in output.text
     assert server.requests == []
 

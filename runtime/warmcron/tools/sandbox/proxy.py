@@ -40,7 +40,9 @@ class Proxy:
         """What makes programs use it."""
         url = f"http://127.0.0.1:{self._loopback.proxy_port}"
         names = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-        return dict.fromkeys(names, url) | {"NODE_USE_ENV_PROXY": "1"}
+        # Through the proxy, a server that is still starting would seem to answer, with a refusal.
+        direct = ",".join(name for name in _LOCAL_NAMES if name not in " ".join(self._hosts).lower())
+        return dict.fromkeys(names, url) | {"no_proxy": direct, "NO_PROXY": direct, "NODE_USE_ENV_PROXY": "1"}
 
     def serve(self) -> None:
         while self._slots.acquire():
