@@ -121,11 +121,18 @@ async def test_root_keeps_no_capability(box):
 async def test_memory_is_bounded_for_one_process_and_for_all_together(any_box):
     hog = "python3 -c 'import time; held = b\"x\" * {}_000_000; time.sleep(600)'"
     alone = await any_box.sh(hog.format(200), "{ memory_mb = 100 }")
-    assert "MemoryError" in alone.text
-    assert "It may use 100 MB" in alone.text
+    assert "stopped for using over 100 MB of memory" in alone.text
     together = await any_box.sh(f"{hog.format(60)} & {hog.format(60)}; wait", "{ memory_mb = 100 }")
     assert together.is_error
     assert "stopped for using over 100 MB of memory" in together.text
+
+
+async def test_memory_that_is_only_reserved_does_not_count(box):
+    """AddressSanitizer reserves terabytes, and each thread 8 MB."""
+    outcomes = await box.attempts(
+        "import mmap", "{ memory_mb = 100 }", reserve="mmap.mmap(-1, 300_000_000, mmap.MAP_PRIVATE)"
+    )
+    assert outcomes == {"reserve": "ok"}
 
 
 async def test_processes_are_bounded(box):

@@ -104,7 +104,6 @@ class Supervisor:
             Path("/proc/self/oom_score_adj").write_bytes(b"1000")  # the first to go if the machine runs short
             threads = int(Path("/proc/loadavg").read_bytes().split()[3].partition(b"/")[2])
             _lower(resource.RLIMIT_NPROC, threads + _MORE_THREADS)
-            _lower(resource.RLIMIT_DATA, self._boundary.memory_mb * 1_000_000)
             _lower(resource.RLIMIT_CORE, 0)
             program = syscalls.compiled(with_signals=self._request.abi < SIGNAL_SCOPE_ABI)
             files.restrict(self._boundary, self._private, self._request.abi)

@@ -8,7 +8,7 @@ from warmcron.tools.sandbox.boundary import MAX_PROCESSES, Boundary, Report
 # How programs word the errors that the boundary causes.
 _REFUSED = re.compile(
     r"(?i)permission denied|not permitted|access denied|EACCES|EPERM|cross-device|resolve host"
-    r"|name resolution|EAI_AGAIN|memory ?error|out of memory|memory exhausted|cannot allocate"
+    r"|name resolution|EAI_AGAIN"
 )
 
 
