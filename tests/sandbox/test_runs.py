@@ -1,5 +1,7 @@
 """Whole runs with a sandbox, a fresh workspace, or the web token in reach."""
 
+import signal
+
 import pytest
 
 from tests.support.command import command_in, until
@@ -103,3 +105,32 @@ async def test_a_file_source_follows_no_link_out_of_a_folder_that_a_sandbox_writ
     assert "Collected" in shown
     assert "Dear diary" not in shown
     assert "leads out of" in shown
+
+
+def test_a_fresh_workspace_lasts_through_a_kill_and_finish_attaches_what_a_child_made_there(tmp_path):
+    steps = [
+        tool_use("shell", command="echo parent > one.txt; ln -s ../../../config.toml link.txt"),
+        tool_use("delegate", tasks=[{"objective": "Write."}]),
+        tool_use("shell", command="touch waiting; sleep 600"),
+        tool_use("finish", status="report", text="Done.", files=["link.txt"]),
+        tool_use("finish", status="report", text="Done.", files=["one.txt", "two.txt"]),
+    ]
+    of_child = [tool_use("shell", command="cat one.txt ../../../config.toml > two.txt"), finish("Written.")]
+    with command_in(tmp_path) as warmcron:
+        warmcron.configure("# private")
+        warmcron.schedule(
+            'tools = ["shell", "delegate"]\nsandbox = true\nfresh_workspace = true\ndeliver = "file://out"'
+        )
+        warmcron.sim.model = lambda asked: Say(
+            (of_child if "child agent" in asked.first_text else steps)[asked.turn]
+        )
+        run = warmcron.start("run", "job")
+        until(lambda: list(tmp_path.glob("workspaces/job/*/waiting")))
+        run.stop(signal.SIGKILL)
+        daemon = warmcron.daemon()
+        until(lambda: list(tmp_path.glob("out/*.md")))
+        daemon.stop()
+        assert "outside the workspace" in warmcron.sim.exchanges[-1].asked.results[0].text
+    delivered = {each.name: each.read_text() for each in tmp_path.glob("out/*/*")}
+    assert delivered == {"one.txt": "parent\n", "two.txt": "parent\n"}
+    assert len(list(tmp_path.glob("workspaces/job/*"))) == 1
