@@ -129,6 +129,19 @@ async def test_a_refusal_says_what_is_allowed_and_other_failures_do_not(box):
     assert "sandbox" not in (await box.sh("ls missing")).text
 
 
+@pytest.mark.parametrize(
+    ("line", "setting"),
+    [
+        ("python3 -c 'import multiprocessing as m; m.Pool(1).map(abs, [1])'", 'write = ["/dev/shm"]'),
+        ("ps", 'read = ["/proc"]'),
+    ],
+)
+async def test_a_refusal_names_the_setting_that_lets_a_common_program_run(box, line, setting):
+    assert setting in (await box.sh(line)).text
+    output = await box.sh(line, f"{{ {setting} }}")
+    assert not output.is_error, output.text
+
+
 async def test_a_temporary_folder_is_cleared_whatever_is_left_in_it(any_box):
     line = f"cd $TMPDIR; mkdir -p a/b; touch a/b/c; ln -s {any_box.root} a/link; chmod 0 a/b a; pwd"
     assert not await anyio.Path((await any_box.sh(line)).text.strip()).exists()

@@ -1,6 +1,7 @@
 """What the model is told of its sandbox."""
 
 import re
+from pathlib import Path
 
 from warmcron.tools.marks import note
 from warmcron.tools.sandbox.boundary import MAX_PROCESSES, Boundary, Report
@@ -8,8 +9,13 @@ from warmcron.tools.sandbox.boundary import MAX_PROCESSES, Boundary, Report
 # How programs word the errors that the boundary causes.
 _REFUSED = re.compile(
     r"(?i)permission denied|not permitted|access denied|EACCES|EPERM|cross-device|resolve host"
-    r"|name resolution|EAI_AGAIN"
+    r"|name resolution|EAI_AGAIN|mount -t proc|out of pty devices|system error 13"
 )
+# Their errors name no path, so neither the model nor the operator could tell what to allow.
+_COMMON_NEEDS = {
+    Path("/dev/shm"): 'multiprocessing and browsers need write = ["/dev/shm"]',
+    Path("/proc"): 'ps and some of Node need read = ["/proc"]',
+}
 
 
 def allowed(boundary: Boundary) -> str:
@@ -33,4 +39,7 @@ def about_refusals(boundary: Boundary, report: Report, printed: str) -> str:
     causes += [f"The sandbox refused: {'; '.join(report.refused)}."] * bool(report.refused)
     if not causes and not _REFUSED.search(printed):
         return ""
-    return "\n" + note(" ".join([*causes, allowed(boundary), "Only the operator can allow more."]))
+    listed = (*boundary.read, *boundary.write)
+    needs = "".join(f"; {need}" for path, need in _COMMON_NEEDS.items() if not causes and path not in listed)
+    remedy = f"Only the operator can allow more, with the sandbox's hosts, read, write or memory_mb{needs}."
+    return "\n" + note(" ".join([*causes, allowed(boundary), remedy]))
