@@ -5,6 +5,8 @@
 set -eu
 export GIT_DIR="$TMPDIR/clean.git"
 git init --quiet --bare
-GIT_OBJECT_DIRECTORY="$WARMCRON_WORKSPACE/repo/.git/objects" git \
+clone="$WARMCRON_WORKSPACE/repo/.git"
+if [ -f "$clone/shallow" ]; then cp "$clone/shallow" "$GIT_DIR"; fi  # where a clone made with --depth ends
+GIT_OBJECT_DIRECTORY="$clone/objects" git \
     -c credential.helper='!f() { echo username=x-access-token; echo "password=$PUSH_TOKEN"; }; f' \
     push "$1" "$2:refs/heads/nightly/$3"

@@ -42,7 +42,7 @@ def night(server, outside, name):
     commit = "git -c user.name=warmcron -c user.email=warmcron@localhost commit -qam 'Fix a typo'"
     unplanted = f"-c url.{server.url}/p.pushInsteadOf={server.url}/p"
     calls = [
-        tool_use("shell", command=f"ls -A; git clone -q {server.url}/project.git repo"),
+        tool_use("shell", command=f"ls -A; git clone -q --depth 1 {server.url}/project.git repo"),
         tool_use(
             "shell",
             command="python3 -m venv venv && PIP_CONFIG_FILE=/dev/null venv/bin/pip install -q "
@@ -69,6 +69,11 @@ def night(server, outside, name):
     return model
 
 
+def add_commit(origin):
+    commit = git("-C", origin, "commit-tree", "-p", "main", "-m", "Carry on", "main^{tree}")
+    git("-C", origin, "update-ref", "refs/heads/main", commit)
+
+
 def replace_in(path, old, new):
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
@@ -79,6 +84,7 @@ def test_the_nightly_fix_pushes_on_two_nights_and_what_the_model_planted_never_g
     root, outside = warmcron.root, warmcron.root / "escaped"
     with forge(root / "forge") as server:
         origin = server.repository(PROJECT)
+        add_commit(origin)  # so that a shallow clone lacks one
         replace_in(root / "config.toml", "https://github.com/OWNER/PROJECT.git", f"{server.url}/project.git")
         replace_in(root / "schedules/nightly-fix.toml", '["github.com",', f'["{server.host}",')
         replace_in(root / "schedules/nightly-fix.toml", "\nenabled = false", "")
@@ -92,6 +98,7 @@ def test_the_nightly_fix_pushes_on_two_nights_and_what_the_model_planted_never_g
             until(lambda: "needs approval" in run.err or run.process.poll() is not None)  # noqa: B023
             (request,) = warmcron.json("approvals")
             assert name not in git("-C", origin, "branch")
+            add_commit(origin)  # as happens while the push waits
             warmcron("approve", request["approval_id"])
             (occurrence,) = run.wait().records
 
