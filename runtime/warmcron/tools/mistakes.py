@@ -67,12 +67,7 @@ def schedule_mistakes(config: Config, schedule: Schedule) -> Mistakes:
     for entry in schedule.options.shell_allow:
         if cause := shell.entry_problem(entry):
             yield "options.shell_allow", f"{quoted(entry)} can match no command: {cause}."
-    for entry in schedule.options.fetch_hosts:
-        if not hosts.is_entry(entry):
-            yield (
-                "options.fetch_hosts",
-                f'{quoted(entry)} is not a host, such as "example.com" or "*.example.com".',
-            )
+    yield from host_mistakes("options.fetch_hosts", schedule.options.fetch_hosts)
     yield from _workspace_mistakes(config, schedule)
     yield from secret_mistakes("gate_secrets", schedule.gate_secrets)
     if schedule.enabled:
@@ -98,6 +93,12 @@ def program_mistakes(key: str, argv: Sequence[str], config: Config, path: str | 
     elif "/" in program or not shutil.which(program, path=path or config.environment.get("PATH", os.defpath)):
         hint = " Give each argument as a string of its own." if " " in program else ""
         yield key, f"the program {quoted(program)} was not found.{hint}"
+
+
+def host_mistakes(key: str, entries: Iterable[str]) -> Mistakes:
+    for entry in entries:
+        if not hosts.is_entry(entry):
+            yield key, f'{quoted(entry)} is not a host, such as "example.com" or "*.example.com".'
 
 
 def secret_mistakes(key: str, names: Iterable[str]) -> Mistakes:

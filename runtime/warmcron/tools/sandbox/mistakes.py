@@ -6,11 +6,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from warmcron.config.loader import Config
-from warmcron.config.problems import Problem, quoted
+from warmcron.config.problems import Problem
 from warmcron.config.sandbox import Grants
 from warmcron.config.schedule import Schedule
-from warmcron.tools import hosts
-from warmcron.tools.mistakes import secret_mistakes
+from warmcron.tools.mistakes import host_mistakes, secret_mistakes
 from warmcron.tools.protection import (
     command_words,
     names_workspace,
@@ -94,9 +93,7 @@ def _starts_a_process(table: object) -> bool:
 def _grant_mistakes(config: Config, grants: Grants) -> Iterator[tuple[str, str]]:
     if obstacle := kernel.obstacle():
         yield "", f"this machine cannot enforce a sandbox: {obstacle}."
-    for entry in grants.hosts:
-        if not hosts.is_entry(entry):
-            yield ".hosts", f'{quoted(entry)} is not a host, such as "example.com" or "*.example.com".'
+    yield from host_mistakes(".hosts", grants.hosts)
     for key, paths in ((".read", grants.read), (".write", grants.write)):
         for path in paths:
             if cause := _why_not_readable(config, path) or (
