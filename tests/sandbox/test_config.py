@@ -117,7 +117,12 @@ async def test_a_sandbox_that_fails_its_trial_fails_before_the_model_is_called(b
 
 def test_check_says_what_is_allowed_what_enforces_it_and_what_stays_outside(tmp_path):
     with command_in(tmp_path) as warmcron:
-        warmcron.configure('tools.clock.command = ["date"]')
+        warmcron.configure("""
+            tools.clock.command = ["date"]
+            tools.build = { command = ["make", "-C", "{workspace}"], sandbox = true }
+            tools.push.command = ["git", "-C", "{workspace}", "push"]
+        """)
+        warmcron.schedule('tools = ["build", "push"]', "without-shell")
         warmcron.schedule('tools = ["shell", "clock"]\nsandbox = { hosts = "example.com", read = "missing" }')
         said = " ".join(warmcron("check").out.split())
     assert "For shell: The sandbox can write" in said
@@ -125,6 +130,7 @@ def test_check_says_what_is_allowed_what_enforces_it_and_what_stays_outside(tmp_
     assert f"Landlock ABI {kernel.abi()}" in said
     assert "missing, which does not exist" in said
     assert "nor follow its links: clock." in said
+    assert "push runs git outside the sandbox, and so would run any hook or code that build leaves" in said
 
 
 @pytest.mark.parametrize("module", ["calendar", "anyio", "helpers"])

@@ -53,7 +53,15 @@ def notes(config: Config, schedule: Schedule) -> Iterator[str]:
                 yield f"Its sandbox lists {path}, which does not exist."
     if _has_shell(schedule):
         yield from _shell_notes(config, schedule)
-    elif schedule.sandbox and not any(table.sandbox for table in tables.values()):
+    elif inside := [name for name, table in tables.items() if table.sandbox]:
+        # No mistake, since only the operator knows whether these tools run what the model wrote.
+        for name, table in tables.items():
+            if not table.sandbox and (found := _runs_model_code(table.command, config, schedule.id)):
+                yield (
+                    f"{name} runs {found[0]} outside the sandbox, and so would run any hook or code that "
+                    f"{', '.join(inside)} leaves in the workspace. Give it sandbox = true."
+                )
+    elif schedule.sandbox:
         yield "sandbox has no effect: it has no shell, and no tool with a sandbox of its own."
 
 
