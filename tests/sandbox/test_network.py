@@ -80,6 +80,7 @@ async def test_a_test_suite_can_talk_to_servers_of_its_own(any_box):
             server, client = socket(family), socket(family)
             server.bind(address); server.listen(); client.connect(server.getsockname()); client.send(b"x")
             assert server.accept()[0].recv(1) == b"x"
+        del os.environ["no_proxy"], os.environ["NO_PROXY"]  # as a program that ignores them
         web = HTTPServer(("127.0.0.1", 0), Handler)
         threading.Thread(target=web.serve_forever, daemon=True).start()
     """
@@ -87,7 +88,7 @@ async def test_a_test_suite_can_talk_to_servers_of_its_own(any_box):
         setup,
         tcp="talk(AF_INET, ('127.0.0.1', 0))",
         unix="talk(AF_UNIX, os.environ['TMPDIR'] + '/socket')",
-        by_proxy="del os.environ['no_proxy'], os.environ['NO_PROXY']; urlopen('http://localhost:%d/attempts.py' % web.server_port).read()",
+        by_proxy="urlopen('http://localhost:%d/attempts.py' % web.server_port).read()",
         on_loopback_only="assert socket().getsockopt(SOL_SOCKET, SO_BINDTODEVICE, 16) == b'lo\\0'",
         leave_loopback="socket().setsockopt(SOL_SOCKET, SO_BINDTODEVICE, b'')",
     )
