@@ -3,11 +3,12 @@
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from math import isinf
+from typing import TypeForm
 
 import msgspec
 
 
-def decode_exactly[T](text: bytes | str, shape: type[T]) -> T:
+def decode_exactly[T](text: bytes | str, shape: TypeForm[T]) -> T:
     """Decode JSON. A decimal that a double would change becomes a `msgspec.Raw`, which encodes as written."""
     return msgspec.json.Decoder(shape, float_hook=_decimal).decode(text)
 
