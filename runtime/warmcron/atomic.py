@@ -6,10 +6,12 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+DRAFT_PREFIX = ".warmcron-"  # of the file that is being written, which a crash leaves behind
+
 
 def replace_file(target: Path, data: bytes | Iterable[bytes], mode: int = 0o666) -> None:
     """A file that exists keeps its mode, and a new one has `mode` from its first byte."""
-    draft = target.with_name(f".warmcron-{secrets.token_hex(8)}")
+    draft = target.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(8)}")
     try:
         with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
             if target.exists():

@@ -17,6 +17,7 @@ from warmcron.runs import prompts, snapshots
 from warmcron.runs.definition import Definition
 from warmcron.runs.lifecycle import ending
 from warmcron.runs.model import citations
+from warmcron.runs.tools.own_tools import FINISH
 from warmcron.store.records import (
     Attempt,
     Call,
@@ -194,7 +195,14 @@ class Run:
         """The model's text so far, as the result of a run that ends without a final answer."""
         said = (text_of(message.parsed()) for message in self.messages if message.role == "assistant")
         summary = prompts.summary_in(text_of(block for each in self.messages[1:2] for block in each.parsed()))
-        return "\n\n".join(filter(None, (summary, *said))) or None
+        return "\n\n".join(filter(None, (summary, *said, self._report_sent_back()))) or None
+
+    def _report_sent_back(self) -> str | None:
+        """The text of the last report that went back to the model for its data or its files."""
+        replies = self.messages if self.progress.corrections else ()
+        uses = (use for each in replies for use in tool_uses(each.parsed()) if use["name"] == FINISH.name)
+        texts = [use["input"].get("text") for use in uses]
+        return next((text for text in reversed(texts) if text and isinstance(text, str)), None)
 
     def failed(self, reason: Reason, detail: str) -> Outcome:
         """The outcome of a run that fails, with the model's text so far as its result."""

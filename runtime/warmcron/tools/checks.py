@@ -1,8 +1,9 @@
 """Checks a call before it is made: whether its input is valid, and whether it needs approval."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
 from fractions import Fraction
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import islice
 from textwrap import shorten
 from typing import Any
@@ -20,6 +21,11 @@ from warmcron.tools.toolset import Toolset
 _MAX_MISTAKES = 5
 # Protects the event loop from a schema's pattern that backtracks without end.
 _PATTERN_SECONDS = 0.1
+# In JSON Schema a digit is ASCII, and $ is the very end. Python's $ would let a last line end pass.
+_PATTERN_PART = regex.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\$", regex.DOTALL)
+_STRICTER = {"$": r"\Z", r"\d": "[0-9]"}
+# Within one check: whether a value fits a reference, by the identity of both.
+_fits: ContextVar[dict[tuple[int, int], bool]] = ContextVar("fits")
 # These tools compare the text with the file, and put back what a mark stands for.
 _FILE_TEXT = {"write_file": ("content",), "edit_file": ("old_text", "new_text")}
 
@@ -31,7 +37,8 @@ def input_problem(tool: Tool, input: object) -> str | None:  # noqa: A002
     schema = tool.definition.get("input_schema", {})
     try:
         validator = _validator(msgspec.json.encode(schema))
-        mistakes = sorted(map(_worded, islice(validator.iter_errors(input), _MAX_MISTAKES)))
+        with _fits.set({}):
+            mistakes = sorted(map(_worded, islice(validator.iter_errors(input), _MAX_MISTAKES)))
     except Exception as error:  # a server's schema can be broken in any way
         return f"The input of {tool.name} cannot be checked against its schema: {_brief(str(error))}"
     if not mistakes:
@@ -74,12 +81,54 @@ def _validator(encoded_schema: bytes) -> Any:
 
 @cache
 def _bounded(dialect: Any) -> Any:
-    return validators.extend(dialect, {"pattern": _pattern, "multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
+    keywords = {
+        "$ref": partial(_reference, dialect.VALIDATORS["$ref"]),
+        "multipleOf": _multiple_of,
+        "pattern": _pattern,
+        "uniqueItems": _unique_items,
+    }
+    return validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
+
+
+def _reference(
+    follow: Callable[..., Iterator[ValidationError]],
+    validator: Any,
+    target: str,
+    value: object,
+    schema: object,
+) -> Iterator[ValidationError]:
+    """Follow a reference once for each value. A recursive anyOf would double the time with each level."""
+    fits, key = _fits.get(), (id(schema), id(value))
+    if key not in fits or not isinstance(value, dict | list):
+        errors = list(follow(validator, target, value, schema))
+        fits[key] = not errors
+        yield from errors
+    elif not fits[key]:
+        yield ValidationError(f"{value!r} does not fit {target}")
 
 
 def _pattern(validator: Any, pattern: str, value: object, schema: object) -> Iterator[ValidationError]:
-    if isinstance(value, str) and not regex.search(pattern, value, timeout=_PATTERN_SECONDS):
+    if isinstance(value, str) and not regex.search(_strict(pattern), value, timeout=_PATTERN_SECONDS):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+@lru_cache(maxsize=1024)
+def _strict(pattern: str) -> str:
+    return _PATTERN_PART.sub(lambda part: _STRICTER.get(part[0], part[0]), pattern)
+
+
+def _unique_items(validator: Any, wanted: bool, value: object, schema: object) -> Iterator[ValidationError]:
+    """Compare by hashing. jsonschema compares each pair of objects, which takes minutes for thousands."""
+    if wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+        yield ValidationError(f"{value!r} has non-unique elements")
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(each)) for key, each in value.items())
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return (bool, value) if isinstance(value, bool) else value  # true is not 1
 
 
 def _multiple_of(validator: Any, step: float, value: object, schema: object) -> Iterator[ValidationError]:

@@ -11,6 +11,7 @@ import msgspec
 import sqlalchemy as sa
 
 from warmcron.cache import batching
+from warmcron.context.numbers import decode_exactly
 from warmcron.providers.provider import BatchResult, Failure, Fault, Progress
 from warmcron.runs import snapshots
 from warmcron.runs.batches.estimates import CANCEL_GRACE
@@ -125,7 +126,7 @@ def take_result(tx: Tx, batch: Batch) -> Stored | tuple[None, None]:
     if batch.result is None:
         return None, None
     tx.delete(batch)
-    return msgspec.json.decode(batch.result, type=Stored)
+    return decode_exactly(batch.result, Stored)
 
 
 def _claim(due: Sequence[Batch], tx: Tx) -> list[tuple[Batch, Attempt]]:
