@@ -81,6 +81,15 @@ async def test_an_image_and_a_pdf_reach_the_model_and_each_request_can_be_shown_
     assert_reserved_enough(world)
 
 
+async def test_a_call_that_fails_with_a_screenshot_shows_it_and_says_that_it_failed(world):
+    set_up(world, {}, tools=["click"])
+    world.tools["click"] = lambda: Output("No such button.", True, (Attachment("File 1", CHART),))
+    world.script(Say(tool_use("click")), DONE)
+    await world.run()
+    assert files_in(world.calls[1]) == [CHART]
+    assert told(world.calls[1]).startswith("[warmcron: This call failed.]")
+
+
 async def test_fifty_images_need_no_rewrite_and_keep_the_cache(world):
     set_up(world, {n: saved(picture((2400, 60 + 2 * n))) for n in range(50)}, "limits.model_calls = 60")
     world.script(*map(read, range(50)), DONE)

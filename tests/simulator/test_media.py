@@ -64,3 +64,11 @@ async def test_what_the_api_refuses_is_refused(blocks, words):
 
 async def test_twenty_images_may_be_large():
     assert await tokens(OLDER, *[image(8000, 2)] * 20)
+
+
+async def test_an_error_may_hold_only_text():
+    async with connected(Simulator(turns(Say("Seen.")))) as client:
+        with pytest.raises(anthropic.BadRequestError, match="must be type `text`"):
+            await ask(
+                client, user("Look."), assistant(call("a")), user(result("a", [image(2, 2)], is_error=True))
+            )

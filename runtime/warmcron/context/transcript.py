@@ -33,8 +33,10 @@ class ToolResult:
     @property
     def block(self) -> Block:
         text = self.text if self.text.strip() else "(no output)"
-        content = [text_block(text), *map(stored_block, self.media)] if self.media else text
-        block = {"type": "tool_result", "tool_use_id": self.tool_use_id, "content": content}
+        block = {"type": "tool_result", "tool_use_id": self.tool_use_id, "content": text}
+        if self.media:  # the API refuses `is_error` beside anything but text
+            text = f"[warmcron: This call failed.]\n{text}" if self.is_error else text
+            return {**block, "content": [text_block(text), *map(stored_block, self.media)]}
         return {**block, "is_error": True} if self.is_error else block
 
     def without_media(self, why: str) -> ToolResult:

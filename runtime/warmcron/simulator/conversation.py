@@ -107,6 +107,8 @@ def _check_result_content(result: Json, place: str) -> None:
         return
     if not isinstance(content, list) or not all(isinstance(part, dict) for part in content):
         raise invalid(f"{place}.tool_result.content: Input should be a string or a list of blocks")
+    if result.get("is_error") and any(part.get("type") != "text" for part in content):
+        raise invalid(f"{place}.tool_result: all content must be type `text` if `is_error` is true")
     for index, part in enumerate(content):
         _check_block(part, f"{place}.content.{index}", "tool_result")
         if part.get("cache_control"):
