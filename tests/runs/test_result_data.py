@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from msgspec import Raw
 
 from tests.support.results import objections, report
 from tests.support.world import KEY
@@ -57,7 +58,10 @@ async def test_an_ending_that_sends_nothing_needs_no_data_and_costs_no_correctio
     assert ("no valid data" in (ended.detail or "")) == (given == {})
 
 
-@pytest.mark.parametrize(("given", "kept"), [({"total": 1}, {"total": 1}), ({"sum": 1}, None), (None, None)])
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [({"total": 1}, {"total": 1}), ({"sum": 1}, None), ({"total": Raw("1e-400")}, None), (None, None)],
+)
 async def test_a_wrap_up_is_partial_and_carries_its_data_only_if_that_fits(world, given, kept):
     world.schedule(f'{TOTAL}\ntools = ["work"]\nlimits.model_calls = 2')
     world.script(Say(tool_use("work")), report("So far.", data=given))
@@ -107,6 +111,19 @@ async def test_numbers_stay_as_they_were_written(world):
     ended = await world.run()
     assert json.dumps(ended.data) == json.dumps(delivered(world)[0]) == json.dumps(numbers)
     assert "not a multiple of 0.01" in objections(world)[0]
+
+
+@pytest.mark.parametrize("batched", [False, True])
+async def test_a_decimal_that_a_double_would_change_goes_back_to_the_model(world, batched):
+    world.schedule('ready_within = "6h"\n' * batched + TOTAL, when='cron = "1 0 * * *"')
+    numbers = ["1234567890123456.78", "1e-400", "0.30000000000000004"]
+    world.script(*(report(data={"total": Raw(each)}) for each in numbers))
+    async with world.daemon():
+        await world.sleep("7h")
+    assert [each.is_batched for each in world.calls] == [batched] * 3
+    long, tiny = objections(world)
+    assert ("such as 1234567890123456.78." in long, "such as 1e-400." in tiny) == (True, True)
+    assert delivered(world) == [{"total": 0.1 + 0.2}]
 
 
 async def test_data_holds_no_secret_and_nests_within_the_limit(world):

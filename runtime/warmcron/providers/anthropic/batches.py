@@ -9,6 +9,7 @@ import msgspec
 lazy from anthropic import AsyncAnthropic, RequestOptions
 
 from warmcron.budget.registry import Model
+from warmcron.context.numbers import decode_exactly
 from warmcron.providers.anthropic.replies import reply_of
 from warmcron.providers.failures import failure_of
 from warmcron.providers.provider import BatchResult, Json, Submitted
@@ -43,7 +44,7 @@ async def result(
     seconds = max(((batch.ended_at or batch.created_at) - batch.created_at).total_seconds(), 0)
     # The SDK's own method sends the key to `results_url`, which behind a gateway can be another host.
     response = await client.get(f"{_path(batch_id)}/results", cast_to=httpx2.Response, options=options)
-    match msgspec.json.decode(response.content, type=_Line).result:
+    match decode_exactly(response.content, _Line).result:
         case {"type": "succeeded", "message": message}:
             reply = reply_of(message)
             usage = reply.usage and replace(reply.usage, batched=True)

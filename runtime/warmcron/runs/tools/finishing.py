@@ -10,6 +10,8 @@ from typing import Any
 
 import msgspec
 
+from warmcron.context.numbers import decode_exactly
+from warmcron.context.transcript import tool_uses
 from warmcron.runs.state import Phase, Run
 from warmcron.runs.tools import result_data
 from warmcron.runs.tools.own_tools import DELEGATE, FILES, FINISH
@@ -47,7 +49,8 @@ def finish(tx: Tx, run: Run, call: Call) -> str | None:
             return "A report needs text. If there is nothing to tell, use the status quiet."
         fail_as_empty(tx, run)
         return None
-    return _hand_over(tx, run, outcome, call.input)
+    reply = [decode_exactly(block, dict[str, Any]) for block in run.messages[-1].blocks]
+    return _hand_over(tx, run, outcome, tool_uses(reply)[call.position]["input"])  # `call.input` is rounded
 
 
 def finish_with_text(tx: Tx, run: Run, text: str) -> str | None:

@@ -49,8 +49,8 @@ def data_problem(result_schema: Schema, data: object, mask: Mask) -> str | None:
     """Why data cannot go into a result, in words for the model. It is checked as it would be delivered."""
     if data is None:
         return "The result needs data: call finish with data that fits its schema."
-    if _is_too_deep(data):
-        return f"The data is nested more than {MAX_NESTING} levels deep."
+    if problem := _unstorable(data):
+        return problem
     finish = Tool("finish", {"input_schema": input_schema(result_schema)}, Kind.RUNTIME)
     if problem := input_problem(finish, {"data": (shown := masked(data, mask))}):
         return problem
@@ -133,13 +133,19 @@ def _parts(schema: Any) -> Iterator[Schema]:
             yield from _parts(each)
 
 
-def _is_too_deep(data: object) -> bool:
+def _unstorable(data: object) -> str | None:
+    """Why data could not be stored as it was given: it nests too deep, or has a decimal that is too long."""
     level = [data]
     for _ in range(MAX_NESTING + 1):
+        if numbers := [bytes(each).decode()[:40] for each in level if isinstance(each, msgspec.Raw)]:
+            return (
+                f"The data has numbers that would be rounded, such as {numbers[0]}. Give each decimal at "
+                "most 15 significant digits, or as a string if the schema allows one."
+            )
         inner = (
             each.values() if isinstance(each, dict) else each
             for each in level
             if isinstance(each, dict | list)
         )
         level = [value for values in inner for value in values]
-    return bool(level)
+    return f"The data is nested more than {MAX_NESTING} levels deep." if level else None
