@@ -46,7 +46,7 @@ PIECES = [
 def test_no_text_yields_anything_that_runs_or_loads(text):
     for node in LexborHTMLParser(as_html(text)).css("*"):
         assert node.tag in INERT
-        assert node.attributes.keys() <= {"href", "rel", "align", "class", "start"}
+        assert node.attributes.keys() <= {"href", "rel", "align", "class", "start", "value"}
         assert re.match("https?://|mailto:", node.attributes.get("href", "mailto:"))
 
 
@@ -55,6 +55,11 @@ def test_no_text_yields_anything_that_runs_or_loads(text):
     [
         ("one\ntwo", "<p>one<br>\ntwo</p>\n"),
         ("a <b> & c_d_e, 2 * 3", "<p>a &lt;b&gt; &amp; c_d_e, 2 * 3</p>\n"),
+        ("2*3*4 is *24*", "<p>2*3*4 is <em>24</em></p>\n"),
+        (
+            "1. a\n1. b\n3. c",
+            '<ol>\n<li value="1">a</li>\n<li value="1">b</li>\n<li value="3">c</li>\n</ol>\n',
+        ),
         ("![Sales](chart.png)", "<p>[image: Sales]</p>\n"),
         ("[rows](data.csv)", "<p><a>rows</a></p>\n"),
         ("[1]: https://example.com", "<p>[1]: https://example.com</p>\n"),
@@ -71,3 +76,21 @@ def test_plain_text_loses_nothing(text, html):
 )
 def test_a_text_that_would_be_dear_to_render_is_shown_as_written(text):
     assert as_html(text) == f"<pre>{text}</pre>\n"
+
+
+@pytest.mark.parametrize(
+    ("row", "is_table"),
+    [
+        ("| `x|y` | kept |", False),
+        ("x | y | kept", False),
+        (r"| x\|y | kept |", True),
+        ("| | kept | |", True),
+    ],
+)
+def test_a_row_with_more_cells_than_its_table_has_columns_loses_none(row, is_table):
+    html = as_html(f"| a | b |\r\n|---|---|\r\n{row}")
+    assert ("kept" in html, "<table>" in html) == (True, is_table)
+
+
+def test_a_cell_after_an_empty_one_is_not_lost_either():
+    assert "kept" in as_html("| a | b |\n|---|---|\n| | x | kept |")

@@ -6,6 +6,7 @@ from html import escape
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 # Past any of these, a report is shown as it was written.
@@ -13,6 +14,9 @@ MAX_CHARS = 200_000
 _MAX_CELLS = 100_000  # a table's short rows are filled up, which multiplies
 _MAX_BRACKETS = 10_000  # the parser looks far ahead from each
 _MAX_NESTING = 20
+_LINE_END = re.compile(r"\r\n?|\n")
+_CELL_END = re.compile(r"(?<!\\)\|")
+_TIMES = re.compile(r"(?<=\d)\*\d")
 _FOLLOWED = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
@@ -22,10 +26,38 @@ def as_html(text: str) -> str:
     cells = len(lines) * max((line.count("|") for line in lines), default=0)
     if len(text) <= MAX_CHARS and cells <= _MAX_CELLS and text.count("[") <= _MAX_BRACKETS:
         tokens = _PARSER.parse(text)
-        if all(token.level < _MAX_NESTING - 1 for token in tokens):  # the parser drops what lies deeper
+        if not _drops_text(tokens, text):
             html: str = _PARSER.renderer.render(tokens, _PARSER.options, {})
             return html
     return f"<pre>{escape(text)}</pre>\n"
+
+
+def _drops_text(tokens: Sequence[Token], text: str) -> bool:
+    """Whether the parser has dropped what is nested too deep, or a row's cells past its table's columns."""
+    lines, row, columns = _LINE_END.split(text), "", 0
+    for token in tokens:
+        if token.level >= _MAX_NESTING - 1:
+            return True
+        if token.type == "tr_open" and token.map:
+            row, columns = lines[token.map[0]].lstrip("> \t").removeprefix("|"), 0
+        columns += token.type == "td_open"
+        if token.type == "tr_close" and columns and "".join(_CELL_END.split(row)[columns:]).strip():
+            return True
+    return False
+
+
+def _times(state: StateInline, silent: bool) -> bool:
+    """Keep an asterisk between digits. As emphasis, 2*3*4 would read as 234."""
+    if not _TIMES.match(state.src, state.pos):
+        return False
+    state.pending += "" if silent else "*"
+    state.pos += 1
+    return True
+
+
+def _item(renderer: Any, tokens: Sequence[Token], at: int, *_: object) -> str:
+    """An item keeps its number, which may be a rank or a year. A browser would count on from the first."""
+    return f'<li value="{tokens[at].info}">' if tokens[at].info else "<li>"
 
 
 def _image(renderer: Any, tokens: Sequence[Token], at: int, *_: object) -> str:
@@ -48,5 +80,7 @@ def _cell(renderer: Any, tokens: Sequence[Token], at: int, *_: object) -> str:
 _PARSER = MarkdownIt("js-default", {"html": False, "breaks": True, "maxNesting": _MAX_NESTING}).disable(
     "reference"
 )
-for _name, _rule in {"image": _image, "link_open": _link, "th_open": _cell, "td_open": _cell}.items():
+_PARSER.inline.ruler.before("emphasis", "times", _times)
+_RULES = {"image": _image, "link_open": _link, "list_item_open": _item, "th_open": _cell, "td_open": _cell}
+for _name, _rule in _RULES.items():
     _PARSER.add_render_rule(_name, _rule)
