@@ -50,7 +50,7 @@ async def test_a_file_written_in_the_same_turn_is_stored_and_outlives_the_worksp
     (folder / "empty.txt").touch()
     (folder / "big.bin").write_bytes(THREE_CHUNKS)
     write = tool_use("write_file", path="out/a.csv", content="a,b\n")
-    paths = ["out/a.csv", "empty.txt", str(folder / "big.bin"), "empty.txt"]
+    paths = ["out/a.csv", "empty.txt", str(folder / "big.bin"), "empty.txt", "./out/a.csv", "big.bin"]
     world.script(Say(write, tool_use("finish", status="report", files=paths)))
     ended = await world.run()
     (folder / "big.bin").unlink()

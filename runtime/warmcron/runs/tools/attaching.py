@@ -37,9 +37,12 @@ def copy_files(
     workspace: Workspace, paths: Sequence[str], new_copy: Callable[[], IO[bytes]], mask: Mask
 ) -> Copies:
     """Copy and check files. What is stored is then what was checked, whatever changes meanwhile."""
-    copies = Copies()
-    for path in dict.fromkeys(paths):
+    copies, copied = Copies(), set[Path]()
+    for path in paths:
         try:
+            if (place := workspace.folder / path) in copied:
+                continue  # it was named twice, as a.csv and ./a.csv
+            copied.add(place)
             with _open(workspace, path) as source:
                 room = MAX_BYTES - sum(each.size for each in copies.files)
                 size, digest = _copy(source, copy := new_copy(), room, path)
