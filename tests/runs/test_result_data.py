@@ -186,3 +186,10 @@ async def test_finish_mentions_data_and_files_only_to_a_schedule_with_a_use_for_
         await world.run()
         offered[keys] = list(finish_tool(world.calls[-1])["input_schema"]["properties"])[2:]
     assert list(offered.values()) == [[], [], [], ["files"], ["files", "data"]]
+
+
+async def test_data_that_no_schema_asked_for_is_not_dropped_without_a_word(world):
+    world.schedule()
+    world.script(report(data={"total": 1}))
+    ended = await world.run()
+    assert (ended.status, ended.data, "no result_schema" in ended.detail) == ("succeeded", None, True)

@@ -276,3 +276,11 @@ async def test_retention_takes_files_and_data_but_not_while_they_are_on_their_wa
     (pruned,) = world.occurrences()
     assert delivered(world) == {"big.bin": THREE_CHUNKS * 9}
     assert (pruned.data, pruned.files, world.all(FileChunk)) == (None, (), [])
+
+
+async def test_a_wrap_up_that_could_not_write_its_file_says_that_the_one_attached_may_be_old(world, folder):
+    (folder / "a.txt").write_text("Last week's.")
+    world.schedule('tools = ["work", "write_file"]\nlimits.model_calls = 2')
+    write = tool_use("write_file", path="a.txt", content="This week's.")
+    world.script(Say(tool_use("work")), Say(write, *report("Here.", files=["a.txt"]).blocks))
+    assert (await world.run()).result.endswith("an attached file may be out of date.")

@@ -22,6 +22,7 @@ _COMPLETE = (Stop.END_TURN, Stop.STOP_SEQUENCE, Stop.TOOL_USE)
 _CUT_OFF = (Stop.MAX_TOKENS, Stop.SERVER_TIMEOUT)
 _DISCARDED = (Stop.REFUSAL, Stop.SCHEMA_FAILED)
 _CUT_OFFS_BEFORE_WRAP_UP = 3
+_STALE_FILES = "The last turn's tool calls were not run, so an attached file may be out of date."
 _MORE_ROOM = 4  # times `max_tokens`, after a reply is cut off
 
 
@@ -141,6 +142,8 @@ def _take_wrap_up(tx: Tx, run: Run, limit: Limit, blocks: Blocks) -> None:
     said = valid.get(FINISH.name, {})
     answer = said.get("text", "").strip() or (text_of(blocks) if set(inputs) <= set(valid) else "")
     result = None if said.get("status") == "quiet" else answer or run.notes()
+    if said.get("files") and said["status"] != "quiet" and set(inputs) - set(valid):
+        result = f"{result or ''}\n\n{_STALE_FILES}".lstrip()
     finishing.wrap_up(tx, run, Outcome(Status.PARTIAL, limit.reason, limit.detail, result), said)
 
 

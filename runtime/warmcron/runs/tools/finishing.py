@@ -105,6 +105,8 @@ def _hand_over(tx: Tx, run: Run, outcome: Outcome, said: dict[str, Any]) -> str 
         outcome = _without_data(outcome, "The model gave none." if data is None else bad_data)
     elif wants_data:
         outcome = replace(outcome, data=result_data.masked(data, tx.mask))
+    elif data is not None:
+        outcome = _noted(outcome, "The model's data is left out, since the schedule has no result_schema.")
     if bad_files or not paths:
         run.end(tx, _without_files(outcome, [bad_files] if bad_files else []))
     else:
