@@ -325,3 +325,9 @@ async def test_a_file_that_is_swapped_for_a_link_after_its_check_is_not_read(ben
     inside.symlink_to(outside)
     result = await shown(bench, output)
     assert (files(result), "it was replaced" in result.text) == ([], True)
+
+
+async def test_the_text_of_a_form_says_that_it_lacks_the_fields(bench):
+    form = pdf(1).replace(b"/Type/Catalog", b"/Type/Catalog/AcroForm<</Fields[]>>")
+    results = [await read(bench, each, text_only=True) for each in (form, pdf(1))]
+    assert ["lacks what is filled in" in each.text for each in results] == [True, False]

@@ -118,6 +118,8 @@ class _Pdf:
     def _as_text(self, why: str | None) -> Converted:
         text, shown = self._text(self._wanted.span(self._total, self._total))
         remarks = [self._head, f"Only its text is shown{f', since {why}' if why else ''}."]
+        if self._document.get_formtype() != pdfium.raw.FORMTYPE_NONE:
+            remarks.append("It is a form, and the text lacks what is filled in.")
         return Converted([*remarks, *extent(self._job, shown, self._total, None)], text=text)
 
     def _found(self) -> Converted:
