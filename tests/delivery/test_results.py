@@ -6,6 +6,8 @@ from base64 import b64decode
 from hashlib import sha256
 
 import pytest
+from apprise.plugins.email import base
+from apprise.plugins.email.smtp import AppriseSMTPController
 
 from tests.support.sinks import Answer, SmtpSink, attachments_of, plain_text_of
 from warmcron.delivery import courier
@@ -76,6 +78,13 @@ async def test_mail_has_the_text_as_written_its_rendering_and_the_files(office, 
 async def test_each_recipient_gets_the_files_and_no_overflow_mode_cuts_them(office, smtp):
     await office.send("word " * 10_000, f"{smtp.url},second@example.com&overflow=truncate", files=FILES)
     assert [attachments_of(each) for each in smtp.received] == [FILES, FILES]
+
+
+async def test_an_apprise_that_connects_another_way_mails_no_stand_in_for_a_file(office, smtp, monkeypatch):
+    await office.send("Text.", smtp.url)
+    monkeypatch.setattr(base, "AppriseSMTPController", AppriseSMTPController)
+    row = await office.send("Text.", smtp.url, files=FILES)
+    assert (row.state, len(smtp.received), "cannot mail files" in row.error) == ("pending", 1, True)
 
 
 async def test_mail_is_plain_if_its_url_says_so_and_shows_the_data_if_there_is_no_text(office, smtp):

@@ -41,6 +41,7 @@ class Mail:
     text: str
     content: Content
     files: dict[bytes, ResultFile] = field(default_factory=dict)
+    is_streamed: bool = False  # its connection swaps each stand-in for its file
 
     def html(self) -> str:
         html = as_html(self.text)
@@ -64,12 +65,23 @@ class Mail:
 _current: ContextVar[Mail] = ContextVar("mail")
 
 
+def check_stand_ins() -> None:
+    """Stop a mail whose stand-ins would go out as its files, as with an Apprise that connects another way."""
+    if (mail := _current.get(None)) and mail.files and not mail.is_streamed:
+        raise UnsupportedApprise
+
+
+class UnsupportedApprise(Exception):
+    """The installed Apprise does not send mail as this module expects."""
+
+
 class _Streaming(AppriseSMTPController):
     def __enter__(self) -> Any:
         super().__enter__()
         smtp: Any = self._socket
         if (mail := _current.get()).files:
             smtp.mail, smtp.send = partial(_announce, smtp, mail), partial(_send, smtp, mail)
+            mail.is_streamed = True
         return self
 
 

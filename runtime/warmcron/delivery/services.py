@@ -3,6 +3,8 @@
 import json
 import re
 from dataclasses import replace
+from io import BytesIO
+from typing import Any
 
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType, OverflowMode
 from apprise.attachment.memory import AttachMemory
@@ -11,7 +13,7 @@ from apprise.plugins.email.base import NotifyEmail, PGPMode
 from warmcron.delivery import attachments
 from warmcron.delivery.attachments import Content
 from warmcron.delivery.failures import Failure, FailureKind
-from warmcron.delivery.mail import Mail
+from warmcron.delivery.mail import Mail, UnsupportedApprise, check_stand_ins
 from warmcron.delivery.trail import following
 from warmcron.errors import UsageError
 from warmcron.store.records import Delivery
@@ -27,6 +29,10 @@ _ATTACH = re.compile(r"[?&;]attach(ments?)?=", re.IGNORECASE)
 class _Attachment(AttachMemory):
     def exists(self, retrieve_if_missing: bool = True) -> bool:
         return True  # Apprise takes an empty file for a missing one, and would send nothing
+
+    def open(self, *args: Any, **kwargs: Any) -> BytesIO:
+        check_stand_ins()
+        return super().open(*args, **kwargs)
 
 
 def load(url: str) -> NotifyBase:
@@ -56,10 +62,16 @@ def notify(delivery: Delivery, url: str, content: Content) -> Failure | None:
     service.socket_connect_timeout += upload_seconds  # which also bounds the writing of a request
     service.socket_read_timeout += upload_seconds
     mail = Mail(delivery.body, content)
-    with mail.sending():  # some other services are built on mail
-        if type(service) is NotifyEmail:
-            return _send_mail(service, delivery, mail)
-        return _send_message(service, delivery, content)
+    try:
+        with mail.sending():  # some other services are built on mail
+            if type(service) is NotifyEmail:
+                return _send_mail(service, delivery, mail)
+            return _send_message(service, delivery, content)
+    except UnsupportedApprise:
+        return Failure(
+            FailureKind.NOT_TAKEN,
+            "this Apprise cannot mail files; install the version that warmcron requires",
+        )
 
 
 def _send_mail(service: NotifyEmail, delivery: Delivery, mail: Mail) -> Failure | None:
