@@ -38,11 +38,10 @@ def copy_files(
 ) -> Copies:
     """Copy and check files. What is stored is then what was checked, whatever changes meanwhile."""
     copies, copied = Copies(), set[Path]()
-    for path in paths:
+    for path in dict.fromkeys(paths):
         try:
             if (place := workspace.folder / path) in copied:
                 continue  # it was named twice, as a.csv and ./a.csv
-            copied.add(place)
             with _open(workspace, path) as source:
                 room = MAX_BYTES - sum(each.size for each in copies.files)
                 size, digest = _copy(source, copy := new_copy(), room, path)
@@ -53,6 +52,7 @@ def copy_files(
         else:
             name = _name(mask(path), {each.name.casefold() for each in copies.files})
             copies.files[ResultFile(name, _media_type(name), size, digest)] = copy
+            copied.add(place)
     return copies
 
 
