@@ -48,6 +48,13 @@ async def test_a_folder_gets_the_text_the_data_and_a_folder_of_files(office):
     assert {each.name: each.read_bytes() for each in folder.iterdir()} == FILES
 
 
+async def test_a_folder_keeps_no_part_of_a_file_from_a_try_that_was_killed(office):
+    (folder := office.root / "reports/news-2027-03-01T070000.001000Z").mkdir(parents=True)
+    (folder / ".warmcron-b669a3e5601e38d8").write_text("Half of a fi")
+    await office.send("Text.", "file://reports", files=FILES)
+    assert {each.name for each in folder.iterdir()} == set(FILES)
+
+
 async def test_a_link_in_the_place_of_the_folder_of_files_is_not_followed(office):
     for name in ("reports", "elsewhere"):
         (office.root / name).mkdir()

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
 
-from warmcron.atomic import replace_file
+from warmcron.atomic import DRAFT_PREFIX, replace_file
 from warmcron.config.files import absolute
 from warmcron.delivery.attachments import Content
 from warmcron.delivery.failures import Failure, FailureKind, describe
@@ -23,6 +23,8 @@ def write(delivery: Delivery, url: str, root: Path, content: Content) -> Failure
         return Failure(FailureKind.NOT_TAKEN, f"{attached.name} is a link, which is not followed")
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        for draft in attached.glob(f"{DRAFT_PREFIX}*") if delivery.files else ():
+            draft.unlink(missing_ok=True)  # of a try that was killed
         for file in delivery.files:
             attached.mkdir(exist_ok=True)
             replace_file(attached / file.name, content(file))
