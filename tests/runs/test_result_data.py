@@ -6,7 +6,7 @@ from msgspec import Raw
 from tests.support.results import objections, report
 from tests.support.world import KEY
 from warmcron.config.problems import ConfigError
-from warmcron.simulator.script import Say, tool_use
+from warmcron.simulator.script import Fail, Say, tool_use
 
 TOTAL = (
     'result_schema = { type = "object", required = ["total"], properties = { total = { type = "number" } } }'
@@ -73,6 +73,34 @@ async def test_a_wrap_up_is_partial_and_carries_its_data_only_if_that_fits(world
         kept,
     )
     assert ("no valid data" in ended.detail, delivered(world)) == (kept is None, [kept] if kept else [])
+
+
+async def test_a_report_that_was_sent_back_is_kept_if_no_other_comes(world):
+    world.script(report("It is 3.", data={}), Fail(403))
+    ended = await world.run()
+    assert (ended.status, ended.result, ended.data) == ("failed", "It is 3.", None)
+
+
+async def test_a_pattern_means_what_it_does_in_json_schema(world):
+    world.schedule(r"result_schema = { pattern = '^[$]\$\d{4}$' }")
+    world.script(*(report(data=f"$${each}") for each in ("2027\n", "\u0662" * 4, "2027")))
+    assert ((await world.run()).data, len(objections(world))) == ("$$2027", 2)
+
+
+async def test_thousands_of_rows_are_checked_for_repeats(world):
+    world.schedule("result_schema = { uniqueItems = true }\nmax_tokens = 64000\nlimits.cost_usd = 10")
+    rows = [{"a": [n]} for n in (True, *range(5000))]
+    world.script(report(data=[*rows, {"a": [7.0]}]), report(data=rows))
+    assert (await world.run()).data == rows
+    assert "non-unique" in objections(world)[0]
+
+
+async def test_a_deep_tree_is_checked_against_alternatives_that_each_recurse(world):
+    branch = '{ type = "array", items = { "$ref" = "#" }, maxItems = %d }'
+    world.schedule(f'result_schema.anyOf = [{branch % 0}, {branch % 1}, {{ type = "string" }}]')
+    wrong, right = (json.loads("[" * 40 + leaf + "]" * 40) for leaf in ("1", '"a"'))
+    world.script(report(data=wrong), report(data=right))
+    assert ((await world.run()).data, len(objections(world))) == (right, 1)
 
 
 async def test_data_alone_is_a_report_even_if_it_is_empty(world):
