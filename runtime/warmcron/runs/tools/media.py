@@ -59,5 +59,5 @@ def _room(run: Run, budget: Budget, tx: Tx) -> Room:
         image_bytes=image_bytes,
         pdf_bytes=pdf_bytes,
         tokens=affordable,
-        tight=f"the cap {headroom.tightest.reason}" if affordable < in_window else "the context window",
+        token_limit=f"the cap {headroom.tightest.reason}" if affordable < in_window else "the context window",
     )

@@ -70,7 +70,7 @@ class Converter:
         converted = await self._convert(attachment, room, attachment.wanted)
         if not await anyio.to_thread.run_sync(_holds_secret, converted, mask):
             return converted
-        if not converted.legible:
+        if not converted.text_inside:
             return Converted(["is left out, since it holds a secret."])
         converted = await self._convert(
             attachment, room, replace(attachment.wanted or Wanted(), text_only=True)
@@ -100,5 +100,5 @@ class Converter:
 
 
 def _holds_secret(converted: Converted, mask: Mask) -> bool:
-    texts = (converted.legible, *(piece.data.decode(errors="replace") for piece in converted.pieces))
+    texts = (converted.text_inside, *(piece.data.decode(errors="replace") for piece in converted.pieces))
     return any(mask(text) != text for text in texts)

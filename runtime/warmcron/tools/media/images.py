@@ -79,7 +79,7 @@ def _single(room: Room, head: str, whole: pixels.Size, image: Image.Image, origi
         piece = Piece(original, Image.MIME[str(image.format)], pixels.tokens_of(size, room))
     else:
         piece, size = pixels.encoded(flat, room, is_photo=image.format in _PHOTO_FORMATS)
-    if why := room.lack(1, piece.tokens, len(piece.data)):
+    if why := room.why_no_room(1, piece.tokens, len(piece.data)):
         return Converted([f"{head}. It is left out, since {why}."])
     remarks = [f"{head}." if size == whole else f"{head}, shown at {size[0]}x{size[1]}."]
     return Converted(remarks + [f"What is transparent is shown {background}."] * bool(background), [piece])
@@ -95,7 +95,7 @@ def _in_parts(job: Job, head: str, unit: str, total: int, part: Callable[[int], 
         piece, _ = pixels.encoded(
             pixels.opaque(pixels.shrunk(image, pixels.fitted(image.size, room)))[0], room
         )
-        if why := room.lack(1, piece.tokens, len(piece.data)):
+        if why := room.why_no_room(1, piece.tokens, len(piece.data)):
             break
         pieces.append(replace(piece, part=named(range(index, index + 1), unit)))
         room = room.after(piece)

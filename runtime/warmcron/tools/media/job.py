@@ -26,7 +26,7 @@ class Room:
     image_bytes: int
     pdf_bytes: int
     tokens: int
-    tight: str  # what limits the tokens, worded to stand before "has no room"
+    token_limit: str  # what limits the tokens, worded to stand before "has no room"
 
     def after(self, piece: Piece) -> Room:
         size = len(piece.data)
@@ -39,11 +39,11 @@ class Room:
             tokens=self.tokens - piece.tokens,
         )
 
-    def lack(self, count: int, tokens: int, size: int = 0) -> str | None:
+    def why_no_room(self, count: int, tokens: int, size: int = 0) -> str | None:
         """Why this much more does not fit, or None if it does."""
         if count > self.count or size > self.image_bytes:
             return "the request holds as many images and pages as the provider takes"
-        return f"{self.tight} has no room for more" if tokens > self.tokens else None
+        return f"{self.token_limit} has no room for more" if tokens > self.tokens else None
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Converted:
     remarks: list[str]  # sentences, of which the first follows the file's name
     pieces: list[Piece] = field(default_factory=list)
     text: str = ""
-    legible: str = ""  # the text in the pieces, to be searched for secrets
+    text_inside: str = ""  # the text in the pieces, to be searched for secrets
     failed: bool = False
 
 

@@ -65,7 +65,7 @@ class _Pdf:
         for index in span:
             # No token is shorter than a byte, so this holds for a page of small print too.
             bound = max(len(self._text_of(index).encode()), _PAGE_TEXT_TOKENS) + self._room.image_tokens
-            if why := self._room.lack(len(bounds) + 1, sum(bounds) + bound):
+            if why := self._room.why_no_room(len(bounds) + 1, sum(bounds) + bound):
                 break
             bounds.append(bound)
         if not bounds:
@@ -79,7 +79,7 @@ class _Pdf:
         return Converted(
             [self._head, *extent(self._job, shown, self._total, why)],
             [Piece(data, PDF, sum(bounds[: len(shown)]), len(shown), part)],
-            legible="\n".join(map(self._text_of, shown)),
+            text_inside="\n".join(map(self._text_of, shown)),
         )
 
     def _copy(self, span: range, most: int) -> bytes:
@@ -105,7 +105,7 @@ class _Pdf:
                 size = pixels.fitted((round(sides[0]), round(sides[1])), room)
                 image = page.render(max(size) / max(page.get_size())).to_pil()
                 piece, _ = pixels.encoded(pixels.shrunk(image, size), room)
-            if why := room.lack(1, piece.tokens, len(piece.data)) or "":
+            if why := room.why_no_room(1, piece.tokens, len(piece.data)) or "":
                 break
             pieces.append(replace(piece, part=named(range(index, index + 1))))
             room = room.after(piece)
