@@ -184,6 +184,7 @@ async def test_a_schedules_schema_replaces_the_default_whole(world):
 async def test_a_schema_that_could_not_be_checked_in_full_is_a_mistake_in_the_config(world):
     causes = {
         '{ type = "objekt" }': "not a valid JSON Schema at type",
+        '{ items.type = "" }': 'an empty "type"',
         '{ properties = ["a"] }': "not a valid JSON Schema at properties",
         '{ properties = { a = "number" } }': "at properties.a",
         '{ requried = ["a"] }': 'Did you mean "required"?',

@@ -106,8 +106,10 @@ def _loops(schema: Schema) -> bool:
 
 
 def _unchecked(schema: Schema) -> Iterator[str]:
-    """The references and patterns that `upgraded` can only turn into a description."""
+    """What `upgraded` drops, or can only turn into a description."""
     for part in _parts(schema):
+        if part.get("type") in ("", []):
+            yield 'has an empty "type", which would let any value pass. Name a type, or leave the key out.'
         if isinstance(reference := part.get("$ref"), str) and resolve(schema, reference) is None:
             yield (
                 f"refers to {quoted(reference)}, which is not a part of it. Nothing is fetched: "
