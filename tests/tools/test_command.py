@@ -110,6 +110,15 @@ async def test_a_timeout_ends_the_whole_group_even_if_it_ignores_sigterm(bench):
     assert not running(*await bench.pids())
 
 
+async def test_a_command_that_times_out_keeps_the_whole_lines_that_it_printed(bench):
+    # `seq` prints more than a pipe holds, so both readers are at work by its end.
+    text = f"printf '41 passed\\nhalf a li'; seq 40000 >&2; {STUBBORN}"
+    output = await bench.timed_out(script(bench, text), "it")
+    assert output.text.startswith("It timed out after 300 s")
+    assert "\n41 passed\n[stderr" in output.text
+    assert "half a li" not in output.text
+
+
 async def test_cancelling_a_call_ends_the_whole_group(bench):
     await bench.cancelled(script(bench, STUBBORN), "it")
     assert not running(*await bench.pids())

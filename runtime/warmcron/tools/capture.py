@@ -49,5 +49,20 @@ class Capture(HeadAndTail[bytes]):
         return f"{note(remark.strip())}\n{start.rstrip(UNREADABLE)}{cut}{end.lstrip(UNREADABLE)}"
 
 
+class Printed:
+    """Both output streams of a command, which outlast a timeout."""
+
+    def __init__(self) -> None:
+        self.out, self.err = Capture(), Capture()
+
+    def texts(self) -> tuple[str, str]:
+        return self.out.text(beside=self.err), self.err.text(beside=self.out)
+
+    def before_the_stop(self) -> str:
+        """The whole lines of a command that was stopped. Half a line could hold half a secret, unmasked."""
+        streams = zip(("stdout", "stderr"), (text.rpartition("\n")[0] for text in self.texts()), strict=True)
+        return "".join(f"\n[{name}, to its last whole line]\n{lines}" for name, lines in streams if lines)
+
+
 def _aligned(offset: int) -> int:
     return offset - offset % _WIDEST_UNIT

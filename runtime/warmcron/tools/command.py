@@ -13,7 +13,7 @@ import anyio
 from warmcron.config.parameters import WORKSPACE, fill, parse
 from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.errors import WarmcronError
-from warmcron.tools.capture import Capture
+from warmcron.tools.capture import Printed
 from warmcron.tools.processes import Launcher, ProcessSpec, ending
 from warmcron.tools.protection import command_words
 from warmcron.tools.sandbox.boundary import is_within
@@ -36,13 +36,13 @@ _WARY_GIT = {
 
 
 async def run_command(
-    launcher: Launcher, toolset: Toolset, name: str, arguments: Mapping[str, Any]
+    launcher: Launcher, toolset: Toolset, name: str, arguments: Mapping[str, Any], printed: Printed
 ) -> Output:
     declared = toolset.declared[name]
     argv = argv_of(declared, arguments, toolset.workspace.folder)
     if toolset.boundaries and not declared.sandbox:
         await anyio.to_thread.run_sync(_refuse_links_out, toolset, argv)
-    return await _run(launcher, await spec_for(toolset, name, declared, argv))
+    return await _run(launcher, await spec_for(toolset, name, declared, argv), printed)
 
 
 def _refuse_links_out(toolset: Toolset, argv: Sequence[str]) -> None:
@@ -66,13 +66,13 @@ async def spec_for(
     return ProcessSpec(tuple(argv), toolset.root, env, frozenset(table.secrets), toolset.boundary(name))
 
 
-async def run_shell(launcher: Launcher, toolset: Toolset, command: str) -> Output:
+async def run_shell(launcher: Launcher, toolset: Toolset, command: str, printed: Printed) -> Output:
     await anyio.to_thread.run_sync(toolset.workspace.create, abandon_on_cancel=True)
     boundary, secrets = toolset.boundary(SHELL), frozenset(toolset.sandbox.secrets if toolset.sandbox else ())
     listed = None if boundary else allowed_argv(command, toolset.options.shell_allow)
     argv = tuple(listed or ("/bin/sh", "-c", "--", command))
     return await _run(
-        launcher, ProcessSpec(argv, toolset.workspace.folder, toolset.variables, secrets, boundary)
+        launcher, ProcessSpec(argv, toolset.workspace.folder, toolset.variables, secrets, boundary), printed
     )
 
 
@@ -81,23 +81,22 @@ async def try_sandbox(launcher: Launcher, toolset: Toolset) -> None:
     boundary = next(iter(toolset.boundaries.values()))
     trial = ("/bin/sh", "-c", 'chmod 700 "$TMPDIR" && ! ls / 2>/dev/null')
     try:
-        output = await _run(launcher, ProcessSpec(trial, Path("/"), boundary=boundary))
+        output = await _run(launcher, ProcessSpec(trial, Path("/"), boundary=boundary), Printed())
     except WarmcronError as error:
         output = Output(str(error), is_error=True)
     if output.is_error:
         raise WarmcronError(f"A trial of it failed. {output.text}")
 
 
-async def _run(launcher: Launcher, spec: ProcessSpec) -> Output:
-    out, err = Capture(), Capture()
-    report = await launcher.run(spec, out.read, err.read)
-    stdout, stderr = out.text(beside=err), err.text(beside=out)
+async def _run(launcher: Launcher, spec: ProcessSpec, printed: Printed) -> Output:
+    report = await launcher.run(spec, printed.out.read, printed.err.read)
+    stdout, stderr = printed.texts()
     # With `2>&1 | tail`, a refusal shows in neither the status nor the standard error.
     hint = about_refusals(spec.boundary, report, f"{stdout}\n{stderr}") if spec.boundary else ""
     if report.status == 0:
         return Output((f"{stdout}\n[stderr]\n{stderr}" if stderr else stdout) + hint)
-    printed = f"{stderr}\n[stdout]\n{stdout}" if stdout else stderr
-    return Output(f"The command {ending(report.status)}.\n{printed}{hint}", is_error=True)
+    both = f"{stderr}\n[stdout]\n{stdout}" if stdout else stderr
+    return Output(f"The command {ending(report.status)}.\n{both}{hint}", is_error=True)
 
 
 async def schedule_variables(toolset: Toolset) -> dict[str, str]:

@@ -16,6 +16,7 @@ from warmcron.config.sources import Source
 from warmcron.config.variables import expand, variables_of
 from warmcron.errors import WarmcronError
 from warmcron.tools import skill_files
+from warmcron.tools.capture import Printed
 from warmcron.tools.command import run_command, run_shell, schedule_variables, try_sandbox
 from warmcron.tools.definitions import (
     TOOL_SEARCH,
@@ -97,10 +98,11 @@ class Toolbox:
 
     async def call(self, toolset: Toolset, tool: Tool, input: dict[str, Any]) -> Output:  # noqa: A002
         """Run a call whose input and approval have been checked. Every failure comes back as an output."""
+        printed = Printed()
         try:
-            output = await self._run_in_time(toolset, tool, input)
+            output = await self._run_in_time(toolset, tool, input, printed)
         except Exception as error:
-            output = Output(explained(error), is_error=True)
+            output = Output(explained(error) + printed.before_the_stop(), is_error=True)
         text = output.text
         if tool.read_only and (found := marked_input(input)):  # or an empty answer would pass for the truth
             text = f"{note(f'The input {found}. It was taken literally.')}\n{text}"
@@ -169,7 +171,9 @@ class Toolbox:
             raise WarmcronError(mask(str(error))) from error
         return [tool.masked(mask) for tool in tools]
 
-    async def _run_in_time(self, toolset: Toolset, tool: Tool, arguments: dict[str, Any]) -> Output:
+    async def _run_in_time(
+        self, toolset: Toolset, tool: Tool, arguments: dict[str, Any], printed: Printed
+    ) -> Output:
         """Run a call within the tool's timeout, which starts once it is the call's turn."""
         if tool.kind is not Kind.LOCAL or not toolset.lists(tool.name):
             raise WarmcronError(f"{tool.name} is not a tool that this schedule may run.")
@@ -185,22 +189,24 @@ class Toolbox:
             else nullcontext(),
             self._worker_slots.take(toolset.schedule_id) if needs_worker else nullcontext(),
         ):
-            return await within(self._clock, tool.timeout, partial(self._run, toolset, tool, arguments))
+            return await within(
+                self._clock, tool.timeout, partial(self._run, toolset, tool, arguments, printed)
+            )
 
-    async def _run(self, toolset: Toolset, tool: Tool, arguments: dict[str, Any]) -> Output:
+    async def _run(self, toolset: Toolset, tool: Tool, arguments: dict[str, Any], printed: Printed) -> Output:
         arguments = {tool.own_keys.get(key, key): value for key, value in arguments.items()}
         if toolset.skills and (tool.name == READ_SKILL_FILE or tool.name in skill_files.FILE_READERS):
             return await skill_files.read(self._files, toolset, tool.name, arguments)
         if server := server_of(tool.name, toolset.servers):
             return await self._servers.call(toolset, server, tool.name, arguments)
         if tool.name == "shell":
-            return await run_shell(self._launcher, toolset, arguments["command"])
+            return await run_shell(self._launcher, toolset, arguments["command"], printed)
         declared = toolset.declared.get(tool.name)
         if declared is None:
             return await self._files.call(toolset.workspace, tool.name, arguments)
         if declared.python:
             return await self._workers.call(toolset, declared, arguments)
-        return await run_command(self._launcher, toolset, tool.name, arguments)
+        return await run_command(self._launcher, toolset, tool.name, arguments, printed)
 
     async def _describe[T](self, subject: str, work: Callable[[], Awaitable[T]]) -> T:
         try:
