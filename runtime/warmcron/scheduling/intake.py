@@ -105,6 +105,10 @@ def _add(
             trigger=firing.trigger,
             key=firing.key,
             scheduled_for=firing.due,
+            inputs=firing.inputs,
+            payload=firing.payload,
+            follows=firing.follows,
+            trial=firing.trial,
             session_id=session_id,
             status=status,
         )

@@ -1,7 +1,8 @@
 """What can start an occurrence. Each trigger makes a `Firing`, and intake treats them all alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from warmcron.store.states import Trigger
 
@@ -13,6 +14,10 @@ class Firing:
     trigger: Trigger
     key: str | None  # tells firings of one time apart; None where nothing can come twice
     due: datetime
+    inputs: dict[str, Any] = field(default_factory=dict)  # in place of the schedule's own
+    payload: str | None = None
+    follows: str | None = None
+    trial: bool = False
 
     @classmethod
     def due_at(cls, due: datetime) -> Firing:

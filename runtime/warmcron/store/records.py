@@ -81,6 +81,11 @@ class Occurrence:
     trigger: Trigger = Trigger.TIME
     key: str | None = None  # the database refuses a second occurrence with the same time and key
     scheduled_for: datetime
+    # What it was given.
+    inputs: dict[str, Any] = field(default_factory=dict)
+    payload: str | None = None  # the digest of a blob with a webhook's event
+    follows: str | None = None  # the occurrence whose result it takes on, under `after`
+    trial: bool = False  # it spends money, and changes nothing else
     session_id: str | None = None
     status: Status
     reason: Reason | None = None

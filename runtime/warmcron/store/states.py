@@ -78,6 +78,8 @@ class Trigger(StrEnum):
 
     TIME = "time"
     MANUAL = "manual"
+    WEBHOOK = "webhook"
+    AFTER = "after"
 
 
 class Source(StrEnum):

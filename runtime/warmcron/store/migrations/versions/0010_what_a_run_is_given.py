@@ -1,0 +1,14 @@
+"""Adds an occurrence's inputs, its event, the occurrence that it follows, and the mark of a trial."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0010"
+down_revision = "0009"
+
+
+def upgrade() -> None:
+    op.add_column("occurrences", sa.Column("inputs", sa.Text, nullable=False, server_default="{}"))
+    op.add_column("occurrences", sa.Column("payload", sa.Text))
+    op.add_column("occurrences", sa.Column("follows", sa.Text))
+    op.add_column("occurrences", sa.Column("trial", sa.Boolean, nullable=False, server_default=sa.false()))
