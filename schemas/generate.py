@@ -14,6 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from warmcron.config.causes import keys_of
 from warmcron.config.durations import format_duration
+from warmcron.config.inputs import from_name
 from warmcron.config.sandbox import switch_or_table
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Settings
@@ -78,7 +79,7 @@ class _AsTyped(GenerateJsonSchema):
 
     def function_before_schema(self, schema: Any) -> Json:
         inner, function = super().function_before_schema(schema), schema["function"]["function"]
-        if function in (OneOrMany.func, from_url):
+        if function in (OneOrMany.func, from_url, from_name):
             return _either(inner, _TEXT)
         if function is switch_or_table:
             return _either(inner, self.bool_schema(schema))

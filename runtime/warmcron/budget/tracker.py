@@ -70,10 +70,23 @@ class Headroom:
 
 
 def schedule_caps(schedule: Schedule, now: datetime) -> tuple[Cap, Cap]:
+    """A schedule's daily and monthly caps, which the members of a fleet share."""
+    limits = schedule.limits
     local = now.astimezone(ZoneInfo(schedule.timezone))
+    return _day_and_month(schedule.fleet or schedule.id, local, limits.daily_usd, limits.monthly_usd)
+
+
+def own_caps(schedule: Schedule, now: datetime) -> tuple[Cap, Cap]:
+    """The day and the month of this schedule alone. A member's are counted, and have no limit."""
+    if schedule.fleet:
+        return _day_and_month(schedule.id, now.astimezone(ZoneInfo(schedule.timezone)), None, None)
+    return schedule_caps(schedule, now)
+
+
+def _day_and_month(name: str, local: datetime, day: Decimal | None, month: Decimal | None) -> tuple[Cap, Cap]:
     return (
-        Cap(Reason.DAILY_USD, f"schedule/{schedule.id}/{local:%Y-%m-%d}", schedule.limits.daily_usd),
-        Cap(Reason.MONTHLY_USD, f"schedule/{schedule.id}/{local:%Y-%m}", schedule.limits.monthly_usd),
+        Cap(Reason.DAILY_USD, f"schedule/{name}/{local:%Y-%m-%d}", day),
+        Cap(Reason.MONTHLY_USD, f"schedule/{name}/{local:%Y-%m}", month),
     )
 
 
@@ -85,11 +98,17 @@ def daemon_caps(budget: Budget, now: datetime) -> tuple[Cap, Cap]:
     )
 
 
+def period_caps(schedule: Schedule, budget: Budget, now: datetime) -> list[Cap]:
+    """Every daily and monthly cap that a schedule's spend counts against."""
+    own = own_caps(schedule, now) if schedule.fleet else ()
+    return [*own, *schedule_caps(schedule, now), *daemon_caps(budget, now)]
+
+
 def caps_of(tx: Tx, session: Session, schedule: Schedule, budget: Budget) -> list[Cap]:
     """Every cap above a session, its ancestors' included, since a child's spend is theirs too."""
     family = [session, *(tx.get(Session, ancestor) for ancestor in session.lineage)]
     own = [Cap(Reason.COST_USD, session_account(each.id), each.cap_usd) for each in family]
-    return [*own, *schedule_caps(schedule, tx.now), *daemon_caps(budget, tx.now)]
+    return [*own, *period_caps(schedule, budget, tx.now)]
 
 
 def balances(tx: Tx, keys: Iterable[str]) -> dict[str, Account]:

@@ -1,8 +1,10 @@
 """Arguments and options that several commands take."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta, tzinfo
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,6 +14,9 @@ from warmcron.config.problems import quoted
 from warmcron.errors import UsageError, WarmcronError
 from warmcron.store.states import Status
 from warmcron.views.occurrences import Selection
+lazy from warmcron.config.schedule import Schedule
+lazy from warmcron.runs.definition import Catalog
+lazy from warmcron.runs.validation import checked_inputs
 
 MOST_ROWS = 1_000_000  # bounds the memory of one listing
 _YEARS = range(1970, 9000)  # leaves room for any zone's offset
@@ -28,7 +33,7 @@ def valid_text(text: str | None) -> str | None:
 
 def _schedule_names(ctx: typer.Context, incomplete: str) -> list[str]:
     with suppress(WarmcronError):
-        return [name for name in Invocation(ctx).config.schedules if name.startswith(incomplete)]
+        return [name for name in Invocation(ctx).config.names if name.startswith(incomplete)]
     return []
 
 
@@ -39,8 +44,8 @@ def _named(metavar: str, description: str) -> object:
 
 
 _AN_OCCURRENCE = "An occurrence's id, the start of it, or a schedule's name for its latest."
-ScheduleName = Annotated[str, _named("SCHEDULE", "A schedule's name.")]
-AnySchedule = Annotated[str | None, _named("SCHEDULE", "Only this schedule.")]
+ScheduleName = Annotated[str, _named("SCHEDULE", "A schedule's name, or a fleet's.")]
+AnySchedule = Annotated[str | None, _named("SCHEDULE", "Only this schedule or fleet.")]
 OccurrenceName = Annotated[str, _named("ID", _AN_OCCURRENCE)]
 AnyOccurrence = Annotated[str | None, _named("ID", _AN_OCCURRENCE)]
 Statuses = Annotated[
@@ -51,6 +56,9 @@ Statuses = Annotated[
         case_sensitive=False,
         help="Only this status, such as failed. Repeatable.",
     ),
+]
+InputOptions = Annotated[
+    list[str] | None, typer.Option("--input", metavar="KEY=VALUE", help="Override an input. Repeatable.")
 ]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="From a date, a time, or an age such as 7d.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to a time, or to the end of a date.")]
@@ -77,7 +85,29 @@ def selection_of(
         raise UsageError("--since is not before --until, so nothing could match.")
     if schedule is not None:
         cli.require_schedule(schedule)
-    return Selection(schedule, statuses or (), start, end)
+    named = cli.store.query(lambda tx: Selection.named(tx, schedule))
+    return replace(named, statuses=statuses or (), since=start, until=end)
+
+
+def inputs_of(
+    options: Sequence[str] | None,
+    catalog: Catalog,
+    schedules: Sequence[Schedule],
+    earlier: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Turn --input options into a `Firing`'s inputs, over those of an `earlier` occurrence.
+
+    Raises a UsageError unless each of the schedules can run with them.
+    """
+    given: dict[str, str] = {}
+    for option in options or ():
+        key, equals, value = option.partition("=")
+        if not equals:
+            raise UsageError("--input takes KEY=VALUE, as in --input days=30.")
+        if (key := key.strip()) in given:
+            raise UsageError(f"--input gives {quoted(key)} twice.")
+        given[key] = value
+    return checked_inputs(catalog, schedules, given, earlier)
 
 
 def _past_moment(option: str, text: str) -> datetime:

@@ -12,11 +12,11 @@ from warmcron.config import location, secrets
 from warmcron.config.files import read_dotenv
 from warmcron.config.masking import Masker
 from warmcron.config.problems import ConfigError
-from warmcron.store.records import ScheduleState
 from warmcron.store.sqlite import DATABASE_FILE
 from warmcron.store.states import Status
 from warmcron.store.store import Store
 from warmcron.store.transaction import Mask, Tx
+from warmcron.views import lookup
 from warmcron.views.encoding import json_line
 lazy from warmcron.cli.screen import Screen
 lazy from warmcron.config.loader import Config, load
@@ -89,9 +89,9 @@ class Invocation:
             self.out.say(line)
 
     def require_schedule(self, name: str) -> None:
-        """Raise unless the journal or the config knows the schedule. Its file may be broken or gone."""
-        if not self.store.query(lambda tx: tx.find(ScheduleState, name)):
-            self.config.schedule(name)
+        """Raise unless the journal or the config knows the name. Its file may be broken or gone."""
+        if not self.store.query(lambda tx: lookup.is_known(tx, name)):
+            self.config.named(name)
 
     @cached_property
     def _mask(self) -> Mask:

@@ -18,6 +18,7 @@ from warmcron.config.values import Conflict
 
 NOT_A_TABLE = "must be a table: a [heading] with keys below it."
 _NOT_A_SOURCE = 'must be a URL in quotes, or a table such as { command = ["git", "log"] }.'
+_NOT_MEMBERS = 'must list names or tables, as in for_each = ["acme", { name = "globex", days = 30 }].'
 
 # Keys that the loader consumes before a model sees the table.
 _LOADER_KEYS: dict[type[BaseModel], tuple[str, ...]] = {
@@ -58,6 +59,8 @@ def field_errors(model: type[BaseModel], error: ValidationError) -> Iterator[Fie
             yield FieldError(_key(path), _unknown_key(model, tuple(map(str, path))), standalone=True)
         elif detail["type"] == "model_type" and path[:1] == ["sources"]:
             yield FieldError(_key(path), _NOT_A_SOURCE, standalone=True)
+        elif detail["type"] in ("dict_type", "tuple_type") and path[:1] == ["for_each"]:
+            yield FieldError(_key(path), _NOT_MEMBERS, standalone=True)
         elif detail["type"] != "default_factory_not_called":  # only an echo of another mistake
             yield FieldError(
                 _key(path), str(raised or _cause(detail)), standalone=detail["type"] != "missing"

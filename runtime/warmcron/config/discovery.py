@@ -9,7 +9,7 @@ from warmcron.config.location import DEFAULT_SCHEDULES_DIR, as_path
 from warmcron.config.problems import ConfigError, Problem, quoted, suggest
 from warmcron.config.validator import Validator
 
-# Keeps a load, and so every reload, to seconds.
+# Keeps a load, and so every reload, to seconds. Each member of a fleet counts.
 MAX_SCHEDULES = 10_000
 
 # Hidden files, and the locks and backups of editors whose names still end in .toml.
@@ -39,10 +39,7 @@ def schedule_stacks(top: Stack, files: list[Path], validator: Validator) -> dict
         if not isinstance(top.own.table.get(key, {}), dict):
             validator.problems.append(top.own.problem(key, NOT_A_TABLE))
     inline = top.within("schedules")
-    count = len(inline.own.table) + len(files)
-    if count > MAX_SCHEDULES:
-        cause = f"has {count:,} schedules, and the limit is {MAX_SCHEDULES:,}."
-        raise ConfigError([*validator.problems, Problem(validator.path, "", cause)])
+    _check_count(len(inline.own.table) + len(files), validator)
     for layer in inline.layers:
         not_tables = [name for name, table in layer.table.items() if not isinstance(table, dict)]
         validator.problems += [layer.problem(name, NOT_A_TABLE) for name in not_tables]
@@ -57,10 +54,19 @@ def schedule_stacks(top: Stack, files: list[Path], validator: Validator) -> dict
     validator.problems += _unknown_overrides(inline, [*inline.own.table, *(file.stem for file in files)])
 
     defaults = top.within("defaults").layers
-    return {
+    stacks = {
         name: Stack(own, defaults, tuple(layer.within(name.lower()) for layer in inline.above if layer.table))
         for name, own in sorted(found, key=lambda pair: pair[0])
     }
+    fleets = (stack.merged().get("for_each") for stack in stacks.values())
+    _check_count(sum(len(each) if isinstance(each, list) else 1 for each in fleets), validator)
+    return stacks
+
+
+def _check_count(count: int, validator: Validator) -> None:
+    if count > MAX_SCHEDULES:
+        cause = f"has {count:,} schedules, and the limit is {MAX_SCHEDULES:,}."
+        raise ConfigError([*validator.problems, Problem(validator.path, "", cause)])
 
 
 def _is_schedule(name: str) -> bool:

@@ -53,7 +53,7 @@ def read_toml(path: Path) -> Table:
         raise _unreadable(path, too_deep) from None
     except ValueError as error:
         raise ConfigError([_syntax_problem(path, text, str(error))]) from None
-    if _deeper_than(MAX_NESTING, table):
+    if deeper_than(MAX_NESTING, table):
         raise _unreadable(path, too_deep)
     return table
 
@@ -102,8 +102,8 @@ def _syntax_problem(path: Path, text: str, message: str) -> Problem:
     return Problem(path, f"line {number} ({key[1]})" if key else f"line {number}", cause)
 
 
-def _deeper_than(levels: int, value: object) -> bool:
+def deeper_than(levels: int, value: object) -> bool:
     if not isinstance(value, dict | list):
         return False
     inside = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_deeper_than(levels - 1, item) for item in inside)
+    return levels == 0 or any(deeper_than(levels - 1, item) for item in inside)

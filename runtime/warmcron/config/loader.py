@@ -2,19 +2,26 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
 from warmcron.config.discovery import schedule_files, schedule_stacks
 from warmcron.config.files import Table, read_dotenv
+from warmcron.config.fleets import schedules_of
+from warmcron.config.inputs import InputError, check_size
 from warmcron.config.layers import Layer, Stack
 from warmcron.config.location import DOTENV_NAME, config_path, overrides, read_config
 from warmcron.config.masking import Masker
+from warmcron.config.names import file_of
+from warmcron.config.placeholders import filled
 from warmcron.config.problems import ConfigError, Problem, quoted, suggest
 from warmcron.config.schedule import Schedule
 from warmcron.config.secrets import credentials
 from warmcron.config.settings import DeclaredTool, McpServer, Runtime, Settings
 from warmcron.config.validator import Validator
+from warmcron.config.values import Conflict
 from warmcron.config.variables import not_set, variables_of
 from warmcron.errors import UsageError
 lazy from warmcron.config.overrides import override_table
@@ -25,7 +32,8 @@ class Config:
     path: Path
     root: Path
     settings: Settings
-    schedules: dict[str, Schedule]
+    schedules: dict[str, Schedule]  # those that run, which are a fleet's members and not the fleet
+    written: dict[str, Schedule]  # one for each file, with its `for_each` and its placeholders
     environment: Mapping[str, str] = field(repr=False)
     dotenv: Mapping[str, str] = field(repr=False)
     sources: tuple[Path, ...]  # config.toml, .env and the schedules folder are listed even while absent
@@ -37,23 +45,54 @@ class Config:
     def state_dir(self) -> Path:
         return self.settings.runtime.state_dir
 
+    @cached_property
+    def fleets(self) -> dict[str, list[Schedule]]:
+        """The members of each fleet, by its name."""
+        found: dict[str, list[Schedule]] = {}
+        for each in self.schedules.values():
+            if each.fleet:
+                found.setdefault(each.fleet, []).append(each)
+        return found
+
+    @property
+    def names(self) -> list[str]:
+        """Every name that a command takes: those of the fleets, and of the schedules."""
+        return [*self.fleets, *self.schedules]
+
     def schedule(self, name: str) -> Schedule:
+        if name in self.fleets:
+            raise UsageError(f"{name} is a fleet. Name one of its members, such as {self.fleets[name][0].id}.")
         if name not in self.schedules:
             folder = self.settings.runtime.schedules_dir
-            hint = suggest(name, self.schedules) or f" Schedule files go in {folder}."
+            hint = suggest(name, self.names) or f" Schedule files go in {folder}."
             raise UsageError(f"There is no schedule named {quoted(name)}.{hint}")
         return self.schedules[name]
 
+    def named(self, name: str) -> list[Schedule]:
+        """A fleet's members, or else the one schedule of this name."""
+        return self.fleets.get(name) or [self.schedule(name)]
+
     def runnable(self, name: str) -> Schedule:
         """The named schedule. Raises for a disabled one whose files or variables are missing."""
-        if self._missing.get(name):
-            raise ConfigError(self._missing[name])
+        if missing := self._missing.get(file_of(name)):
+            raise ConfigError(missing)
         return self.schedule(name)
 
+    def with_inputs(self, schedule: Schedule, given: Mapping[str, Any]) -> Schedule:
+        """A copy of a schedule with these inputs in place of its own. Raises InputError for a misfit."""
+        inputs = schedule.inputs_with(given)
+        try:
+            check_size(inputs)
+            keys = filled(self.written[file_of(schedule.id)], inputs, self.root, self.environment)
+        except ValueError as error:
+            place = f"{schedule.id}: {error.key}" if isinstance(error, Conflict) else schedule.id
+            raise InputError(f"{place}: {error}") from None
+        return schedule.model_copy(update={**keys, "inputs": inputs})
+
     def tables(self) -> list[Runtime | Schedule | DeclaredTool | McpServer]:
-        """The tables that can refer to environment variables."""
+        """The tables that can refer to environment variables. They are as written: no input is a secret."""
         settings = self.settings
-        return [settings.runtime, *settings.tools.values(), *settings.mcp.values(), *self.schedules.values()]
+        return [settings.runtime, *settings.tools.values(), *settings.mcp.values(), *self.written.values()]
 
     def key_variables(self) -> list[str]:
         """The environment variables that hold the keys of the models' tables."""
@@ -61,7 +100,7 @@ class Config:
 
     def problem(self, key: str, cause: str, *, schedule_id: str | None = None) -> Problem:
         """A problem at the file or variable that set a dotted key, of the settings or of one schedule."""
-        stack = self._top if schedule_id is None else self._stacks[schedule_id]
+        stack = self._top if schedule_id is None else self._stacks[file_of(schedule_id)]
         return stack.problem(key, cause)
 
 
@@ -101,11 +140,15 @@ def _assemble(validator: Validator, dotenv: Mapping[str, str], lookups: Lookups)
             validator.check_part(stack)
         raise ConfigError(validator.problems)
 
-    schedules, missing_by_name = {}, {}
+    schedules: dict[str, Schedule] = {}
+    written, missing_by_name = {}, {}
     for name, stack in stacks.items():
         schedule, missing = validator.schedule(name, stack)
         if schedule:
-            schedules[name] = schedule
+            written[name] = schedule
+            made, problems = schedules_of(schedule, stack, validator.root, validator.environment)
+            schedules |= {each.id: each for each in made}
+            validator.problems += problems
             missing += _unset_variables(schedule, stack, validator.environment)
             missing += _unset_tool_variables(schedule, settings or Settings(), top, validator.environment)
         if schedule.enabled if schedule else stack.merged().get("enabled", True):
@@ -121,6 +164,7 @@ def _assemble(validator: Validator, dotenv: Mapping[str, str], lookups: Lookups)
         root=validator.root,
         settings=settings,
         schedules=schedules,
+        written=written,
         environment=validator.environment,
         dotenv=MappingProxyType(dotenv),
         sources=tuple(dict.fromkeys([*watched, *files, *validator.texts])),

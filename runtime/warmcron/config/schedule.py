@@ -1,6 +1,7 @@
 """The keys of a schedule, with their types, defaults and checks."""
 
 from collections import Counter
+from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
@@ -11,6 +12,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from pydantic_core import to_jsonable_python
 
 from warmcron.config.cron import normal_cron
+from warmcron.config.inputs import NAME, Inputs, Members
+from warmcron.config.names import FILE_NAME, MEMBER_NAME, NAME_RULE, fleet_of
 from warmcron.config.problems import quoted
 from warmcron.config.sandbox import Sandbox, SwitchOrTable
 from warmcron.config.sources import Sources
@@ -117,13 +120,7 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
-ScheduleId = Annotated[
-    str,
-    matching(
-        r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}",
-        "a schedule's name is up to 100 ASCII letters, digits, - and _, not starting with -. Rename it.",
-    ),
-]
+ScheduleId = Annotated[str, matching(rf"{FILE_NAME}(\.{MEMBER_NAME})?", NAME_RULE)]
 ToolReference = Annotated[
     str, Trimmed, matching(r"[^\s,]+", 'must be one name. Write several as ["read_file", "delegate"].')
 ]
@@ -179,6 +176,8 @@ class Schedule(Section):
         description="The task."
     )
     system: Text = Field("", description="Standing instructions.")
+    inputs: Inputs = Field({}, description="Values for the model, and for {NAME} in other keys.")
+    for_each: Members | None = Field(None, description="The members of a fleet, each a name with its inputs.")
     model: ModelName = Field("claude-sonnet-5-5", description="The model that runs it.")
     child_model: ModelName | None = Field(None, description="The model of delegated children.")
     effort: Annotated[Effort | None, one_of(get_args(Effort))] = Field(
@@ -225,6 +224,20 @@ class Schedule(Section):
     cache: Cache = Field(Cache(), description="Prompt caching.")
 
     @property
+    def fleet(self) -> str | None:
+        """The name of the file whose `for_each` made this schedule, if one did."""
+        return fleet_of(self.id)
+
+    @property
+    def member(self) -> str | None:
+        """Its name within its fleet."""
+        return self.id.partition(".")[2] or None
+
+    def inputs_with(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """All the inputs of a run that is given these. A member keeps its own name."""
+        return {**self.inputs, **given, **({NAME: self.inputs[NAME]} if self.member else {})}
+
+    @property
     def may_skip(self) -> bool:
         """Whether an occurrence can end before the model because there is nothing to do."""
         return bool(self.gate) or self.only_on_change
@@ -239,6 +252,13 @@ class Schedule(Section):
     def _one_time_key(cls, at: datetime | None, info: ValidationInfo) -> datetime | None:
         exactly_one(TIME_KEYS, at, info, example='cron = "0 7 * * *"')
         return at and _in_utc(at, info.data.get("timezone", "UTC"))
+
+    @field_validator("for_each")
+    @classmethod
+    def _has_members(cls, members: Members | None) -> Members | None:
+        if members == ():
+            raise ValueError("lists no member. To keep the schedule from running, set enabled = false.")
+        return members
 
     @field_validator("thinking")
     @classmethod

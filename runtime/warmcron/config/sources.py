@@ -30,7 +30,7 @@ Show = Literal["new", "all"]
 Url = Annotated[
     Template,
     matching(
-        r"(?i)(https?://|file://|\$\{).+",
+        r"(?i)(https?://|file://|\$?\{).+",
         'must be a URL, such as "https://example.org/feed.xml" or, for a file, "file://logs/app.log". '
         'A command is written { command = ["git", "log"] }.',
     ),

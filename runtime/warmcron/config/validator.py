@@ -12,6 +12,7 @@ from warmcron.config.causes import FieldError, field_errors
 from warmcron.config.files import Table, absolute, read_text
 from warmcron.config.layers import Stack, merge
 from warmcron.config.location import as_path
+from warmcron.config.names import NAME_RULE
 from warmcron.config.problems import ConfigError, Problem, quoted
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Runtime, Settings
@@ -72,6 +73,8 @@ class Validator:
             self.problems.append(
                 stack.problem("id", "unknown key. A schedule is named by its file or table.")
             )
+        if "." in name:  # which would pass for a fleet's member
+            self.problems.append(stack.problem("", NAME_RULE))
         unread = [*self._inline_file(table, "prompt", stack), *self._inline_file(table, "system", stack)]
         schedule, found = self._validate(Schedule, {**table, "id": name})
         for error in found:

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from warmcron.config.names import fleet_of
 from warmcron.money import exact
 from warmcron.store.records import Alert, Delivery, Occurrence, new_id
 from warmcron.store.states import DeliveryKind, Status
-from warmcron.store.transaction import Topic, Tx
+from warmcron.store.transaction import Topic, Tx, digest
 
 FINE = "fine"  # the state of a topic that there is nothing to say about
+# In one hour, on one topic, to the same targets. What befalls a whole fleet must not send thousands.
+MOST_FLEET_ALERTS = 10
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,22 @@ def alert_on_change(tx: Tx, audience: Audience, topic: str, state: str, text: st
     if text:
         level = "info" if state == FINE else "warning"
         tx.log("alert.raised", audience.schedule_id, level, topic=topic, state=state, text=text)
-        post_alert(tx, audience, text, topic=topic, state=state, **facts)
+        fleet = fleet_of(audience.schedule_id or "")
+        count = _count_alert(tx, fleet, audience, topic, state) if fleet else 1
+        if count == MOST_FLEET_ALERTS:
+            text += f"\nMore like this from {fleet} are only logged in this hour. See: warmcron status {fleet}"
+        if count <= MOST_FLEET_ALERTS:
+            post_alert(tx, audience, text, topic=topic, state=state, **facts)
+
+
+def _count_alert(tx: Tx, fleet: str, audience: Audience, topic: str, state: str) -> int:
+    """Count a member's alert among those like it in this hour. Good news is counted apart from bad."""
+    likeness = digest(" ".join([topic.partition(":")[0], str(state == FINE), *audience.targets]).encode())
+    key, hour = f"{fleet}/alerts:{likeness[:12]}", f"{tx.now:%Y-%m-%dT%H} "
+    known = tx.find(Alert, key)
+    count = 1 + (int(known.state.removeprefix(hour)) if known and known.state.startswith(hour) else 0)
+    tx.put(Alert(id=key, state=f"{hour}{count}"))
+    return count
 
 
 def _facts(occurrence: Occurrence) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from warmcron.budget.registry import Registry, registry_with
 from warmcron.config.loader import Config
 from warmcron.config.masking import Masker
+from warmcron.config.names import file_of
 from warmcron.config.schedule import Schedule
 from warmcron.config.secrets import secret_values
 from warmcron.config.settings import Delegation
@@ -36,6 +37,14 @@ class Recipients:
     notify: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Usual:
+    """What a run that was given other inputs knows of its schedule's usual definition."""
+
+    digest: str
+    source_keys: tuple[str, ...]
+
+
 class Definition(BaseModel):
     """A schedule with the tools and settings that it runs under, stored with each occurrence.
 
@@ -51,6 +60,7 @@ class Definition(BaseModel):
     text_is_shared: bool  # another schedule sends the same bytes up to the end of that text
     delegation: Delegation
     notify: tuple[str, ...]
+    usual: Usual | None = None  # set if it differs from that by its inputs
 
     @model_validator(mode="before")
     @classmethod
@@ -108,6 +118,7 @@ class Catalog:
         self.config = config
         self.read_at = 0.0  # by the clock that stamps files; a file changed since may be stale here
         self._definitions: dict[str, Definition] = {}
+        self._first_toolsets: dict[str, Toolset] = {}  # by file
 
     @cached_property
     def registry(self) -> Registry:
@@ -121,25 +132,36 @@ class Catalog:
     def fingerprint(self) -> str:
         """A digest of the settings, schedules and prices that must be the same on every node."""
         settings = self.config.settings.model_dump_json(exclude={"runtime", "web"})
-        schedules = (each.model_dump_json() for each in self.config.schedules.values())
+        schedules = (each.model_dump_json() for each in self.config.written.values())
         return digest("".join([self.registry.version, settings, *schedules]).encode())
 
     def define(self, schedule: Schedule) -> Definition:
-        """The schedule's definition, built once for each catalog."""
+        """The schedule's definition. That of one of the config's own is built once."""
+        if schedule is not self.config.schedules.get(schedule.id):
+            return self.define_within(self.config, schedule)
         if schedule.id not in self._definitions:
-            self._definitions[schedule.id] = self._define(schedule)
+            self._definitions[schedule.id] = self.define_within(self.config, schedule)
         return self._definitions[schedule.id]
 
-    def _define(self, schedule: Schedule) -> Definition:
-        settings = self.config.settings
+    def define_within(self, config: Config, schedule: Schedule) -> Definition:
+        """Build a definition whose tools keep away from what `config` says must be protected."""
+        settings, file = self.config.settings, file_of(schedule.id)
+        toolset = toolset_for(config, schedule, self._first_toolsets.get(file))
+        self._first_toolsets.setdefault(file, toolset)
         return Definition(
             schedule=schedule,
-            toolset=toolset_for(self.config, schedule),
+            toolset=toolset,
             shared_text=settings.context.system,
-            text_is_shared=len(self.sharers(schedule)) > 1,
+            text_is_shared=self._shares_text(schedule),
             delegation=settings.delegation,
             notify=settings.runtime.notify,
         )
+
+    def _shares_text(self, schedule: Schedule) -> bool:
+        """Whether the shared text is worth a breakpoint. A fleet may gain more from one after its prompt."""
+        members = len(self.config.fleets.get(schedule.fleet or "", [schedule]))
+        prompt_gains_more = (members - 1) * len(schedule.prompt) > len(self.config.settings.context.system)
+        return len(self.sharers(schedule)) > members and not prompt_gains_more
 
     def sharers(self, schedule: Schedule) -> Sequence[Schedule]:
         """The enabled schedules that send this one's bytes up to the end of the shared text."""

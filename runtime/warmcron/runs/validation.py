@@ -1,17 +1,23 @@
 """Loads a config, with the checks that need the registry, the tools or the delivery targets."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from warmcron.budget.registry import Model, missing_prices
+from warmcron.config.fleets import MOST_PROBLEMS
+from warmcron.config.inputs import NAME, InputError, as_json, overrides
 from warmcron.config.loader import Config, load
-from warmcron.config.problems import ConfigError, Problem, suggest
+from warmcron.config.names import file_of
+from warmcron.config.problems import ConfigError, Problem, quoted, suggest
 from warmcron.config.schedule import Schedule
 from warmcron.delivery import targets
-from warmcron.runs.definition import Catalog
+from warmcron.runs.definition import Catalog, Definition, Usual
 from warmcron.runs.tools import result_data
 from warmcron.sources import mistakes
+from warmcron.store.transaction import digest
 from warmcron.tools import toolset
 from warmcron.tools.definitions import SERVER_NAMES
 
@@ -43,6 +49,76 @@ def runnable(catalog: Catalog, name: str) -> Schedule:
     return schedule
 
 
+def all_runnable(catalog: Catalog, name: str) -> list[Schedule]:
+    """A fleet's members, or else the one schedule of this name, checked for a run by hand."""
+    schedules = catalog.config.named(name)
+    runnable(catalog, schedules[0].id)
+    if not schedules[0].enabled and (problems := _fleet_problems(catalog.config, schedules)):
+        raise ConfigError(problems)
+    return schedules
+
+
+def checked_inputs(
+    catalog: Catalog,
+    schedules: Sequence[Schedule],
+    given: Mapping[str, Any],
+    earlier: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """The inputs for a `Firing` of these schedules: what a person gave, over those of an `earlier` run.
+
+    Raises InputError if one of them could not run with these.
+    """
+    defaults = {key: value for each in schedules for key, value in each.inputs.items()}
+    checked = overrides(given, {**(earlier or {}), **defaults})
+    for key, value in checked.items():
+        if key == NAME and any(each.member and each.inputs[NAME] != value for each in schedules):
+            raise InputError("A member's name cannot be overridden. Run the member that has the other name.")
+        if catalog.mask(text := as_json(value)) != text:
+            raise InputError(f"The input {key} holds a secret. Inputs are stored, and shown to the model.")
+    inputs = {**(earlier or {}), **checked}
+    for schedule in schedules if inputs else ():
+        _given(catalog.config, schedule, inputs)
+    return inputs
+
+
+def definition_with(catalog: Catalog, schedule: Schedule, inputs: Mapping[str, Any]) -> Definition:
+    """The definition for a run with these inputs. Raises InputError if they do not fit the schedule."""
+    usual = catalog.define(schedule)
+    if not inputs or as_json(schedule.inputs_with(inputs)) == as_json(schedule.inputs):
+        return usual
+    config, given = _given(catalog.config, schedule, inputs)
+    known = Usual(digest(usual.encoded()), tuple(each.key for each in schedule.sources))
+    return catalog.define_within(config, given).model_copy(update={"usual": known})
+
+
+def _given(config: Config, schedule: Schedule, inputs: Mapping[str, Any]) -> tuple[Config, Schedule]:
+    """A schedule with other inputs, checked as it would be in its file, and the config that it fits into."""
+    given = config.with_inputs(schedule, inputs)
+    if given.workspace != schedule.workspace:
+        # What a model may not touch is worked out from all the workspaces that a config names.
+        schedules = {name: each for name, each in config.schedules.items() if each.fleet != file_of(given.id)}
+        config = replace(config, schedules={**schedules, given.id: given})
+    if problem := next(_tool_and_target_problems(config, _without_skills(given)), None):
+        raise InputError(f"{schedule.id}: {problem.key}: with these inputs, {problem.cause}")
+    return config, given
+
+
+def _without_skills(schedule: Schedule) -> Schedule:
+    """A schedule for a check that need not read its skills again."""
+    return schedule.model_copy(update={"skills": ()}) if schedule.skills else schedule
+
+
+def _fleet_problems(config: Config, members: Sequence[Schedule]) -> list[Problem]:
+    """The problems of one file's schedules, each once. One that the first lacks names a member with it."""
+    found = {each: each for each in _tool_and_target_problems(config, members[0])}
+    for member in members[1:]:
+        if len(found) >= MOST_PROBLEMS:
+            break
+        for each in _tool_and_target_problems(config, _without_skills(member)):
+            found.setdefault(each, replace(each, cause=f"{each.cause} This affects {quoted(member.id)}."))
+    return list(found.values())
+
+
 def _tool_and_target_problems(config: Config, schedule: Schedule) -> Iterator[Problem]:
     yield from toolset.problems_of(config, schedule)
     yield from mistakes.problems_of(config, schedule)
@@ -56,13 +132,13 @@ def _problems(config: Config) -> Iterator[Problem]:
             cause = f"A model that is not built in needs a price for {', '.join(missing)}."
             yield config.problem(f"models.{name}", cause + suggest(name, catalog.registry.models))
     yield from targets.problems_of(config, None)
-    for schedule in config.schedules.values():
+    for schedule in config.written.values():
         for key, cause in _model_problems(catalog, schedule):
             yield config.problem(key, cause, schedule_id=schedule.id)
         if schedule.result_schema and (flaw := result_data.schema_problem(schedule.result_schema)):
             yield config.problem("result_schema", flaw, schedule_id=schedule.id)
-        if schedule.enabled:
-            yield from _tool_and_target_problems(config, schedule)
+        if schedule.enabled and (schedule.id in config.schedules or schedule.id in config.fleets):
+            yield from _fleet_problems(config, config.named(schedule.id))
 
 
 def _model_problems(catalog: Catalog, schedule: Schedule) -> Iterator[tuple[str, str]]:

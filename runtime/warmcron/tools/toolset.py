@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from warmcron.config.files import absolute
+from warmcron.config.inputs import as_json
 from warmcron.config.loader import Config
 from warmcron.config.problems import Problem
 from warmcron.config.sandbox import Sandbox
@@ -57,6 +59,7 @@ class Toolset(BaseModel):
     sandbox: Sandbox | None = None
     boundaries: dict[str, Boundary] = {}  # by the name of a sandboxed tool or server
     fresh_workspace: bool = False
+    inputs: dict[str, Any] = {}
     occurrence_id: str = ""  # set by `for_occurrence`, and not stored
 
     @property
@@ -70,6 +73,7 @@ class Toolset(BaseModel):
             "WARMCRON_SCHEDULE": self.schedule_id,
             "WARMCRON_OCCURRENCE": self.occurrence_id,
             "WARMCRON_WORKSPACE": str(self.workspace.folder),
+            "WARMCRON_INPUTS": as_json(self.inputs),
         }
 
     def for_occurrence(self, occurrence_id: str) -> Toolset:
@@ -100,8 +104,8 @@ class Toolset(BaseModel):
         return self.model_copy(update={**only, "skills": (), "named_hosts": None})
 
 
-def toolset_for(config: Config, schedule: Schedule) -> Toolset:
-    """Build a schedule's toolset, reading its skills from disk.
+def toolset_for(config: Config, schedule: Schedule, sibling: Toolset | None = None) -> Toolset:
+    """Build a schedule's toolset, with the skills and sandboxes of a sibling from its file, or from disk.
 
     Raises WarmcronError if a skill has broken since it was checked.
     """
@@ -118,7 +122,7 @@ def toolset_for(config: Config, schedule: Schedule) -> Toolset:
         declared={name: tool for name, tool in declared.items() if name in schedule.tools},
         servers={name: server for name, server in servers.items() if name in used_servers},
         options=schedule.options,
-        skills=tuple(sorted(skills, key=lambda skill: skill.name)),
+        skills=sibling.skills if sibling else tuple(sorted(skills, key=lambda skill: skill.name)),
         gate=schedule.gate,
         gate_secrets=schedule.gate_secrets,
         sources=schedule.sources,
@@ -127,8 +131,9 @@ def toolset_for(config: Config, schedule: Schedule) -> Toolset:
         off_limits=off_limits(config) if any(source.path for source in schedule.sources) else (),
         written_in_sandbox=_written_around_sources(config, schedule),
         sandbox=schedule.sandbox,
-        boundaries=boundaries_for(config, schedule),
+        boundaries=sibling.boundaries if sibling else boundaries_for(config, schedule),
         fresh_workspace=schedule.fresh_workspace,
+        inputs=schedule.inputs,
     )
     reads_private_data = (
         schedule.gate
@@ -158,6 +163,7 @@ def operators_text(toolset: Toolset, schedule: Schedule, shared_text: str) -> tu
         shared_text,
         schedule.system,
         schedule.prompt,
+        *map(as_json, schedule.inputs.values()),
         *(each.description for each in toolset.declared.values()),
     ]
     code = [

@@ -1,6 +1,6 @@
 """What a person should look at, so that the terminal and the web page agree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -10,11 +10,12 @@ from warmcron.store.transaction import Mask
 from warmcron.views.approvals import Approval
 from warmcron.views.events import Level
 from warmcron.views.occurrences import Summary
-from warmcron.views.overview import Activity, Overview, ScheduleView, Spend
+from warmcron.views.overview import Activity, FleetView, Overview, ScheduleView, Spend, members_of
 from warmcron.views.wording import cap, counted, gist, short, since
 
 # Endings that the schedule or a person asked for.
 _INTENDED = (None, *GATE_SKIPS, Reason.PAUSED, Reason.REQUESTED, Reason.REPLACED)
+_OF_ONE_FLEET = 5  # concerns; more are only counted, unless the fleet is asked about
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,12 @@ class Concern:
     approval: Approval | None = None
 
 
-def concerns(shown: Overview, now: datetime, mask: Mask) -> list[Concern]:
+def concerns(shown: Overview, now: datetime, mask: Mask, *, in_full: bool = False) -> list[Concern]:
     """List what needs attention: open requests first, then errors, then warnings."""
-    found = [*_of_the_daemon(shown), *(each for row in shown.schedules for each in _of_a_schedule(row, mask))]
+    alone = (each for row in shown.schedules if not row.fleet for each in _of_a_schedule(row, mask))
+    found = [*_of_the_daemon(shown), *alone]
+    for fleet, members in members_of(shown).items():
+        found += _of_a_fleet(fleet, members, mask, in_full)
     found.sort(key=lambda each: each.level is not Level.ERROR)
     return [*(_request(each, now) for each in shown.approvals), *found]
 
@@ -64,10 +68,28 @@ def _of_the_daemon(shown: Overview) -> Iterator[Concern]:
         yield Concern(text, "logs --event delivery.failed", Level.ERROR)
 
 
-def _of_a_schedule(schedule: ScheduleView, mask: Mask) -> Iterator[Concern]:
+def _of_a_fleet(
+    fleet: FleetView, members: Sequence[ScheduleView], mask: Mask, in_full: bool
+) -> Iterator[Concern]:
+    name, pauses = fleet.fleet, {(each.state, each.paused) for each in members}
+    if is_paused := len(members) == fleet.members and pauses == {(Activity.PAUSED, members[0].paused)}:
+        yield _pause(name, members[0].paused, mask)
+    yield from _of_caps(fleet, f"{name} has", f"costs {name}")
+    found = [each for row in members for each in _of_a_schedule(row, mask, with_pause=not is_paused)]
+    found.sort(key=lambda each: each.level is not Level.ERROR)
+    yield from found if in_full else found[:_OF_ONE_FLEET]
+    if not in_full and (rest := found[_OF_ONE_FLEET:]):
+        yield Concern(f"{name} has {len(rest):,} more to look at.", f"status {name}", rest[0].level)
+
+
+def _pause(name: str, why: str | None, mask: Mask) -> Concern:
+    return Concern(f"{name} is paused. {gist(why or '', mask)}", f"resume {name}")
+
+
+def _of_a_schedule(schedule: ScheduleView, mask: Mask, with_pause: bool = True) -> Iterator[Concern]:
     name, last, run = schedule.schedule_id, schedule.last, schedule.last_run
-    if schedule.state is Activity.PAUSED:
-        yield Concern(f"{name} is paused. {gist(schedule.paused or '', mask)}", f"resume {name}")
+    if with_pause and schedule.state is Activity.PAUSED:
+        yield _pause(name, schedule.paused, mask)
     yield from _of_caps(schedule, f"{name} has", f"costs {name}")
     if last:
         yield from _of_an_ending(last, mask)
@@ -76,7 +98,7 @@ def _of_a_schedule(schedule: ScheduleView, mask: Mask) -> Iterator[Concern]:
         yield from _of_an_ending(run, mask)
 
 
-def _of_caps(owner: Overview | ScheduleView, who: str, command: str) -> Iterator[Concern]:
+def _of_caps(owner: Overview | FleetView | ScheduleView, who: str, command: str) -> Iterator[Concern]:
     for when, spend in (("today", owner.today), ("this month", owner.month)):
         if spend and spend.cap_usd is not None and nearly_spent(spend):
             yield Concern(f"{who} spent {dollars(spend.spent_usd)} of {cap(spend.cap_usd)} {when}.", command)

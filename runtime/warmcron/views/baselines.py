@@ -1,7 +1,7 @@
 """Replays recorded attempts under each fixed cache policy."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -51,14 +51,23 @@ def compare(replayed: Sequence[Replayed]) -> Comparison:
     )
 
 
-def replay(tx: Tx, names: Iterable[str], selection: Selection) -> Iterator[Replayed]:
+def together(parts: Sequence[Comparison]) -> Comparison:
+    return Comparison(
+        attempts=sum(each.attempts for each in parts),
+        actual_usd=sum((each.actual_usd for each in parts), ZERO),
+        baseline_usd={policy: sum((each.baseline_usd[policy] for each in parts), ZERO) for policy in Baseline},
+    )
+
+
+def replay(tx: Tx, names: Collection[str], selection: Selection) -> Iterator[Replayed]:
     """Reprice these schedules' newest attempts, and those of all schedules that warm the cache for them."""
     head = {user.schedule_id: user.chain[0] for user in tx.where(PrefixUser)}
     head |= _heads_in_batches(tx, head)
     groups = defaultdict(list)
     for name, prefix in head.items():
         groups[prefix].append(name)
-    for group in {tuple(groups[head[name]]) if name in head else (name,) for name in names}:
+    heads = {head[name] for name in names if name in head}
+    for group in (*map(groups.__getitem__, heads), *([name] for name in names if name not in head)):
         found = tx.where(
             Attempt,
             attempts.c.id.in_(_newest(group, selection)),

@@ -82,13 +82,15 @@ def pruned_usd(tx: Tx, selection: Selection) -> Decimal:
 
 
 def _with_status(selection: Selection) -> Any:
-    tests = [occurrences.c.schedule_id == selection.schedule_id] if selection.schedule_id else []
+    tests = selection.of_schedule(occurrences.c.schedule_id)
     return sa.select(occurrences.c.id).where(occurrences.c.status.in_(selection.statuses), *tests)
 
 
 def _names(selection: Selection) -> Any:
     """The ids of the selected schedules. Naming them lets an index on schedule and time skip older rows."""
-    return [selection.schedule_id] if selection.schedule_id else sa.select(schedules.c.id)
+    if selection.schedule_id and not selection.is_fleet:
+        return [selection.schedule_id]
+    return sa.select(schedules.c.id).where(*selection.of_schedule(schedules.c.id))
 
 
 def _endings(tx: Tx, selection: Selection) -> dict[str, Counter[Status]]:

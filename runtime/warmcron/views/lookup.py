@@ -4,6 +4,7 @@ import sqlalchemy as sa
 
 from warmcron.config.problems import quoted, suggest
 from warmcron.errors import UsageError
+from warmcron.store import fleets
 from warmcron.store.records import Occurrence, ScheduleState, Wait
 from warmcron.store.schema import TABLES, occurrences, schedules
 from warmcron.store.states import LIVE
@@ -22,10 +23,13 @@ class NotFound(UsageError):
 def occurrence(tx: Tx, name: str, prefer: sa.ColumnElement[bool] | None = None) -> Occurrence:
     """Find an occurrence by its id, the start of its id, or its schedule's name.
 
-    A schedule's name means its latest occurrence, or the latest that meets `prefer` if one does.
+    A schedule's name means its latest occurrence, or the latest that meets `prefer` if one does. A fleet's
+    means the same among its members.
     """
-    if tx.find(ScheduleState, name):
-        found = (latest(tx, name, prefer) if prefer is not None else None) or latest(tx, name)
+    if (is_fleet := fleets.is_fleet(tx, name)) or tx.find(ScheduleState, name):
+        column = occurrences.c.schedule_id
+        theirs = fleets.covers(column, name) if is_fleet else column == name
+        found = (_latest(tx, theirs, prefer) if prefer is not None else None) or _latest(tx, theirs)
         if found is None:
             raise NotFound(f"{name} has no occurrence yet. Start one with: warmcron run {name}")
         return found
@@ -42,11 +46,13 @@ def wait(tx: Tx, name: str) -> Wait:
     raise NotFound(f"There is no request with the id {quoted(name)}. See: warmcron approvals")
 
 
-def latest(tx: Tx, schedule_id: str, *tests: sa.ColumnElement[bool]) -> Occurrence | None:
-    newest_first = [occurrences.c.scheduled_for.desc()]
-    found = tx.where(
-        Occurrence, occurrences.c.schedule_id == schedule_id, *tests, order=newest_first, limit=1
-    )
+def is_known(tx: Tx, name: str) -> bool:
+    """Whether the journal has a schedule or a fleet of this name."""
+    return bool(tx.find(ScheduleState, name)) or fleets.is_fleet(tx, name)
+
+
+def _latest(tx: Tx, *tests: sa.ColumnElement[bool]) -> Occurrence | None:
+    found = tx.where(Occurrence, *tests, order=[occurrences.c.scheduled_for.desc()], limit=1)
     return found[0] if found else None
 
 

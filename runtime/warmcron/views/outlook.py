@@ -1,7 +1,7 @@
 """What lies ahead for each schedule: its next times, its cache plan and its likely cost."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
 from decimal import Decimal
@@ -10,12 +10,15 @@ from heapq import merge
 from itertools import islice, pairwise
 from zoneinfo import ZoneInfo
 
+from warmcron.budget.pricing import token_price
+from warmcron.budget.usage import Tokens
 from warmcron.cache import forecast
 from warmcron.cache.forecast import StretchForecast
 from warmcron.cache.ttl_choice import HORIZON, bursts
 from warmcron.config.durations import format_duration
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.config.timetable import Cron, Timetable, timetable_of
+from warmcron.config.values import MAX_DECIMAL_PLACES
 from warmcron.context.plan import Breakpoint, Place
 from warmcron.runs.batches import estimates, learning, routing
 from warmcron.runs.batches.estimates import History
@@ -35,6 +38,7 @@ from warmcron.tools.sandbox import mistakes as sandbox_mistakes
 from warmcron.tools.tool import Tool
 from warmcron.tools.toolset import Toolset
 from warmcron.views import cap_advice
+from warmcron.views.occurrences import Selection
 
 DAYS = 30
 _NEXT_TIMES = 3
@@ -66,6 +70,7 @@ class Outlook:
     forecast: Forecast | None = None
     batch_plan: str | None = None  # where it has `ready_within`
     sandbox: str | None = None  # where any of its tools has one
+    fleet: str | None = None  # whose members all have this outlook, each with an equal share of the forecast
 
 
 def outlooks(
@@ -73,10 +78,13 @@ def outlooks(
 ) -> list[Outlook]:
     """The outlook of every schedule. A journal, if there is one, refines the forecasts.
 
-    `tools` has each enabled schedule's tools, without those of MCP servers.
+    `tools` has the tools of each enabled file's first schedule, without those of MCP servers.
     """
-    planner = _Planner(catalog, tools, now)
-    return [planner.outlook(tx, schedule) for schedule in catalog.config.schedules.values()]
+    planner, found = _Planner(catalog, tools, now), list[Outlook]()
+    for members in map(catalog.config.named, catalog.config.written):
+        first = planner.outlook(tx, members[0])
+        found += (replace(first, schedule_id=each.id, fleet=each.fleet) for each in members)
+    return found
 
 
 class _Planner:
@@ -101,7 +109,7 @@ class _Planner:
             return Outlook(*head)
         marks, stretches = self._cacheable(schedule), self._stretches(schedule)
         sharers = self._users[_key(schedule, marks[0])][: _SHARERS + 1] if marks else []
-        others = [each.id for each in sharers if each.id != schedule.id][:_SHARERS]
+        others = [each.fleet or each.id for each in sharers if each.id != schedule.id][:_SHARERS]
         recorded = _recorded(tx, schedule) if tx else []
         cold_usd = self._assumed_run(schedule, prefix_tokens=0)[0]
         notes += cap_advice.notes(self._runs[schedule.id], self._catalog.config, recorded, cold_usd)
@@ -111,11 +119,22 @@ class _Planner:
                 f"{', '.join(hosts) or 'none'}. Set options.fetch_hosts to change that."
             )
         forecast = self._forecast(schedule, stretches, recorded)
+        notes += self._fleet_notes(schedule, forecast)
         batch_plan = self._describe_batch_plan(tx, schedule) if schedule.ready_within and times else None
         notes += sandbox_mistakes.notes(self._catalog.config, schedule)
         sandbox = _describe_sandbox(self._catalog.define(schedule).toolset.for_occurrence("OCCURRENCE"))
         cache_plan = self._describe_cache_plan(schedule, stretches)
         return Outlook(*head, cache_plan, others, forecast, batch_plan, sandbox)
+
+    def _fleet_notes(self, first: Schedule, share: Forecast) -> Iterator[str]:
+        members = self._members(first)
+        if len({each.workspace for each in members}) < len(members) and not first.fresh_workspace:
+            yield "Its members share a workspace. For one each, put {name} in workspace."
+        if len(members) > 1 and share.usd == share.at_most_usd > 0:
+            yield "Its daily and monthly caps cover all members together, and look too small for them."
+
+    def _members(self, schedule: Schedule) -> Sequence[Schedule]:
+        return self._catalog.config.named(schedule.fleet or schedule.id)
 
     def _describe_batch_plan(self, tx: Tx | None, schedule: Schedule) -> str:
         """What the planner would choose for the first call of the next occurrence, from what it knows now."""
@@ -167,7 +186,8 @@ class _Planner:
         subject = f"Its prefix of about {sum(tokens for tokens, _ in stretches):,} tokens"
         subject += f" is cached for {_TTL_WORDS[kept.ttl]}"
         if kept.warm_share < 0.5:
-            return f"{subject} and written again for each run, as the runs are far apart."
+            when = "once for all members at each due time" if schedule.fleet else "again for each run"
+            return f"{subject} and written {when}, as the runs are far apart."
         pings = round(kept.pings / kept.warm_share)
         how = f"is kept warm by {pings} ping{'s' * (pings != 1)}" if pings else "stays warm"
         return f"{subject} and {how} between runs{', unless it skips many' * schedule.may_skip}."
@@ -176,6 +196,10 @@ class _Planner:
         self, schedule: Schedule, stretches: list[tuple[int, StretchForecast]], recorded: list[Occurrence]
     ) -> Forecast:
         first_call, pings = forecast.prefix_usd(stretches)
+        if (size := len(self._members(schedule))) > 1:  # one member pays for the prefix, and the rest read it
+            tokens = sum(tokens for tokens, _ in stretches)
+            read = float(token_price(self._catalog.registry.models[schedule.model], Tokens(cache_read=tokens)))
+            first_call, pings = (first_call + (size - 1) * read) / size, pings / size
         ran = sum(each.model_calls > 0 for each in recorded)
         if len(recorded) >= _ENOUGH_RECORDED and ran:
             usd = (float(sum(each.cost_usd for each in recorded)) + pings * ran) / len(recorded)
@@ -184,8 +208,8 @@ class _Planner:
             usd, assumes = self._assumed_run(schedule, sum(tokens for tokens, _ in stretches))
             usd += first_call + pings
         due, limits = self._count(timetable_of(schedule)), schedule.limits
-        caps = (due * limits.cost_usd, DAYS * limits.daily_usd, limits.monthly_usd)
-        at_most = min(cap for cap in caps if cap is not None)
+        caps = (size * due * limits.cost_usd, DAYS * limits.daily_usd, limits.monthly_usd)
+        at_most = round(min(cap for cap in caps if cap is not None) / size, MAX_DECIMAL_PLACES)
         return Forecast(due, min(round(Decimal(usd * due), 4), at_most), at_most, assumes)
 
     def _assumed_run(self, schedule: Schedule, prefix_tokens: int) -> tuple[float, str]:
@@ -227,9 +251,10 @@ def _key(schedule: Schedule, mark: Breakpoint) -> object:
 
 
 def _recorded(tx: Tx, schedule: Schedule) -> list[Occurrence]:
+    selection = Selection(schedule.fleet or schedule.id, is_fleet=bool(schedule.fleet))
     newest = tx.where(
         Occurrence,
-        occurrences.c.schedule_id == schedule.id,
+        *selection.tests(),
         order=[occurrences.c.scheduled_for.desc()],
         limit=_RECORDED,
     )

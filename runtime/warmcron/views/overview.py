@@ -1,6 +1,7 @@
 """Whether everything is all right: each schedule's state and spend, and what waits for a person."""
 
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 
 from warmcron.budget import tracker
 from warmcron.config.loader import Config
+from warmcron.config.names import file_of, fleet_of
 from warmcron.config.schedule import Schedule
 from warmcron.config.timetable import Timetable, timetable_of
 from warmcron.delivery.outbox import FINE
@@ -69,6 +71,15 @@ class ScheduleView:
     live: list[Summary]
     today: Spend | None  # None, like the month, while the config does not load
     month: Spend | None
+    fleet: str | None  # whose caps it shares
+
+
+@dataclass(frozen=True)
+class FleetView:
+    fleet: str
+    members: int
+    today: Spend | None
+    month: Spend | None
 
 
 @dataclass(frozen=True)
@@ -84,7 +95,8 @@ class Overview:
     daemon_running: bool
     today: Spend | None
     month: Spend | None
-    schedules: list[ScheduleView]
+    schedules: list[ScheduleView]  # with each fleet's members
+    fleets: list[FleetView]
     approvals: list[Approval]
     pending_deliveries: int
     stuck_deliveries: int  # those that have had a failed try, or have waited too long for one
@@ -98,7 +110,8 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
     """The state of the daemon and of each schedule. Without a config, only what the journal knows."""
     states = {each.id: each for each in tx.where(ScheduleState)}
     schedules = config.schedules if config else {}
-    names = sorted(schedules if config else states)
+    fleets = Counter(filter(None, map(fleet_of, schedules if config else states)))
+    names = sorted(schedules if config else states.keys() - fleets.keys())
     ended = [row for name in names if name in states for row in tx.select(Occurrence, _LAST_ENDED, name=name)]
     last = {each.schedule_id: each for each in summaries(tx, ended)}
     not_run = [name for name, each in last.items() if each.status not in RAN]
@@ -108,7 +121,8 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
     for each in summaries(tx, sorted(tx.where(Occurrence, IS_LIVE), key=lambda row: row.scheduled_for)):
         live.setdefault(each.schedule_id, []).append(each)
 
-    caps = {name: tracker.schedule_caps(each, tx.now) for name, each in schedules.items()}
+    caps = {name: tracker.own_caps(each, tx.now) for name, each in schedules.items()}
+    caps |= {name: tracker.own_caps(config.written[name], tx.now) for name in fleets if config}
     budget = tracker.daemon_caps(config.settings.budget, tx.now) if config else None
     spent = _spent(tx, [cap.account for pair in (budget or (), *caps.values()) for cap in pair])
 
@@ -117,14 +131,14 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
         return timetable.next_after(tx.now)
 
     def view(name: str, schedule: Schedule | None) -> ScheduleView:
-        paused = states[name].paused if name in states else None
+        known = states.get(name) or states.get(file_of(name))  # a new member takes on its fleet's pause
+        paused = known.paused if known else None
         enabled = schedule is None or schedule.enabled
         state = Activity.DISABLED if not enabled else Activity.PAUSED if paused else Activity.ACTIVE
         due = next_due(timetable_of(schedule)) if schedule and state is Activity.ACTIVE else None
         today, month = _spend(caps.get(name), spent)
-        return ScheduleView(
-            name, state, paused, due, last.get(name), ran.get(name), live.get(name, []), today, month
-        )
+        runs = (last.get(name), ran.get(name), live.get(name, []))
+        return ScheduleView(name, state, paused, due, *runs, today, month, fleet_of(name))
 
     today, month = _spend(budget, spent)
     pending = sa.select(sa.func.count()).where(deliveries.c.state == DeliveryState.PENDING)
@@ -134,6 +148,7 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
         today=today,
         month=month,
         schedules=[view(name, schedules.get(name)) for name in names],
+        fleets=[FleetView(name, size, *_spend(caps.get(name), spent)) for name, size in sorted(fleets.items())],
         approvals=open_approvals(tx),
         pending_deliveries=tx.scalar(pending),
         stuck_deliveries=_stuck_deliveries(tx),
@@ -141,6 +156,23 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
         edit_refused=running and bool(_alert_state(tx, "config")),
         needs_restart=_alert_state(tx, "restart") if running else None,
         nodes=_nodes(tx),
+    )
+
+
+def members_of(shown: Overview) -> dict[FleetView, list[ScheduleView]]:
+    members = defaultdict(list)
+    for each in shown.schedules:
+        members[each.fleet].append(each)
+    return {fleet: members[fleet.fleet] for fleet in shown.fleets if members[fleet.fleet]}
+
+
+def only(shown: Overview, name: str) -> Overview:
+    """An overview without the schedules and requests of any but one schedule or fleet."""
+    return replace(
+        shown,
+        schedules=[each for each in shown.schedules if name in (each.schedule_id, each.fleet)],
+        fleets=[each for each in shown.fleets if each.fleet == file_of(name)],
+        approvals=[each for each in shown.approvals if name in (each.schedule_id, file_of(each.schedule_id))],
     )
 
 

@@ -1,7 +1,7 @@
 """Spend day by day against the caps, and what the cache plan saved over those days."""
 
 from calendar import monthrange
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import accumulate, chain, repeat
@@ -10,13 +10,12 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 
 from warmcron.budget import tracker
-from warmcron.cache.counterfactual import Baseline
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Budget
 from warmcron.store.records import ZERO
 from warmcron.store.schema import attempts, occurrences
 from warmcron.store.transaction import Tx
-from warmcron.views.baselines import Comparison
+from warmcron.views.baselines import Comparison, together
 from warmcron.views.costs import ScheduleCosts, costs
 from warmcron.views.occurrences import Selection
 
@@ -47,7 +46,7 @@ class Savings:
 
 
 def spending(tx: Tx, budget: Budget, schedule: Schedule | None, days: int) -> Spending:
-    """The daily and monthly spend of one schedule, or of all.
+    """The daily and monthly spend of one schedule, of a fleet as it is written, or of all.
 
     The figures come from the caps' own accounts, which retention leaves alone.
     """
@@ -56,7 +55,7 @@ def spending(tx: Tx, budget: Budget, schedule: Schedule | None, days: int) -> Sp
 
     def caps(day: date) -> tuple[tracker.Cap, tracker.Cap]:
         noon = datetime.combine(day, time(12), zone)
-        return tracker.schedule_caps(schedule, noon) if schedule else tracker.daemon_caps(budget, noon)
+        return tracker.own_caps(schedule, noon) if schedule else tracker.daemon_caps(budget, noon)
 
     dates = [today - timedelta(days=back) for back in reversed(range(max(days, today.day)))]
     keys = [caps(day)[0].account for day in dates]
@@ -76,26 +75,19 @@ def spending(tx: Tx, budget: Budget, schedule: Schedule | None, days: int) -> Sp
 
 def savings(tx: Tx, schedule_id: str | None, since: datetime) -> Savings:
     """Compare the real cost since a time with the cost under each fixed cache policy."""
-    start = max([since, *_horizons(tx, schedule_id, since)])
-    report = costs(tx, Selection(schedule_id, since=start))
-    parts = [each.comparison for each in report]
-    together = Comparison(
-        attempts=sum(each.attempts for each in parts),
-        actual_usd=sum((each.actual_usd for each in parts), ZERO),
-        baseline_usd={
-            policy: sum((each.baseline_usd[policy] for each in parts), ZERO) for policy in Baseline
-        },
-    )
-    return Savings(start if start > since else None, report, together)
+    selection = replace(Selection.named(tx, schedule_id), since=since)
+    start = max([since, *_horizons(tx, selection)])
+    report = costs(tx, replace(selection, since=start))
+    return Savings(start if start > since else None, report, together([each.comparison for each in report]))
 
 
-def _horizons(tx: Tx, schedule_id: str | None, since: datetime) -> list[datetime]:
+def _horizons(tx: Tx, selection: Selection) -> list[datetime]:
     """The times before which a report would exceed `MOST_REQUESTS` or `MOST_OCCURRENCES`."""
     sent, due = attempts.c.started_at, occurrences.c.scheduled_for
-    if schedule_id:
-        requests = sa.select(sent).where(attempts.c.schedule_id == schedule_id).order_by(sent.desc())
+    if selection.schedule_id:
+        requests = sa.select(sent).where(*selection.of_schedule(attempts.c.schedule_id)).order_by(sent.desc())
     else:
         requests = sa.select(sent).order_by(attempts.c.id.desc())  # no index has the time alone
-    times = sa.select(due).where(*Selection(schedule_id, since=since).tests()).order_by(due.desc())
+    times = sa.select(due).where(*selection.tests()).order_by(due.desc())
     beyond = (requests.offset(MOST_REQUESTS), times.offset(MOST_OCCURRENCES))
     return [moment for each in beyond if (moment := tx.scalar(each.limit(1)))]

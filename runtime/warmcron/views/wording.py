@@ -1,6 +1,8 @@
 """Values as both the terminal and the web page word them."""
 
 import json
+from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 
@@ -53,3 +55,8 @@ def since(moment: datetime, start: datetime) -> str:
 def spelled_out(value: object) -> str:
     """Format a value as JSON in which no character is invisible, since a person consents to what it shows."""
     return "\n".join(map(printable, json.dumps(value, indent=2, ensure_ascii=False).split("\n")))
+
+
+def tally(words: Iterable[str]) -> str:
+    """Count equal words, the commonest first, as in "38 succeeded, 2 failed"."""
+    return ", ".join(f"{count:,} {word}" for word, count in Counter(words).most_common())

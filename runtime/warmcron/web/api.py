@@ -4,21 +4,24 @@ from collections.abc import Callable
 from functools import partial
 
 import anyio
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from warmcron.config.inputs import InputError
 from warmcron.daemon.endpoints import check_endpoints
 from warmcron.runs import validation
 from warmcron.runs.tools import waits
-from warmcron.scheduling import control, intake
+from warmcron.scheduling import control, fleets, intake
+from warmcron.store.fleets import is_fleet
 from warmcron.store.states import WaitState
 from warmcron.store.transaction import Tx
 from warmcron.views import lookup
 from warmcron.views.advice.report import advise
 from warmcron.views.approvals import Approval, approval, open_approvals
 from warmcron.views.details import details
-from warmcron.views.occurrences import Summary, history, summary
+from warmcron.views.occurrences import Summary, history, summaries, summary
 from warmcron.views.overview import overview
 from warmcron.web import inputs
 from warmcron.web.responses import Responses
@@ -72,10 +75,18 @@ class Api:
     async def _run(self, request: Request) -> Response:
         catalog = self._site.catalog
         name = inputs.schedule(catalog.config, inputs.name(request)).id
-        schedule = await anyio.to_thread.run_sync(validation.runnable, catalog, name)
-        await anyio.to_thread.run_sync(check_endpoints, catalog, name)
+        given = await inputs.given_inputs(request)
+        schedules = await anyio.to_thread.run_sync(validation.all_runnable, catalog, name)
+        try:
+            checked = await anyio.to_thread.run_sync(validation.checked_inputs, catalog, schedules, given)
+        except InputError as error:
+            raise HTTPException(400, str(error)) from None
+        await anyio.to_thread.run_sync(check_endpoints, catalog, schedules[0].id)
+        if name in catalog.config.fleets:
+            started = await fleets.start_all(self._site.write, catalog, schedules, checked)
+            return await self._json(await self._site.read(lambda tx: summaries(tx, started)), 202)
         queued = await self._site.write(
-            lambda tx: summary(tx, intake.start_by_hand(tx, catalog, schedule).id)
+            lambda tx: summary(tx, intake.start_by_hand(tx, catalog, schedules[0], checked).id)
         )
         return await self._json(queued, 202)
 
@@ -87,7 +98,9 @@ class Api:
     async def _cancel(self, request: Request) -> Response:
         name = inputs.name(request)
 
-        def cancel(tx: Tx) -> Summary:
+        def cancel(tx: Tx) -> Summary | list[Summary]:
+            if is_fleet(tx, name):
+                return summaries(tx, fleets.cancel_all(tx, name))
             occurrence = lookup.occurrence(tx, name, prefer=lookup.IS_LIVE)
             control.cancel(tx, occurrence)
             return summary(tx, occurrence.id)

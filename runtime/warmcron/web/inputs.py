@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any
 
 import anyio
@@ -12,10 +13,9 @@ from starlette.requests import ClientDisconnect, Request
 from warmcron.config.loader import Config
 from warmcron.config.problems import quoted, suggest
 from warmcron.config.schedule import Schedule, ScheduleId
-from warmcron.store.records import ScheduleState
 from warmcron.store.states import Status
 from warmcron.store.transaction import Tx
-from warmcron.views.lookup import NotFound
+from warmcron.views.lookup import NotFound, is_known
 from warmcron.views.occurrences import Selection
 
 MOST_BODY_BYTES = 1_000_000  # far above any answer that a model is shown whole
@@ -32,6 +32,10 @@ class Denial(_Input):
 
 class Reply(_Input):
     text: StrictStr
+
+
+class Start(_Input):
+    inputs: dict[str, Any] = {}
 
 
 def _restore_plus(time: str) -> str:
@@ -78,6 +82,17 @@ async def body[Input: _Input](request: Request, kind: type[Input]) -> Input:
     return _valid(kind.model_validate_json, received or "{}")
 
 
+async def given_inputs(request: Request) -> dict[str, Any]:
+    """The inputs of a start by hand. Anything else in the request is refused, since no run would get it."""
+    shape = 'This route takes only a body such as {"inputs": {"days": 30}}. Events go to /hooks/NAME.'
+    if request.query_params:
+        raise HTTPException(400, f"The query would be ignored. {shape}")
+    try:
+        return (await body(request, Start)).inputs
+    except HTTPException as error:
+        raise HTTPException(error.status_code, f"{error.detail} {shape}") from None
+
+
 def name(request: Request) -> str:
     """The id or the schedule in the path."""
     given: str = request.path_params["name"]
@@ -87,16 +102,18 @@ def name(request: Request) -> str:
 
 
 def schedule(config: Config, wanted: str) -> Schedule:
-    if wanted not in config.schedules:
-        raise NotFound(f"There is no schedule named {quoted(wanted)}.{suggest(wanted, config.schedules)}")
-    return config.schedules[wanted]
+    """The schedule of this name, or the fleet as it is written."""
+    if found := config.schedules.get(wanted) or config.written.get(wanted):
+        return found
+    raise NotFound(f"There is no schedule named {quoted(wanted)}.{suggest(wanted, config.names)}")
 
 
 def selection(tx: Tx, config: Config, wanted: Listing) -> Selection:
     """Turn a listing's parameters into a selection. A schedule gone from the config still has its history."""
-    if wanted.schedule and not tx.find(ScheduleState, wanted.schedule):
+    if wanted.schedule and not is_known(tx, wanted.schedule):
         schedule(config, wanted.schedule)
-    return Selection(wanted.schedule, [wanted.status] if wanted.status else [], until=wanted.before)
+    statuses = [wanted.status] if wanted.status else []
+    return replace(Selection.named(tx, wanted.schedule), statuses=statuses, until=wanted.before)
 
 
 def _valid[Input: _Input](validate: Callable[[Any], Input], given: object) -> Input:

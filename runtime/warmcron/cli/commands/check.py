@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 
 import anyio
 import typer
@@ -21,6 +22,7 @@ from warmcron.store.records import ZERO
 from warmcron.tools.tool import Tool
 from warmcron.tools.toolset import Toolset
 from warmcron.views import cap_advice
+from warmcron.views.advice.advice import listed
 from warmcron.views.outlook import DAYS, Outlook, outlooks
 from warmcron.views.wording import counted
 
@@ -59,9 +61,13 @@ def _unset_keys(catalog: Catalog) -> set[str]:
 
 
 async def _tools(catalog: Catalog) -> dict[str, Sequence[Tool]]:
-    """List each enabled schedule's tools. A Python tool is first tried alone, so a mistake has its place."""
+    """List the tools of each enabled file's first schedule.
+
+    A Python tool is first tried alone, so that a mistake has its place.
+    """
     config = catalog.config
-    toolsets = {name: catalog.define(each).toolset for name, each in config.schedules.items() if each.enabled}
+    firsts = (config.named(name)[0] for name, each in config.written.items() if each.enabled)
+    toolsets = {each.id: catalog.define(each).toolset for each in firsts}
     users = {
         name: toolset
         for toolset in toolsets.values()
@@ -91,12 +97,12 @@ def _likeness(toolset: Toolset) -> object:
 
 
 def _print(out: Screen, catalog: Catalog, found: list[Outlook]) -> None:
-    for each in found:
-        if each.enabled:
-            _print_schedule(out, each)
+    for name, group in groupby(found, key=lambda each: each.fleet or each.schedule_id):
+        if (members := list(group))[0].enabled:
+            _print_file(out, name, members)
             out.say()
-    if disabled := [each.schedule_id for each in found if not each.enabled]:
-        out.say(("Disabled: ", "dim"), ", ".join(disabled))
+    if disabled := [each.fleet or each.schedule_id for each in found if not each.enabled]:
+        out.say(("Disabled: ", "dim"), ", ".join(dict.fromkeys(disabled)))
     out.say(
         ("The config is valid", "green"), f", with {counted(len(found) - len(disabled), 'enabled schedule')}."
     )
@@ -107,8 +113,11 @@ def _print(out: Screen, catalog: Catalog, found: list[Outlook]) -> None:
         out.say((text, "yellow" if total > cap else ""))
 
 
-def _print_schedule(out: Screen, shown: Outlook) -> None:
-    out.say((shown.schedule_id, "bold"), f": {shown.timetable}, on {shown.model}", hang=2)
+def _print_file(out: Screen, name: str, members: Sequence[Outlook]) -> None:
+    shown, size = members[0], len(members)
+    out.say((name, "bold"), f": {shown.timetable}, on {shown.model}", hang=2)
+    if shown.fleet:
+        out.field("  members", listed([each.schedule_id.removeprefix(f"{name}.") for each in members]))
     if shown.next_times:
         pattern = "%a %d %b %H:%M" + ":%S" * any(due.second for due in shown.next_times)
         if shown.next_times[-1].year != datetime.now(UTC).year:
@@ -124,6 +133,7 @@ def _print_schedule(out: Screen, shown: Outlook) -> None:
     if shown.shares_prefix_with:
         out.field("  shares", f"a prefix with {', '.join(shown.shares_prefix_with)}")
     if (forecast := shown.forecast) and forecast.due_times:
-        likely = f"About {dollars(forecast.usd)} for {counted(forecast.due_times, 'due time')} in {DAYS} days"
-        out.field("  cost", f"{likely}; its caps allow {dollars(forecast.at_most_usd)}.")
+        times = counted(forecast.due_times, "due time") + f" of {counted(size, 'member')}" * bool(shown.fleet)
+        likely = f"About {dollars(size * forecast.usd)} for {times} in {DAYS} days"
+        out.field("  cost", f"{likely}; its caps allow {dollars(size * forecast.at_most_usd)}.")
         out.field("  assumes", (forecast.assumes, "dim"))

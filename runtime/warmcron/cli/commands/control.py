@@ -6,18 +6,22 @@ import typer
 
 from warmcron.cli.arguments import OccurrenceName, ScheduleName
 from warmcron.cli.invocation import Invocation
-from warmcron.scheduling import control
+from warmcron.scheduling import control, fleets
+from warmcron.store.fleets import is_fleet
 from warmcron.store.states import LIVE
 from warmcron.store.transaction import Tx
 from warmcron.views import lookup
-from warmcron.views.occurrences import Summary, summary
-from warmcron.views.wording import short
+from warmcron.views.occurrences import Summary, summaries, summary
+from warmcron.views.wording import counted, short
 from warmcron.workers.recovery import recover
 
 
 def cancel_command(ctx: typer.Context, name: OccurrenceName) -> None:
-    """A schedule's name means its latest occurrence that has not ended."""
+    """A schedule's name means its latest occurrence that has not ended, and a fleet's means all of those."""
     cli = Invocation(ctx)
+    if cli.store.query(lambda tx: is_fleet(tx, name)):
+        _cancel_fleet(cli, name)
+        return
 
     def cancel(tx: Tx) -> Summary:
         occurrence = lookup.occurrence(tx, name, prefer=lookup.IS_LIVE)
@@ -28,6 +32,20 @@ def cancel_command(ctx: typer.Context, name: OccurrenceName) -> None:
     shown = cli.write(cancel)
     stopping = " Its work in flight is being stopped." if shown.status in LIVE else ""
     cli.confirm(shown, f"Cancelled {shown.schedule_id} {short(shown.occurrence_id)}.{stopping}")
+
+
+def _cancel_fleet(cli: Invocation, name: str) -> None:
+    def cancel(tx: Tx) -> list[Summary]:
+        cancelled = fleets.cancel_all(tx, name)
+        recover(tx, cli.state_dir)
+        return summaries(tx, cancelled)
+
+    shown = cli.write(cancel)
+    if cli.json:
+        cli.emit(*shown)
+    else:
+        stopping = " Work in flight is being stopped." * any(each.status in LIVE for each in shown)
+        cli.out.say(f"Cancelled {counted(len(shown), 'occurrence')} of {name}.{stopping}")
 
 
 def pause_command(ctx: typer.Context, name: ScheduleName) -> None:

@@ -12,16 +12,19 @@ from warmcron.cli.arguments import AnySchedule, Since, Statuses, Until, selectio
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen
 from warmcron.cli.text import local
+from warmcron.config.names import file_of
 from warmcron.config.problems import ConfigError
 from warmcron.money import dollars
 from warmcron.runs.definition import Catalog
 from warmcron.store.records import ZERO
 from warmcron.views.advice.advice import Advice
 from warmcron.views.advice.report import advise
+from warmcron.views.baselines import Comparison, together
 from warmcron.views.costs import ScheduleCosts, costs, pruned_usd
 from warmcron.views.wording import counted, price
 
 _USUAL_PERIOD = timedelta(days=30)
+_LISTED_MEMBERS = 10  # the dearest, unless their fleet is asked about
 
 
 def costs_command(
@@ -46,9 +49,15 @@ def costs_command(
         return
     total = sum((each.cost_usd for each in report), ZERO)
     cli.out.say((dollars(total), "bold"), f" from {local(start)} to {local(end)}")
+    files = defaultdict(list)
     for each in report:
+        files[file_of(each.schedule_id)].append(each)
+    for name, rows in files.items():
         cli.out.say()
-        _print(cli.out, each)
+        if len(rows) == 1:
+            _print(cli.out, rows[0])
+        else:
+            _print_fleet(cli.out, name, rows, len(rows) if schedule else _LISTED_MEMBERS)
     if report:
         cli.out.say()
         cli.out.say(("The other policies' prices are estimates, from replaying the same calls.", "dim"))
@@ -97,6 +106,26 @@ def _print_advice(out: Screen, advice: Advice) -> None:
                 out.say("  ", (f"{sign} {line}", colour), hang=4)
 
 
+def _print_fleet(out: Screen, name: str, members: Sequence[ScheduleCosts], most: int) -> None:
+    total, ran = sum((each.cost_usd for each in members), ZERO), sum(each.occurrences for each in members)
+    counts = f"{counted(ran, 'occurrence')} of {counted(len(members), 'member')}"
+    out.say((name, "bold"), f": {dollars(total)}, {counts}")
+    rows = [
+        (
+            f"  {each.schedule_id}",
+            f"{each.occurrences:,}",
+            _percent(each.success_rate),
+            _percent(each.read_share),
+            price(each.cost_usd),
+        )
+        for each in members[:most]
+    ]
+    out.table(("  member", "occurrences", "successful", "read", "cost"), rows, right=range(1, 5))
+    if rest := members[most:]:
+        out.say(f"  And {len(rest):,} more. See: warmcron costs {name}")
+    _print_comparison(out, together([each.comparison for each in members]), total)
+
+
 def _print(out: Screen, shown: ScheduleCosts) -> None:
     ran = ""
     if shown.occurrences:
@@ -119,14 +148,17 @@ def _print(out: Screen, shown: ScheduleCosts) -> None:
         out.field("  gaps", ", ".join(gaps))
     if shown.ping_usd:
         out.field("  pings", dollars(shown.ping_usd))
-    compared = shown.comparison
+    _print_comparison(out, shown.comparison, shown.cost_usd)
+
+
+def _print_comparison(out: Screen, compared: Comparison, cost_usd: Decimal) -> None:
     if compared.actual_usd:
         others = compared.baseline_usd
         heads = ("  policy ", "as run", *(policy.replace("_", "-") for policy in others))
         prices = ("", *map(price, (compared.actual_usd, *others.values())))
         changes = ("", "", *(_change(compared.actual_usd, usd) for usd in others.values()))
         out.table(heads, [prices, changes], right=range(1, len(heads)))
-        if compared.actual_usd != shown.cost_usd:
+        if compared.actual_usd != cost_usd:
             out.field("", f"These compare only the newest {counted(compared.attempts, 'request')}.")
 
 

@@ -1,8 +1,9 @@
 """`warmcron run --dry-run`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import anyio
 
@@ -14,14 +15,15 @@ from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.money import dollars
 from warmcron.runs.definition import Catalog, Definition
 from warmcron.runs.start import survey
+from warmcron.runs.validation import definition_with
 from warmcron.sources.reader import Reader, Reading
 from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Tool
 from warmcron.views.previews import Preview, preview
 
 
-def dry_run(cli: Invocation, catalog: Catalog, schedule: Schedule) -> None:
-    definition = catalog.define(schedule)
+def dry_run(cli: Invocation, catalog: Catalog, schedule: Schedule, inputs: Mapping[str, Any]) -> None:
+    definition = definition_with(catalog, schedule, inputs)
     stored, last_success = (
         cli.store.query(partial(survey.history, schedule.id)) if cli.has_journal else ({}, "")
     )

@@ -25,7 +25,7 @@ def next_command(
 ) -> None:
     """Times are in the schedule's zone, and so is a TIME without an offset."""
     cli = Invocation(ctx)
-    schedule = cli.config.schedule(name)
+    schedule = cli.config.named(name)[0]  # a fleet's members are due together
     zone = ZoneInfo(schedule.timezone)
     start = datetime.now(UTC) if after is None else moment_of("--after", after, zone)
     times = [due.astimezone(zone) for due in islice(timetable_of(schedule).times(start, _END), count)]

@@ -4,32 +4,38 @@ from datetime import datetime
 
 import typer
 
+from warmcron.cli.arguments import AnySchedule
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen, Span, styled
 from warmcron.config.problems import ConfigError
 from warmcron.money import dollars
 from warmcron.store.transaction import Mask
 from warmcron.views.attention import concerns, nearly_spent
-from warmcron.views.overview import Activity, Overview, ScheduleView, Spend, overview
+from warmcron.views.overview import Activity, FleetView, Overview, ScheduleView, Spend, members_of, only, overview
 from warmcron.views.timeline import span
-from warmcron.views.wording import cap, counted, short, since
+from warmcron.views.wording import cap, counted, short, since, tally
+
+_LISTED_MEMBERS = 10  # a larger fleet has one row, unless it is asked about
 
 
-def status_command(ctx: typer.Context) -> None:
+def status_command(ctx: typer.Context, name: AnySchedule = None) -> None:
     cli = Invocation(ctx)
+    if name is not None:
+        cli.require_schedule(name)
     config, problems = None, []
     try:
         config = cli.config
     except ConfigError as error:
         problems = [str(each) for each in error.problems]
     shown = cli.read_masked(lambda tx: overview(tx, config, cli.state_dir))
+    shown = shown if name is None else only(shown, name)
     if cli.json:
         cli.emit(vars(shown) | {"config_problems": problems})
     else:
-        _print(cli.out, shown, problems, cli.store.clock.now(), cli.store.mask)
+        _print(cli.out, shown, problems, cli.store.clock.now(), cli.store.mask, in_full=name is not None)
 
 
-def _print(out: Screen, shown: Overview, problems: list[str], now: datetime, mask: Mask) -> None:
+def _print(out: Screen, shown: Overview, problems: list[str], now: datetime, mask: Mask, in_full: bool) -> None:
     down = ("not running. Start it with: warmcron daemon", "yellow")
     out.field("daemon", ("running", "green") if shown.daemon_running else down, width=8)
     for node in shown.nodes:
@@ -37,19 +43,26 @@ def _print(out: Screen, shown: Overview, problems: list[str], now: datetime, mas
         out.field("node", f"{node.name}, {'a daemon' if node.is_daemon else 'a command'}, up {age}", width=8)
     if shown.today and shown.month:
         out.field("spent", _spend(shown.today), " today, ", _spend(shown.month), " this month", width=8)
+    fleets = members_of(shown)
+    large = {each.fleet for each in fleets if each.members > _LISTED_MEMBERS and not in_full}
+    listed = [each for each in shown.schedules if each.fleet not in large]
     if shown.schedules:
         out.say()
-        rows = [_row(each, now) for each in shown.schedules]
-        out.table(("schedule", "next", "last", "today", "month"), rows)
+        rows = {(each.fleet or each.schedule_id, each.schedule_id): _row(each, now) for each in listed}
+        rows |= {(fleet.fleet, ""): _fleet_row(fleet, members, now) for fleet, members in fleets.items()}
+        out.table(("schedule", "next", "last", "today", "month"), [rows[key] for key in sorted(rows)])
     notes = [styled("error", f"The config does not load: {each}") for each in problems]
-    for each in concerns(shown, now, mask):
+    for each in concerns(shown, now, mask, in_full=in_full):
         notes.append(
             styled(each.level, each.text + (f" Try: warmcron {each.command}" if each.command else ""))
         )
     out.say()
-    for schedule in shown.schedules:
+    for schedule in listed:
         if schedule.live:
             out.say(_under_way(schedule), hang=2)
+    for fleet, members in fleets.items():
+        if fleet.fleet in large and (live := tally(run.status for each in members for run in each.live)):
+            out.say(f"{fleet.fleet} has {live}.", hang=2)
     for note in notes:
         out.say("- ", note, hang=2)
     if not notes:
@@ -65,6 +78,13 @@ def _row(schedule: ScheduleView, now: datetime) -> list[Span]:
         ago = since(now, ended.ended_at or now).split()[0]
         last = styled(ended.status, f"{ended.status} {ago} ago")
     return [schedule.schedule_id, coming, last, _spend(schedule.today), _spend(schedule.month)]
+
+
+def _fleet_row(fleet: FleetView, members: list[ScheduleView], now: datetime) -> list[Span]:
+    active = next((each for each in members if each.state is Activity.ACTIVE), members[0])
+    last = tally(each.last.status for each in members if each.last) or "never"
+    name = f"{fleet.fleet} ({fleet.members:,})"
+    return [name, _row(active, now)[1], last, _spend(fleet.today), _spend(fleet.month)]
 
 
 def _spend(spend: Spend | None) -> Span:
