@@ -6,6 +6,7 @@ from datetime import datetime
 from warmcron.cli.screen import Screen, Span, styled
 from warmcron.store.records import ZERO
 from warmcron.views.attempts import AttemptView
+from warmcron.store.records import Occurrence
 from warmcron.views.occurrences import Summary
 from warmcron.views.timeline import Step
 from warmcron.views.wording import price, since
@@ -14,7 +15,7 @@ _TIME, _NAME = 7, 23
 HANG = _TIME + 2
 
 
-def outcome(occurrence: Summary) -> Span:
+def outcome(occurrence: Summary | Occurrence) -> Span:
     reason = f" ({occurrence.reason})" if occurrence.reason else ""
     return styled(occurrence.status, f"{occurrence.status}{reason}")
 

@@ -62,7 +62,8 @@ def from_name(member: object) -> object:
 
 Inputs = dict[
     Annotated[
-        str, matching(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", "an input's name is up to 64 letters, digits, _ and -.")
+        str,
+        matching(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", "an input's name is up to 64 letters, digits, _ and -."),
     ],
     Annotated[Any, AfterValidator(plain_value)],
 ]

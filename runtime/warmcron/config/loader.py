@@ -61,7 +61,9 @@ class Config:
 
     def schedule(self, name: str) -> Schedule:
         if name in self.fleets:
-            raise UsageError(f"{name} is a fleet. Name one of its members, such as {self.fleets[name][0].id}.")
+            raise UsageError(
+                f"{name} is a fleet. Name one of its members, such as {self.fleets[name][0].id}."
+            )
         if name not in self.schedules:
             folder = self.settings.runtime.schedules_dir
             hint = suggest(name, self.names) or f" Schedule files go in {folder}."

@@ -115,7 +115,9 @@ class _Filler:
             name = parts[at]
             if name in self._inputs:
                 self.used.add(key.partition("[")[0])
-                after = "".join(f"{{{each}}}" if odd % 2 else each for odd, each in enumerate(parts[at + 1 :]))
+                after = "".join(
+                    f"{{{each}}}" if odd % 2 else each for odd, each in enumerate(parts[at + 1 :])
+                )
                 try:
                     text += rule(_as_text(self._inputs[name]), text, after)
                 except ValueError as error:
@@ -196,7 +198,11 @@ def _in_argument(command: Sequence[str], at: int, value: str, before: str, after
             """argument of its own, as in ["sh", "-c", 'echo "$1"', "sh", "{name}"]"""
         )
     is_option = value.startswith("-") and not re.fullmatch(r"-[\d.]+", value)
-    if not before and (is_option or (not value and after.startswith("-"))) and not _options_ended(command, at):
+    if (
+        not before
+        and (is_option or (not value and after.startswith("-")))
+        and not _options_ended(command, at)
+    ):
         raise ValueError('would be read as an option. Put "--" before it, or write "--option={name}"')
     return _in_word(value, before, after)
 

@@ -55,7 +55,9 @@ def alert_on_change(tx: Tx, audience: Audience, topic: str, state: str, text: st
         fleet = fleet_of(audience.schedule_id or "")
         count = _count_alert(tx, fleet, audience, topic, state) if fleet else 1
         if count == MOST_FLEET_ALERTS:
-            text += f"\nMore like this from {fleet} are only logged in this hour. See: warmcron status {fleet}"
+            text += (
+                f"\nMore like this from {fleet} are only logged in this hour. See: warmcron status {fleet}"
+            )
         if count <= MOST_FLEET_ALERTS:
             post_alert(tx, audience, text, topic=topic, state=state, **facts)
 

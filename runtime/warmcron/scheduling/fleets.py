@@ -38,7 +38,9 @@ async def start_all(
     except WarmcronError as error:
         if not started:
             raise
-        raise type(error)(f"The first {len(started):,} members were started. For the rest: {error}") from error
+        raise type(error)(
+            f"The first {len(started):,} members were started. For the rest: {error}"
+        ) from error
     return started
 
 

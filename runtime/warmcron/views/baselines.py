@@ -55,7 +55,9 @@ def together(parts: Sequence[Comparison]) -> Comparison:
     return Comparison(
         attempts=sum(each.attempts for each in parts),
         actual_usd=sum((each.actual_usd for each in parts), ZERO),
-        baseline_usd={policy: sum((each.baseline_usd[policy] for each in parts), ZERO) for policy in Baseline},
+        baseline_usd={
+            policy: sum((each.baseline_usd[policy] for each in parts), ZERO) for policy in Baseline
+        },
     )
 
 

@@ -198,7 +198,9 @@ class _Planner:
         first_call, pings = forecast.prefix_usd(stretches)
         if (size := len(self._members(schedule))) > 1:  # one member pays for the prefix, and the rest read it
             tokens = sum(tokens for tokens, _ in stretches)
-            read = float(token_price(self._catalog.registry.models[schedule.model], Tokens(cache_read=tokens)))
+            read = float(
+                token_price(self._catalog.registry.models[schedule.model], Tokens(cache_read=tokens))
+            )
             first_call, pings = (first_call + (size - 1) * read) / size, pings / size
         ran = sum(each.model_calls > 0 for each in recorded)
         if len(recorded) >= _ENOUGH_RECORDED and ran:

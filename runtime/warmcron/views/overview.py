@@ -148,7 +148,9 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
         today=today,
         month=month,
         schedules=[view(name, schedules.get(name)) for name in names],
-        fleets=[FleetView(name, size, *_spend(caps.get(name), spent)) for name, size in sorted(fleets.items())],
+        fleets=[
+            FleetView(name, size, *_spend(caps.get(name), spent)) for name, size in sorted(fleets.items())
+        ],
         approvals=open_approvals(tx),
         pending_deliveries=tx.scalar(pending),
         stuck_deliveries=_stuck_deliveries(tx),

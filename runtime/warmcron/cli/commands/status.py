@@ -1,6 +1,7 @@
 """`warmcron status`."""
 
 from datetime import datetime
+from operator import attrgetter
 
 import typer
 
@@ -11,7 +12,16 @@ from warmcron.config.problems import ConfigError
 from warmcron.money import dollars
 from warmcron.store.transaction import Mask
 from warmcron.views.attention import concerns, nearly_spent
-from warmcron.views.overview import Activity, FleetView, Overview, ScheduleView, Spend, members_of, only, overview
+from warmcron.views.overview import (
+    Activity,
+    FleetView,
+    Overview,
+    ScheduleView,
+    Spend,
+    members_of,
+    only,
+    overview,
+)
 from warmcron.views.timeline import span
 from warmcron.views.wording import cap, counted, short, since, tally
 
@@ -35,7 +45,9 @@ def status_command(ctx: typer.Context, name: AnySchedule = None) -> None:
         _print(cli.out, shown, problems, cli.store.clock.now(), cli.store.mask, in_full=name is not None)
 
 
-def _print(out: Screen, shown: Overview, problems: list[str], now: datetime, mask: Mask, in_full: bool) -> None:
+def _print(
+    out: Screen, shown: Overview, problems: list[str], now: datetime, mask: Mask, in_full: bool
+) -> None:
     down = ("not running. Start it with: warmcron daemon", "yellow")
     out.field("daemon", ("running", "green") if shown.daemon_running else down, width=8)
     for node in shown.nodes:
@@ -57,9 +69,8 @@ def _print(out: Screen, shown: Overview, problems: list[str], now: datetime, mas
             styled(each.level, each.text + (f" Try: warmcron {each.command}" if each.command else ""))
         )
     out.say()
-    for schedule in listed:
-        if schedule.live:
-            out.say(_under_way(schedule), hang=2)
+    for schedule in filter(attrgetter("live"), listed):
+        out.say(_under_way(schedule), hang=2)
     for fleet, members in fleets.items():
         if fleet.fleet in large and (live := tally(run.status for each in members for run in each.live)):
             out.say(f"{fleet.fleet} has {live}.", hang=2)
