@@ -13,12 +13,14 @@ import sqlalchemy as sa
 from anyio.abc import TaskGroup
 
 from warmcron.config.loader import Config
+from warmcron.config.names import file_of
 from warmcron.delivery import attachments, folders, webhooks
 from warmcron.delivery.failures import Failure, FailureKind, describe
 from warmcron.delivery.settlement import log_files_refused, record_try
 from warmcron.delivery.targets import Address, Channel, address_of
 from warmcron.errors import WarmcronError
 from warmcron.store import result_files
+from warmcron.store.fleets import is_member
 from warmcron.store.records import Delivery
 from warmcron.store.result_files import MAX_BYTES
 from warmcron.store.schema import deliveries
@@ -70,9 +72,10 @@ class Courier:
                     await self._store.wait_for(Topic.OUTBOX, due_at, polls=8)
 
     async def flush(self, schedule_id: str) -> None:
-        """Try once each due delivery of a schedule or of the daemon, and any alert that this raises."""
+        """Try once each due delivery of a schedule's file or of the daemon, and any alert that follows."""
         untried = sa.or_(deliveries.c.due_at <= self._store.clock.now(), deliveries.c.tries == 0)
-        own = sa.or_(deliveries.c.schedule_id == schedule_id, deliveries.c.schedule_id.is_(None))
+        name, file = deliveries.c.schedule_id, file_of(schedule_id)
+        own = sa.or_(name == file, is_member(name, file), name.is_(None))
         started = True
         while started:
             async with anyio.create_task_group() as group:

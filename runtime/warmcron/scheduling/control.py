@@ -1,9 +1,12 @@
 """The operator's controls: cancel, pause and resume."""
 
+from warmcron.config.names import fleet_of
 from warmcron.errors import WarmcronError
 from warmcron.runs.lifecycle import ending
 from warmcron.scheduling.intake import state_of
-from warmcron.store.records import Occurrence, Outcome, Session
+from warmcron.store.fleets import is_member
+from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session
+from warmcron.store.schema import schedules
 from warmcron.store.states import LIVE, Reason, Status
 from warmcron.store.transaction import Tx
 
@@ -17,15 +20,21 @@ def cancel(tx: Tx, occurrence: Occurrence) -> None:
 
 
 def pause(tx: Tx, schedule_id: str) -> None:
-    """Pause a schedule, so that its coming due times are skipped. A run in flight goes on."""
-    state = state_of(tx, schedule_id)
-    if not state.paused:
-        state.paused = "The operator paused it."
+    """Pause a schedule or a fleet, so that its coming due times are skipped. A run in flight goes on."""
+    if states := [each for each in _states(tx, schedule_id) if not each.paused]:
+        for state in states:
+            state.paused = "The operator paused it."
         tx.log("schedule.paused", schedule_id)
 
 
 def resume(tx: Tx, schedule_id: str) -> None:
-    state = state_of(tx, schedule_id)
-    if state.paused:
-        state.paused, state.failures = None, 0
+    if states := [each for each in _states(tx, schedule_id) if each.paused]:
+        for state in states:
+            state.paused, state.failures = None, 0
         tx.log("schedule.resumed", schedule_id)
+
+
+def _states(tx: Tx, name: str) -> list[ScheduleState]:
+    """The row of this name and those of its members. A fleet's own is for members yet to come."""
+    members = () if fleet_of(name) else tx.where(ScheduleState, is_member(schedules.c.id, name))
+    return [state_of(tx, name), *members]

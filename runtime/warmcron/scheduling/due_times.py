@@ -40,7 +40,10 @@ def register(tx: Tx, catalog: Catalog) -> None:
             state = known.pop(schedule.id, None)
             timetable, since = _timetable_key(schedule), EPOCH if schedule.at else tx.now
             if state is None:
-                new.append(ScheduleState(id=schedule.id, timetable=timetable, accounted_until=since))
+                paused = intake.pause_of_fleet(tx, schedule.id)
+                new.append(
+                    ScheduleState(id=schedule.id, timetable=timetable, accounted_until=since, paused=paused)
+                )
             elif state.timetable != timetable:
                 state.timetable, state.accounted_until = timetable, since
     tx.add_all(new)

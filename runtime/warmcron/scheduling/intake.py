@@ -1,15 +1,22 @@
 """Turns a trigger's firing into an occurrence, by the schedule's overlap rule."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
+from warmcron.config.inputs import InputError
+from warmcron.config.names import fleet_of
 from warmcron.config.schedule import Overlap, Schedule
+from warmcron.delivery.outbox import alert_on_change
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle import ending
 from warmcron.runs.lifecycle.status import live_runs
+from warmcron.runs.validation import definition_with
 from warmcron.scheduling.triggers import Firing
 from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, Wait, new_id
 from warmcron.store.states import Reason, Source, Status, Trigger, WaitState
-from warmcron.store.transaction import Topic, Tx
+from warmcron.store.transaction import Topic, Tx, digest
 
 LONGEST_QUEUE = 100  # a schedule that never catches up must not pile up paid work without end
 
@@ -17,8 +24,14 @@ LONGEST_QUEUE = 100  # a schedule that never catches up must not pile up paid wo
 def state_of(tx: Tx, schedule_id: str) -> ScheduleState:
     """A schedule's row in the journal, added if it is new."""
     return tx.find(ScheduleState, schedule_id) or tx.add(
-        ScheduleState(id=schedule_id, accounted_until=tx.now)
+        ScheduleState(id=schedule_id, accounted_until=tx.now, paused=pause_of_fleet(tx, schedule_id))
     )
+
+
+def pause_of_fleet(tx: Tx, schedule_id: str) -> str | None:
+    """Why a new member starts paused: its fleet is."""
+    state = tx.find(ScheduleState, fleet) if (fleet := fleet_of(schedule_id)) else None
+    return state.paused if state else None
 
 
 def occurrence_of(tx: Tx, schedule_id: str, firing: Firing) -> Occurrence | None:
@@ -27,11 +40,13 @@ def occurrence_of(tx: Tx, schedule_id: str, firing: Firing) -> Occurrence | None
     return next(iter(found), None)
 
 
-def start_by_hand(tx: Tx, catalog: Catalog, schedule: Schedule) -> Occurrence:
+def start_by_hand(
+    tx: Tx, catalog: Catalog, schedule: Schedule, inputs: Mapping[str, Any] | None = None
+) -> Occurrence:
     """Start an occurrence now, as a due time would, even if the schedule is paused."""
     tx.lock(schedule.id)
     state_of(tx, schedule.id)
-    return start(tx, catalog, schedule, Firing.by_hand(tx.now))
+    return start(tx, catalog, schedule, replace(Firing.by_hand(tx.now), inputs=dict(inputs or {})))
 
 
 def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occurrence:
@@ -43,6 +58,13 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occur
     if len(earlier) > LONGEST_QUEUE:
         why = f"{LONGEST_QUEUE} occurrences are already queued."
         return skip(tx, schedule, firing, Outcome(Status.SKIPPED, Reason.OVERLAP, why))
+    try:
+        definition = definition_with(catalog, schedule, firing.inputs)
+    except InputError as error:  # they came from another occurrence, and so nobody has checked them
+        refused = skip(tx, schedule, firing, Outcome(Status.SKIPPED, Reason.BAD_INPUT, str(error)))
+        audience, text = catalog.define(schedule).audience, f"An occurrence was skipped. {error}"
+        alert_on_change(tx, audience, "inputs", digest(text.encode())[:12], text, occurrence_id=refused.id)
+        return refused
 
     occurrence = _add(tx, schedule, firing, Status.QUEUED, session_id := new_id())
     tx.add(
@@ -53,7 +75,7 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occur
             source=Source.SCHEDULED,
             # Order in the queue must not depend on the clock.
             created_at=max([tx.now, *(each.created_at + datetime.resolution for each in earlier)]),
-            definition=tx.put_blob(catalog.define(schedule).encoded()),
+            definition=tx.put_blob(definition.encoded()),
             registry=tx.put_blob(catalog.registry.encoded),
             cap_usd=schedule.limits.cost_usd,
             wake_at=None if earlier else tx.now,  # the run before it wakes it on closing
@@ -105,7 +127,7 @@ def _add(
             trigger=firing.trigger,
             key=firing.key,
             scheduled_for=firing.due,
-            inputs=firing.inputs,
+            inputs=schedule.inputs_with(firing.inputs),
             payload=firing.payload,
             follows=firing.follows,
             trial=firing.trial,

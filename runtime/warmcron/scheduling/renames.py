@@ -1,4 +1,4 @@
-"""Recognises a renamed `at` schedule by its time, prompt and sources, so that its task is not run again.
+"""Recognises a renamed `at` schedule by its time, prompt, sources and inputs, so that it is not run again.
 
 A mark, "at TASK NAME", records the task that each schedule had when the daemon last saw it.
 """
@@ -6,6 +6,7 @@ A mark, "at TASK NAME", records the task that each schedule had when the daemon 
 from collections import defaultdict
 from collections.abc import Mapping
 
+from warmcron.config.inputs import as_json
 from warmcron.config.schedule import Schedule
 from warmcron.scheduling import intake
 from warmcron.scheduling.triggers import Firing
@@ -49,7 +50,8 @@ def carry_over(tx: Tx, schedules: Mapping[str, Schedule]) -> None:
 
 def _mark_id(schedule: Schedule) -> str:
     sources = sorted(source.key for source in schedule.sources)
-    task = digest(" ".join([str(schedule.at), schedule.prompt.strip(), *sources]).encode())
+    inputs = [as_json(schedule.inputs)] if schedule.inputs else []
+    task = digest(" ".join([str(schedule.at), schedule.prompt.strip(), *sources, *inputs]).encode())
     return f"{_PREFIX}{task} {schedule.id}"
 
 

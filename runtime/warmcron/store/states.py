@@ -46,6 +46,7 @@ class Reason(StrEnum):
     RENAMED = "renamed"
     GATE = "gate"
     UNCHANGED = "unchanged"
+    BAD_INPUT = "bad_input"
 
     REQUESTED = "requested"
     REPLACED = "replaced"

@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from warmcron.store import fleets
 from warmcron.store.records import ZERO, Account, Occurrence, ResultFile, Session, session_account
 from warmcron.store.schema import deliveries, occurrences
 from warmcron.store.states import LIVE, DeliveryKind, DeliveryState, Reason, Status, Trigger
@@ -28,6 +29,7 @@ class Summary:
     occurrence_id: str
     schedule_id: str
     scheduled_for: datetime
+    inputs: dict[str, Any]
     status: Status
     reason: Reason | None
     detail: str | None
@@ -53,11 +55,22 @@ class Selection:
     statuses: Sequence[Status] = ()
     since: datetime | None = None
     until: datetime | None = None  # not itself included
+    is_fleet: bool = False  # `schedule_id` then stands for all its members
+
+    @classmethod
+    def named(cls, tx: Tx, name: str | None) -> Selection:
+        """The selection of a schedule or a fleet, or for None of everything."""
+        return cls(name, is_fleet=name is not None and fleets.is_fleet(tx, name))
+
+    def of_schedule(self, column: sa.ColumnElement[str]) -> list[sa.ColumnElement[bool]]:
+        if not self.schedule_id:
+            return []
+        return [fleets.covers(column, self.schedule_id) if self.is_fleet else column == self.schedule_id]
 
     def tests(self) -> list[sa.ColumnElement[bool]]:
         """The SQL conditions that select these occurrences."""
         return [
-            *([occurrences.c.schedule_id == self.schedule_id] if self.schedule_id else []),
+            *self.of_schedule(occurrences.c.schedule_id),
             *([occurrences.c.status.in_(self.statuses)] if self.statuses else []),
             *self.within(occurrences.c.scheduled_for),
         ]

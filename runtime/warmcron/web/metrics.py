@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from warmcron.errors import WarmcronError
 from warmcron.store.states import LIVE, Status
-from warmcron.views.overview import Activity, Overview, ScheduleView, overview
+from warmcron.views.overview import Activity, FleetView, Overview, ScheduleView, overview
 from warmcron.web.site import Site
 
 
@@ -60,6 +60,7 @@ def _of_process(site: Site, store_up: bool) -> Iterator[Metric]:
 def _of_journal(shown: Overview) -> Iterator[Metric]:
     schedules = {each.schedule_id: each for each in shown.schedules}
     yield from _spend("budget", "period", {(): shown})
+    yield from _spend("fleet", "fleet period", {(each.fleet,): each for each in shown.fleets})
     yield from _spend("schedule", "schedule period", {(name,): each for name, each in schedules.items()})
     live = {
         (name, status): sum(run.status is status for run in each.live)
@@ -78,7 +79,7 @@ def _of_journal(shown: Overview) -> Iterator[Metric]:
 
 
 def _spend(
-    prefix: str, labels: str, owners: Mapping[tuple[str, ...], Overview | ScheduleView]
+    prefix: str, labels: str, owners: Mapping[tuple[str, ...], Overview | FleetView | ScheduleView]
 ) -> Iterator[Metric]:
     spends = {
         (*key, period): spend

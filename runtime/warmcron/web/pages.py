@@ -76,7 +76,7 @@ class Pages:
             lambda tx: history_page(tx, inputs.selection(tx, config, wanted), wanted.limit)
         )
         onward = older and urlencode({**request.query_params, "before": older.isoformat()})
-        names = sorted({*config.schedules, *filter(None, [wanted.schedule])})
+        names = sorted({*config.names, *filter(None, [wanted.schedule])})
         return await self._page(
             "history", found=found, wanted=wanted, onward=onward, names=names, statuses=list(Status)
         )
@@ -114,4 +114,4 @@ class Pages:
             }
 
         facts = await self._site.read(read)
-        return await self._page("spend", wanted=wanted, names=sorted(config.schedules), **facts)
+        return await self._page("spend", wanted=wanted, names=sorted(config.names), **facts)

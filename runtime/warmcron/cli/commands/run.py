@@ -3,15 +3,16 @@
 import os
 from contextlib import closing
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import anyio
 import typer
 
 from warmcron import presence
 from warmcron.cli import result_lines, timeline_lines
-from warmcron.cli.arguments import ScheduleName
+from warmcron.cli.arguments import InputOptions, ScheduleName, inputs_of
 from warmcron.cli.commands.dry_run import dry_run
+from warmcron.cli.commands.run_fleet import run_fleet
 from warmcron.cli.invocation import ANSWERED, Invocation
 from warmcron.cli.signals import stop_on_signal
 from warmcron.config.schedule import Schedule
@@ -40,31 +41,44 @@ def run_command(
     dry: Annotated[
         bool, typer.Option("--dry-run", help="Show the first request and what is new, and send nothing.")
     ] = False,
+    given: InputOptions = None,
 ) -> None:
     """A daemon does the work if one is running. Ctrl-C cancels the occurrence."""
     cli = Invocation(ctx)
     catalog = validation.load_catalog(cli.config_file, os.environ)
-    schedule = validation.runnable(catalog, name)
+    schedules = validation.all_runnable(catalog, name)
+    schedule, inputs = schedules[0], inputs_of(given, catalog, schedules)
     if dry:
-        dry_run(cli, catalog, schedule)
+        if schedule.id != name:
+            cli.err.say(f"This is {schedule.id}, the first member. The others have the same prefix.")
+        dry_run(cli, catalog, schedule, inputs)
         return
     dependencies = Dependencies(announce=partial(_tell_store_trouble, cli))
     with closing(open_store(catalog, dependencies)) as store:
-        occurrence_id = anyio.run(_run, cli, store, catalog, dependencies, schedule)
-        ended = store.query(lambda tx: summary(tx, occurrence_id))
-        _report(cli, ended)
-        if ended.reason is Reason.OVERLAP and (idle := store.query(partial(_unattended, store, schedule))):
+        if schedule.id != name:
+            ended = anyio.run(run_fleet, cli, store, catalog, dependencies, schedules, inputs)
+        else:
+            occurrence_id = anyio.run(_run, cli, store, catalog, dependencies, schedule, inputs)
+            ended = [store.query(lambda tx: summary(tx, occurrence_id))]
+            _report(cli, ended[0])
+        skipped = next((each.schedule_id for each in ended if each.reason is Reason.OVERLAP), None)
+        if skipped and (idle := store.query(partial(_unattended, store, skipped))):
             cli.err.say(f"No process is working on {idle}. Finish it with `warmcron daemon`,")
             cli.err.say(f"or end it with `warmcron cancel {idle}`.")
-    if ended.status not in ANSWERED and ended.reason not in GATE_SKIPS:
+    if any(each.status not in ANSWERED and each.reason not in GATE_SKIPS for each in ended):
         raise typer.Exit(1)
 
 
 async def _run(
-    cli: Invocation, store: Store, catalog: Catalog, dependencies: Dependencies, schedule: Schedule
+    cli: Invocation,
+    store: Store,
+    catalog: Catalog,
+    dependencies: Dependencies,
+    schedule: Schedule,
+    inputs: dict[str, Any],
 ) -> str:
     async with stop_on_signal() as stop:
-        occurrence = await foreground.start_by_hand(store, catalog, schedule)
+        occurrence = await foreground.start_by_hand(store, catalog, schedule, inputs)
         if occurrence.status not in LIVE:
             return occurrence.id
         cli.err.say((schedule.id, "bold"), f" {occurrence.id}")
@@ -110,9 +124,9 @@ def _tell_store_trouble(cli: Invocation, event: Event) -> None:
         cli.err.say((f"{event.fields['error']} Waiting.", "red"))
 
 
-def _unattended(store: Store, schedule: Schedule, tx: Tx) -> str | None:
+def _unattended(store: Store, schedule_id: str, tx: Tx) -> str | None:
     """The short id of the schedule's oldest live occurrence, if no process is working on it."""
-    earlier = live_runs(tx, schedule.id)
+    earlier = live_runs(tx, schedule_id)
     here = any(each.owner and presence.worker_is_up(store.state_dir, each.owner) for each in earlier)
     attended = here or live_nodes(tx) or daemon_is_up(tx, store.state_dir)
     return short(earlier[0].occurrence_id) if earlier and not attended else None

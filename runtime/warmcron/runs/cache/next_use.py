@@ -91,7 +91,8 @@ class NextUses:
             return None
         if not self.catalog.registry.models[schedule.model].pings:  # it has moved to another provider since
             return None
-        edited = _definition_digest(self.catalog, schedule) != user.definition
+        present = _definition_digest(self.catalog, schedule)
+        edited = present != user.definition and present != _usual_digest(self._tx, user.definition)
         return None if edited or self._tx.get(ScheduleState, schedule.id).paused else schedule
 
     def _next_start(self, user: PrefixUser) -> datetime | None:
@@ -135,6 +136,15 @@ def _definition_digest(catalog: Catalog, schedule: Schedule) -> str:
     if schedule.id not in known:
         known[schedule.id] = digest(catalog.define(schedule).encoded())
     return known[schedule.id]
+
+
+def _usual_digest(tx: Tx, key: str) -> str | None:
+    """The digest of the definition from which a stored one differs only by its inputs."""
+    try:
+        usual = snapshots.definition(tx, key).usual
+    except snapshots.Unreadable:
+        return None
+    return usual.digest if usual else None
 
 
 def _resumption(tx: Tx, session: Session, row: Prefix) -> datetime | None:

@@ -122,5 +122,5 @@ def _reserve(tx: Tx, user: PrefixUser, use: Use, row: Prefix, catalog: Catalog, 
     if session:
         caps = tracker.caps_of(tx, session, schedule, budget)
     else:
-        caps = [*tracker.schedule_caps(schedule, tx.now), *tracker.daemon_caps(budget, tx.now)]
+        caps = tracker.period_caps(schedule, budget, tx.now)
     return ping.reserve(tx, draft, request, exposure, caps, keeps=row.id)

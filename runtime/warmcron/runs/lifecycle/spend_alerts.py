@@ -9,7 +9,7 @@ from warmcron.store.transaction import Tx
 
 
 def warn_of_spend(tx: Tx, run: Run, budget: Budget) -> None:
-    own = run.definition.audience
+    own = Audience(run.definition.audience.targets, run.schedule.fleet or run.schedule.id)
     audiences = dict.fromkeys(tracker.schedule_caps(run.schedule, tx.now), own)
     audiences |= dict.fromkeys(tracker.daemon_caps(budget, tx.now), Audience(own.targets))
     balances = tracker.balances(tx, (cap.account for cap in audiences))

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from warmcron.budget.registry import Model, Registry
+from warmcron.config.inputs import as_json
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.context.plan import Plan, place_breakpoints
 from warmcron.context.transcript import Message, text_block
@@ -13,6 +14,7 @@ from warmcron.runs import prompts
 from warmcron.runs.definition import Definition
 from warmcron.runs.tools.own_tools import own_tools
 from warmcron.store.states import Ttl
+from warmcron.store.transaction import Mask
 from warmcron.tools.definitions import WORKSPACE_NAMES
 from warmcron.tools.names import SEPARATOR
 from warmcron.tools.sandbox import wording
@@ -58,10 +60,13 @@ def first_message(
     memory: str = "",
     gate_output: str = "",
     news: str = "",
+    mask: Mask = str,
 ) -> Message:
     """The prompt, and after it all that varies from one occurrence to the next."""
     schedule = definition.schedule
     varying = [prompts.due_time(due, now, schedule.timezone), *about_folders(definition.toolset)]
+    if schedule.inputs:
+        varying.append(prompts.inputs(mask(as_json(schedule.inputs))))
     if memory:
         varying.append(prompts.quoted("memory", memory))
     if gate_output.strip():

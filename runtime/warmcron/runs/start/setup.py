@@ -70,7 +70,7 @@ def freeze(tx: Tx, run: Run, done: SetUpDone) -> None:
     memory = tx.get(ScheduleState, run.schedule.id).memory if "remember" in tools else ""
     gate_output = gate.shown(tx, run, done.read.gate_output) if done.read.gate_output else ""
     news = survey.shown(tx, run, done.read)
-    run.append(tx, opening.first_message(definition, due, tx.now, memory, gate_output, news))
+    run.append(tx, opening.first_message(definition, due, tx.now, memory, gate_output, news, tx.mask))
     links.note(tx, run, *operators_text(definition.toolset, run.schedule, definition.shared_text))
     log_frozen(tx, run)
     _report_left_out(tx, run)

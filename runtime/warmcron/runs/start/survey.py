@@ -81,7 +81,9 @@ def history(schedule_id: str, tx: Tx) -> tuple[dict[str, bytes], str]:
 
 def record(tx: Tx, run: Run, survey: Survey) -> None:
     """Store how far each source was read, and tell the operator of those that broke or work again."""
-    seen.keep_only(tx, run.schedule.id, {each.key for each in survey.readings})
+    usual = run.definition.usual  # a run with other inputs must not make the next one start afresh
+    keys = {*(each.key for each in survey.readings), *(usual.source_keys if usual else ())}
+    seen.keep_only(tx, run.schedule.id, keys)
     for each in survey.readings:
         seen.store(tx, run.session, each.key, each.now, each.once_reported)
     if not survey.sources:

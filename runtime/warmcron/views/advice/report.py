@@ -1,7 +1,7 @@
 """Gathers the advice on the dearest schedules, within a bound on what is read."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -15,6 +15,7 @@ from warmcron.store.transaction import Mask, Tx
 from warmcron.views.advice import opening_reads, refusals, unused_tools, waiting
 from warmcron.views.advice.advice import Advice
 from warmcron.views.advice.edits import Editor
+from warmcron.views.advice.fleets import by_file
 from warmcron.views.advice.record import Record, record_of
 from warmcron.views.advice.sharing import Group
 
@@ -32,15 +33,16 @@ class Report:
 
 
 def advise(tx: Tx, catalog: Catalog, schedule_id: str | None = None) -> Report:
-    """Advise on one schedule or on all. A disabled or paused schedule costs nothing, and gets no advice."""
+    """Advise on a schedule, a fleet or all. One that is disabled or paused costs nothing, and gets none."""
     paused = set(tx.connection.scalars(sa.select(schedules.c.id).where(schedules.c.paused.is_not(None))))
     active = {
         name: each for name, each in catalog.config.schedules.items() if each.enabled and name not in paused
     }
+    asked = {name for name, each in active.items() if schedule_id in (None, name, each.fleet)}
     if schedule_id:
-        key = prefix_key(active[schedule_id]) if schedule_id in active else None
+        key = prefix_key(active[min(asked)]) if asked else None
         active = {name: each for name, each in active.items() if prefix_key(each) == key}
-    ranked = [active[name] for name in _dearest_first(tx, list(active), schedule_id)]
+    ranked = [active[name] for name in _dearest_first(tx, list(active), asked)]
     records, read = _records(tx, catalog, ranked)
     groups, editor = _groups(tx, ranked, records), Editor(catalog.config)
     found = list(unused_tools.advise(tx, groups, editor))
@@ -48,20 +50,20 @@ def advise(tx: Tx, catalog: Catalog, schedule_id: str | None = None) -> Report:
         found += refusals.advise(group, editor, tx.mask)
         found += opening_reads.advise(group, editor)
         found += waiting.advise(group, editor, catalog.registry, tx.now)
-    found = [_masked(each, tx.mask) for each in found if schedule_id in (None, *each.schedules)]
+    found = [_masked(each, tx.mask) for each in by_file(found, records) if asked.intersection(each.schedules)]
     return Report(
         advice=sorted(found, key=lambda each: (-each.usd_per_month, each.schedules)),
-        judged=sum(schedule_id in (None, each.schedule.id) for each in records),
+        judged=sum(each.schedule.id in asked for each in records),
         unread=0 if schedule_id else len(ranked) - read,
     )
 
 
-def _dearest_first(tx: Tx, names: Sequence[str], first: str | None) -> list[str]:
+def _dearest_first(tx: Tx, names: Sequence[str], first: Container[str]) -> list[str]:
     newest = sa.select(attempts.c.schedule_id, attempts.c.cost_usd).order_by(attempts.c.id.desc())
     recent = newest.limit(_MOST_RANKED).subquery()
     sums = sa.select(recent.c.schedule_id, sa.func.sum(recent.c.cost_usd)).group_by(recent.c.schedule_id)
     spent = {name: usd for name, usd in tx.connection.execute(sums)}  # noqa: C416 - rows
-    return sorted(names, key=lambda name: (name != first, -spent.get(name, 0)))
+    return sorted(names, key=lambda name: (name not in first, -spent.get(name, 0)))
 
 
 def _records(tx: Tx, catalog: Catalog, ranked: Sequence[Schedule]) -> tuple[list[Record], int]:
