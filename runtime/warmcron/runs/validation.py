@@ -22,6 +22,8 @@ from warmcron.tools import toolset
 from warmcron.tools.definitions import SERVER_NAMES
 
 _EFFORTS_THAT_MUST_THINK = ("xhigh", "max")
+# Apprise takes a millisecond for a target. Later members' differ only by values that have been checked.
+MEMBERS_WITH_TRIED_TARGETS = 200
 
 
 def load_catalog(path: Path | None, environ: Mapping[str, str]) -> Catalog:
@@ -35,9 +37,9 @@ def load_catalog(path: Path | None, environ: Mapping[str, str]) -> Catalog:
 def catalog_of(config: Config) -> Catalog:
     """Build the catalog of a config that has been checked."""
     catalog = Catalog(config)
-    for schedule in catalog.config.schedules.values():
+    for name, schedule in config.written.items():
         if schedule.enabled and schedule.skills:
-            catalog.define(schedule)  # reads the skills now, while they are known to be sound
+            catalog.define(config.named(name)[0])  # reads the skills now, while they are known to be sound
     return catalog
 
 
@@ -111,10 +113,11 @@ def _without_skills(schedule: Schedule) -> Schedule:
 def _fleet_problems(config: Config, members: Sequence[Schedule]) -> list[Problem]:
     """The problems of one file's schedules, each once. One that the first lacks names a member with it."""
     found = {each: each for each in _tool_and_target_problems(config, members[0])}
-    for member in members[1:]:
+    for at, member in enumerate(members[1:], 1):
         if len(found) >= MOST_PROBLEMS:
             break
-        for each in _tool_and_target_problems(config, _without_skills(member)):
+        checked = member if at < MEMBERS_WITH_TRIED_TARGETS else member.model_copy(update={"deliver": ()})
+        for each in _tool_and_target_problems(config, _without_skills(checked)):
             found.setdefault(each, replace(each, cause=f"{each.cause} This affects {quoted(member.id)}."))
     return list(found.values())
 
