@@ -4,7 +4,6 @@ import json
 import re
 from dataclasses import replace
 
-
 from tests.sources.conftest import site  # noqa: F401
 from tests.sources.support import alerts
 from tests.web.support import FREE_PORT, visiting

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from warmcron.cli.screen import Screen, Span, styled
-from warmcron.store.records import ZERO
+from warmcron.store.records import ZERO, Occurrence
 from warmcron.views.attempts import AttemptView
-from warmcron.store.records import Occurrence
 from warmcron.views.occurrences import Summary
 from warmcron.views.timeline import Step
 from warmcron.views.wording import price, since

@@ -37,9 +37,9 @@ def load_catalog(path: Path | None, environ: Mapping[str, str]) -> Catalog:
 def catalog_of(config: Config) -> Catalog:
     """Build the catalog of a config that has been checked."""
     catalog = Catalog(config)
-    for name, schedule in config.written.items():
+    for schedule in {file_of(name): each for name, each in config.schedules.items()}.values():
         if schedule.enabled and schedule.skills:
-            catalog.define(config.named(name)[0])  # reads the skills now, while they are known to be sound
+            catalog.define(schedule)  # reads the skills now, while they are known to be sound
     return catalog
 
 
@@ -96,6 +96,8 @@ def definition_with(catalog: Catalog, schedule: Schedule, inputs: Mapping[str, A
 def _given(config: Config, schedule: Schedule, inputs: Mapping[str, Any]) -> tuple[Config, Schedule]:
     """A schedule with other inputs, checked as it would be in its file, and the config that it fits into."""
     given = config.with_inputs(schedule, inputs)
+    if given.model_copy(update={"inputs": schedule.inputs}) == schedule:  # no placeholder has another value
+        return config, given
     if given.workspace != schedule.workspace:
         # What a model may not touch is worked out from all the workspaces that a config names.
         schedules = {name: each for name, each in config.schedules.items() if each.fleet != file_of(given.id)}
