@@ -98,7 +98,7 @@ def test_every_toml_example_loads(tmp_path, text):
     write(tmp_path / "config.toml", settings)
     write(tmp_path / "schedules/example.toml", completed(schedule))
     environment = {"TZ": "UTC", "PATH": f"{tmp_path}/bin{os.pathsep}{os.defpath}", **provide(tmp_path, text)}
-    assert "example" in load_catalog(tmp_path / "config.toml", environment).config.schedules
+    assert "example" in load_catalog(tmp_path / "config.toml", environment).config.written
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

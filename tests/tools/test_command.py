@@ -76,6 +76,7 @@ async def test_a_command_gets_its_own_secrets_and_never_the_api_key(bench):
         "HOME",
         "MINE",
         "PATH",
+        "WARMCRON_INPUTS",
         "WARMCRON_OCCURRENCE",
         "WARMCRON_SCHEDULE",
         "WARMCRON_WORKSPACE",

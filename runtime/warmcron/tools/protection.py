@@ -7,8 +7,9 @@ import sysconfig
 import weakref
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import wraps
 from itertools import pairwise
 from pathlib import Path
 from shlex import split
@@ -30,6 +31,21 @@ _SCRIPT_SUFFIXES = frozenset({".awk", ".bash", ".js", ".mjs", ".php", ".pl", ".p
 _DATA_SUFFIXES = frozenset({".csv", ".html", ".json", ".jsonl", ".log", ".md", ".tsv", ".txt", ".xml"})
 
 
+def once_per_config[T](work: Callable[[Config], T]) -> Callable[[Config], T]:
+    """Keep a function's answer for as long as its config is in use, since thousands of schedules may ask."""
+    answers: dict[int, T] = {}  # a config cannot be hashed
+
+    @wraps(work)
+    def answer(config: Config) -> T:
+        if id(config) not in answers:
+            answers[id(config)] = work(config)
+            weakref.finalize(config, answers.pop, id(config), None)
+        return answers[id(config)]
+
+    return answer
+
+
+@once_per_config
 def off_limits(config: Config) -> tuple[Path, ...]:
     """The state folder and .env, wherever their links lead."""
     return real_path(config.settings.runtime.state_dir), real_path(config.root / DOTENV_NAME)
@@ -45,11 +61,9 @@ def workspace_for(config: Config, schedule: Schedule) -> Workspace:
     return Workspace(folder, hidden, _in_order(survey.locked(folder)), _in_order(survey.importing(folder)))
 
 
+@once_per_config
 def survey_of(config: Config) -> _Survey:
-    if id(config) not in _SURVEYS:
-        _SURVEYS[id(config)] = _Survey(config)
-        weakref.finalize(config, _SURVEYS.pop, id(config), None)
-    return _SURVEYS[id(config)]
+    return _Survey(config)
 
 
 class _Places:
@@ -147,9 +161,6 @@ class _Survey:
         for each in self._script_folders.touching(folder):
             if any(map(os.path.isfile, self._scripts_in[each])):
                 yield each
-
-
-_SURVEYS: dict[int, _Survey] = {}  # of the configs that are still in use, which cannot be hashed
 
 
 def _in_order(paths: Iterable[Path]) -> tuple[Path, ...]:

@@ -12,7 +12,7 @@ from warmcron.config.loader import Config
 from warmcron.config.location import DOTENV_NAME
 from warmcron.config.sandbox import Grants, Sandbox
 from warmcron.config.schedule import Schedule
-from warmcron.tools.protection import command_words, off_limits, survey_of, tables_used
+from warmcron.tools.protection import command_words, off_limits, once_per_config, survey_of, tables_used
 from warmcron.tools.sandbox.boundary import Boundary, is_within
 from warmcron.tools.workspace import real_path
 
@@ -35,11 +35,13 @@ def boundaries_for(config: Config, schedule: Schedule) -> dict[str, Boundary]:
     return found
 
 
+@once_per_config
 def private_paths(config: Config) -> list[Path]:
     """What no sandbox reaches, whatever it lists: the secrets, the journal and config.toml."""
     return [*off_limits(config), real_path(config.path), *map(real_path, config.root.glob(f"{DOTENV_NAME}*"))]
 
 
+@once_per_config
 def home_of(config: Config) -> Path:
     return real_path(Path(config.environment.get("HOME") or os.path.expanduser("~")))  # noqa: PTH111
 

@@ -12,6 +12,7 @@ from warmcron.tools import hosts
 from warmcron.tools.mistakes import secret_mistakes
 from warmcron.tools.protection import command_words, names_workspace, survey_of, tables_used
 from warmcron.tools.sandbox import kernel
+from warmcron.tools.sandbox.boundary import is_within
 from warmcron.tools.sandbox.layout import SHELL, home_of, private_paths
 from warmcron.tools.workspace import real_path
 
@@ -103,9 +104,9 @@ def _workspace_mistakes(config: Config, schedule: Schedule) -> Iterator[str]:
 def _why_not_readable(config: Config, path: Path) -> str | None:
     real = real_path(path)
     for private in private_paths(config):
-        if real.is_relative_to(private):
+        if is_within(real, (private,)):
             return f"{path} is off limits: it may hold secrets or warmcron's own state."
-        if private.is_relative_to(real):
+        if is_within(private, (real,)):
             return f"{path} holds {private.name}. {_WHOLE}, so name a narrower one."
     if outer := survey_of(config).written_in_sandbox.above(path):
         return (
@@ -117,7 +118,7 @@ def _why_not_readable(config: Config, path: Path) -> str | None:
 
 def _why_not_writable(config: Config, path: Path) -> str | None:
     real, survey = real_path(path), survey_of(config)
-    if home_of(config).is_relative_to(real):
+    if is_within(home_of(config), (real,)):
         return f"{path} holds the home folder, and with it what runs at each login. Name a narrower one."
     if inner := [each for each in survey.workspaces.within(real) if each != real]:
         return f"{path} holds another workspace, {inner[0]}. {_WHOLE}, so keep the two apart."
