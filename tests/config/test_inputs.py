@@ -92,7 +92,8 @@ def test_a_mistake_of_many_members_is_told_once_with_the_first_of_them(folder):
     (line,) = folder.errors()
     assert line.endswith('This affects "job.b".')
     folder.add(
-        f'for_each = {list("abc")}\ntools = "nope"\nsources = "https://{{name}}.org"\noptions.fetch_hosts = "a.org"'
+        f'for_each = {list("abc")}\ntools = "nope"\n'
+        'sources = "https://{name}.org"\noptions.fetch_hosts = "a.org"'
     )
     with pytest.raises(ConfigError) as raised:
         load_catalog(folder.path, {"TZ": "UTC"})
@@ -136,7 +137,8 @@ def test_a_value_cannot_lead_to_another_domain(folder, url, end):
 
 
 def test_a_value_stays_one_name_in_a_path(folder):
-    keys = 'workspace = "w/{v}"\ndeliver = "file://{v}/out"\nsources = "file://logs/{v}"\ngate = ["cat", "d/{v}"]'
+    keys = 'workspace = "w/{v}"\ndeliver = "file://{v}/out"\n'
+    keys += 'sources = "file://logs/{v}"\ngate = ["cat", "d/{v}"]'
     for value, schedule in accepted(folder, keys)[1]:
         assert schedule.workspace.relative_to(folder.root).parts == ("w", value)
         assert folder_of(schedule.deliver[0]).parts == (value, "out")

@@ -12,7 +12,9 @@ def is_member(schedule_id: sa.ColumnElement[str], fleet: str) -> sa.ColumnElemen
 
 
 def is_fleet(tx: Tx, name: str) -> bool:
-    return tx.scalar(sa.select(schedules.c.id).where(is_member(schedules.c.id, name)).limit(1)) is not None
+    key = schedules.c.id
+    indexed = () if tx.is_shared else (key > f"{name}.", key < f"{name}/")  # SQLite compares bytes
+    return tx.scalar(sa.select(key).where(is_member(key, name), *indexed).limit(1)) is not None
 
 
 def covers(schedule_id: sa.ColumnElement[str], fleet: str) -> sa.ColumnElement[bool]:
