@@ -113,7 +113,8 @@ def test_metrics_agree_with_the_journal_and_are_all_documented(own_site):
     assert samples["warmcron_budget_cap_usd", "month"] == 250
     assert samples["warmcron_approvals_open",] == 1
     documented = set(re.findall(r"`(warmcron_\w+)`", (ROOT / "docs/web.md").read_text()))
-    assert documented == {key[0] for key in samples if key[0].startswith("warmcron_")}
+    served = {key[0] for key in samples} | {one.name for one in families if not one.samples}
+    assert documented == {name for name in served if name.startswith("warmcron_")}
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd-analyze is not installed")
