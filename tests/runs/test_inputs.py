@@ -21,7 +21,7 @@ def inputs_in(text):
 async def run_with(world, **inputs):
     """Run `job` on the running daemon, with inputs that nobody has checked."""
     catalog = world.running.services.catalog
-    await world.sleep("1s")
+    await world.sleep("10ms")
 
     def start(tx):
         intake.state_of(tx, "job")
@@ -29,8 +29,10 @@ async def run_with(world, **inputs):
         return intake.start(tx, catalog, catalog.config.schedule("job"), firing)
 
     await world.do(start)
-    await world.sleep("10s")
-    return world.occurrences()[-1]
+    while not (newest := world.occurrences()[-1]).ended_at:
+        await world.sleep("50ms")  # time is real while a process lives
+    await world.sleep("100ms")  # for its delivery
+    return newest
 
 
 async def test_inputs_follow_the_frozen_prefix_as_data_and_no_prompt_is_templated(world):

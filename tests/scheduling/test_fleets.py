@@ -81,11 +81,13 @@ async def test_members_due_at_one_instant_write_their_prefix_once(world, sandbox
     keys = f'tools = ["shell", "read_file", "write_file", "work"]\nskills = "skill"\nsandbox = {sandbox}\n'
     world.schedule(keys, name="other", when='cron = "0 0 29 2 *"')
     (world.root / "schedules/job.toml").write_text(
-        f'{HOURLY}\nsystem = "{text_of(500)}"\nprompt = "{text_of(2000)}"\n{keys}{members(24)}'
+        f'every = "1m"\nsystem = "{text_of(500)}"\nprompt = "{text_of(2000)}"\n{keys}{members(24)}'
     )
-    world.script(Say(finish("Done."), first_token_seconds=2))
+    world.script(Say(finish("Done."), first_token_seconds=0.3))
     async with world.daemon():
-        await world.sleep("62m")
+        await world.sleep("30s")
+        while sum(bool(each.ended_at) for each in world.occurrences()) < 24:
+            await world.sleep("0.2s")  # time is real once the sandbox's process has started
     writer, *readers = world.calls
     assert sorted(map(name_in, (each.asked for each in world.calls))) == sorted(f"m{n}" for n in range(24))
     assert not writer.billed.cache_read
