@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from warmcron.cli.screen import Screen, Span, styled
-from warmcron.store.records import ZERO
+from warmcron.store.records import ZERO, Occurrence
 from warmcron.views.attempts import AttemptView
 from warmcron.views.occurrences import Summary
 from warmcron.views.timeline import Step
@@ -14,7 +14,7 @@ _TIME, _NAME = 7, 23
 HANG = _TIME + 2
 
 
-def outcome(occurrence: Summary) -> Span:
+def outcome(occurrence: Summary | Occurrence) -> Span:
     reason = f" ({occurrence.reason})" if occurrence.reason else ""
     return styled(occurrence.status, f"{occurrence.status}{reason}")
 
