@@ -60,6 +60,20 @@ class Timetable(ABC):
 
 
 @dataclass(frozen=True)
+class Never(Timetable):
+    """The timetable of a schedule that only a webhook or `after` starts."""
+
+    def next_after(self, moment: datetime) -> None:
+        return None
+
+    def last_until(self, moment: datetime) -> None:
+        return None
+
+    def describe(self) -> str:
+        return ""
+
+
+@dataclass(frozen=True)
 class Once(Timetable):
     at: datetime
     zone: ZoneInfo
@@ -175,5 +189,10 @@ def timetable_of(schedule: Schedule) -> Timetable:
         return Cron(schedule.cron, zone)
     if schedule.every is not None:
         return Interval(schedule.every)
-    assert schedule.at is not None, "a schedule has one time key"
-    return Once(schedule.at, zone)
+    return Once(schedule.at, zone) if schedule.at else Never()
+
+
+def describe_triggers(schedule: Schedule) -> str:
+    """All that starts a schedule, in a short phrase such as "every 15m, and after collect"."""
+    events = ["on a webhook" if schedule.webhook else "", f"after {schedule.after}" if schedule.after else ""]
+    return ", and ".join(filter(None, [timetable_of(schedule).describe(), *events]))

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from warmcron.config.schedule import Schedule
-from warmcron.config.timetable import timetable_of
+from warmcron.config.timetable import describe_triggers, timetable_of
 
 _AHEAD = timedelta(days=1)
 _FINEST = timedelta(minutes=10)  # bounds the work for a schedule that is due every second
@@ -29,7 +29,7 @@ def agenda(schedule: Schedule, now: datetime) -> Agenda:
     while (due := timetable.next_after(after)) and due <= now + _AHEAD:
         times.append(DueTime(due, (due - now) / _AHEAD))
         after = due + _FINEST - datetime.resolution
-    return Agenda(timetable.describe(), times)
+    return Agenda(describe_triggers(schedule), times)
 
 
 def hours_ahead(now: datetime, zone: str) -> list[DueTime]:
