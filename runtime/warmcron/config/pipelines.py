@@ -27,15 +27,21 @@ class Pipelines:
         return self._named.get(name, ())
 
     def predecessors(self, follower: Schedule) -> Sequence[Schedule]:
-        """The schedules whose success starts this one. Between two `for_each`, a member follows its namesake."""
+        """The schedules whose success starts this one. Of two `for_each`, like-named members pair up."""
         member = follower.id.partition(".")[2]
         if member and follower.after and follower.after not in self._schedules:
             return self.named(f"{follower.after}.{member}")
         return self.named(follower.after or "")
 
-    def followers(self, schedule_id: str) -> tuple[str, ...]:
-        """The enabled schedules that this one's success starts."""
-        return tuple(self._followers.get(schedule_id, ()))
+    def followers(self, schedule_id: str) -> dict[str, bool]:
+        """The enabled schedules that this one's success starts, and whether each takes on its inputs.
+
+        A member's inputs pass down through every plain schedule that follows it.
+        """
+        if not (names := self._followers.get(schedule_id)):
+            return {}
+        has_member = any("." in each.id for each in self.upstream(self._schedules[schedule_id]))
+        return {name: has_member and "." not in name for name in names}
 
     def upstream(self, schedule: Schedule) -> Iterator[Schedule]:
         """A schedule and the enabled ones that lead to it, each once for every way in which it does."""
@@ -52,7 +58,8 @@ class Pipelines:
                 continue
             graph[_file_of(each.id)], blamed[_file_of(each.id)] = [_file_of(each.after)], each.id
             if not self.named(each.after) and each.after not in declared:
-                yield each.id, f"there is no schedule named {quoted(each.after)}.{suggest(each.after, declared)}"
+                hint = suggest(each.after, declared)
+                yield each.id, f"there is no schedule named {quoted(each.after)}.{hint}"
             elif self.named(each.after) and not self.predecessors(each):
                 yield each.id, f"{each.id} has nothing to follow, as {each.after} has no member of its name."
         try:
@@ -60,11 +67,6 @@ class Pipelines:
         except CycleError as error:
             circle = error.args[1][::-1]
             yield blamed[circle[0]], f"makes a circle, which would never stop: {' after '.join(circle)}."
-
-
-def takes_on_inputs(follower_id: str, predecessor_id: str) -> bool:
-    """Whether a follower runs with its predecessor's inputs, as a plain schedule does after a member."""
-    return "." in predecessor_id and "." not in follower_id
 
 
 def _file_of(schedule_id: str) -> str:
