@@ -67,7 +67,7 @@ def provide(folder, text):
 def completed(text):
     """A part of a schedule, with a time and a prompt."""
     keys = tomllib.loads(text).keys()
-    time = "" if keys & {"cron", "every", "at"} else 'every = "1h"\n'
+    time = "" if keys & {"cron", "every", "at", "webhook", "after"} else 'every = "1h"\n'
     prompt = "" if keys & {"prompt", "prompt_file"} else 'prompt = "Work."\n'
     return time + prompt + text
 
@@ -96,6 +96,8 @@ def test_every_toml_example_loads(tmp_path, text):
     else:
         settings, schedule = DECLARED, text
     write(tmp_path / "config.toml", settings)
+    if "after" in table:
+        write(tmp_path / f"schedules/{table['after']}.toml", completed(""))
     write(tmp_path / "schedules/example.toml", completed(schedule))
     environment = {"TZ": "UTC", "PATH": f"{tmp_path}/bin{os.pathsep}{os.defpath}", **provide(tmp_path, text)}
     assert "example" in load_catalog(tmp_path / "config.toml", environment).config.schedules

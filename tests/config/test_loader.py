@@ -126,7 +126,7 @@ def test_every_mistake_in_every_file_is_reported_at_once(folder):
         "schedules/a.toml: limits.cost_usd",
         "schedules/a.toml: promt",
         "schedules/b.toml: line 2 (at)",
-        'schedules/c.toml: needs one of cron, every or at, as in cron = "0 7 * * *".',
+        'schedules/c.toml: needs one of cron, every, at, webhook or after, as in cron = "0 7 * * *".',
         "schedules/c.toml: prompt_file",
     ]
 

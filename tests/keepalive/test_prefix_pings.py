@@ -191,7 +191,7 @@ async def test_a_write_that_is_not_on_record_is_not_taken_for_a_read_of_the_shar
 @pytest.mark.parametrize(("passes_one_in", "pinged"), [(1, True), (2, True), (12, False)])
 async def test_a_gate_that_usually_skips_the_model_stops_the_pings(world, monkeypatch, passes_one_in, pinged):
     async def gate(
-        self, toolset, variables, output
+        self, toolset, variables, stdin, output
     ):  # a real process would hold virtual time to the real pace
         return GateResult(int(bool((len(world.occurrences()) - 1) % passes_one_in)), "")
 
@@ -217,7 +217,7 @@ async def test_a_dead_source_does_not_keep_a_schedule_with_rare_news_pinged(worl
 
 @pytest.mark.parametrize("keys", ['gate = ["true"]', ""], ids=["gate", "tools"])
 async def test_pings_end_when_occurrences_keep_failing_before_the_model(world, monkeypatch, keys):
-    async def gate(self, toolset, variables, output):
+    async def gate(self, toolset, variables, stdin, output):
         return GateResult(0 if len(world.calls) < 2 else 2, "")
 
     async def describe(self, toolset):

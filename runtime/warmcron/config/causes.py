@@ -15,6 +15,7 @@ from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Context, Settings
 from warmcron.config.sources import Source
 from warmcron.config.values import Conflict
+from warmcron.config.webhook import Webhook
 
 NOT_A_TABLE = "must be a table: a [heading] with keys below it."
 _NOT_A_SOURCE = 'must be a URL in quotes, or a table such as { command = ["git", "log"] }.'
@@ -92,6 +93,8 @@ def _unknown_key(model: type[BaseModel], path: tuple[str, ...]) -> str:
     *heading, key = path
     if heading[:1] == ["sources"]:
         return _unknown_key(Source, (key,))
+    if heading == ["webhook"]:
+        return _unknown_key(Webhook, (key,))
     if heading[-1:] == ["sandbox"] and len(heading) != 2:  # [tools.sandbox] is a tool of that name
         if model is not Schedule and key in ("secrets", "timeout"):
             return "unknown key here. It belongs beside sandbox, in the table of the tool or the server."

@@ -1,7 +1,8 @@
 """Loads config.toml, the schedule files, .env and the overrides into one checked Config."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 
@@ -10,6 +11,7 @@ from warmcron.config.files import Table, read_dotenv
 from warmcron.config.layers import Layer, Stack
 from warmcron.config.location import DOTENV_NAME, config_path, overrides, read_config
 from warmcron.config.masking import Masker
+from warmcron.config.pipelines import Pipelines
 from warmcron.config.problems import ConfigError, Problem, quoted, suggest
 from warmcron.config.schedule import Schedule
 from warmcron.config.secrets import credentials
@@ -36,6 +38,10 @@ class Config:
     @property
     def state_dir(self) -> Path:
         return self.settings.runtime.state_dir
+
+    @cached_property
+    def pipelines(self) -> Pipelines:
+        return Pipelines(self.schedules)
 
     def schedule(self, name: str) -> Schedule:
         if name not in self.schedules:
@@ -128,9 +134,17 @@ def _assemble(validator: Validator, dotenv: Mapping[str, str], lookups: Lookups)
         _stacks=stacks,
         _missing=missing_by_name,
     )
-    if problems := [*validator.problems, *lookups(config)]:
+    if problems := [*validator.problems, *_trigger_problems(config, stacks), *lookups(config)]:
         raise ConfigError(problems)
     return config
+
+
+def _trigger_problems(config: Config, declared: Collection[str]) -> Iterator[Problem]:
+    for name, cause in config.pipelines.mistakes(declared):
+        yield config.problem("after", cause, schedule_id=name)
+    for each in config.schedules.values():
+        if each.enabled and each.webhook and (mistake := each.webhook.mistake(config.environment)):
+            yield config.problem("webhook.secret", mistake, schedule_id=each.id)
 
 
 def _override_layers(environment: Mapping[str, str]) -> Iterator[Layer]:

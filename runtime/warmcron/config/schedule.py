@@ -23,6 +23,7 @@ from warmcron.config.values import (
     Location,
     ModelName,
     OneOrMany,
+    Phrase,
     Phrases,
     Section,
     Switch,
@@ -40,6 +41,7 @@ from warmcron.config.values import (
     off_means,
     one_of,
 )
+from warmcron.config.webhook import WebhookTable
 from warmcron.config.zones import instants_of
 
 TIME_KEYS = ("cron", "every", "at")
@@ -168,6 +170,10 @@ class Schedule(Section):
 
     id: ScheduleId = Field(description="The name of its file or table.")
     timezone: Zone = Field(description="The zone of cron, of at, and of the date that the model is told.")
+    webhook: WebhookTable = Field(None, description="Lets POST /hooks/NAME start it, with this secret.")
+    after: Annotated[Phrase | None, off_means(None)] = Field(
+        None, description="The schedule whose success starts it."
+    )
     cron: Annotated[str, AfterValidator(normal_cron)] | None = Field(None, description="A cron expression.")
     every: Annotated[Duration, between(SHORTEST_PERIOD)] | None = Field(
         None, description="A period, counted from the Unix epoch."
@@ -230,6 +236,11 @@ class Schedule(Section):
         return bool(self.gate) or self.only_on_change
 
     @property
+    def takes_events(self) -> bool:
+        """Whether a webhook or another schedule's success can start it."""
+        return bool(self.webhook or self.after)
+
+    @property
     def tools_used(self) -> tuple[str, ...]:
         """The model's tools, and those that sources call."""
         return tuple(dict.fromkeys([*self.tools, *(source.tool for source in self.sources if source.tool)]))
@@ -237,7 +248,11 @@ class Schedule(Section):
     @field_validator("at")
     @classmethod
     def _one_time_key(cls, at: datetime | None, info: ValidationInfo) -> datetime | None:
-        exactly_one(TIME_KEYS, at, info, example='cron = "0 7 * * *"')
+        example, given = 'cron = "0 7 * * *"', {**info.data, "at": at}  # an invalid key is absent
+        if any(given.get(key, True) for key in TIME_KEYS):
+            exactly_one(TIME_KEYS, at, info, example)
+        elif not any(given.get(key, True) for key in ("webhook", "after")):
+            raise Conflict("", f"needs one of cron, every, at, webhook or after, as in {example}.")
         return at and _in_utc(at, info.data.get("timezone", "UTC"))
 
     @field_validator("thinking")

@@ -61,7 +61,9 @@ def credentials(environment: Mapping[str, str], dotenv: Mapping[str, str]) -> se
 
 
 def _literal_secrets(key: str, template: str) -> list[str]:
-    """Credentials that were typed into the config itself, in a URL or a header."""
+    """Credentials that were typed into the config itself, in a URL, a header or a webhook."""
+    if key == "webhook.secret" and not REFERENCE.search(template):
+        return [template]
     if key.startswith("headers.") and _looks_secret(key, template) and not REFERENCE.search(template):
         return [template, template.split()[-1]]  # with and without "Bearer"
     return url_secrets(REFERENCE.sub("", template), _TOKEN)

@@ -42,4 +42,6 @@ def templates_of(table: object) -> Iterator[tuple[str, str]]:
     for key in ("notify", "deliver"):
         yield from ((key, target) for target in fields.get(key, ()))
     yield from ((key, fields[key]) for key in ("deadman", "url", "database_url") if fields.get(key))
+    if webhook := fields.get("webhook"):
+        yield "webhook.secret", webhook.secret
     yield from ((f"headers.{name}", value) for name, value in fields.get("headers", {}).items())

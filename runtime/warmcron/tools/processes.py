@@ -39,6 +39,7 @@ class ProcessSpec:
     env: Mapping[str, str] = field(default_factory=dict, hash=False)  # variables with plain values
     secrets: frozenset[str] = frozenset()  # the names of the daemon's variables that it receives
     boundary: Boundary | None = None  # of its sandbox
+    stdin: bytes = field(default=b"", repr=False)  # for a process that `run` starts outside a sandbox
 
 
 class Launcher:
@@ -69,7 +70,12 @@ class Launcher:
     async def run(self, spec: ProcessSpec, stdout: Reader, stderr: Reader) -> Report:
         """Run a process to its end while the readers take its output."""
         try:
-            async with self.start(spec) as process, anyio.create_task_group() as readers:
+            async with (
+                self.start(spec, stdin=PIPE if spec.stdin else DEVNULL) as process,
+                anyio.create_task_group() as readers,
+            ):
+                if spec.stdin:
+                    readers.start_soon(_feed, process, spec.stdin)
                 assert process.stdout
                 assert process.stderr
                 readers.start_soon(stdout, process.stdout)
@@ -146,6 +152,13 @@ class Launcher:
             # Tools still work, and still end with their calls, if someone has killed the watchdog.
             with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
                 await self._watchdog.stdin.send(b"%d\n" % group)
+
+
+async def _feed(process: Process, data: bytes) -> None:
+    assert process.stdin
+    with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):  # it need not read it all
+        await process.stdin.send(data)
+        await process.stdin.aclose()
 
 
 def ending(status: int) -> str:

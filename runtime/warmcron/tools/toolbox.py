@@ -107,14 +107,15 @@ class Toolbox:
         text = self.masker(toolset)(self._capped(text))
         return replace(output, text=text if text.strip() or output.attachments else NO_OUTPUT)
 
-    async def run_gate(self, toolset: Toolset, variables: Mapping[str, str], output: IO[bytes]) -> GateResult:
+    async def run_gate(
+        self, toolset: Toolset, variables: Mapping[str, str], stdin: bytes, output: IO[bytes]
+    ) -> GateResult:
         """Run the gate with these further variables, and write its standard output, unmasked, to `output`."""
         if toolset.fresh_workspace:  # a gate may fill it
             await schedule_variables(toolset)
         env = {**toolset.variables, **variables}
-        return await self._run_into(
-            toolset, ProcessSpec(toolset.gate, toolset.root, env, frozenset(toolset.gate_secrets)), output
-        )
+        spec = ProcessSpec(toolset.gate, toolset.root, env, frozenset(toolset.gate_secrets), stdin=stdin)
+        return await self._run_into(toolset, spec, output)
 
     async def run_source(
         self, toolset: Toolset, source: Source, variables: Mapping[str, str], output: IO[bytes]

@@ -132,6 +132,7 @@ def toolset_for(config: Config, schedule: Schedule) -> Toolset:
     )
     reads_private_data = (
         schedule.gate
+        or schedule.takes_events
         or schedule.skills
         or not _READ_NOTHING_PRIVATE.issuperset(toolset.tools)
         or any(map(_is_private, schedule.sources))

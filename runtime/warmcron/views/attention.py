@@ -69,6 +69,9 @@ def _of_a_schedule(schedule: ScheduleView, mask: Mask) -> Iterator[Concern]:
     if schedule.state is Activity.PAUSED:
         yield Concern(f"{name} is paused. {gist(schedule.paused or '', mask)}", f"resume {name}")
     yield from _of_caps(schedule, f"{name} has", f"costs {name}")
+    if held := next((each for each in schedule.live if each.reason), None):
+        text = f"{name} holds its events back. {gist(held.detail or '', mask)}"
+        yield Concern(text, f"costs {name}", occurrence_id=held.occurrence_id)
     if last:
         yield from _of_an_ending(last, mask)
     # A skip says nothing of the run before it, except that a gate which failed works again.

@@ -91,7 +91,7 @@ def summaries(tx: Tx, found: Sequence[Occurrence]) -> list[Summary]:
 
 def _summary(tx: Tx, occurrence: Occurrence, delivery: DeliveryState | None) -> Summary:
     facts = {name: value for name, value in vars(occurrence).items() if name in Summary.__annotations__}
-    if occurrence.status in LIVE:
+    if occurrence.status in LIVE and occurrence.session_id:  # an event in the backlog has none yet
         session = tx.get(Session, occurrence.session_id)
         progress, account = session.progress, tx.find(Account, session_account(session.id))
         cost = account.spent if account else ZERO

@@ -15,7 +15,7 @@ from warmcron.cache.forecast import StretchForecast
 from warmcron.cache.ttl_choice import HORIZON, bursts
 from warmcron.config.durations import format_duration
 from warmcron.config.schedule import CachePolicy, Schedule
-from warmcron.config.timetable import Cron, Timetable, timetable_of
+from warmcron.config.timetable import Cron, Timetable, describe_triggers, timetable_of
 from warmcron.context.plan import Breakpoint, Place
 from warmcron.runs.batches import estimates, learning, routing
 from warmcron.runs.batches.estimates import History
@@ -34,7 +34,7 @@ from warmcron.tools.sandbox import kernel, wording
 from warmcron.tools.sandbox import mistakes as sandbox_mistakes
 from warmcron.tools.tool import Tool
 from warmcron.tools.toolset import Toolset
-from warmcron.views import cap_advice
+from warmcron.views import cap_advice, trigger_notes
 
 DAYS = 30
 _NEXT_TIMES = 3
@@ -95,8 +95,8 @@ class _Planner:
     def outlook(self, tx: Tx | None, schedule: Schedule) -> Outlook:
         timetable = timetable_of(schedule)
         times = [due.astimezone(ZoneInfo(schedule.timezone)) for due in self._coming(timetable)[:_NEXT_TIMES]]
-        notes = timetable.notes() + ([] if times else ["It has no due time left."])
-        head = (schedule.id, schedule.enabled, schedule.model, timetable.describe(), times, notes)
+        notes = timetable.notes() + ([] if times or schedule.takes_events else ["It has no due time left."])
+        head = (schedule.id, schedule.enabled, schedule.model, describe_triggers(schedule), times, notes)
         if not schedule.enabled:
             return Outlook(*head)
         marks, stretches = self._cacheable(schedule), self._stretches(schedule)
@@ -110,8 +110,10 @@ class _Planner:
                 f"It reads private data, so fetch reaches only links that it is shown, and these hosts: "
                 f"{', '.join(hosts) or 'none'}. Set options.fetch_hosts to change that."
             )
-        forecast = self._forecast(schedule, stretches, recorded)
-        batch_plan = self._describe_batch_plan(tx, schedule) if schedule.ready_within and times else None
+        notes += trigger_notes.notes(self._catalog.config, schedule)
+        forecast = self._forecast(tx, schedule, stretches, recorded)
+        may_batch = schedule.ready_within and (times or schedule.takes_events)
+        batch_plan = self._describe_batch_plan(tx, schedule) if may_batch else None
         notes += sandbox_mistakes.notes(self._catalog.config, schedule)
         sandbox = _describe_sandbox(self._catalog.define(schedule).toolset.for_occurrence("OCCURRENCE"))
         cache_plan = self._describe_cache_plan(schedule, stretches)
@@ -119,7 +121,7 @@ class _Planner:
 
     def _describe_batch_plan(self, tx: Tx | None, schedule: Schedule) -> str:
         """What the planner would choose for the first call of the next occurrence, from what it knows now."""
-        run, due = self._runs[schedule.id], self._coming(timetable_of(schedule))[0]
+        run, due = self._runs[schedule.id], next(iter(self._coming(timetable_of(schedule))), self._now)
         deadline, _ = deadlines.from_start(run.definition, None, due)
         history = History.of(tx, schedule.id) if tx else History()
         stats = learning.stats_of(tx, run) if tx else BatchStats(id=schedule.model)
@@ -143,7 +145,9 @@ class _Planner:
             marks, pairwise([0, *(usual_tokens(m.size) for m in marks)]), strict=True
         ):
             users = self._users[_key(schedule, mark)][:_SHARERS]
-            due = merge(*(self._coming(timetable_of(each)) for each in (schedule, *users)))
+            upstream = self._catalog.config.pipelines.upstream
+            causes = (cause for each in (schedule, *users) for cause in islice(upstream(each), _SHARERS))
+            due = merge(*map(self._coming, dict.fromkeys(map(timetable_of, causes))))
             auto = schedule.cache.policy is CachePolicy.AUTO
             kept = forecast.keeping(
                 list(islice(bursts(due), HORIZON)), model, end, auto=auto, longest=longest
@@ -166,6 +170,8 @@ class _Planner:
         kept = stretches[-1][1]
         subject = f"Its prefix of about {sum(tokens for tokens, _ in stretches):,} tokens"
         subject += f" is cached for {_TTL_WORDS[kept.ttl]}"
+        if any(each.webhook for each in self._catalog.config.pipelines.upstream(schedule)):
+            return f"{subject} at first, and then for as long as suits the gaps between its events."
         if kept.warm_share < 0.5:
             return f"{subject} and written again for each run, as the runs are far apart."
         pings = round(kept.pings / kept.warm_share)
@@ -173,7 +179,11 @@ class _Planner:
         return f"{subject} and {how} between runs{', unless it skips many' * schedule.may_skip}."
 
     def _forecast(
-        self, schedule: Schedule, stretches: list[tuple[int, StretchForecast]], recorded: list[Occurrence]
+        self,
+        tx: Tx | None,
+        schedule: Schedule,
+        stretches: list[tuple[int, StretchForecast]],
+        recorded: list[Occurrence],
     ) -> Forecast:
         first_call, pings = forecast.prefix_usd(stretches)
         ran = sum(each.model_calls > 0 for each in recorded)
@@ -183,8 +193,14 @@ class _Planner:
         else:
             usd, assumes = self._assumed_run(schedule, sum(tokens for tokens, _ in stretches))
             usd += first_call + pings
-        due, limits = self._count(timetable_of(schedule)), schedule.limits
-        caps = (due * limits.cost_usd, DAYS * limits.daily_usd, limits.monthly_usd)
+        causes, limits = list(self._catalog.config.pipelines.upstream(schedule)), schedule.limits
+        due = sum(self._count(timetable_of(each)) for each in causes)
+        if hooked := [each.id for each in causes if each.webhook]:
+            due += trigger_notes.events_since(tx, hooked, self._now - timedelta(days=DAYS)) if tx else 0
+            assumes += f"; as many webhook events as in the last {DAYS} days"
+        if schedule.after:
+            assumes += f"; that {schedule.after} always succeeds"
+        caps = (None if hooked else due * limits.cost_usd, DAYS * limits.daily_usd, limits.monthly_usd)
         at_most = min(cap for cap in caps if cap is not None)
         return Forecast(due, min(round(Decimal(usd * due), 4), at_most), at_most, assumes)
 

@@ -64,6 +64,8 @@ class ScheduleView:
     state: Activity
     paused: str | None  # why
     next_due: datetime | None
+    webhook: bool
+    after: str | None
     last: Summary | None  # the newest that has ended
     last_run: Summary | None  # the same, without those that were skipped, missed or cancelled
     live: list[Summary]
@@ -122,8 +124,9 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
         state = Activity.DISABLED if not enabled else Activity.PAUSED if paused else Activity.ACTIVE
         due = next_due(timetable_of(schedule)) if schedule and state is Activity.ACTIVE else None
         today, month = _spend(caps.get(name), spent)
+        events = (bool(schedule.webhook), schedule.after) if schedule else (False, None)
         return ScheduleView(
-            name, state, paused, due, last.get(name), ran.get(name), live.get(name, []), today, month
+            name, state, paused, due, *events, last.get(name), ran.get(name), live.get(name, []), today, month
         )
 
     today, month = _spend(budget, spent)

@@ -26,6 +26,7 @@ _WORDING = {
     "occurrence.finished": "{status}",
     "occurrence.skipped": "skipped",
     "occurrence.missed": "missed",
+    "occurrence.held": "back in the backlog: {detail}",
     "session.finished": "{status}",
     "child.spawned": "task: {objective}",
     "follow_up.asked": "{question}",

@@ -65,7 +65,12 @@ def query[Input: _Input](request: Request, kind: type[Input]) -> Input:
 
 
 async def body[Input: _Input](request: Request, kind: type[Input]) -> Input:
-    """Read and validate a JSON body, within the limits on size and time."""
+    """Read and validate a JSON body."""
+    return _valid(kind.model_validate_json, await raw_body(request) or "{}")
+
+
+async def raw_body(request: Request) -> bytes:
+    """Read the body, within the limits on size and time."""
     received = bytearray()
     try:
         with anyio.fail_after(_BODY_SECONDS):
@@ -75,7 +80,7 @@ async def body[Input: _Input](request: Request, kind: type[Input]) -> Input:
                     raise HTTPException(413, f"The body is over the limit of {MOST_BODY_BYTES:,} bytes.")
     except TimeoutError, ClientDisconnect:
         raise HTTPException(408, f"The body did not arrive within {_BODY_SECONDS} seconds.") from None
-    return _valid(kind.model_validate_json, received or "{}")
+    return bytes(received)
 
 
 def name(request: Request) -> str:

@@ -124,6 +124,7 @@ def _print_schedule(out: Screen, shown: Outlook) -> None:
     if shown.shares_prefix_with:
         out.field("  shares", f"a prefix with {', '.join(shown.shares_prefix_with)}")
     if (forecast := shown.forecast) and forecast.due_times:
-        likely = f"About {dollars(forecast.usd)} for {counted(forecast.due_times, 'due time')} in {DAYS} days"
+        runs = counted(forecast.due_times, "due time" if shown.next_times else "run")
+        likely = f"About {dollars(forecast.usd)} for {runs} in {DAYS} days"
         out.field("  cost", f"{likely}; its caps allow {dollars(forecast.at_most_usd)}.")
         out.field("  assumes", (forecast.assumes, "dim"))

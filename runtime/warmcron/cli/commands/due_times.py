@@ -9,7 +9,7 @@ import typer
 
 from warmcron.cli.arguments import ScheduleName, moment_of
 from warmcron.cli.invocation import Invocation
-from warmcron.config.timetable import timetable_of
+from warmcron.config.timetable import Never, describe_triggers, timetable_of
 
 _MOST_TIMES = 10_000
 _END = datetime(9999, 1, 1, tzinfo=UTC)  # leaves room for any zone's offset
@@ -34,7 +34,9 @@ def next_command(
     else:
         for due in times:
             cli.out.say(f"{due.isoformat()}  ", (f"{due:%A}", "dim"))
-    if not times:
+    if isinstance(timetable_of(schedule), Never):
+        cli.err.say(f"{name} has no timetable. It runs {describe_triggers(schedule)}.")
+    elif not times:
         cli.err.say(f"{name} has no due time after {start.astimezone(zone).isoformat(timespec='seconds')}.")
     elif not schedule.enabled:
         cli.err.say(f"{name} is disabled, so the daemon does not run these.")

@@ -60,6 +60,8 @@ def _row(schedule: ScheduleView, now: datetime) -> list[Span]:
     coming: Span = "-" if schedule.state is Activity.ACTIVE else styled(schedule.state)
     if schedule.next_due:
         coming = f"in {span((schedule.next_due - now).total_seconds())}"
+    elif schedule.state is Activity.ACTIVE and (schedule.after or schedule.webhook):
+        coming = f"after {schedule.after}" if schedule.after else "on a webhook"
     last: Span = "never"
     if ended := schedule.last:
         ago = since(now, ended.ended_at or now).split()[0]

@@ -95,7 +95,7 @@ class Cast:
                 return Output(text_of(cast.dice.randint(800, 5000)))
 
             async def run_gate(
-                self, toolset: Toolset, variables: Mapping[str, str], output: IO[bytes]
+                self, toolset: Toolset, variables: Mapping[str, str], stdin: bytes, output: IO[bytes]
             ) -> GateResult:
                 output.write(b"There are new errors.")
                 return GateResult(int(cast.dice.random() < 0.7), "")

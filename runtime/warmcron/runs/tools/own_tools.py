@@ -80,7 +80,8 @@ def own_tools(definition: Definition, described: Sequence[Tool]) -> list[Tool]:
     listed = [tool for tool in (DELEGATE, REMEMBER) if tool.name in definition.schedule.tools]
     skills = [_load_skill(definition.toolset.skills), reader_tool()] if definition.toolset.skills else []
     has_results = DELEGATE in listed or any(tool.kind is not Kind.SERVER for tool in (*described, *skills))
-    can_overflow = has_results or definition.schedule.gate or definition.schedule.sources
+    schedule = definition.schedule
+    can_overflow = has_results or schedule.gate or schedule.sources or schedule.takes_events
     return [*listed, *skills, *([READ_OUTPUT] if can_overflow else []), _finish(definition, described)]
 
 
