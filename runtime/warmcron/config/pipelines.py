@@ -51,7 +51,7 @@ class Pipelines:
             pending += (predecessor for predecessor in self.predecessors(each) if predecessor.enabled)
 
     def mistakes(self, declared: Collection[str]) -> Iterator[tuple[str, str]]:
-        """Each schedule whose `after` is wrong, with the cause. `declared` has the invalid ones' names too."""
+        """Each schedule whose `after` is wrong, with the cause. `declared` names invalid schedules too."""
         graph, blamed = {}, {}
         for each in self._schedules.values():
             if not each.after:

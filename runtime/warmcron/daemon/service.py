@@ -15,7 +15,9 @@ from warmcron.delivery.courier import Courier
 from warmcron.errors import WarmcronError
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lease import Services
+from warmcron.scheduling import admission
 from warmcron.scheduling.timers import Timers
+from warmcron.store.transaction import Topic
 from warmcron.workers.worker import EVERY_OCCURRENCE, working
 
 
@@ -31,6 +33,7 @@ class Daemon:
         self.services.catalog = catalog
         self.services.store.mask = catalog.mask
         self.timers.nudge()
+        self.services.store.notify(Topic.BACKLOG)
 
     def mask_too(self, secret: str) -> None:
         """Mask a secret that was made after the config was loaded."""
@@ -85,6 +88,7 @@ async def _work(daemon: Daemon, stop: anyio.Event, sidecars: Sequence[Sidecar], 
             anyio.create_task_group() as timers,
         ):
             timers.start_soon(daemon.timers.serve)
+            timers.start_soon(admission.serve, services.store, lambda: services.catalog)
             await stop.wait()
             timers.cancel_scope.cancel()
         background.cancel_scope.cancel()

@@ -1,11 +1,11 @@
 """The operator's controls: cancel, pause and resume."""
 
 from warmcron.errors import WarmcronError
-from warmcron.runs.lifecycle import ending
+from warmcron.runs.lifecycle import backlog, ending
 from warmcron.scheduling.intake import state_of
 from warmcron.store.records import Occurrence, Outcome, Session
 from warmcron.store.states import LIVE, Reason, Status
-from warmcron.store.transaction import Tx
+from warmcron.store.transaction import Topic, Tx
 
 
 def cancel(tx: Tx, occurrence: Occurrence) -> None:
@@ -13,11 +13,14 @@ def cancel(tx: Tx, occurrence: Occurrence) -> None:
     if occurrence.status not in LIVE:
         raise WarmcronError(f"Occurrence {occurrence.id} has already ended: it is {occurrence.status}.")
     outcome = Outcome(Status.CANCELLED, Reason.REQUESTED, "The operator cancelled it.")
-    ending.decide(tx, tx.get(Session, occurrence.session_id), outcome)
+    if occurrence.session_id:
+        ending.decide(tx, tx.get(Session, occurrence.session_id), outcome)
+    else:
+        backlog.drop(tx, occurrence, outcome)
 
 
 def pause(tx: Tx, schedule_id: str) -> None:
-    """Pause a schedule, so that its coming due times are skipped. A run in flight goes on."""
+    """Pause a schedule, so that its coming due times are skipped and its events wait. A run in flight goes on."""
     state = state_of(tx, schedule_id)
     if not state.paused:
         state.paused = "The operator paused it."
@@ -29,3 +32,4 @@ def resume(tx: Tx, schedule_id: str) -> None:
     if state.paused:
         state.paused, state.failures = None, 0
         tx.log("schedule.resumed", schedule_id)
+        tx.notify(Topic.BACKLOG)

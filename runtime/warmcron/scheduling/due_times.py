@@ -127,4 +127,6 @@ def _newest_first(timetable: Timetable, after: datetime, until: datetime) -> Ite
 
 
 def _timetable_key(schedule: Schedule) -> str:
-    return f"{schedule.cron} {schedule.timezone}" if schedule.cron else str(schedule.every or schedule.at)
+    if schedule.cron:
+        return f"{schedule.cron} {schedule.timezone}"
+    return str(schedule.every or schedule.at or "events")

@@ -1,5 +1,6 @@
 """Turns a trigger's firing into an occurrence, by the schedule's overlap rule."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from warmcron.config.schedule import Overlap, Schedule
@@ -7,7 +8,7 @@ from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle import ending
 from warmcron.runs.lifecycle.status import live_runs
 from warmcron.scheduling.triggers import Firing
-from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, Wait, new_id
+from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, SessionProgress, Wait, new_id
 from warmcron.store.states import Reason, Source, Status, Trigger, WaitState
 from warmcron.store.transaction import Topic, Tx
 
@@ -44,10 +45,28 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occur
         why = f"{LONGEST_QUEUE} occurrences are already queued."
         return skip(tx, schedule, firing, Outcome(Status.SKIPPED, Reason.OVERLAP, why))
 
-    occurrence = _add(tx, schedule, firing, Status.QUEUED, session_id := new_id())
-    tx.add(
+    occurrence = _add(tx, schedule, firing, Status.QUEUED)
+    open_session(tx, catalog, schedule, occurrence, earlier)
+    manual = firing.trigger is Trigger.MANUAL
+    facts = {"scheduled_for": firing.due.isoformat(), "manual": manual, "trigger": firing.trigger}
+    tx.log("occurrence.queued", occurrence, "info", **facts)
+    if schedule.overlap is Overlap.REPLACE:
+        replaced = Outcome(Status.CANCELLED, Reason.REPLACED, f"Occurrence {occurrence.id} replaced it.")
+        for session in reversed(earlier):
+            if not session.progress.terms:  # an event's sender was promised its run
+                ending.decide(tx, session, replaced)
+    return occurrence
+
+
+def open_session(
+    tx: Tx, catalog: Catalog, schedule: Schedule, occurrence: Occurrence, earlier: Sequence[Session] = ()
+) -> Session:
+    """Give a queued occurrence its session, which starts when the `earlier` ones have ended."""
+    occurrence.session_id = new_id()
+    tx.notify(Topic.RUNS)
+    return tx.add(
         Session(
-            id=session_id,
+            id=occurrence.session_id,
             schedule_id=schedule.id,
             occurrence_id=occurrence.id,
             source=Source.SCHEDULED,
@@ -57,16 +76,9 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occur
             registry=tx.put_blob(catalog.registry.encoded),
             cap_usd=schedule.limits.cost_usd,
             wake_at=None if earlier else tx.now,  # the run before it wakes it on closing
+            progress=SessionProgress(receives=bool(occurrence.payload or occurrence.follows)),
         )
     )
-    manual = firing.trigger is Trigger.MANUAL
-    tx.log("occurrence.queued", occurrence, scheduled_for=firing.due.isoformat(), manual=manual)
-    tx.notify(Topic.RUNS)
-    if schedule.overlap is Overlap.REPLACE:
-        for session in reversed(earlier):
-            replaced = Outcome(Status.CANCELLED, Reason.REPLACED, f"Occurrence {occurrence.id} replaced it.")
-            ending.decide(tx, session, replaced)
-    return occurrence
 
 
 def _is_ending(tx: Tx, session: Session, due: datetime) -> bool:
@@ -95,9 +107,7 @@ def skip(tx: Tx, schedule: Schedule, firing: Firing, outcome: Outcome) -> Occurr
     return occurrence
 
 
-def _add(
-    tx: Tx, schedule: Schedule, firing: Firing, status: Status, session_id: str | None = None
-) -> Occurrence:
+def _add(tx: Tx, schedule: Schedule, firing: Firing, status: Status) -> Occurrence:
     return tx.add(
         Occurrence(
             id=new_id(),
@@ -109,7 +119,6 @@ def _add(
             payload=firing.payload,
             follows=firing.follows,
             trial=firing.trial,
-            session_id=session_id,
             status=status,
         )
     )

@@ -1,4 +1,4 @@
-"""What can start an occurrence. Each trigger makes a `Firing`, and intake treats them all alike."""
+"""A call for an occurrence, by a due time or by hand. Events wait their turn in `runs/lifecycle/backlog.py`."""
 
 from dataclasses import dataclass, field
 from datetime import datetime

@@ -86,7 +86,7 @@ class Occurrence:
     payload: str | None = None  # the digest of a blob with a webhook's event
     follows: str | None = None  # the occurrence whose result it takes on, under `after`
     trial: bool = False  # it spends money, and changes nothing else
-    session_id: str | None = None
+    session_id: str | None = None  # none if it never ran, or while it is an event in the backlog
     status: Status
     reason: Reason | None = None
     detail: str | None = None
@@ -162,6 +162,11 @@ class SessionProgress(msgspec.Struct, omit_defaults=True):
     memory: str | None = None  # for its schedule, if it ends well
     corrections: int = 0  # how often its result was sent back for its data or its files
     handover: Handover | None = None
+    receives: bool = False  # its occurrence has a payload or a predecessor
+    terms: str | None = (
+        None  # for an event, a digest of the caps and the definition that it was admitted under
+    )
+    followers: dict[str, bool] = {}  # that its success starts, and whether each takes on its inputs
 
 
 class TokenCounts(msgspec.Struct, omit_defaults=True):

@@ -55,7 +55,11 @@ _BLOB_USES = (
     *(prefix_users.c[name] for name in ("definition", "registry", "plan")),
     media_uses.c.blob,
 )
-_BLOB_IS_UNUSED = [~sa.exists().where(use == blobs.c.id) for use in _BLOB_USES]
+_BLOB_IS_UNUSED = [
+    *(~sa.exists().where(use == blobs.c.id) for use in _BLOB_USES),
+    # A pruned occurrence still names its payload, so that a rerun cannot take it to have had none.
+    ~sa.exists().where(occurrences.c.payload == blobs.c.id, occurrences.c.pruned.is_not(True)),
+]
 
 
 def trusted_time(tx: Tx, awake: timedelta) -> datetime:
@@ -108,8 +112,15 @@ def prune_runs(tx: Tx, until: datetime) -> int:
     )
     # A batch can outlast its run, and its attempt has money reserved.
     unsettled = sa.select(attempts.c.occurrence_id).where(attempts.c.id.in_(sa.select(batches.c.id)))
+    # A follower needs this result when its turn comes, and again for a rerun.
+    follower = occurrences.alias()
+    is_followed = sa.exists().where(follower.c.follows == occurrences.c.id, follower.c.pruned.is_not(True))
     ended = sa.select(occurrences.c.id).where(
-        _UNPRUNED, occurrences.c.ended_at <= until, ~asked_about, occurrences.c.id.not_in(unsettled)
+        _UNPRUNED,
+        occurrences.c.ended_at <= until,
+        ~asked_about,
+        ~is_followed,
+        occurrences.c.id.not_in(unsettled),
     )
     keys = tx.connection.scalars(ended.order_by(occurrences.c.ended_at).limit(_RUNS)).all()
     if tx.is_shared:  # a question, or another node's pruning, may come first

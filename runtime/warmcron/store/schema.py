@@ -41,6 +41,8 @@ occurrences = _table(
     "status scheduled_for",
     "schedule_id status scheduled_for",
     "pruned ended_at",
+    "payload",
+    "follows",
     unique="schedule_id scheduled_for key",
 )
 file_chunks = _table("file_chunks", records.FileChunk, "occurrence_id")

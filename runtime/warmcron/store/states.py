@@ -44,12 +44,14 @@ class Reason(StrEnum):
     TOO_LATE = "too_late"
     SUPERSEDED = "superseded"
     RENAMED = "renamed"
+    BACKLOG = "backlog"
     GATE = "gate"
     UNCHANGED = "unchanged"
 
     REQUESTED = "requested"
     REPLACED = "replaced"
     PARENT_ENDED = "parent_ended"
+    REMOVED = "removed"
     CLOCK_CORRECTED = "clock_corrected"
 
     AGENT_FAILED = "agent_failed"
@@ -59,6 +61,7 @@ class Reason(StrEnum):
     UNEXPECTED_STOP = "unexpected_stop"
     GATE_FAILED = "gate_failed"
     SOURCE_FAILED = "source_failed"
+    NOT_RECEIVED = "not_received"
     TOOL_SETUP = "tool_setup"
     PROVIDER_ERROR = "provider_error"
     PROVIDER_OUTAGE = "provider_outage"
@@ -69,6 +72,7 @@ class Reason(StrEnum):
     INTERNAL_ERROR = "internal_error"
 
 
+SHARED_CAPS = (Reason.DAILY_USD, Reason.MONTHLY_USD, Reason.BUDGET_DAILY_USD, Reason.BUDGET_MONTHLY_USD)
 GATE_SKIPS = (Reason.GATE, Reason.UNCHANGED)
 NO_NEWS = (*GATE_SKIPS, Reason.SOURCE_FAILED)  # the model had nothing to hear, and was not called
 
@@ -80,6 +84,9 @@ class Trigger(StrEnum):
     MANUAL = "manual"
     WEBHOOK = "webhook"
     AFTER = "after"
+
+
+EVENTS = (Trigger.WEBHOOK, Trigger.AFTER)  # these do not come again, so they wait where a due time is skipped
 
 
 class Source(StrEnum):

@@ -27,6 +27,7 @@ class Topic(Enum):
     BATCHES = auto()
     OUTBOX = auto()
     ENDINGS = auto()
+    BACKLOG = auto()
 
 
 class Tx:

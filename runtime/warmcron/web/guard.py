@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from warmcron.web.responses import Responses
 from warmcron.web.site import Site
 
+HOOKS = "/hooks/"
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -53,6 +54,8 @@ class Guard:
     async def _intercept(self, request: Request) -> Response | None:
         """The refusal or the sign-in redirect for a request, or None to let it through."""
         refuse, path = self._responses.problem, request.scope["path"]
+        if path.startswith(HOOKS):  # each has a secret that no browser holds, so any name may lead to it
+            return None
         if not self._is_ours(request.headers.get("host", "")):
             why = "This server does not go by that name. Use its IP address, or the host in web.listen."
             return await refuse(request, 403, why)
@@ -60,16 +63,15 @@ class Guard:
             return await refuse(request, 403, "A page of another site may not send requests here.")
         if path == "/healthz" or path.startswith("/static/"):
             return None
-        if path == "/" and _same(request.query_params.get("token", "").strip(), self._token):
+        if path == "/" and is_same(request.query_params.get("token", "").strip(), self._token):
             response = RedirectResponse("/", 303)  # takes the token out of the address bar
             response.set_cookie(
                 self._cookie, self._cookie_value, _COOKIE_SECONDS, httponly=True, samesite="lax"
             )
             return response
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and _same(bearer.strip(), self._token):
+        if is_same(bearer_of(request), self._token):
             return None
-        if _same(request.cookies.get(self._cookie, ""), self._cookie_value):
+        if is_same(request.cookies.get(self._cookie, ""), self._cookie_value):
             return None
         why = "The token is missing or wrong. `warmcron web` prints it."
         return await refuse(request, 401, why, {"WWW-Authenticate": "Bearer"})
@@ -99,5 +101,11 @@ def _is_cross_site(request: Request) -> bool:
     return "origin" in headers and headers["origin"].partition("://")[2] != headers["host"]
 
 
-def _same(given: str, secret: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
+def bearer_of(request: Request) -> str:
+    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+    return bearer.strip().encode("latin-1").decode(errors="replace") if scheme.lower() == "bearer" else ""
+
+
+def is_same(given: str, secret: str) -> bool:
+    """Compare in constant time."""
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode(errors="surrogateescape"))

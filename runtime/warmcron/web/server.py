@@ -16,6 +16,7 @@ from warmcron.web.api import Api
 from warmcron.web.downloads import BYTES_SENT, Downloads
 from warmcron.web.guard import Guard
 from warmcron.web.health import Health
+from warmcron.web.hooks import Hooks
 from warmcron.web.metrics import Metrics
 from warmcron.web.pages import Pages
 from warmcron.web.responses import Responses
@@ -53,6 +54,7 @@ async def serve(site: Site, listener: socket.socket) -> None:
         routes=[
             *Pages(site, responses).routes(),
             *Api(site, responses).routes(),
+            *Hooks(site, responses).routes(),
             *Downloads(site).routes(),
             *Health(site).routes(),
             *Metrics(site).routes(),

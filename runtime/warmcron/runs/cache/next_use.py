@@ -12,11 +12,12 @@ from warmcron.config.timetable import timetable_of
 from warmcron.context.plan import Breakpoint, Place
 from warmcron.runs import snapshots
 from warmcron.runs.cache import prefixes
+from warmcron.runs.cache.coming_events import ComingEvents
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle.status import live_runs
 from warmcron.runs.tools.own_tools import DELEGATE
 from warmcron.store.records import Attempt, KeepAlive, Prefix, PrefixUser, ScheduleState, Session
-from warmcron.store.states import NO_NEWS, Reason, Status, Ttl
+from warmcron.store.states import NO_NEWS, SHARED_CAPS, Status, Ttl
 from warmcron.store.transaction import Tx, digest
 
 _MOST_USERS = 500  # bounds one decision on a prefix that thousands of schedules share
@@ -26,7 +27,6 @@ _CHILD_HISTORY = 4  # occurrences, the live one included
 _CHILD_SLACK = 1.25  # a run may delegate this much later than the ones before it
 _START_UP = timedelta(seconds=10)  # from a due time to its first request
 _SHORTEST_QUEUE_WAIT = timedelta(minutes=1)  # the least that a wait for a worker is taken to last
-_NO_MONEY = (Reason.DAILY_USD, Reason.MONTHLY_USD, Reason.BUDGET_DAILY_USD, Reason.BUDGET_MONTHLY_USD)
 
 # A definition holds all of its text, which is too much to encode and hash for each decision.
 _digests: WeakKeyDictionary[Catalog, dict[str, str]] = WeakKeyDictionary()
@@ -53,6 +53,7 @@ class NextUses:
         self._planned = cache(self._planned_schedule)
         self._live_runs = cache(partial(live_runs, tx))
         self._next_due = cache(lambda timetable: timetable.next_after(tx.now))
+        self._events = ComingEvents(tx, catalog.config, self._live_runs, self._next_due)
         self._last_due = cache(lambda timetable: timetable.last_until(tx.now))
 
     def next_use(self, user: PrefixUser, row: Prefix) -> Use | None:
@@ -110,8 +111,9 @@ class NextUses:
         start, last_due = self._by_timetable(schedule), self._last_due(timetable_of(schedule))
         used_at = max(tx.get(Prefix, user.chain[-1]).uses, default=tx.now)
         if start and last_due and used_at < last_due:
-            return max(start, tx.now + (tx.now - used_at))
-        return start
+            start = max(start, tx.now + (tx.now - used_at))
+        event = self._events.next_call(schedule) if schedule.takes_events else None
+        return min(filter(None, (start, event and event + _START_UP)), default=None)
 
     def _by_timetable(self, schedule: Schedule) -> datetime | None:
         """Estimate the next start from the timetable, put off by as many times as the gate usually skips."""
@@ -119,7 +121,7 @@ class NextUses:
         timetable = timetable_of(schedule)
         due: datetime | None = self._next_due(timetable)
         if due is None or any(
-            each.status is Status.SKIPPED and each.reason in _NO_MONEY for each in recent[:1]
+            each.status is Status.SKIPPED and each.reason in SHARED_CAPS for each in recent[:1]
         ):
             return None
         if not schedule.may_skip:

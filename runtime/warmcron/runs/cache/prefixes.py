@@ -37,6 +37,7 @@ _NEWEST = (
     .limit(_MOST)
 )
 _NEWEST_RUN = _NEWEST.where(occurrences.c.status != Status.SKIPPED, occurrences.c.status != Status.MISSED)
+_NEWEST_ENDED = _NEWEST.where(occurrences.c.ended_at.is_not(None))
 _NEWEST_CALLED = _NEWEST.where(occurrences.c.model_calls > 0)
 
 
@@ -87,6 +88,10 @@ def user_count(tx: Tx, prefix_id: str) -> int:
 
 def newest_occurrences(tx: Tx, schedule_id: str, count: int) -> list[Occurrence]:
     return tx.select(Occurrence, _NEWEST, key=schedule_id, most=count)
+
+
+def newest_ended(tx: Tx, schedule_id: str, count: int) -> list[Occurrence]:
+    return tx.select(Occurrence, _NEWEST_ENDED, key=schedule_id, most=count)
 
 
 def newest_called(tx: Tx, schedule_id: str) -> list[Occurrence]:
@@ -195,4 +200,4 @@ def _note_user(tx: Tx, run: Run, chain: tuple[str, ...]) -> set[str]:
 
 
 def _times(schedule: Schedule) -> object:
-    return schedule.cron, schedule.every, schedule.at
+    return schedule.cron, schedule.every, schedule.at, schedule.after, bool(schedule.webhook)

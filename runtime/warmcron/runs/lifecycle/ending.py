@@ -5,7 +5,8 @@ from dataclasses import replace
 from warmcron.budget import tracker
 from warmcron.money import exact
 from warmcron.runs import snapshots
-from warmcron.runs.lifecycle import on_finished
+from warmcron.runs.definition import audience_of
+from warmcron.runs.lifecycle import backlog, on_finished
 from warmcron.runs.lifecycle.status import live_children, live_runs, wake, wake_those_waiting_for_money
 from warmcron.runs.tools import waits
 from warmcron.store import result_files
@@ -55,6 +56,9 @@ def close_if_idle(tx: Tx, session: Session) -> None:
     wake_those_waiting_for_money(tx)
     if session.source is Source.SCHEDULED:
         _close_occurrence(tx, session, outcome)
+        for next_in_line in live_runs(tx, session.schedule_id)[:1]:
+            if next_in_line.status is Status.QUEUED:
+                wake(tx, next_in_line)
         return
     _log(tx, "session.finished", session, outcome)
     if parent := tx.find(Session, session.parent_id):
@@ -82,6 +86,11 @@ def _cancel_batch(tx: Tx, batch: Batch) -> None:
 
 def _close_occurrence(tx: Tx, session: Session, outcome: Outcome) -> None:
     occurrence = tx.get(Occurrence, session.occurrence_id)
+    recipients = snapshots.recipients(tx, session.definition)
+    audience = audience_of(recipients, session.schedule_id)
+    if backlog.must_wait_for_money(occurrence, outcome):
+        backlog.put_back(tx, occurrence, session, outcome, audience)
+        return
     occurrence.status, occurrence.reason = outcome.status, outcome.reason
     occurrence.detail, occurrence.result = outcome.detail, outcome.result
     occurrence.data, occurrence.files = outcome.data, outcome.files
@@ -90,10 +99,9 @@ def _close_occurrence(tx: Tx, session: Session, outcome: Outcome) -> None:
     occurrence.model_calls, occurrence.tool_calls = session.progress.model_calls, session.progress.tool_calls
     occurrence.cost_usd, occurrence.ended_at = tracker.spent_by(tx, session.id), tx.now
     _log(tx, "occurrence.finished", session, outcome)
-    on_finished.apply(tx, occurrence, session, snapshots.recipients(tx, session.definition))
-    for next_in_line in live_runs(tx, session.schedule_id)[:1]:
-        if next_in_line.status is Status.QUEUED:
-            wake(tx, next_in_line)
+    on_finished.apply(tx, occurrence, session, recipients)
+    backlog.note_end(tx, occurrence, audience)
+    backlog.add_followers(tx, occurrence, session, audience)
 
 
 def _log(tx: Tx, event: str, session: Session, outcome: Outcome) -> None:

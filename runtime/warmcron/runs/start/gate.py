@@ -12,6 +12,7 @@ import anyio
 from warmcron.errors import WarmcronError
 from warmcron.runs import prompts
 from warmcron.runs.lease import RunLease
+from warmcron.runs.start.received import Received
 from warmcron.runs.state import Run
 from warmcron.runs.tools import links, outputs
 from warmcron.runs.tools.outputs import PAGE_CHARS, Keep
@@ -42,16 +43,18 @@ class GateOutput:
 
 
 async def ask(
-    lease: RunLease, variables: Mapping[str, str], stored: bytes | None, mask: Mask
+    lease: RunLease, variables: Mapping[str, str], event: Received, stored: bytes | None, mask: Mask
 ) -> GateOutput | Outcome:
     """Run the gate, and compare its output with what was seen. An `Outcome` ends the occurrence."""
     run = lease.run
     with TemporaryFile() as output:
-        gate = await lease.services.toolbox.run_gate(run.definition.toolset, variables, output)
+        gate = await lease.services.toolbox.run_gate(
+            run.definition.toolset, variables, event.for_gate(), output
+        )
         error = mask(gate.error).strip()[-_ERROR_CHARS:]
         if outcome := _verdict(gate, error):
             return outcome
-        decides_alone = run.schedule.only_on_change and not run.schedule.sources
+        decides_alone = run.schedule.only_on_change and not run.schedule.sources and not event
         try:
             return await anyio.to_thread.run_sync(
                 _compared, output, stored, TextFilter(mask), error, decides_alone

@@ -58,12 +58,14 @@ def first_message(
     memory: str = "",
     gate_output: str = "",
     news: str = "",
+    received: Sequence[str] = (),
 ) -> Message:
     """The prompt, and after it all that varies from one occurrence to the next."""
     schedule = definition.schedule
     varying = [prompts.due_time(due, now, schedule.timezone), *about_folders(definition.toolset)]
     if memory:
         varying.append(prompts.quoted("memory", memory))
+    varying += received
     if gate_output.strip():
         varying.append(prompts.quoted("gate_output", gate_output.rstrip()))
     if news:

@@ -8,7 +8,7 @@ from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.errors import WarmcronError
 from warmcron.runs.cache import ttl_review
 from warmcron.runs.lease import RunLease
-from warmcron.runs.start import allowance, gate, opening, survey
+from warmcron.runs.start import allowance, gate, opening, received, survey
 from warmcron.runs.start.survey import Survey
 from warmcron.runs.state import Run
 from warmcron.runs.tools import links
@@ -70,7 +70,8 @@ def freeze(tx: Tx, run: Run, done: SetUpDone) -> None:
     memory = tx.get(ScheduleState, run.schedule.id).memory if "remember" in tools else ""
     gate_output = gate.shown(tx, run, done.read.gate_output) if done.read.gate_output else ""
     news = survey.shown(tx, run, done.read)
-    run.append(tx, opening.first_message(definition, due, tx.now, memory, gate_output, news))
+    event = received.shown(tx, run, done.read.received)
+    run.append(tx, opening.first_message(definition, due, tx.now, memory, gate_output, news, event))
     links.note(tx, run, *operators_text(definition.toolset, run.schedule, definition.shared_text))
     log_frozen(tx, run)
     _report_left_out(tx, run)

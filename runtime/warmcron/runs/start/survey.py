@@ -5,7 +5,8 @@ from functools import partial
 
 from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.runs.lease import RunLease
-from warmcron.runs.start import excerpts, gate
+from warmcron.runs.start import excerpts, gate, received
+from warmcron.runs.start.received import Received
 from warmcron.runs.state import Run
 from warmcron.runs.tools import links, outputs
 from warmcron.sources import seen
@@ -22,6 +23,7 @@ _NAMED_FAILURES = 20  # in one alert
 class Survey:
     """What was read before the model."""
 
+    received: Received
     gate_output: gate.GateOutput | None = None
     sources: tuple[Reading, ...] = ()
 
@@ -30,8 +32,8 @@ class Survey:
         return (self.gate_output.reading, *self.sources) if self.gate_output else self.sources
 
     def idle_outcome(self) -> Outcome | None:
-        """How `only_on_change` ends the occurrence, or None if there is news."""
-        if any(each.is_new for each in self.readings):
+        """How `only_on_change` ends the occurrence, or None if there is news. An event always is."""
+        if self.received or any(each.is_new for each in self.readings):
             return None
         if failing := [each for each in self.sources if each.failure]:
             # One dead feed among ten must not bury the runs that really fail.
@@ -42,20 +44,23 @@ class Survey:
 
 
 async def take(lease: RunLease) -> Survey | Outcome:
-    """Run the gate, and then read the sources. An `Outcome` is the gate's, and ends the occurrence."""
+    """Take the trigger's event, run the gate, and read the sources. An `Outcome` ends the occurrence."""
     run, store, toolbox = lease.run, lease.services.store, lease.services.toolbox
+    event = await received.take(lease)
+    if isinstance(event, Outcome):
+        return event
     if not run.schedule.gate and not run.schedule.sources:
-        return Survey()
+        return Survey(event)
     stored, last_success = await store.read(partial(history, run.schedule.id))
-    env = variables(run.session.occurrence_id, last_success)
+    env = variables(run.session.occurrence_id, last_success) | event.variables
     reader = Reader(toolbox, run.definition.toolset, store.mask, env)
     gate_output = (
-        await gate.ask(lease, env, stored.get(seen.GATE), reader.mask) if run.schedule.gate else None
+        await gate.ask(lease, env, event, stored.get(seen.GATE), reader.mask) if run.schedule.gate else None
     )
     return (
         gate_output
         if isinstance(gate_output, Outcome)
-        else Survey(gate_output, tuple(await reader.read_all(stored)))
+        else Survey(event, gate_output, tuple(await reader.read_all(stored)))
     )
 
 

@@ -288,7 +288,12 @@ def _bill(tx: Tx, attempt: Attempt) -> Bill:
 
 
 def _runs_a_month(tx: Tx, schedule: Schedule, since: datetime, ran: int) -> Decimal:
-    """The due times of a month, less the share that a gate, a cap or an overlap has lately skipped."""
+    """The due times of a month, less the share that a gate, a cap or an overlap has lately skipped.
+
+    Events have no timetable, so they are taken to go on at the pace of the recorded runs.
+    """
+    if schedule.takes_events:
+        return ran * Decimal(MONTH / max(tx.now - since, _DAY))
     skipped: int = tx.scalar(
         sa.select(sa.func.count()).where(
             occurrences.c.schedule_id == schedule.id,

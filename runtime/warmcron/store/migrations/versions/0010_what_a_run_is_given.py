@@ -12,3 +12,5 @@ def upgrade() -> None:
     op.add_column("occurrences", sa.Column("payload", sa.Text))
     op.add_column("occurrences", sa.Column("follows", sa.Text))
     op.add_column("occurrences", sa.Column("trial", sa.Boolean, nullable=False, server_default=sa.false()))
+    for column in ("payload", "follows"):
+        op.create_index(f"occurrences_{column}", "occurrences", [column])

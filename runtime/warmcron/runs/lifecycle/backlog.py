@@ -1,0 +1,113 @@
+"""The events that wait for their schedule: a webhook's, and the starts by `after`.
+
+Each is a queued occurrence with no session. It gets one when its turn comes (`scheduling/admission.py`), and
+so runs under the definition and the caps of that moment, however long it has waited.
+"""
+
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from warmcron.delivery.outbox import FINE, Audience, alert_on_change
+from warmcron.sources import seen
+from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, new_id
+from warmcron.store.schema import occurrences
+from warmcron.store.states import EVENTS, SHARED_CAPS, Reason, Status, Trigger
+from warmcron.store.transaction import Topic, Tx
+
+LONGEST = 1000  # for one schedule, so that a sender cannot pile up paid work without end
+_FULL, _HELD = "backlog", "held"  # topics of alerts
+
+IS_WAITING = (occurrences.c.status == Status.QUEUED) & occurrences.c.trigger.in_(EVENTS)
+_OURS = IS_WAITING & (occurrences.c.schedule_id == sa.bindparam("name"))
+_OLDEST = occurrences.select().where(_OURS).order_by(occurrences.c.scheduled_for).limit(1)
+_EXTENT = sa.select(sa.func.count(), sa.func.max(occurrences.c.scheduled_for)).where(_OURS)
+
+
+def oldest(tx: Tx, schedule_id: str) -> Occurrence | None:
+    return next(iter(tx.select(Occurrence, _OLDEST, name=schedule_id)), None)
+
+
+def next_place(tx: Tx, audience: Audience) -> datetime | None:
+    """The due time that puts an event last in its schedule's backlog, or None if that is full.
+
+    The operator hears when it fills, and again only after it has halved.
+    """
+    name = audience.schedule_id
+    assert name
+    tx.require_locks([name])  # taking it only now, after another schedule's, could deadlock
+    count, newest = tx.connection.execute(_EXTENT, {"name": name}).one()
+    if count >= LONGEST:
+        text = f"{name} has {LONGEST:,} events waiting, and takes no more. See: warmcron status"
+        alert_on_change(tx, audience, _FULL, "full", text)
+        return None
+    if count <= LONGEST // 2:
+        alert_on_change(tx, audience, _FULL, FINE, "")
+    # Order must not depend on the clock, which differs between nodes.
+    return max(tx.now, newest + datetime.resolution) if newest else tx.now
+
+
+def add(tx: Tx, occurrence: Occurrence, **facts: Any) -> Occurrence:
+    """Store an event, with these further facts in the log."""
+    if not tx.find(ScheduleState, occurrence.schedule_id):
+        tx.add(ScheduleState(id=occurrence.schedule_id, accounted_until=tx.now))
+    due = occurrence.scheduled_for.isoformat()
+    tx.log("occurrence.queued", occurrence, scheduled_for=due, manual=False, **facts)
+    tx.notify(Topic.BACKLOG)
+    return tx.add(occurrence)
+
+
+def drop(tx: Tx, occurrence: Occurrence, outcome: Outcome) -> None:
+    """End an event that has no session."""
+    occurrence.status, occurrence.reason, occurrence.detail = outcome.status, outcome.reason, outcome.detail
+    occurrence.ended_at = tx.now
+    ending = {"status": outcome.status, "reason": outcome.reason, "detail": outcome.detail}
+    tx.log("occurrence.finished", occurrence, "info", **ending, model_calls=0, tool_calls=0, total_usd="0")
+    tx.notify(Topic.BACKLOG)
+    tx.notify(Topic.ENDINGS)
+
+
+def add_followers(tx: Tx, ended: Occurrence, session: Session, alerted: Audience) -> None:
+    """Queue the schedules that follow an occurrence, if it has succeeded and is no trial."""
+    followers = session.progress.followers
+    if ended.status is not Status.SUCCEEDED or ended.trial or not followers:
+        return
+    names = ", ".join(dict.fromkeys(name.partition(".")[0] for name in followers))
+    tx.log("followers.queued", ended, schedules=len(followers), detail=names)
+    for name, takes_on_inputs in followers.items():
+        due = next_place(tx, Audience(alerted.targets, name))
+        follower = Occurrence(
+            id=new_id(),
+            schedule_id=name,
+            trigger=Trigger.AFTER,
+            scheduled_for=due or tx.now,
+            inputs=ended.inputs if takes_on_inputs else {},
+            follows=ended.id,
+            status=Status.QUEUED,
+        )
+        add(tx, follower, trigger=Trigger.AFTER, follows=ended.id)
+        if due is None:
+            drop(tx, follower, Outcome(Status.SKIPPED, Reason.BACKLOG, f"{LONGEST:,} events already wait."))
+
+
+def must_wait_for_money(occurrence: Occurrence, outcome: Outcome) -> bool:
+    """Whether an event's session has ended only because a daily or monthly cap paid for no call."""
+    return occurrence.trigger in EVENTS and outcome.status is Status.SKIPPED and outcome.reason in SHARED_CAPS
+
+
+def put_back(tx: Tx, occurrence: Occurrence, session: Session, outcome: Outcome, audience: Audience) -> None:
+    """Return an event to the head of the backlog, where a due time would have been skipped."""
+    occurrence.status, occurrence.session_id, occurrence.started_at = Status.QUEUED, None, None
+    occurrence.reason, occurrence.detail = outcome.reason, outcome.detail
+    seen.settle(tx, session, reported=False)
+    tx.log("occurrence.held", session, "warning", reason=outcome.reason, detail=outcome.detail)
+    text = f"{session.schedule_id} holds its events until the cap is raised or starts anew. {outcome.detail}"
+    alert_on_change(tx, audience, _HELD, str(outcome.reason), text, occurrence_id=occurrence.id)
+
+
+def note_end(tx: Tx, occurrence: Occurrence, audience: Audience) -> None:
+    """Have the next event looked at, now that an occurrence of its schedule has ended."""
+    if occurrence.trigger in EVENTS and occurrence.model_calls:
+        alert_on_change(tx, audience, _HELD, FINE, "")
+    tx.notify(Topic.BACKLOG)
