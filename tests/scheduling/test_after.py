@@ -22,7 +22,8 @@ def pipeline(world, first="", second="", config="", when=RARELY, **options):
     world.schedule(second, "write", when='after = "collect"')
 
 
-def script(world, collect, write=(Say(finish("Written.")),)):
+def script(world, collect, write=()):
+    write = [*write, Say(finish("Written."))]
     world.sim.model = lambda asked: (collect if "Do the collect." in asked.first_text else write)[asked.turn]
 
 
@@ -32,7 +33,7 @@ def produce(world, files):
     for name, content in files.items():
         (folder / name).write_bytes(content)
     read = Say(tool_use("read_file", path=f"received-write/{next(iter(files))}"))
-    script(world, [report("Two rows.", data={"rows": 2}, files=list(files))], [read, Say(finish("Written."))])
+    script(world, [report("Two rows.", data={"rows": 2}, files=list(files))], [read])
 
 
 def statuses(world, name="write"):

@@ -25,7 +25,7 @@ from warmcron.scheduling import control, intake
 from warmcron.scheduling.triggers import Firing
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.store import payloads
-from warmcron.store.records import Blob, Delivery, Occurrence, Session
+from warmcron.store.records import Blob, Delivery, Occurrence
 from warmcron.store.states import Trigger
 from warmcron.web import hooks
 from warmcron.web.access import published
@@ -67,7 +67,7 @@ async def test_an_alert_is_stored_before_the_answer_and_follows_the_frozen_prefi
     assert events_seen(world.sim) == [
         from_alertmanager(s)["content"].decode() for s in ("firing", "resolved")
     ]
-    assert len({each.plan for each in world.all(Session)}) == 1
+    assert len({each.fields["prefix_hash"] for each in world.events("context.frozen")}) == 1
     assert world.events("model.response.completed")[-1].fields["cache_read_input_tokens"] > 3000
 
 
@@ -95,7 +95,7 @@ async def test_a_secret_opens_its_own_webhook_and_nothing_else(world):
     async with sending(world) as post:
         world.running.services.store.announce = refused.append
         token = {"Authorization": f"Bearer {published(world.store.state_dir).token}"}
-        for headers in ({}, token, {"Authorization": "Bearer "}, {"Authorization": SECRET}):
+        for headers in ({}, token, {"Authorization": "Bearer"}, {"Authorization": SECRET}):
             await post(headers=headers, status=401)
         await post(path="/hooks/other", status=401)
         for name in ("timed", "off", "nothing"):
@@ -175,7 +175,7 @@ async def test_events_wait_through_a_pause_and_a_restart_and_run_under_the_mende
         await resume(world)
         await world.sleep("1m")
     assert events_seen(world.sim) == ["a", "c"]
-    assert "Mended." in json.dumps(world.calls[-1].body)
+    assert "Mended." in json.dumps(world.calls[-1].asked.body)
 
 
 async def test_lasting_failures_pause_the_schedule_before_they_use_up_its_backlog(world):

@@ -20,7 +20,7 @@ def cancel(tx: Tx, occurrence: Occurrence) -> None:
 
 
 def pause(tx: Tx, schedule_id: str) -> None:
-    """Pause a schedule, so that its coming due times are skipped and its events wait. A run in flight goes on."""
+    """Pause a schedule, so that its due times are skipped and its events wait. A run in flight goes on."""
     state = state_of(tx, schedule_id)
     if not state.paused:
         state.paused = "The operator paused it."

@@ -1,4 +1,4 @@
-"""A call for an occurrence, by a due time or by hand. Events wait their turn in `runs/lifecycle/backlog.py`."""
+"""A call for an occurrence, by a due time or by hand. Events wait in `runs/lifecycle/backlog.py`."""
 
 from dataclasses import dataclass, field
 from datetime import datetime

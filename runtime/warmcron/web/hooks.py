@@ -83,7 +83,7 @@ class Hooks:
         payload = await anyio.to_thread.run_sync(_payload, headers, body, site.store.mask)
         receipts = await site.write(lambda tx: webhooks.accept(tx, catalog, schedules, payload, key))
         if receipts is None:  # not 429, which Alertmanager takes as final
-            why = f"{name} has {backlog.LONGEST:,} events waiting. This one was not stored: send it again later."
+            why = f"{name} has {backlog.LONGEST:,} events waiting. Send this one again later."
             raise HTTPException(503, why, {"Retry-After": "60"})
         return await self._json(receipts[0] if schedules[0].id == name else receipts, 202)
 
@@ -97,7 +97,7 @@ class Hooks:
 
 
 async def _authenticated_body(request: Request, secrets: set[str]) -> bytes:
-    """The body of a request that shows each of the secrets. A stranger's is read only to check a signature."""
+    """The body of a request that shows each of the secrets. A stranger's is read only if it is signed."""
     if all(is_same(bearer_of(request), secret) for secret in secrets):
         return await inputs.raw_body(request)
     if signature := request.headers.get(_SIGNATURE, "").strip().lower():
@@ -117,7 +117,7 @@ def _short(headers: Headers, name: str) -> str:
 
 
 def _payload(headers: Headers, body: bytes, mask: Mask) -> Payload:
-    """The body as masked text. GitHub's form is opened, so that both of its content types give the same JSON."""
+    """The body as masked text. GitHub's form is opened, so that both its content types give one JSON."""
     if headers.get("content-encoding", "identity").lower() != "identity":
         raise HTTPException(415, "The body is compressed. Send it as it is.")
     declared, kind = Message(), _short(headers, _KIND)

@@ -67,7 +67,7 @@ async def take(lease: RunLease) -> Received | Outcome:
 
 
 def shown(tx: Tx, run: Run, received: Received) -> list[str]:
-    """The paragraphs of the first message. The run may fetch a payload's links, but none that a model wrote."""
+    """The first message's paragraphs. The run may fetch a payload's links, but none that a model wrote."""
     paragraphs = []
     if payload := received.payload:
         links.note(tx, run, payload.body)

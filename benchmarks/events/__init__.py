@@ -1,0 +1,1 @@
+"""Webhook events, sent while their daemons are killed."""
