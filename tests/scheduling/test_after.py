@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.events import all_ended
 from tests.support.results import report
 from warmcron.daemon.housekeeping import housekeeping
 from warmcron.runs.lifecycle import backlog
@@ -50,7 +51,7 @@ async def test_a_follower_is_stored_with_the_ending_and_gets_the_text_the_data_a
     assert follower.scheduled_for == first.ended_at
     (world.root / "workspaces/collect/rows.csv").unlink()
     async with world.daemon():
-        await world.sleep("1m")
+        await all_ended(world)
     assert statuses(world) == ["succeeded"]
     asked, paths = world.calls[-1].asked, ["received-write/rows.csv", "received-write/large.bin"]
     for part in ("<previous_text>\nTwo rows.\n", '<previous_data>\n{"rows":2}\n', "\n".join(paths)):

@@ -13,6 +13,7 @@ from tests.support.events import (
     HOOK,
     PULL_REQUEST,
     SECRET,
+    all_ended,
     events_seen,
     from_alertmanager,
     from_github,
@@ -296,9 +297,8 @@ async def test_the_gate_reads_the_whole_event_and_an_event_is_always_a_change(wo
         await post(**from_github("star", {}))
         await post("x" * 900_000)
         await post("again")
-        await world.sleep("1m")
         await post("x" * 900_000, path="/hooks/deaf")
-        await world.sleep("1m")
+        await all_ended(world)
     assert outcomes(world) == [("skipped", "gate")] + [("succeeded", None)] * 3
     assert (world.root / "sizes").read_text().split() == ["900000", "5"]
 

@@ -99,6 +99,12 @@ async def sending(world, *sidecars):
             yield post
 
 
+async def all_ended(world):
+    """Wait no longer than needed, since a real gate holds virtual time to the real pace."""
+    while any(each.ended_at is None for each in world.occurrences()):  # noqa: ASYNC110
+        await anyio.sleep(0.05)
+
+
 def events_seen(sim):
     """The event in each run's first request, in order."""
     firsts = (each.asked.first_text for each in sim.exchanges if not each.is_ping and not each.asked.turn)
