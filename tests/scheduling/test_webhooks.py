@@ -24,10 +24,12 @@ from warmcron.daemon.housekeeping import housekeeping
 from warmcron.runs.lifecycle import backlog
 from warmcron.scheduling import control, intake
 from warmcron.scheduling.triggers import Firing
-from warmcron.simulator.script import Say, finish, tool_use
+from warmcron.simulator.script import Fail, Say, finish, tool_use
 from warmcron.store import payloads
-from warmcron.store.records import Blob, Delivery, Occurrence
+from warmcron.store.records import Blob, Delivery, Links, Occurrence, ScheduleState
 from warmcron.store.states import Trigger
+from warmcron.views.advice.record import record_of
+from warmcron.views.advice.report import advise
 from warmcron.web import hooks
 from warmcron.web.access import published
 
@@ -211,6 +213,61 @@ async def test_events_wait_for_a_spent_cap_until_it_is_raised(world, table):
         await world.sleep("1m")
     assert (outcomes(world), events_seen(world.sim)) == ([("succeeded", None)] * 2, ["a", "b"])
     assert [each.kind for each in world.all(Delivery)].count("result") == 2
+
+
+async def test_the_providers_spend_limit_holds_the_backlog_and_is_tried_each_hour(world):
+    hooked(world)
+    world.script(Fail(402))
+    async with sending(world) as post:
+        await post("a")
+        await post("b")
+        await world.sleep("150m")
+        assert (events_seen(world.sim), len(alerts(world, "held"))) == (["a"] * 4, 1)
+        world.script(Say(finish("Done.")))
+        await world.sleep("1h")
+    assert outcomes(world) == [("succeeded", None)] * 2
+
+
+async def test_an_event_that_came_while_the_clock_was_ahead_is_kept_when_it_is_set_back(world):
+    def a_year_ahead(tx):
+        tx.get(ScheduleState, "job").accounted_until += timedelta(days=365)
+        for event in tx.where(Occurrence):
+            event.scheduled_for += timedelta(days=365)
+
+    hooked(world)
+    async with sending(world) as post:
+        await pause(world)
+        await post("a")
+        await post("b")
+        await world.do(a_year_ahead)
+    async with world.daemon():
+        await resume(world)
+        await world.sleep("1m")
+        assert all(each.scheduled_for < world.clock.now() for each in world.occurrences())
+    assert events_seen(world.sim) == ["a", "b"]
+
+
+async def test_advice_prices_a_month_at_the_pace_of_the_recorded_events(world):
+    hooked(world, 'tools = ["read_file"]')
+    async with sending(world) as post:
+        for _ in range(12):
+            await post()
+            await world.sleep("3h")
+    catalog = world.catalog()
+    record = world.store.query(lambda tx: record_of(tx, catalog.define(catalog.config.schedule("job"))))
+    assert round(record.runs_a_month) == 240
+    assert world.store.query(lambda tx: advise(tx, catalog)).judged == 1
+
+
+async def test_a_run_may_fetch_its_events_links_but_can_send_its_event_nowhere(world):
+    hooked(world, 'tools = ["fetch"]')
+    async with sending(world) as post:
+        await post(**from_alertmanager())
+        await world.sleep("1m")
+    catalog = world.catalog()
+    assert catalog.define(catalog.config.schedule("job")).toolset.named_hosts == ()
+    shown = {url for row in world.all(Links) for url in row.urls}
+    assert json.loads(from_alertmanager()["content"])["alerts"][0]["generatorURL"] in shown
 
 
 async def test_a_days_cap_spreads_a_backlog_over_days_and_loses_none_of_it(world):

@@ -58,8 +58,9 @@ def _admit(catalog: Catalog, names: tuple[str, ...], tx: Tx) -> None:
         if not (event := _due(tx, catalog, name, paused)):
             continue
         if schedule := catalog.config.schedules.get(name):
+            session = intake.open_session(tx, catalog, schedule, event)
+            session.progress.terms = _terms(tx, catalog, schedule, event)
             event.reason = event.detail = None
-            intake.open_session(tx, catalog, schedule, event).progress.terms = _terms(tx, catalog, schedule)
         else:
             _give_up(tx, catalog, name)
 
@@ -74,17 +75,21 @@ def _due(tx: Tx, catalog: Catalog, name: str, paused: str | None) -> Occurrence 
         return event if tx.now - event.scheduled_for > catalog.config.settings.runtime.retention else None
     if event and schedule and event.reason:
         refused_under = {each.progress.terms for each in tx.find_by(Session, occurrence_id=event.id)}
-        return None if _terms(tx, catalog, schedule) in refused_under else event
+        return None if _terms(tx, catalog, schedule, event) in refused_under else event
     return event
 
 
-def _terms(tx: Tx, catalog: Catalog, schedule: Schedule) -> str:
-    """A digest of what decides whether a run can afford its first call. It changes each day."""
+def _terms(tx: Tx, catalog: Catalog, schedule: Schedule, event: Occurrence) -> str:
+    """A digest of what decides whether a run can afford its first call, so that each try has a chance.
+
+    It changes each day. The provider's own limit cannot be seen, and so is tried each hour.
+    """
+    hour = tx.now.hour if event.reason is Reason.SPEND_LIMIT else None
     caps = (
         *tracker.schedule_caps(schedule, tx.now),
         *tracker.daemon_caps(catalog.config.settings.budget, tx.now),
     )
-    return digest(f"{caps} {catalog.registry.version}".encode() + catalog.define(schedule).encoded())
+    return digest(f"{caps} {hour} {catalog.registry.version}".encode() + catalog.define(schedule).encoded())
 
 
 def _give_up(tx: Tx, catalog: Catalog, name: str) -> None:

@@ -91,9 +91,10 @@ def add_followers(tx: Tx, ended: Occurrence, session: Session, alerted: Audience
             drop(tx, follower, Outcome(Status.SKIPPED, Reason.BACKLOG, f"{LONGEST:,} events already wait."))
 
 
-def must_wait_for_money(occurrence: Occurrence, outcome: Outcome) -> bool:
-    """Whether an event's session has ended only because a daily or monthly cap paid for no call."""
-    return occurrence.trigger in EVENTS and outcome.status is Status.SKIPPED and outcome.reason in SHARED_CAPS
+def must_wait_for_money(occurrence: Occurrence, session: Session, outcome: Outcome) -> bool:
+    """Whether an event's session has made no call, for a daily or monthly cap or the provider's own."""
+    is_capped = outcome.reason in (*SHARED_CAPS, Reason.SPEND_LIMIT)
+    return occurrence.trigger in EVENTS and is_capped and not session.progress.model_calls
 
 
 def put_back(tx: Tx, occurrence: Occurrence, session: Session, outcome: Outcome, audience: Audience) -> None:

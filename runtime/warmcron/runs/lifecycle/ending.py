@@ -88,7 +88,7 @@ def _close_occurrence(tx: Tx, session: Session, outcome: Outcome) -> None:
     occurrence = tx.get(Occurrence, session.occurrence_id)
     recipients = snapshots.recipients(tx, session.definition)
     audience = audience_of(recipients, session.schedule_id)
-    if backlog.must_wait_for_money(occurrence, outcome):
+    if backlog.must_wait_for_money(occurrence, session, outcome):
         backlog.put_back(tx, occurrence, session, outcome, audience)
         return
     occurrence.status, occurrence.reason = outcome.status, outcome.reason

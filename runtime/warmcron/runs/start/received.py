@@ -93,7 +93,8 @@ def _load(run: Run, tx: Tx) -> Received:
         raise WarmcronError("Its event is no longer stored: it is past runtime.retention.")
     if occurrence.follows and (not predecessor or predecessor.pruned):
         raise WarmcronError("The result that it follows is no longer stored: it is past runtime.retention.")
-    return Received(payload, predecessor, f"received-{run.schedule.id}")
+    # A schedule's runs take turns, but a trial can run beside one.
+    return Received(payload, predecessor, f"received-{run.schedule.id}{'-trial' * occurrence.trial}")
 
 
 def _lay_out(store: Store, workspace: Workspace, received: Received) -> None:
