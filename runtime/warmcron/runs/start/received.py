@@ -74,8 +74,8 @@ def shown(tx: Tx, run: Run, received: Received) -> list[str]:
         paragraphs.append(prompts.webhook_event(payload.kind, _excerpt(tx, run, payload.body)))
     if ended := received.predecessor:
         data = "" if ended.data is None else msgspec.json.encode(ended.data).decode()
-        parts = (_excerpt(tx, run, each) for each in (ended.result or "", data))
-        paragraphs.append(prompts.predecessor(ended.schedule_id, *parts, received.files))
+        text, data = _excerpt(tx, run, ended.result or ""), _excerpt(tx, run, data)
+        paragraphs.append(prompts.predecessor(ended.schedule_id, text, data, received.files))
     return paragraphs
 
 
