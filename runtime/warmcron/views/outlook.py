@@ -51,6 +51,7 @@ class Forecast:
     usd: Decimal
     at_most_usd: Decimal  # by the schedule's own caps
     assumes: str
+    usd_a_run: Decimal
 
 
 @dataclass(frozen=True)
@@ -196,13 +197,15 @@ class _Planner:
         causes, limits = list(self._catalog.config.pipelines.upstream(schedule)), schedule.limits
         due = sum(self._count(timetable_of(each)) for each in causes)
         if hooked := [each.id for each in causes if each.webhook]:
-            due += trigger_notes.events_since(tx, hooked, self._now - timedelta(days=DAYS)) if tx else 0
-            assumes += f"; as many webhook events as in the last {DAYS} days"
+            events = trigger_notes.events_since(tx, hooked, self._now - timedelta(days=DAYS)) if tx else 0
+            due += events
+            assumes += f"; as many webhook events as in the last {DAYS} days" * bool(events)
         if schedule.after:
             assumes += f"; that {schedule.after} always succeeds"
         caps = (None if hooked else due * limits.cost_usd, DAYS * limits.daily_usd, limits.monthly_usd)
         at_most = min(cap for cap in caps if cap is not None)
-        return Forecast(due, min(round(Decimal(usd * due), 4), at_most), at_most, assumes)
+        likely = min(round(Decimal(usd * due), 4), at_most)
+        return Forecast(due, likely, at_most, assumes, min(round(Decimal(usd), 6), limits.cost_usd))
 
     def _assumed_run(self, schedule: Schedule, prefix_tokens: int) -> tuple[float, str]:
         plan, toolset = self._runs[schedule.id].plan, self._catalog.define(schedule).toolset

@@ -27,6 +27,7 @@ _WORDING = {
     "occurrence.skipped": "skipped",
     "occurrence.missed": "missed",
     "occurrence.held": "back in the backlog: {detail}",
+    "followers.queued": "queued for the daemon: {detail}",
     "session.finished": "{status}",
     "child.spawned": "task: {objective}",
     "follow_up.asked": "{question}",

@@ -123,8 +123,10 @@ def _print_schedule(out: Screen, shown: Outlook) -> None:
         out.field("  batches", shown.batch_plan)
     if shown.shares_prefix_with:
         out.field("  shares", f"a prefix with {', '.join(shown.shares_prefix_with)}")
-    if (forecast := shown.forecast) and forecast.due_times:
+    if (forecast := shown.forecast) and forecast.at_most_usd:  # which is 0 where nothing can start it
         runs = counted(forecast.due_times, "due time" if shown.next_times else "run")
         likely = f"About {dollars(forecast.usd)} for {runs} in {DAYS} days"
+        if not forecast.due_times:
+            likely = f"About {dollars(forecast.usd_a_run)} a run, and no webhook event in {DAYS} days"
         out.field("  cost", f"{likely}; its caps allow {dollars(forecast.at_most_usd)}.")
         out.field("  assumes", (forecast.assumes, "dim"))
