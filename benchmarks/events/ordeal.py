@@ -35,6 +35,7 @@ schedules.second = { prompt = "Pass it on.", after = "first" }
 _NUMBER = re.compile(r"number (\d+)")
 _PATIENCE_SECONDS = 1800  # only a hang takes this long
 _LIFE_SECONDS = (0.5, 6)  # from when a daemon listens, and with one daemon killed at a time
+_FIRST_KILL_BY = 10  # accepted events, so that a short ordeal has a kill too, however fast the machine
 _REPEATED = 0.1  # of the accepted events are sent again, as if the answer had been lost
 
 
@@ -96,7 +97,9 @@ class Ordeal:
 
     async def _kill(self) -> None:
         while True:
-            await anyio.sleep(self._random.uniform(*_LIFE_SECONDS))
+            with anyio.move_on_after(self._random.uniform(*_LIFE_SECONDS)):
+                while self._counts["SIGKILLs"] or len(self._accepted) < _FIRST_KILL_BY:  # noqa: ASYNC110
+                    await anyio.sleep(0.02)
             del self._addresses[node := self._random.randrange(self._nodes)]
             self._daemons[node].kill()
             if (status := self._daemons[node].wait()) >= 0:
