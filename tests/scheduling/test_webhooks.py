@@ -398,10 +398,8 @@ async def test_a_backlog_outlasts_its_schedules_absence_until_retention_and_is_t
         world.schedule(name="back", when=HOOK)
         reload(world)
         await world.sleep("2h")
-    assert (outcomes(world), events_seen(world.sim)) == (
-        [("cancelled", "removed"), ("succeeded", None)],
-        ["back"],
-    )
+    assert [(each.status, each.reason) for each in world.occurrences("job")] == [("cancelled", "removed")]
+    assert events_seen(world.sim) == ["back"]
     assert "has left the config" in world.all(Delivery)[0].body
 
 

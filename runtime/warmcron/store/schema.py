@@ -41,10 +41,11 @@ occurrences = _table(
     "status scheduled_for",
     "schedule_id status scheduled_for",
     "pruned ended_at",
-    "payload",
-    "follows",
     unique="schedule_id scheduled_for key",
 )
+for _rare in (occurrences.c.payload, occurrences.c.follows):  # most rows have neither, and take no room here
+    _is_set = _rare.is_not(None)
+    sa.Index(f"occurrences_{_rare.name}", _rare, sqlite_where=_is_set, postgresql_where=_is_set)
 file_chunks = _table("file_chunks", records.FileChunk, "occurrence_id")
 sessions = _table(
     "sessions",

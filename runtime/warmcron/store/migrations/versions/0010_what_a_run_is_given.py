@@ -13,4 +13,7 @@ def upgrade() -> None:
     op.add_column("occurrences", sa.Column("follows", sa.Text))
     op.add_column("occurrences", sa.Column("trial", sa.Boolean, nullable=False, server_default=sa.false()))
     for column in ("payload", "follows"):
-        op.create_index(f"occurrences_{column}", "occurrences", [column])
+        is_set = sa.text(f"{column} IS NOT NULL")
+        op.create_index(
+            f"occurrences_{column}", "occurrences", [column], sqlite_where=is_set, postgresql_where=is_set
+        )
