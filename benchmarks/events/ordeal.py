@@ -28,7 +28,7 @@ _CONFIG = """
 runtime.node_timeout = "3s"
 web.listen = "127.0.0.1:0"
 budget = { daily_usd = 10000, monthly_usd = 10000 }
-defaults = { limits.daily_usd = 10000, deliver = "file://reports" }
+defaults.limits.daily_usd = 10000
 schedules.first = { prompt = "Take it.", webhook = { secret = "${HOOK_SECRET}" } }
 schedules.second = { prompt = "Pass it on.", after = "first" }
 """
@@ -40,7 +40,8 @@ _REPEATED = 0.1  # of the accepted events are sent again, as if the answer had b
 
 
 class Ordeal:
-    def __init__(self, root: Path, url: str | None, nodes: int, seed: int) -> None:
+    def __init__(self, root: Path, url: str | None, nodes: int, seed: int, *, delivers: bool = True) -> None:
+        self._delivers = delivers  # a delivery that a kill cuts short waits 40 seconds for its claim to lapse
         self._root, self._url, self._nodes = root, url, nodes
         self._random = random.Random(seed)
         self._environ = {"PATH": os.defpath, "TZ": "UTC", "ANTHROPIC_API_KEY": _KEY, "HOOK_SECRET": _SECRET}
@@ -52,7 +53,9 @@ class Ordeal:
 
     async def undergo(self, events: int) -> Audit:
         """Kills go on until the last event and its follower have run."""
-        (self._root / "config.toml").write_text(_CONFIG)
+        (self._root / "config.toml").write_text(
+            _CONFIG + 'defaults.deliver = "file://reports"' * self._delivers
+        )
         async with Simulator(self._answer, api_key=_KEY).serve() as base_url:
             self._environ |= {
                 "ANTHROPIC_BASE_URL": base_url,
@@ -152,7 +155,7 @@ class Ordeal:
                 if [results.get(each) for each in named] != [f"first has number {number}"]
             ],
             "Each event and its follower succeeded exactly once": _differences(ran, wanted),
-            "Each result was delivered exactly once": _differences(sent, wanted),
+            "Each result was delivered exactly once": _differences(sent, wanted) if self._delivers else [],
             "The model saw them in the order of their 202s": [
                 name for name, seen in self._asked.items() if [each for each, _ in groupby(seen)] != numbers
             ],

@@ -170,7 +170,7 @@ async def test_a_schedule_that_fires_every_second_cannot_fill_the_disk(world):
     async with world.daemon(housekeeping):
         await world.sleep("3m")  # what ended in the last minute is never pruned
     assert world.store.query(retention.used_bytes) <= 1_000_000
-    assert 2000 <= len(world.occurrences()) < 2500  # of more than 2800
+    assert 1800 <= len(world.occurrences()) < 2300  # of more than 2800
     assert totals(world)["all/2027-01-04"] > sum(each.cost_usd for each in world.occurrences())
 
 

@@ -21,7 +21,7 @@ _AGE_EVERY = timedelta(hours=1)
 _MIN_AGE = timedelta(minutes=1)  # whoever is waiting for a run gets this long to read its result
 _LOW_WATER = 0.9  # of the size limit, so that a full journal is not trimmed at every check
 _SLICE = 0.03  # of the ended runs, pruned before the size is measured again
-_BARE_ROWS_PER_MB = 2000  # pruned occurrences, at about 250 bytes each, may fill half of the size limit
+_BARE_ROWS_PER_MB = 1800  # pruned occurrences may fill about half of the size limit
 _PAUSE_SECONDS = 0.01  # lets another process take the write lock between two steps
 
 _STEPS = (
