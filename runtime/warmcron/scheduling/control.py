@@ -2,13 +2,13 @@
 
 from warmcron.config.names import fleet_of
 from warmcron.errors import WarmcronError
-from warmcron.runs.lifecycle import ending
+from warmcron.runs.lifecycle import backlog, ending
 from warmcron.scheduling.intake import state_of
 from warmcron.store.fleets import is_member
 from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session
 from warmcron.store.schema import schedules
 from warmcron.store.states import LIVE, Reason, Status
-from warmcron.store.transaction import Tx
+from warmcron.store.transaction import Topic, Tx
 
 
 def cancel(tx: Tx, occurrence: Occurrence) -> None:
@@ -16,11 +16,14 @@ def cancel(tx: Tx, occurrence: Occurrence) -> None:
     if occurrence.status not in LIVE:
         raise WarmcronError(f"Occurrence {occurrence.id} has already ended: it is {occurrence.status}.")
     outcome = Outcome(Status.CANCELLED, Reason.REQUESTED, "The operator cancelled it.")
-    ending.decide(tx, tx.get(Session, occurrence.session_id), outcome)
+    if occurrence.session_id:
+        ending.decide(tx, tx.get(Session, occurrence.session_id), outcome)
+    else:
+        backlog.drop(tx, occurrence, outcome)
 
 
 def pause(tx: Tx, schedule_id: str) -> None:
-    """Pause a schedule or a fleet, so that its coming due times are skipped. A run in flight goes on."""
+    """Pause a schedule or a fleet, so that its due times are skipped and its events wait. Live runs go on."""
     if states := [each for each in _states(tx, schedule_id) if not each.paused]:
         for state in states:
             state.paused = "The operator paused it."
@@ -32,6 +35,7 @@ def resume(tx: Tx, schedule_id: str) -> None:
         for state in states:
             state.paused, state.failures = None, 0
         tx.log("schedule.resumed", schedule_id)
+        tx.notify(Topic.BACKLOG)
 
 
 def _states(tx: Tx, name: str) -> list[ScheduleState]:

@@ -1,6 +1,6 @@
 """Turns a trigger's firing into an occurrence, by the schedule's overlap rule."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -9,12 +9,12 @@ from warmcron.config.inputs import InputError
 from warmcron.config.names import fleet_of
 from warmcron.config.schedule import Overlap, Schedule
 from warmcron.delivery.outbox import alert_on_change
-from warmcron.runs.definition import Catalog
+from warmcron.runs.definition import Catalog, Definition
 from warmcron.runs.lifecycle import ending
 from warmcron.runs.lifecycle.status import live_runs
 from warmcron.runs.validation import definition_with
 from warmcron.scheduling.triggers import Firing
-from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, Wait, new_id
+from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, SessionProgress, Wait, new_id
 from warmcron.store.states import Reason, Source, Status, Trigger, WaitState
 from warmcron.store.transaction import Topic, Tx, digest
 
@@ -66,29 +66,40 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occur
         alert_on_change(tx, audience, "inputs", digest(text.encode())[:12], text, occurrence_id=refused.id)
         return refused
 
-    occurrence = _add(tx, schedule, firing, Status.QUEUED, session_id := new_id())
-    tx.add(
+    occurrence = _add(tx, schedule, firing, Status.QUEUED)
+    open_session(tx, catalog, definition, occurrence, earlier)
+    manual = firing.trigger is Trigger.MANUAL
+    facts = {"scheduled_for": firing.due.isoformat(), "manual": manual, "trigger": firing.trigger}
+    tx.log("occurrence.queued", occurrence, "info", **facts)
+    if schedule.overlap is Overlap.REPLACE:
+        replaced = Outcome(Status.CANCELLED, Reason.REPLACED, f"Occurrence {occurrence.id} replaced it.")
+        for session in reversed(earlier):
+            if not session.progress.terms:  # an event's sender was promised its run
+                ending.decide(tx, session, replaced)
+    return occurrence
+
+
+def open_session(
+    tx: Tx, catalog: Catalog, definition: Definition, occurrence: Occurrence, earlier: Sequence[Session] = ()
+) -> Session:
+    """Give a queued occurrence its session, which starts when the `earlier` ones have ended."""
+    occurrence.session_id = new_id()
+    tx.notify(Topic.RUNS)
+    return tx.add(
         Session(
-            id=session_id,
-            schedule_id=schedule.id,
+            id=occurrence.session_id,
+            schedule_id=occurrence.schedule_id,
             occurrence_id=occurrence.id,
             source=Source.SCHEDULED,
             # Order in the queue must not depend on the clock.
             created_at=max([tx.now, *(each.created_at + datetime.resolution for each in earlier)]),
             definition=tx.put_blob(definition.encoded()),
             registry=tx.put_blob(catalog.registry.encoded),
-            cap_usd=schedule.limits.cost_usd,
+            cap_usd=definition.schedule.limits.cost_usd,
             wake_at=None if earlier else tx.now,  # the run before it wakes it on closing
+            progress=SessionProgress(receives=bool(occurrence.payload or occurrence.follows)),
         )
     )
-    manual = firing.trigger is Trigger.MANUAL
-    tx.log("occurrence.queued", occurrence, scheduled_for=firing.due.isoformat(), manual=manual)
-    tx.notify(Topic.RUNS)
-    if schedule.overlap is Overlap.REPLACE:
-        for session in reversed(earlier):
-            replaced = Outcome(Status.CANCELLED, Reason.REPLACED, f"Occurrence {occurrence.id} replaced it.")
-            ending.decide(tx, session, replaced)
-    return occurrence
 
 
 def _is_ending(tx: Tx, session: Session, due: datetime) -> bool:
@@ -117,9 +128,7 @@ def skip(tx: Tx, schedule: Schedule, firing: Firing, outcome: Outcome) -> Occurr
     return occurrence
 
 
-def _add(
-    tx: Tx, schedule: Schedule, firing: Firing, status: Status, session_id: str | None = None
-) -> Occurrence:
+def _add(tx: Tx, schedule: Schedule, firing: Firing, status: Status) -> Occurrence:
     return tx.add(
         Occurrence(
             id=new_id(),
@@ -131,7 +140,6 @@ def _add(
             payload=firing.payload,
             follows=firing.follows,
             trial=firing.trial,
-            session_id=session_id,
             status=status,
         )
     )

@@ -43,6 +43,9 @@ occurrences = _table(
     "pruned ended_at",
     unique="schedule_id scheduled_for key",
 )
+for _rare in (occurrences.c.payload, occurrences.c.follows):  # most rows have neither, and take no room here
+    _is_set = _rare.is_not(None)
+    sa.Index(f"occurrences_{_rare.name}", _rare, sqlite_where=_is_set, postgresql_where=_is_set)
 file_chunks = _table("file_chunks", records.FileChunk, "occurrence_id")
 sessions = _table(
     "sessions",

@@ -132,8 +132,11 @@ def _print_file(out: Screen, name: str, members: Sequence[Outlook]) -> None:
         out.field("  batches", shown.batch_plan)
     if shown.shares_prefix_with:
         out.field("  shares", f"a prefix with {', '.join(shown.shares_prefix_with)}")
-    if (forecast := shown.forecast) and forecast.due_times:
-        times = counted(forecast.due_times, "due time") + f" of {counted(size, 'member')}" * bool(shown.fleet)
-        likely = f"About {dollars(size * forecast.usd)} for {times} in {DAYS} days"
+    if (forecast := shown.forecast) and forecast.at_most_usd:  # which is 0 where nothing can start it
+        runs = counted(forecast.due_times, "due time" if shown.next_times else "run")
+        runs += f" of {counted(size, 'member')}" * bool(shown.fleet)
+        likely = f"About {dollars(size * forecast.usd)} for {runs} in {DAYS} days"
+        if not forecast.due_times:
+            likely = f"About {dollars(forecast.usd_a_run)} a run, and no webhook event in {DAYS} days"
         out.field("  cost", f"{likely}; its caps allow {dollars(size * forecast.at_most_usd)}.")
         out.field("  assumes", (forecast.assumes, "dim"))

@@ -60,6 +60,7 @@ def first_message(
     memory: str = "",
     gate_output: str = "",
     news: str = "",
+    received: Sequence[str] = (),
     mask: Mask = str,
 ) -> Message:
     """The prompt, and after it all that varies from one occurrence to the next."""
@@ -69,6 +70,7 @@ def first_message(
         varying.append(prompts.inputs(mask(as_json(schedule.inputs))))
     if memory:
         varying.append(prompts.quoted("memory", memory))
+    varying += received
     if gate_output.strip():
         varying.append(prompts.quoted("gate_output", gate_output.rstrip()))
     if news:

@@ -12,3 +12,8 @@ def upgrade() -> None:
     op.add_column("occurrences", sa.Column("payload", sa.Text))
     op.add_column("occurrences", sa.Column("follows", sa.Text))
     op.add_column("occurrences", sa.Column("trial", sa.Boolean, nullable=False, server_default=sa.false()))
+    for column in ("payload", "follows"):
+        is_set = sa.text(f"{column} IS NOT NULL")
+        op.create_index(
+            f"occurrences_{column}", "occurrences", [column], sqlite_where=is_set, postgresql_where=is_set
+        )
