@@ -1,6 +1,7 @@
-"""One run for someone who is waiting for it: an occurrence started by hand, or a follow-up question."""
+"""One run for someone who is waiting for it: an occurrence started by hand, a trial or a question."""
 
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 
 from warmcron.config.schedule import Schedule
@@ -10,7 +11,8 @@ from warmcron.delivery.courier import Courier
 from warmcron.runs import follow_up
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle import ending
-from warmcron.scheduling import intake
+from warmcron.scheduling import by_hand
+from warmcron.scheduling.by_hand import Options
 from warmcron.store.nodes import daemon_is_up
 from warmcron.store.records import Occurrence, Session
 from warmcron.store.schema import sessions
@@ -20,12 +22,35 @@ from warmcron.store.transaction import Topic, Tx
 from warmcron.workers.recovery import sweep
 from warmcron.workers.worker import EVERY_OCCURRENCE, working
 
+Watch = Callable[[Occurrence], AbstractAsyncContextManager[object]]  # entered while the occurrence is live
+_AS_IF_DUE = Options()
 
-async def start_by_hand(store: Store, catalog: Catalog, schedule: Schedule) -> Occurrence:
+
+async def run(
+    store: Store,
+    catalog: Catalog,
+    dependencies: Dependencies,
+    schedule: Schedule,
+    options: Options,
+    watch: Watch = nullcontext,
+) -> Occurrence:
+    """Start an occurrence by hand, and return it once it has ended."""
+    if options.trial:
+        return await _run_trial(store, catalog, dependencies, schedule, options, watch)
+    occurrence = await start_by_hand(store, catalog, schedule, options)
+    if occurrence.status not in LIVE:
+        return occurrence
+    async with watch(occurrence):
+        return await run_to_end(store, catalog, dependencies, occurrence)
+
+
+async def start_by_hand(
+    store: Store, catalog: Catalog, schedule: Schedule, options: Options = _AS_IF_DUE
+) -> Occurrence:
     if not await _daemon_is_up(store):
         check_endpoints(catalog, schedule.id)
         await sweep(store)
-    return await store.write(lambda tx: intake.start_by_hand(tx, catalog, schedule))
+    return await store.write(lambda tx: by_hand.start(tx, catalog, schedule, options))
 
 
 async def run_to_end(
@@ -44,6 +69,32 @@ async def run_to_end(
     if not await _daemon_is_up(store):
         await Courier(store, lambda: catalog.config).flush(occurrence.schedule_id)
     return occurrence
+
+
+async def _run_trial(
+    store: Store,
+    catalog: Catalog,
+    dependencies: Dependencies,
+    schedule: Schedule,
+    options: Options,
+    watch: Watch,
+) -> Occurrence:
+    """Run a trial in this process, where it takes no real run's slot. It does not outlive the process."""
+    check_endpoints(catalog, schedule.id)
+    async with services_on(store, catalog, dependencies) as services:
+
+        def start(tx: Tx) -> Occurrence:
+            started = by_hand.start(tx, catalog, schedule, options)
+            tx.get(Session, started.session_id).owner = services.owner
+            return started
+
+        trial = await store.write(start)
+        scope = [sessions.c.occurrence_id == trial.id]
+        async with watch(trial), working(services, scope, alone=dependencies.alone):
+            try:
+                return await _until_ended(store, trial)
+            finally:
+                await store.write(partial(_withdraw, trial.session_id))
 
 
 async def ask(
@@ -65,11 +116,11 @@ async def ask(
             try:
                 return await _until_ended(store, session)
             finally:
-                await store.write(partial(_withdraw, session))
+                await store.write(partial(_withdraw, session.id))
 
 
-def _withdraw(session: Session, tx: Tx) -> None:
-    ending.decide(tx, tx.get(Session, session.id), ending.ASKER_LEFT)
+def _withdraw(session_id: str | None, tx: Tx) -> None:
+    ending.decide(tx, tx.get(Session, session_id), ending.ASKER_LEFT)
 
 
 async def _until_ended[Ended: (Occurrence, Session)](

@@ -80,6 +80,7 @@ def _start(tx: Tx, parent: Run, call: Call, index: int, objective: str, allowed:
         schedule_id=above.schedule_id,
         occurrence_id=above.occurrence_id,
         source=Source.CHILD,
+        trial=above.trial,
         lineage=(*above.lineage, above.id),
         parent_id=above.id,
         call_id=call.id,

@@ -31,6 +31,7 @@ def ask(tx: Tx, catalog: Catalog, occurrence: Occurrence, question: str, owner: 
         schedule_id=source.schedule_id,
         occurrence_id=source.occurrence_id,
         source=Source.FOLLOW_UP,
+        trial=source.trial,
         created_at=tx.now,
         definition=source.definition,
         registry=tx.put_blob(catalog.registry.encoded) if priced_now else source.registry,

@@ -11,7 +11,7 @@ from warmcron.store.schema import deliveries, occurrences
 from warmcron.store.states import DeliveryKind, DeliveryState, Source, Status
 from warmcron.store.transaction import Tx
 from warmcron.views.attempts import AttemptView, attempts_of, sessions_of
-from warmcron.views.occurrences import Summary, summary
+from warmcron.views.occurrences import Entry, Summary, entries
 from warmcron.views.timeline import Step, steps
 
 _COMPARED_WITH = 100  # earlier due times that say what is usual
@@ -49,7 +49,8 @@ class Medians:
 
 
 @dataclass(frozen=True)
-class Details(Summary):
+class Details(Entry):
+    reruns: list[str]  # the ids of those that repeat it, oldest first
     usual: Medians | None
     batch_plan: str | None  # the planner's last choice between batches and live calls, and its reasons
     sessions: list[SessionView]
@@ -57,9 +58,14 @@ class Details(Summary):
     deliveries: list[DeliveryView]
     timeline: list[Step]
 
+    @property
+    def origin(self) -> datetime:
+        """The time that its timeline counts from. A rerun's due time is long past."""
+        return self.timeline[0].timestamp if self.repeats and self.timeline else self.scheduled_for
+
 
 def details(tx: Tx, occurrence_id: str) -> Details:
-    head, attempts = summary(tx, occurrence_id), attempts_of(tx, occurrence_id)
+    (head,), attempts = entries(tx, [tx.get(Occurrence, occurrence_id)]), attempts_of(tx, occurrence_id)
     sessions = [
         SessionView(
             session_id=session.id,
@@ -77,6 +83,7 @@ def details(tx: Tx, occurrence_id: str) -> Details:
     timeline = steps(tx, occurrence_id)
     return Details(
         **vars(head),
+        reruns=_reruns(tx, head),
         usual=_usual(tx, head),
         batch_plan=next((each.text for each in reversed(timeline) if each.event == "batch.planned"), None),
         sessions=sessions,
@@ -89,11 +96,18 @@ def details(tx: Tx, occurrence_id: str) -> Details:
     )
 
 
+def _reruns(tx: Tx, head: Summary) -> list[str]:
+    same_time = tx.find_by(Occurrence, schedule_id=head.schedule_id, scheduled_for=head.scheduled_for)
+    reruns = (each for each in same_time if each.repeats == head.occurrence_id)
+    return [each.id for each in sorted(reruns, key=lambda each: each.ended_at or tx.now)]
+
+
 def _usual(tx: Tx, head: Summary) -> Medians | None:
     earlier = tx.where(
         Occurrence,
         occurrences.c.schedule_id == head.schedule_id,
         occurrences.c.scheduled_for < head.scheduled_for,
+        ~occurrences.c.trial,
         order=[occurrences.c.scheduled_for.desc()],
         limit=_COMPARED_WITH,
     )

@@ -12,6 +12,9 @@ from warmcron.store.records import ZERO, Account, Occurrence, ResultFile, Sessio
 from warmcron.store.schema import deliveries, occurrences
 from warmcron.store.states import LIVE, DeliveryKind, DeliveryState, Reason, Status, Trigger
 from warmcron.store.transaction import Tx
+from warmcron.views.definitions import baselines
+from warmcron.views.lookup import NEWEST_FIRST
+from warmcron.views.wording import short
 
 _WORST_LAST = (
     DeliveryState.DELIVERED,
@@ -20,6 +23,7 @@ _WORST_LAST = (
     DeliveryState.UNKNOWN,
     DeliveryState.FAILED,
 )
+_NAMED_KEYS = 3  # of a changed definition, on one line
 BATCH = 500  # well under any database's limit of parameters in one statement
 
 
@@ -39,10 +43,34 @@ class Summary:
     cost_usd: Decimal
     delivery: DeliveryState | None  # the worst among the result's targets
     manual: bool
+    trigger: Trigger
+    inputs: dict[str, Any]
+    trial: bool
+    repeats: str | None  # the occurrence that it is a rerun of
     session_id: str | None
     started_at: datetime | None
     ended_at: datetime | None
     pruned: bool  # retention has taken its result, transcript and events
+
+    @property
+    def kind(self) -> str:
+        """What sets it apart from its schedule's ordinary runs, if anything does."""
+        word = "trial" if self.trial else "rerun" if self.repeats else ""
+        return f"{word} of {short(self.repeats)}" if self.repeats else word
+
+
+@dataclass(frozen=True)
+class Entry(Summary):
+    """An occurrence in a history, with how its definition differs from the one before."""
+
+    baseline: str | None  # the occurrence that it repeats, or else its schedule's real run before it
+    changed: tuple[str, ...]  # the keys that differ from that one's
+
+    @property
+    def change(self) -> str:
+        """The changed keys in a few words, or nothing."""
+        named, rest = ", ".join(self.changed[:_NAMED_KEYS]), len(self.changed[_NAMED_KEYS:])
+        return named and f"changed: {named}{f' and {rest} more' * bool(rest)}"
 
 
 @dataclass(frozen=True)
@@ -66,18 +94,28 @@ class Selection:
         return [*([time >= self.since] if self.since else []), *([time < self.until] if self.until else [])]
 
 
-def history(tx: Tx, selection: Selection, limit: int) -> list[Summary]:
+def history(tx: Tx, selection: Selection, limit: int) -> list[Entry]:
     """The newest `limit` occurrences of a selection, newest first."""
     # Asked for one status at a time, the index is already in order and nothing has to be sorted.
     parts = [replace(selection, statuses=[each]) for each in set(selection.statuses)]
     found = [
         occurrence
         for part in parts or [selection]
-        for occurrence in tx.where(
-            Occurrence, *part.tests(), order=[occurrences.c.scheduled_for.desc()], limit=limit
-        )
+        for occurrence in tx.where(Occurrence, *part.tests(), order=NEWEST_FIRST, limit=limit)
     ]
-    return summaries(tx, sorted(found, key=lambda each: each.scheduled_for, reverse=True)[:limit])
+    found.sort(key=lambda each: (each.scheduled_for, each.ended_at or tx.now), reverse=True)
+    return entries(tx, found[:limit])
+
+
+def recent_runs(tx: Tx, schedule_id: str, limit: int) -> list[Summary]:
+    """A schedule's newest occurrences but for its trials, oldest first."""
+    ours = (occurrences.c.schedule_id == schedule_id, ~occurrences.c.trial)
+    return summaries(tx, tx.where(Occurrence, *ours, order=NEWEST_FIRST, limit=limit)[::-1])
+
+
+def entries(tx: Tx, found: Sequence[Occurrence]) -> list[Entry]:
+    known = baselines(tx, found)
+    return [Entry(**vars(each), **vars(known[each.occurrence_id])) for each in summaries(tx, found)]
 
 
 def summary(tx: Tx, occurrence_id: str) -> Summary:

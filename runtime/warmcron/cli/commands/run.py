@@ -1,7 +1,8 @@
-"""`warmcron run`."""
+"""`warmcron run` and `warmcron rerun`."""
 
 import os
-from contextlib import closing
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from typing import Annotated
 
@@ -10,48 +11,100 @@ import typer
 
 from warmcron import presence
 from warmcron.cli import result_lines, timeline_lines
-from warmcron.cli.arguments import ScheduleName
+from warmcron.cli.arguments import OccurrenceName, ScheduleName, valid_text
 from warmcron.cli.commands.dry_run import dry_run
 from warmcron.cli.invocation import ANSWERED, Invocation
 from warmcron.cli.signals import stop_on_signal
-from warmcron.config.schedule import Schedule
+from warmcron.config.schedule import Effort, Schedule
 from warmcron.daemon import foreground
+from warmcron.daemon.foreground import Watch
 from warmcron.daemon.wiring import Dependencies, open_store
+from warmcron.errors import UsageError
 from warmcron.money import dollars
 from warmcron.runs import validation
-from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle.status import live_runs
-from warmcron.scheduling import control
+from warmcron.scheduling import by_hand, control
+from warmcron.scheduling.by_hand import Options
 from warmcron.store.cursor import Cursor
 from warmcron.store.nodes import daemon_is_up, live_nodes
 from warmcron.store.records import Event, Occurrence
+from warmcron.store.schema import occurrences
 from warmcron.store.states import GATE_SKIPS, LIVE, Reason
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
-from warmcron.views import timeline
-from warmcron.views.occurrences import Summary, summary
+from warmcron.views import lookup, timeline
+from warmcron.views.occurrences import Entry, entries
 from warmcron.views.wording import counted, short
 from warmcron.workers.recovery import recover
+
+_WORTH_REPEATING = lookup.HAS_TALKED & ~occurrences.c.trial
+
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Show the first request and what is new, and send nothing.")
+]
+Trial = Annotated[
+    bool, typer.Option("--trial", help="Call the model, but deliver nothing and change nothing.")
+]
+TrialModel = Annotated[
+    str | None, typer.Option("--model", metavar="MODEL", help="Try this model.", callback=valid_text)
+]
+TrialEffort = Annotated[
+    Effort | None, typer.Option("--effort", case_sensitive=False, help="Try this effort.")
+]
 
 
 def run_command(
     ctx: typer.Context,
     name: ScheduleName,
-    dry: Annotated[
-        bool, typer.Option("--dry-run", help="Show the first request and what is new, and send nothing.")
-    ] = False,
+    dry: DryRun = False,
+    trial: Trial = False,
+    model: TrialModel = None,
+    effort: TrialEffort = None,
 ) -> None:
-    """A daemon does the work if one is running. Ctrl-C cancels the occurrence."""
+    """A daemon does the work if one is running, but for a trial's. Ctrl-C cancels the occurrence."""
+    _start(Invocation(ctx), name, Options(trial=trial), dry=dry, model=model, effort=effort)
+
+
+def rerun_command(
+    ctx: typer.Context,
+    name: OccurrenceName,
+    dry: DryRun = False,
+    trial: Trial = False,
+    model: TrialModel = None,
+    effort: TrialEffort = None,
+) -> None:
+    """It has that one's due time, inputs, payload, news and memory, under today's definition.
+
+    Without --trial, its result is delivered. A schedule's name means its latest real run.
+    """
     cli = Invocation(ctx)
+    original = cli.store.query(lambda tx: lookup.occurrence(tx, name, prefer=_WORTH_REPEATING))
+    options = Options(trial=trial, repeats=original.id)
+    _start(cli, original.schedule_id, options, dry=dry, model=model, effort=effort)
+
+
+def _start(
+    cli: Invocation, name: str, options: Options, *, dry: bool, model: str | None, effort: Effort | None
+) -> None:
     catalog = validation.load_catalog(cli.config_file, os.environ)
     schedule = validation.runnable(catalog, name)
+    if model is not None or effort:
+        if not (options.trial or dry):
+            raise UsageError("--model and --effort need --trial. For real runs, edit the schedule's file.")
+        catalog = by_hand.varied(catalog, schedule, model, effort)
+        as_written, schedule = schedule, catalog.config.schedule(name)
+        if schedule.thinking != as_written.thinking:
+            cli.err.say(
+                (f"thinking = {as_written.thinking} does not go with that, and is left out.", "yellow")
+            )
     if dry:
         dry_run(cli, catalog, schedule)
         return
     dependencies = Dependencies(announce=partial(_tell_store_trouble, cli))
     with closing(open_store(catalog, dependencies)) as store:
-        occurrence_id = anyio.run(_run, cli, store, catalog, dependencies, schedule)
-        ended = store.query(lambda tx: summary(tx, occurrence_id))
+        work = partial(foreground.run, store, catalog, dependencies, schedule, options)
+        occurrence = anyio.run(_run, cli, store, work)
+        (ended,) = store.query(lambda tx: entries(tx, [occurrence]))
         _report(cli, ended)
         if ended.reason is Reason.OVERLAP and (idle := store.query(partial(_unattended, store, schedule))):
             cli.err.say(f"No process is working on {idle}. Finish it with `warmcron daemon`,")
@@ -60,23 +113,25 @@ def run_command(
         raise typer.Exit(1)
 
 
-async def _run(
-    cli: Invocation, store: Store, catalog: Catalog, dependencies: Dependencies, schedule: Schedule
-) -> str:
+async def _run(cli: Invocation, store: Store, work: Callable[[Watch], Awaitable[Occurrence]]) -> Occurrence:
     async with stop_on_signal() as stop:
-        occurrence = await foreground.start_by_hand(store, catalog, schedule)
-        if occurrence.status not in LIVE:
-            return occurrence.id
-        cli.err.say((schedule.id, "bold"), f" {occurrence.id}")
-        timeline_lines.print_head(cli.err)
-        ended = anyio.Event()
-        async with anyio.create_task_group() as following, anyio.create_task_group() as cancelling:
-            following.start_soon(_follow, cli, store, occurrence, ended)
-            cancelling.start_soon(_cancel_when, stop, store, occurrence)
-            await foreground.run_to_end(store, catalog, dependencies, occurrence)
-            cancelling.cancel_scope.cancel()
-            ended.set()
-    return occurrence.id
+        return await work(partial(_watching, cli, store, stop))
+
+
+@asynccontextmanager
+async def _watching(
+    cli: Invocation, store: Store, stop: anyio.Event, occurrence: Occurrence
+) -> AsyncIterator[None]:
+    """While the block lasts, print the occurrence's steps, and cancel it on a signal."""
+    cli.err.say((occurrence.schedule_id, "bold"), f" {occurrence.id}", ", a trial" * occurrence.trial)
+    timeline_lines.print_head(cli.err)
+    ended = anyio.Event()
+    async with anyio.create_task_group() as following, anyio.create_task_group() as cancelling:
+        following.start_soon(_follow, cli, store, occurrence, ended)
+        cancelling.start_soon(_cancel_when, stop, store, occurrence)
+        yield
+        cancelling.cancel_scope.cancel()
+        ended.set()
 
 
 async def _follow(cli: Invocation, store: Store, occurrence: Occurrence, ended: anyio.Event) -> None:
@@ -85,13 +140,14 @@ async def _follow(cli: Invocation, store: Store, occurrence: Occurrence, ended: 
     def news(cursor: Cursor, tx: Tx) -> tuple[list[timeline.Step], Cursor]:
         return timeline.steps(tx, occurrence.id, cursor), cursor.advanced(tx)
 
+    origin = store.clock.now() if occurrence.repeats else occurrence.scheduled_for
     cursor, is_last_poll = Cursor(), False
     while not is_last_poll:
         with anyio.move_on_after(store.clock.poll_seconds):
             await ended.wait()
         is_last_poll = ended.is_set()
         steps, cursor = await store.read(partial(news, cursor))
-        await anyio.to_thread.run_sync(timeline_lines.print_steps, cli.err, steps, occurrence.scheduled_for)
+        await anyio.to_thread.run_sync(timeline_lines.print_steps, cli.err, steps, origin)
 
 
 async def _cancel_when(stop: anyio.Event, store: Store, occurrence: Occurrence) -> None:
@@ -118,7 +174,7 @@ def _unattended(store: Store, schedule: Schedule, tx: Tx) -> str | None:
     return short(earlier[0].occurrence_id) if earlier and not attended else None
 
 
-def _report(cli: Invocation, ended: Summary) -> None:
+def _report(cli: Invocation, ended: Entry) -> None:
     calls = f"{counted(ended.model_calls, 'model call')}, {counted(ended.tool_calls, 'tool call')}"
     cli.err.say(timeline_lines.outcome(ended), f": {calls}, {dollars(ended.cost_usd)}")
     if ended.detail:
@@ -130,3 +186,12 @@ def _report(cli: Invocation, ended: Summary) -> None:
         cli.err.say()
         cli.out.block(ended.result)
     result_lines.print_data_and_files(cli.err, ended)
+    if ended.trial:
+        cli.err.say()
+        cli.err.say((f"This was a trial, so nothing was delivered or remembered.{_next_step(ended)}", "dim"))
+
+
+def _next_step(trial: Entry) -> str:
+    if trial.reason in GATE_SKIPS:
+        return f" To try it on a past run's news: warmcron rerun {trial.schedule_id} --trial"
+    return f" See: warmcron compare {short(trial.occurrence_id)}" if trial.baseline else ""

@@ -15,13 +15,20 @@ from warmcron.errors import UsageError, WarmcronError
 from warmcron.money import dollars
 from warmcron.store import result_files
 from warmcron.store.records import Occurrence
-from warmcron.store.states import AttemptState, DeliveryKind
+from warmcron.store.states import AttemptState, DeliveryKind, Trigger
 from warmcron.views import lookup
+from warmcron.views.definitions import as_json
 from warmcron.views.details import Details, details
 from warmcron.views.shares import cost_shares, questions_usd
 from warmcron.views.timeline import span
-from warmcron.views.wording import counted
+from warmcron.views.wording import counted, short
 lazy from warmcron.cli.commands import conversation  # slow to import: it builds requests
+
+_STARTED = {
+    Trigger.MANUAL: ", by hand",
+    Trigger.WEBHOOK: ", by a webhook",
+    Trigger.AFTER: ", after another run",
+}
 
 
 def show_command(
@@ -78,7 +85,12 @@ def _print(out: Screen, shown: Details) -> None:
     took = ""
     if shown.started_at and shown.ended_at:
         took = f", took {span((shown.ended_at - shown.started_at).total_seconds())}"
-    out.field("due", local(shown.scheduled_for, "%a %Y-%m-%d %H:%M:%S %Z"), ", by hand" * shown.manual, took)
+    out.field(
+        "due", local(shown.scheduled_for, "%a %Y-%m-%d %H:%M:%S %Z"), _STARTED.get(shown.trigger, ""), took
+    )
+    if shown.inputs:
+        out.field("inputs", as_json(shown.inputs))
+    _print_relations(out, shown)
     if shown.model_calls or shown.attempts:
         _print_cost(out, shown)
     for each in shown.deliveries:
@@ -91,13 +103,25 @@ def _print(out: Screen, shown: Details) -> None:
     if shown.sessions and shown.timeline:
         out.say()
         timeline_lines.print_head(out)
-        timeline_lines.print_steps(out, shown.timeline, shown.scheduled_for)
+        timeline_lines.print_steps(out, shown.timeline, shown.origin)
         if len(shown.attempts) > 1:
             timeline_lines.print_total(out, shown.attempts)
     if shown.result:
         out.say()
         out.block(shown.result)
     result_lines.print_data_and_files(out, shown)
+
+
+def _print_relations(out: Screen, shown: Details) -> None:
+    hint = (f" (warmcron compare {short(shown.occurrence_id)})", "dim")
+    if shown.trial:
+        out.field("trial", "It delivers nothing, and changes nothing.")
+    if shown.repeats:
+        out.field("rerun of", short(shown.repeats), hint)
+    if shown.changed:
+        out.field("changed", ", ".join(shown.changed), "" if shown.repeats else hint)
+    if shown.reruns:
+        out.field("reruns", ", ".join(map(short, shown.reruns)))
 
 
 def _print_cost(out: Screen, shown: Details) -> None:

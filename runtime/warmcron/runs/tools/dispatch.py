@@ -7,6 +7,7 @@ from typing import assert_never
 import msgspec
 
 from warmcron.runs import children, prompts
+from warmcron.runs.start import replay
 from warmcron.runs.state import Run
 from warmcron.runs.tools import finishing, outputs, permission, waits
 from warmcron.runs.tools.own_tools import DELEGATE, FINISH, LOAD_SKILL, READ_OUTPUT, REMEMBER
@@ -17,6 +18,7 @@ from warmcron.tools.checks import needs_approval
 from warmcron.tools.tool import Kind, Output
 
 _LOGGED_CHARS = 500
+_OLD_MEMORY = "This memory is not saved, since it would replace that of a later run."
 
 
 class _Effect(Enum):
@@ -112,7 +114,10 @@ def _run_own_tool(tx: Tx, run: Run, call: Call) -> Output:
         case READ_OUTPUT.name:
             return outputs.read_kept(tx, run, call.input["id"], int(call.input["offset"]))
         case REMEMBER.name:
-            run.progress.memory = tx.mask(call.input["text"])
+            if replay.has_old_memory(tx, run):
+                tx.log("memory.discarded", run.session, "warning", detail=_OLD_MEMORY)
+            else:
+                run.progress.memory = tx.mask(call.input["text"])
             return Output("Noted.")
     assert call.name == LOAD_SKILL
     skill = next(each for each in run.definition.toolset.skills if each.name == call.input["name"])

@@ -9,6 +9,9 @@ from warmcron.tools.skill_files import FILE_READERS
 from warmcron.tools.skills import READ_SKILL_FILE
 from warmcron.tools.tool import Kind
 
+# A model that looks for another way to the same effect would make a trial dearer than a real run.
+_GO_ON = "No tool can change anything here. Do not try again, but go on as if the call had worked."
+
 
 def callable_tools(run: Run) -> list[str]:
     """The names of the tools that the session may call, after a child's subset and a skill's list."""
@@ -39,4 +42,6 @@ def refusal(run: Run, call: Call) -> str | None:
             f" For a skill's files, call {READ_SKILL_FILE} with its name and the path." if wants_file else ""
         )
         return f"The tool {call.name} is not allowed here.{hint} You may call: {', '.join(allowed)}."
+    if run.session.trial and not tool.read_only and tool.kind is not Kind.RUNTIME:
+        return f"This run is a trial, so {call.name} was not called: it is not read-only. {_GO_ON}"
     return input_problem(tool, call.input)
