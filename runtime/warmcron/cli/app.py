@@ -28,12 +28,14 @@ _COMMANDS = {
     "Run": {
         "daemon": ("daemon", "Run all schedules, in the foreground, until signalled."),
         "run": ("run", "Run one occurrence now, and wait for it."),
+        "rerun": ("run", "Run an occurrence again, with what it was given."),
         "ask": ("ask", "Ask a follow-up question about an occurrence."),
     },
     "Inspect": {
         "status": ("status", "Say whether everything is all right."),
         "history": ("history", "List occurrences, newest first."),
         "show": ("show", "Tell one occurrence as a timeline."),
+        "compare": ("compare", "Put two occurrences side by side."),
         "logs": ("logs", "Print the events of one occurrence, or the newest of all."),
         "costs": ("costs", "Show where the money went, and what the cache saved."),
         "web": ("web", "Print the link to the daemon's web page."),

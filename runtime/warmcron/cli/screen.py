@@ -1,7 +1,8 @@
 """All readable output goes through here, where text stays text. Pipes get no colour and no cut lines."""
 
 import os
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from itertools import zip_longest
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
@@ -29,6 +30,7 @@ STYLES = {
 }
 _GAP = "  "
 _NARROWEST = 10  # no column is cut below this, so that ids and amounts stay whole
+_NARROWEST_PROSE = 36
 
 
 def styled(word: str, text: str | None = None) -> Span:
@@ -92,6 +94,22 @@ class Screen:
         # Segments, since a Text for each cell takes longer than all else that a long listing does.
         segments = [each for row in cells for each in _table_line(row, widths, right)]
         self._console.print(Segments(segments), end="")
+
+    def side_by_side(self, texts: Mapping[str, str]) -> None:
+        """Print texts under their heads: in columns where there is room, and otherwise one after another."""
+        width = (self._width or 0) // len(texts) - len(_GAP)
+        if width < _NARROWEST_PROSE:
+            for head, text in texts.items():
+                self.say(_GAP, (head, "dim"))
+                self.block(text, indent=2 * len(_GAP))
+            return
+        columns = [Text(harmless_lines(text)).wrap(self._console, width) for text in texts.values()]
+        heads = [Text.assemble((head, "dim")) for head in texts]
+        rows = [heads, *zip_longest(*columns, fillvalue=Text())]
+        for row in rows:
+            for cell in row:
+                cell.truncate(width, pad=True)
+        self._print([Text(_GAP).join([Text(), *row]) for row in rows])
 
     def _verbatim(self, text: str) -> None:
         self._console.print(Segments([Segment(harmless_layout(text))]), end="")

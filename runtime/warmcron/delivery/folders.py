@@ -37,7 +37,9 @@ def write(delivery: Delivery, url: str, root: Path, content: Content) -> Failure
 def _name(delivery: Delivery) -> str:
     owner = quote(delivery.schedule_id or "warmcron", safe="")
     if delivery.kind is DeliveryKind.RESULT:
-        return f"{owner}-{_stamp(datetime.fromisoformat(delivery.facts['scheduled_for']))}.md"
+        # A rerun has the same due time, and must not replace the first result.
+        rerun = f"-{delivery.occurrence_id}" if "repeats" in delivery.facts else ""
+        return f"{owner}-{_stamp(datetime.fromisoformat(delivery.facts['scheduled_for']))}{rerun}.md"
     return f"{owner}-{_stamp(delivery.created_at.replace(microsecond=0))}-{delivery.id}.alert.txt"
 
 

@@ -60,6 +60,7 @@ def _facts(occurrence: Occurrence) -> dict[str, Any]:
         "status": occurrence.status,
         "reason": occurrence.reason,
         "cost_usd": exact(occurrence.cost_usd),
+        **({"repeats": occurrence.repeats} if occurrence.repeats else {}),
     }
 
 

@@ -57,7 +57,7 @@ def _problems(config: Config) -> Iterator[Problem]:
             yield config.problem(f"models.{name}", cause + suggest(name, catalog.registry.models))
     yield from targets.problems_of(config, None)
     for schedule in config.schedules.values():
-        for key, cause in _model_problems(catalog, schedule):
+        for key, cause in model_problems(catalog, schedule):
             yield config.problem(key, cause, schedule_id=schedule.id)
         if schedule.result_schema and (flaw := result_data.schema_problem(schedule.result_schema)):
             yield config.problem("result_schema", flaw, schedule_id=schedule.id)
@@ -65,7 +65,8 @@ def _problems(config: Config) -> Iterator[Problem]:
             yield from _tool_and_target_problems(config, schedule)
 
 
-def _model_problems(catalog: Catalog, schedule: Schedule) -> Iterator[tuple[str, str]]:
+def model_problems(catalog: Catalog, schedule: Schedule) -> Iterator[tuple[str, str]]:
+    """Each key that does not suit the schedule's models, with the cause."""
     models = catalog.registry.models
     for key, name in (("model", schedule.model), ("child_model", schedule.child_model)):
         if name is not None and name not in models and name not in catalog.config.settings.models:

@@ -36,7 +36,7 @@ def start_by_hand(tx: Tx, catalog: Catalog, schedule: Schedule) -> Occurrence:
 
 def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occurrence:
     """Queue an occurrence and its session, or record a skip if the overlap rule or a full queue says so."""
-    earlier = live_runs(tx, schedule.id)
+    earlier = [] if firing.trial else live_runs(tx, schedule.id)
     if schedule.overlap is Overlap.SKIP and earlier and not _is_ending(tx, earlier[-1], firing.due):
         why = f"Occurrence {earlier[0].occurrence_id} is still {earlier[0].status}."
         return skip(tx, schedule, firing, Outcome(Status.SKIPPED, Reason.OVERLAP, why))
@@ -51,6 +51,7 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occur
             schedule_id=schedule.id,
             occurrence_id=occurrence.id,
             source=Source.SCHEDULED,
+            trial=firing.trial,
             # Order in the queue must not depend on the clock.
             created_at=max([tx.now, *(each.created_at + datetime.resolution for each in earlier)]),
             definition=tx.put_blob(catalog.define(schedule).encoded()),
@@ -109,6 +110,7 @@ def _add(
             payload=firing.payload,
             follows=firing.follows,
             trial=firing.trial,
+            repeats=firing.repeats,
             session_id=session_id,
             status=status,
         )

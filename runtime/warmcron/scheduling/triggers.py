@@ -18,6 +18,7 @@ class Firing:
     payload: str | None = None
     follows: str | None = None
     trial: bool = False
+    repeats: str | None = None
 
     @classmethod
     def due_at(cls, due: datetime) -> Firing:

@@ -80,11 +80,10 @@ def forget_gate(tx: Tx, schedule_id: str) -> None:
 
 
 def settle(tx: Tx, session: Session, *, reported: bool) -> None:
-    """Count what an ended session was shown as seen, or else leave it new for the next."""
-    for row in tx.find_by(SourceState, schedule_id=session.schedule_id, shown_to=session.id):
-        if reported and row.shown:
-            row.seen = row.shown
-        row.shown = row.shown_to = None
+    """Count what an ended session was shown as seen, or else leave it new for the next, or for a rerun."""
+    reader = session.progress.news_of or session.id
+    for row in tx.find_by(SourceState, schedule_id=session.schedule_id, shown_to=reader) if reported else ():
+        row.seen, row.shown, row.shown_to = row.shown or row.seen, None, None
 
 
 def _key(row: SourceState) -> str:

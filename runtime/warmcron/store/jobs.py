@@ -26,8 +26,8 @@ _QUEUED = sa.text("SELECT args ->> 'run_id' FROM procrastinate_jobs WHERE args ?
 
 def defer_wake_ups(connection: sa.Connection, woken: Iterable[Session], now: datetime) -> None:
     """Queue a job for each session's `wake_at`. One too many is harmless, since a run is claimed once."""
-    # A follow-up question stays with the process that asked it.
-    queued = (each for each in woken if each.source is not Source.FOLLOW_UP)
+    # A follow-up question or a trial stays with the process that started it.
+    queued = (each for each in woken if each.source is not Source.FOLLOW_UP and not each.trial)
     jobs = [_job(each, each.wake_at, now) for each in queued if each.wake_at]
     try:
         if jobs:

@@ -86,6 +86,7 @@ class Occurrence:
     payload: str | None = None  # the digest of a blob with a webhook's event
     follows: str | None = None  # the occurrence whose result it takes on, under `after`
     trial: bool = False  # it spends money, and changes nothing else
+    repeats: str | None = None  # the occurrence that it is a rerun of
     session_id: str | None = None
     status: Status
     reason: Reason | None = None
@@ -162,6 +163,8 @@ class SessionProgress(msgspec.Struct, omit_defaults=True):
     memory: str | None = None  # for its schedule, if it ends well
     corrections: int = 0  # how often its result was sent back for its data or its files
     handover: Handover | None = None
+    replays: str | None = None  # in a rerun, the session whose first message it draws on
+    news_of: str | None = None  # and the session that ran the gate and read the sources in its place
 
 
 class TokenCounts(msgspec.Struct, omit_defaults=True):
@@ -195,6 +198,7 @@ class Session:
     schedule_id: str
     occurrence_id: str
     source: Source
+    trial: bool = False  # as its occurrence
     lineage: tuple[str, ...] = ()  # its ancestors' ids, the root first
     parent_id: str | None = None
     call_id: str | None = None  # the parent's delegate call

@@ -88,6 +88,7 @@ class Source(StrEnum):
     SCHEDULED = "scheduled"
     CHILD = "child"
     FOLLOW_UP = "follow_up"
+    TRIAL = "trial"  # of attempts alone, in place of the first two
     COMPACTION = "compaction"
     RUN_KEEPALIVE = "keepalive_run"
     PREFIX_KEEPALIVE = "keepalive_prefix"

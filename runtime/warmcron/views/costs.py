@@ -95,7 +95,7 @@ def _endings(tx: Tx, selection: Selection) -> dict[str, Counter[Status]]:
     kinds = (occurrences.c.schedule_id, occurrences.c.status)
     tally = sa.select(*kinds, sa.func.count().filter(~occurrences.c.pruned)).group_by(*kinds)
     # Naming the statuses also lets the index skip older rows, and it then gives the groups in order.
-    named = (kinds[0].in_(_names(selection)), kinds[1].in_(RAN))
+    named = (kinds[0].in_(_names(selection)), kinds[1].in_(RAN), ~occurrences.c.trial)
     ended: dict[str, Counter[Status]] = defaultdict(Counter)
     for name, status, count in tx.connection.execute(tally.where(*named, *selection.tests())):
         ended[name][status] = count

@@ -12,6 +12,8 @@ from warmcron.store.transaction import Tx
 SHORTEST_ID = 4  # a slip of the keyboard must not approve or cancel something else
 IS_LIVE = occurrences.c.status.in_(LIVE)
 HAS_TALKED = occurrences.c.model_calls > 0
+# A rerun has the due time of the occurrence that it repeats.
+NEWEST_FIRST = (occurrences.c.scheduled_for.desc(), occurrences.c.ended_at.desc().nulls_first())
 _MATCHES_SHOWN = 5
 
 
@@ -43,9 +45,8 @@ def wait(tx: Tx, name: str) -> Wait:
 
 
 def latest(tx: Tx, schedule_id: str, *tests: sa.ColumnElement[bool]) -> Occurrence | None:
-    newest_first = [occurrences.c.scheduled_for.desc()]
     found = tx.where(
-        Occurrence, occurrences.c.schedule_id == schedule_id, *tests, order=newest_first, limit=1
+        Occurrence, occurrences.c.schedule_id == schedule_id, *tests, order=NEWEST_FIRST, limit=1
     )
     return found[0] if found else None
 

@@ -230,6 +230,7 @@ def _recorded(tx: Tx, schedule: Schedule) -> list[Occurrence]:
     newest = tx.where(
         Occurrence,
         occurrences.c.schedule_id == schedule.id,
+        ~occurrences.c.trial,
         order=[occurrences.c.scheduled_for.desc()],
         limit=_RECORDED,
     )

@@ -23,23 +23,24 @@ from warmcron.views.approvals import Approval, open_approvals
 from warmcron.views.lookup import IS_LIVE
 from warmcron.views.occurrences import BATCH, Summary, summaries
 
+_OURS = (occurrences.c.schedule_id == sa.bindparam("name")) & ~occurrences.c.trial
 _LAST_ENDED = (
     occurrences.select()
-    .where(occurrences.c.schedule_id == sa.bindparam("name"), occurrences.c.ended_at.is_not(None))
-    .order_by(occurrences.c.scheduled_for.desc())
+    .where(_OURS, occurrences.c.ended_at.is_not(None))
+    .order_by(occurrences.c.scheduled_for.desc(), occurrences.c.ended_at.desc())
     .limit(1)
 )
 # One look at the index for each status, however many skips have come since.
 _NEWEST_OF_EACH = sa.union_all(
     *(
         sa.select(sa.func.max(occurrences.c.scheduled_for).label("due")).where(
-            occurrences.c.schedule_id == sa.bindparam("name"), occurrences.c.status == status
+            _OURS, occurrences.c.status == status
         )
         for status in RAN
     )
 ).subquery()
-_LAST_RUN = occurrences.select().where(
-    occurrences.c.schedule_id == sa.bindparam("name"),
+_LAST_RUN = _LAST_ENDED.where(
+    occurrences.c.status.in_(RAN),
     occurrences.c.scheduled_for == sa.select(sa.func.max(_NEWEST_OF_EACH.c.due)).scalar_subquery(),
 )
 _STUCK_AFTER = timedelta(minutes=1)  # a message that is simply on its way needs nobody's attention
@@ -105,7 +106,8 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
     earlier = [row for name in not_run for row in tx.select(Occurrence, _LAST_RUN, name=name)]
     ran = {each.schedule_id: each for each in (*last.values(), *summaries(tx, earlier)) if each.status in RAN}
     live: dict[str, list[Summary]] = {}
-    for each in summaries(tx, sorted(tx.where(Occurrence, IS_LIVE), key=lambda row: row.scheduled_for)):
+    at_work = tx.where(Occurrence, IS_LIVE, ~occurrences.c.trial)
+    for each in summaries(tx, sorted(at_work, key=lambda row: row.scheduled_for)):
         live.setdefault(each.schedule_id, []).append(each)
 
     caps = {name: tracker.schedule_caps(each, tx.now) for name, each in schedules.items()}

@@ -5,10 +5,10 @@ from datetime import datetime
 
 from warmcron.config.discovery import MAX_SCHEDULES
 from warmcron.store.transaction import Tx
-from warmcron.views.occurrences import Selection, Summary, history
+from warmcron.views.occurrences import Entry, Selection, history
 
 
-def history_page(tx: Tx, selection: Selection, size: int) -> tuple[list[Summary], datetime | None]:
+def history_page(tx: Tx, selection: Selection, size: int) -> tuple[list[Entry], datetime | None]:
     """One page of history, newest first, and the `until` of the next page.
 
     Occurrences of one due time stay together.

@@ -36,6 +36,8 @@ _WORDING = {
     "device.requested": "{tool} needs an answer: warmcron reply {approval_id} TEXT",
     "limit.reached": "wrapping up: {detail}",
     "cache.keepalive.stopped": "no more pings: {detail}",
+    "rerun.planned": "{detail}",
+    "memory.discarded": "{detail}",
     "batch.planned": "{detail}",
     "batch.submitted": "waiting for the batch {batch_id}",
     "batch.poll.failed": "cannot poll the batch: {detail}",

@@ -23,7 +23,7 @@ class Tally:
         self._announce(event)
         self.events[event.event, event.level] += 1
         schedule, facts = event.schedule_id or "", event.fields
-        if event.event in _ENDINGS:
+        if event.event in _ENDINGS and not facts.get("trial"):
             self.occurrences[schedule, facts.get("status") or event.event.removeprefix("occurrence.")] += 1
         elif event.event in _REQUESTS:
             source = facts.get("cache_source", "")

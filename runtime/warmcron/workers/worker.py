@@ -17,7 +17,8 @@ from warmcron.workers.polling import JournalPoller, Scope
 from warmcron.workers.recovery import sweep
 lazy from warmcron.workers.cluster import joined
 
-EVERY_OCCURRENCE: Scope = (sessions.c.source != Source.FOLLOW_UP,)  # a question stays with its asker
+# A question or a trial stays with the process that started it, and so takes no real run's slot.
+EVERY_OCCURRENCE: Scope = (sessions.c.source != Source.FOLLOW_UP, ~sessions.c.trial)
 
 
 class Dispatcher(Protocol):

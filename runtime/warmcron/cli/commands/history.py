@@ -8,7 +8,7 @@ from warmcron.cli.arguments import MOST_ROWS, AnySchedule, Since, Statuses, Unti
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.text import local
 from warmcron.store.states import DeliveryState
-from warmcron.views.occurrences import Summary, history
+from warmcron.views.occurrences import Entry, history
 from warmcron.views.wording import price, short
 lazy from warmcron.cli.screen import styled
 
@@ -48,10 +48,10 @@ def history_command(
         typer.echo(f"These are the newest {most}. For more, use --limit.", err=True)
 
 
-def _print(cli: Invocation, found: list[Summary]) -> None:
-    def note(each: Summary) -> str:
+def _print(cli: Invocation, found: list[Entry]) -> None:
+    def note(each: Entry) -> str:
         unsent = f"delivery {each.delivery}" if each.delivery not in (None, DeliveryState.DELIVERED) else None
-        return ", ".join(filter(None, (each.reason, unsent)))
+        return ", ".join(filter(None, (each.kind, each.reason, unsent, each.change)))
 
     rows = [
         (

@@ -52,7 +52,7 @@ _NEWEST_CALLS = (
 )
 _NEWEST_OF_ALL = (
     occurrences.select()
-    .where(occurrences.c.model_calls > 0)
+    .where(occurrences.c.model_calls > 0, ~occurrences.c.trial)
     .order_by(occurrences.c.scheduled_for.desc())
     .limit(ttl_choice.HORIZON)
 )

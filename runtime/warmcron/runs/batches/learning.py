@@ -51,7 +51,7 @@ def note_live_reply(tx: Tx, run: Run, previous: Attempt | None) -> None:
 
 def note_end(tx: Tx, run: Run) -> None:
     """Add an ended run's share to the allowance."""
-    if run.progress.route and run.session.source is Source.SCHEDULED:
+    if run.progress.route and run.session.source is Source.SCHEDULED and not run.session.trial:
         stats_of(tx, run).credit_usd += ALLOWANCE * tracker.spent_by(tx, run.session.id)
 
 

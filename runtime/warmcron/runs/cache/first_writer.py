@@ -25,8 +25,11 @@ class Leader:
 
 
 def may_lead(run: Run) -> bool:
-    """Whether the run has yet to have a call answered, since its first is the one that writes its prefix."""
-    return run.plans_cache and run.last_call is None
+    """Whether the run has yet to have a call answered, since its first is the one that writes its prefix.
+
+    No run waits for a trial.
+    """
+    return run.plans_cache and run.last_call is None and not run.session.trial
 
 
 def leader_of(tx: Tx, run: Run) -> Leader | None:

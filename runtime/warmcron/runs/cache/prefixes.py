@@ -32,12 +32,17 @@ _USERS = (
 _USER_COUNT = sa.select(sa.func.count()).where(prefix_users.c.prefix_id == sa.bindparam("key"))
 _NEWEST = (
     occurrences.select()
-    .where(occurrences.c.schedule_id == sa.bindparam("key"))
+    .where(occurrences.c.schedule_id == sa.bindparam("key"), ~occurrences.c.trial)
     .order_by(occurrences.c.scheduled_for.desc())
     .limit(_MOST)
 )
 _NEWEST_RUN = _NEWEST.where(occurrences.c.status != Status.SKIPPED, occurrences.c.status != Status.MISSED)
 _NEWEST_CALLED = _NEWEST.where(occurrences.c.model_calls > 0)
+
+
+def is_real_run(session: Session) -> bool:
+    """Whether a session stands for its schedule's runs, as a child, a question or a trial does not."""
+    return session.source is Source.SCHEDULED and not session.trial
 
 
 def is_cacheable(breakpoint_: Breakpoint, model: Model) -> bool:
@@ -61,7 +66,7 @@ def records_of(tx: Tx, run: Run) -> list[Prefix]:
     tx.lock_rows(Prefix, [row.id for row in cold])
     for mark in marks:
         if not tx.find(Prefix, mark.hash):
-            ttl = mark.ttl if run.session.source is Source.SCHEDULED else Ttl.ONE_HOUR
+            ttl = mark.ttl if is_real_run(run.session) else Ttl.ONE_HOUR
             tx.add(Prefix(id=mark.hash, tokens=sizing.usual_tokens(mark.size), ttl=ttl))
     return known(tx, run)
 
@@ -117,7 +122,8 @@ def note_first_reply(tx: Tx, run: Run, sent_at: datetime, seen: Tokens) -> None:
     for row, mark in zip(rows, marks, strict=True):
         # Gaps from another timetable are no evidence for this one.
         earlier = () if row.id in changed else row.uses
-        row.uses = tuple(bursts(sorted((*earlier, sent_at))))[-HORIZON:]
+        if not run.session.trial:
+            row.uses = tuple(bursts(sorted((*earlier, sent_at))))[-HORIZON:]
         row.tokens = round(mark.size * tokens_per_byte) or row.tokens
     note_visit(tx, run, rows, sent_at, seen)
 
@@ -177,7 +183,7 @@ def _after_write(mark: Breakpoint, sent_at: datetime, seen: Tokens) -> tuple[Ttl
 def _note_user(tx: Tx, run: Run, chain: tuple[str, ...]) -> set[str]:
     """Record that a schedule uses these prefixes. Returns those to which it, or its timetable, is new."""
     session = run.session
-    if session.source is not Source.SCHEDULED:
+    if not is_real_run(session):
         return set()
     assert session.plan
     facts = {"plan": session.plan, "definition": session.definition, "registry": session.registry}

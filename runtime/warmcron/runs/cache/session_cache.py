@@ -15,7 +15,7 @@ from warmcron.runs.cache import first_writer, prefixes
 from warmcron.runs.model.media_limits import brings_first_image
 from warmcron.runs.state import Run
 from warmcron.store.records import Attempt, KeepAlive, Prefix, PrefixUser
-from warmcron.store.states import Source, Ttl
+from warmcron.store.states import Ttl
 from warmcron.store.transaction import Topic, Tx
 
 
@@ -80,7 +80,7 @@ def _is_passed_over(row: Prefix, run: Run) -> bool:
 
 def _change(tx: Tx, run: Run) -> tuple[Prefix, str] | None:
     """The last occurrence's prefix and the first block that differs from it, if that costs a write."""
-    if run.session.source is not Source.SCHEDULED:
+    if not prefixes.is_real_run(run.session):
         return None
     new = tx.find(Prefix, run.plan.breakpoints[-1].hash)
     users = tx.find_by(PrefixUser, schedule_id=run.session.schedule_id)

@@ -33,7 +33,10 @@ def with_chosen_ttls(tx: Tx, run: Run) -> Plan:
     longest = Ttl.ONE_HOUR if run.model.prices_one_hour else Ttl.FIVE_MINUTES
     known = {row.id: row for row in prefixes.known(tx, run)}
     for mark in prefixes.tracked(run.plan, run.model):
-        if row := known.get(mark.hash):
+        row = known.get(mark.hash)
+        if run.session.trial:  # it follows what real runs have chosen, and buys no hour for itself
+            longest = row.ttl if row and row.uses and longest is Ttl.ONE_HOUR else Ttl.FIVE_MINUTES
+        elif row:
             if row.uses and (row.reviewed_at is None or abs(tx.now - row.reviewed_at) >= _REVIEW_EVERY):
                 _review(tx, run, row, tokens_before, longest)
             longest = row.ttl if longest is Ttl.ONE_HOUR else longest

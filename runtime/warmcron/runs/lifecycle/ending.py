@@ -13,7 +13,7 @@ from warmcron.store.records import ZERO, Attempt, Batch, KeepAlive, Occurrence, 
 from warmcron.store.states import AttemptState, Reason, Source, Status
 from warmcron.store.transaction import Topic, Tx
 
-ASKER_LEFT = Outcome(Status.CANCELLED, Reason.REQUESTED, "The asker has left.")
+ASKER_LEFT = Outcome(Status.CANCELLED, Reason.REQUESTED, "Whoever started it has left.")
 
 
 def decide(tx: Tx, session: Session, outcome: Outcome) -> None:
@@ -90,6 +90,8 @@ def _close_occurrence(tx: Tx, session: Session, outcome: Outcome) -> None:
     occurrence.model_calls, occurrence.tool_calls = session.progress.model_calls, session.progress.tool_calls
     occurrence.cost_usd, occurrence.ended_at = tracker.spent_by(tx, session.id), tx.now
     _log(tx, "occurrence.finished", session, outcome)
+    if occurrence.trial:
+        return  # nothing follows from it
     on_finished.apply(tx, occurrence, session, snapshots.recipients(tx, session.definition))
     for next_in_line in live_runs(tx, session.schedule_id)[:1]:
         if next_in_line.status is Status.QUEUED:
@@ -107,4 +109,5 @@ def _log(tx: Tx, event: str, session: Session, outcome: Outcome) -> None:
         model_calls=session.progress.model_calls,
         tool_calls=session.progress.tool_calls,
         total_usd=exact(tracker.spent_by(tx, session.id)),
+        **({"trial": True} if session.trial else {}),
     )

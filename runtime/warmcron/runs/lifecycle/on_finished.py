@@ -46,7 +46,7 @@ def apply(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipien
         seen.forget_gate(tx, state.id)
     elif occurrence.status is Status.FAILED and occurrence.reason in _PERMANENT:
         _count_failure(tx, state, occurrence, recipients)
-    _alert(tx, occurrence, recipients, delivered)
+    _alert(tx, occurrence, session, recipients, delivered)
 
 
 def _count_failure(tx: Tx, state: ScheduleState, occurrence: Occurrence, recipients: Recipients) -> None:
@@ -59,7 +59,7 @@ def _count_failure(tx: Tx, state: ScheduleState, occurrence: Occurrence, recipie
         alert_on_change(tx, audience_of(recipients, occurrence.schedule_id), "pause", occurrence.id, text)
 
 
-def _alert(tx: Tx, occurrence: Occurrence, recipients: Recipients, delivered: bool) -> None:
+def _alert(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipients, delivered: bool) -> None:
     name, audience = occurrence.schedule_id, audience_of(recipients, occurrence.schedule_id)
     trouble = f"{name}: {occurrence.status} ({occurrence.reason}). {occurrence.detail}"
     trouble += f"\nSee: warmcron show {occurrence.id}"
@@ -72,7 +72,7 @@ def _alert(tx: Tx, occurrence: Occurrence, recipients: Recipients, delivered: bo
     if occurrence.reason is Reason.GATE_FAILED:
         say("gate", "failed", trouble)
         return
-    if recipients.schedule.gate:
+    if recipients.schedule.gate and not session.progress.news_of:
         say("gate", FINE, f"The gate of {name} works again.")
     if occurrence.status in DONE:
         say("outcome", FINE, f"{name} works again.")

@@ -98,9 +98,9 @@ def owners_at_work(tx: Tx) -> set[str]:
 
 
 def recover_from(tx: Tx, dead_owner: str) -> None:
-    """Interrupt a dead process's runs, cancel its follow-up questions and charge its open pings."""
+    """Interrupt a dead process's runs, cancel its questions and trials, and charge its open pings."""
     for session in tx.find_by(Session, status=LIVE, owner=dead_owner):
-        if session.source is Source.FOLLOW_UP:
+        if session.source is Source.FOLLOW_UP or session.trial:
             ending.decide(tx, session, ending.ASKER_LEFT)
         if session.status is Status.RUNNING:
             interrupt(tx, session.id, dead_owner, "The process that ran it ended.")

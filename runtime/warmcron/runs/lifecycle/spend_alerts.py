@@ -9,6 +9,8 @@ from warmcron.store.transaction import Tx
 
 
 def warn_of_spend(tx: Tx, run: Run, budget: Budget) -> None:
+    if run.session.trial:
+        return  # the next real run gives the warning
     own = run.definition.audience
     audiences = dict.fromkeys(tracker.schedule_caps(run.schedule, tx.now), own)
     audiences |= dict.fromkeys(tracker.daemon_caps(budget, tx.now), Audience(own.targets))

@@ -57,6 +57,6 @@ def live_children(tx: Tx, session: Session) -> list[Session]:
 
 
 def live_runs(tx: Tx, schedule_id: str) -> list[Session]:
-    """The sessions of a schedule's unfinished occurrences, oldest first."""
-    found = tx.find_by(Session, schedule_id=schedule_id, status=LIVE)
+    """The sessions of a schedule's unfinished occurrences, oldest first. A trial is in nobody's line."""
+    found = [each for each in tx.find_by(Session, schedule_id=schedule_id, status=LIVE) if not each.trial]
     return sorted((each for each in found if each.source is Source.SCHEDULED), key=lambda s: s.created_at)

@@ -19,7 +19,7 @@ from warmcron.runs.lifecycle import deadlines
 from warmcron.runs.model import attempts, limits, replies, retries, sizing
 from warmcron.runs.state import OpenCall, Run
 from warmcron.runs.tools import outputs
-from warmcron.store.records import Attempt, Outcome
+from warmcron.store.records import Attempt, Outcome, Session
 from warmcron.store.states import Reason, Source, Status
 from warmcron.store.transaction import Tx
 
@@ -55,7 +55,7 @@ def open_call(tx: Tx, run: Run, action: CallModel, owner: str) -> None:
         occurrence_id=session.occurrence_id,
         session_id=session.id,
         owner=owner,
-        source=Source.COMPACTION if progress.compacting else session.source,
+        source=Source.COMPACTION if progress.compacting else _source_of(session),
         model=run.plan.model,
         registry=session.registry,
         plan=session.plan,
@@ -175,3 +175,8 @@ def _charge(called: ModelCalled, tx: Tx, run: Run) -> str | None:
     run.progress.last_attempt = run.last_call.id if run.last_call else None
     session_cache.on_failure(tx, run, call.cache_before)
     return None
+
+
+def _source_of(session: Session) -> Source:
+    """A trial's calls have a label of their own, so that no report or planner takes them for real work."""
+    return Source.TRIAL if session.trial and session.source is not Source.FOLLOW_UP else session.source

@@ -8,7 +8,7 @@ from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.errors import WarmcronError
 from warmcron.runs.cache import ttl_review
 from warmcron.runs.lease import RunLease
-from warmcron.runs.start import allowance, gate, opening, survey
+from warmcron.runs.start import allowance, gate, opening, replay, survey
 from warmcron.runs.start.survey import Survey
 from warmcron.runs.state import Run
 from warmcron.runs.tools import links
@@ -53,8 +53,8 @@ async def set_up(lease: RunLease) -> SetUpDone | Outcome:
 def freeze(tx: Tx, run: Run, done: SetUpDone) -> None:
     """Store what was read and, unless the session ends here, its tools, its plan and its first message."""
     survey.record(tx, run, done.read)
-    if done.outcome:
-        run.end(tx, done.outcome)
+    if outcome := done.outcome or replay.lost(tx, run):
+        run.end(tx, outcome)
         return
     definition, tools = run.definition, done.tools
     run.tools = tools
@@ -70,7 +70,10 @@ def freeze(tx: Tx, run: Run, done: SetUpDone) -> None:
     memory = tx.get(ScheduleState, run.schedule.id).memory if "remember" in tools else ""
     gate_output = gate.shown(tx, run, done.read.gate_output) if done.read.gate_output else ""
     news = survey.shown(tx, run, done.read)
-    run.append(tx, opening.first_message(definition, due, tx.now, memory, gate_output, news))
+    if run.progress.replays:
+        memory, gate_output, news = replay.shown(tx, run, memory, gate_output, news)
+    now = due if run.progress.replays and run.session.trial else tx.now  # to be late would set it apart
+    run.append(tx, opening.first_message(definition, due, now, memory, gate_output, news))
     links.note(tx, run, *operators_text(definition.toolset, run.schedule, definition.shared_text))
     log_frozen(tx, run)
     _report_left_out(tx, run)
@@ -82,6 +85,8 @@ def _report_left_out(tx: Tx, run: Run) -> None:
     }
     for name, reason in reasons.items():
         tx.log("tool.left_out", run.session, "warning", tool=name, detail=reason)
+    if run.session.trial:
+        return
     if reasons:
         state = digest(" ".join(reasons).encode())[:12]
         text = "\n".join([f"{run.schedule.id} runs without some of its tools.", *reasons.values()])

@@ -30,8 +30,8 @@ class Survey:
         return (self.gate_output.reading, *self.sources) if self.gate_output else self.sources
 
     def idle_outcome(self) -> Outcome | None:
-        """How `only_on_change` ends the occurrence, or None if there is news."""
-        if any(each.is_new for each in self.readings):
+        """How `only_on_change` ends the occurrence, or None if there is news or nothing was read."""
+        if not self.readings or any(each.is_new for each in self.readings):
             return None
         if failing := [each for each in self.sources if each.failure]:
             # One dead feed among ten must not bury the runs that really fail.
@@ -44,10 +44,12 @@ class Survey:
 async def take(lease: RunLease) -> Survey | Outcome:
     """Run the gate, and then read the sources. An `Outcome` is the gate's, and ends the occurrence."""
     run, store, toolbox = lease.run, lease.services.store, lease.services.toolbox
-    if not run.schedule.gate and not run.schedule.sources:
+    if run.progress.news_of or not (run.schedule.gate or run.schedule.sources):
         return Survey()
     stored, last_success = await store.read(partial(history, run.schedule.id))
     env = variables(run.session.occurrence_id, last_success)
+    if run.session.trial:
+        env["WARMCRON_TRIAL"] = "1"
     reader = Reader(toolbox, run.definition.toolset, store.mask, env)
     gate_output = (
         await gate.ask(lease, env, stored.get(seen.GATE), reader.mask) if run.schedule.gate else None
@@ -69,7 +71,8 @@ def history(schedule_id: str, tx: Tx) -> tuple[dict[str, bytes], str]:
 
     A schedule's occurrences run one after another, so nothing changes either until this one ends.
     """
-    ours, newest = occurrences.c.schedule_id == schedule_id, [occurrences.c.scheduled_for.desc()]
+    ours = (occurrences.c.schedule_id == schedule_id) & ~occurrences.c.trial
+    newest = [occurrences.c.scheduled_for.desc()]
     done = [
         each
         for status in DONE
@@ -81,9 +84,10 @@ def history(schedule_id: str, tx: Tx) -> tuple[dict[str, bytes], str]:
 
 def record(tx: Tx, run: Run, survey: Survey) -> None:
     """Store how far each source was read, and tell the operator of those that broke or work again."""
-    seen.keep_only(tx, run.schedule.id, {each.key for each in survey.readings})
-    for each in survey.readings:
-        seen.store(tx, run.session, each.key, each.now, each.once_reported)
+    if not (run.session.trial or run.progress.news_of):
+        seen.keep_only(tx, run.schedule.id, {each.key for each in survey.readings})
+        for each in survey.readings:
+            seen.store(tx, run.session, each.key, each.now, each.once_reported)
     if not survey.sources:
         return
     news = {each.name: each.news.summary for each in survey.sources if each.news.is_new}
@@ -92,6 +96,8 @@ def record(tx: Tx, run: Run, survey: Survey) -> None:
     failing = [each for each in survey.sources if each.failure]
     for each in failing:
         tx.log("source.failed", run.session, "warning", source=each.name, detail=_causes([each]))
+    if run.session.trial:
+        return
     if failing:
         state = digest(" ".join(sorted(each.key for each in failing)).encode())[:12]
         text = f"{run.schedule.id} cannot read {len(failing)} of its sources.\n{_causes(failing)}"

@@ -31,7 +31,7 @@ def approval_expiry(definition: Definition, now: datetime, deadline: datetime) -
 def open_wait(
     tx: Tx, session: Session, definition: Definition, call: Call, kind: WaitKind, expires_at: datetime
 ) -> Wait:
-    """Store an approval request or a device call. The operator is alerted to an approval request."""
+    """Store an approval request or a device call. A real run's approval request raises an alert."""
     wait = tx.add(
         Wait(
             id=new_id(),
@@ -48,7 +48,7 @@ def open_wait(
     )
     facts = {"approval_id": wait.id, "tool": call.name, "expires_at": expires_at.isoformat()}
     tx.log(f"{kind}.requested", session, "info", **facts)
-    if kind is WaitKind.APPROVAL:
+    if kind is WaitKind.APPROVAL and not session.trial:
         shown = msgspec.json.encode(call.input).decode()
         if len(shown) > _ALERT_INPUT_CHARS:
             shown = f"{shown[:_ALERT_INPUT_CHARS]} [cut; `warmcron approvals` shows all of it]"

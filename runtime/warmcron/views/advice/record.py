@@ -190,7 +190,8 @@ def _is_manual(run: RecordedRun) -> bool:
 def _newest(tx: Tx, definition: Definition) -> tuple[list[Occurrence], datetime | None]:
     """The newest occurrences that called the model on this definition, and when the one before last ran."""
     # Asked for one status at a time, the index is already in order, and skipped occurrences are not read.
-    ours, order = occurrences.c.schedule_id == definition.schedule.id, [occurrences.c.scheduled_for.desc()]
+    ours = (occurrences.c.schedule_id == definition.schedule.id) & ~occurrences.c.trial
+    order = [occurrences.c.scheduled_for.desc()]
     found = [
         each
         for status in RAN

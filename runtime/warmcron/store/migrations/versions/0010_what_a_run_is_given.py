@@ -1,4 +1,4 @@
-"""Adds an occurrence's inputs, its event, the occurrence that it follows, and the mark of a trial."""
+"""Adds an occurrence's inputs, its event, the occurrence that it follows or repeats, and a trial's mark."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,4 +11,6 @@ def upgrade() -> None:
     op.add_column("occurrences", sa.Column("inputs", sa.Text, nullable=False, server_default="{}"))
     op.add_column("occurrences", sa.Column("payload", sa.Text))
     op.add_column("occurrences", sa.Column("follows", sa.Text))
-    op.add_column("occurrences", sa.Column("trial", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("occurrences", sa.Column("repeats", sa.Text))
+    for table in ("occurrences", "sessions"):
+        op.add_column(table, sa.Column("trial", sa.Boolean, nullable=False, server_default=sa.false()))
