@@ -8,6 +8,7 @@ from threading import Thread
 import pytest
 
 from tests.support.command import PATIENCE
+from tests.support.results import report
 from warmcron.simulator.script import Say, finish, tool_use
 
 playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
@@ -204,3 +205,39 @@ def test_a_report_is_rendered_with_nothing_loaded_and_its_files_are_only_saved(p
         link.click()
     assert (saved.value.suggested_filename, saved.value.path().read_text()) == ("page #1.html", MARKUP)
     assert page.title() != "ran"
+
+
+@pytest.mark.parametrize("width", [1280, 340])
+def test_a_trial_is_marked_in_history_and_compared_with_its_original(page, site, width):
+    first = site.reported("The **dear** one.", {"total": 1}, {"chart.csv": b"1,2"})
+    site.warmcron.script(report(f"The cheap one. {MARKUP}{'w' * 300}", data={"total": MARKUP}))
+    (tried,) = site.warmcron.json("rerun", first, "--trial", "--model", "claude-haiku-5-5")
+    page.set_viewport_size({"width": width, "height": 700})
+
+    def fits():
+        return page.evaluate("document.documentElement.scrollWidth") == width
+
+    page.goto(f"{site.address}/history")
+    row = page.locator(f"#occurrence-{tried['occurrence_id']}")
+    expect(row.locator(".badge.trial")).to_be_visible()
+    assert fits()
+    row.get_by_role("link", name="changed: model").click()
+    expect(page.locator("#definition del")).to_have_text("claude-sonnet-5-5")
+    expect(page.locator("#definition ins")).to_have_text("claude-haiku-5-5")
+    expect(page.locator("#given")).to_contain_text("The same")
+    expect(page.get_by_role("row", name="Cost, uncached")).to_contain_text("x")
+    expect(page.get_by_role("link", name="chart.csv")).to_be_visible()
+    dear, cheap = page.locator("#result .card").all()
+    expect(dear.locator("strong")).to_have_text("dear")
+    expect(cheap).to_contain_text("{{ 7 * 7 }}")
+    assert page.locator("main img, main script").count() == 0
+    assert (dear.bounding_box()["y"] == cheap.bounding_box()["y"]) == (width > 760)
+    assert fits()
+
+    page.get_by_role("link", name="Swap sides").click()
+    expect(page.locator("#definition del")).to_have_text("claude-haiku-5-5")
+    page.get_by_role("link", name=first[:8]).click()
+    page.get_by_role("link", name="Compare with its rerun").click()
+    expect(page).to_have_url(f"{site.address}/compare?first={first}&second={tried['occurrence_id']}")
+    for query, status in (("", 400), ("first=%00", 400), (f"first={first}&second=nothing", 404)):
+        site.get(f"/compare?{query}", status)

@@ -7,6 +7,7 @@ from warmcron.config.schedule import Effort, Schedule
 from warmcron.errors import UsageError, WarmcronError
 from warmcron.runs.definition import Catalog
 from warmcron.runs.start import replay
+from warmcron.runs.start.briefing import after_the_prompt
 from warmcron.runs.validation import model_problems
 from warmcron.scheduling import intake
 from warmcron.scheduling.triggers import Firing
@@ -56,6 +57,20 @@ def _again(tx: Tx, firing: Firing, original: Occurrence) -> Firing:
         follows=original.follows,
         repeats=original.id,
     )
+
+
+def shown_again(schedule: Schedule, options: Options, tx: Tx) -> str:
+    """What follows the prompt in the first message of the occurrence to be repeated, for a dry run."""
+    original = tx.get(Occurrence, options.repeats)
+    why = replay.why_nothing_stands(tx, original, trial=options.trial) or replay.why_news_does_not_stand(
+        tx, original, schedule, original.inputs | options.inputs
+    )
+    if why:
+        raise WarmcronError(
+            f"Occurrence {original.id} {why}, so a rerun would read afresh. "
+            f"To see what there is now: warmcron run {schedule.id} --dry-run"
+        )
+    return after_the_prompt(tx, original.session_id)
 
 
 def varied(catalog: Catalog, schedule: Schedule, model: str | None, effort: Effort | None) -> Catalog:

@@ -11,7 +11,7 @@ from warmcron.budget.usage import Tokens
 from warmcron.errors import UsageError
 from warmcron.runs import snapshots
 from warmcron.runs.start.briefing import briefing_of
-from warmcron.store.records import ZERO, Attempt, Blob, Event, Occurrence, Session
+from warmcron.store.records import ZERO, Attempt, Event, Occurrence, Session
 from warmcron.store.states import LIVE, AttemptState, Source
 from warmcron.store.transaction import Tx
 from warmcron.views import definitions, lookup
@@ -45,6 +45,7 @@ class Side(Summary):
     def result_parts(self) -> dict[str, str]:
         files = (f"{each.name} ({size(each.size)}, {short(each.sha256)})" for each in self.files)
         return {
+            "detail": self.detail or "",
             "result": self.result or "",
             "data": "" if self.data is None else spelled_out(self.data),
             "files": "\n".join(files),
@@ -117,11 +118,11 @@ def compare(tx: Tx, first: Occurrence, second: Occurrence) -> Comparison:
 
 def _given(tx: Tx, occurrence: Occurrence) -> dict[str, str]:
     """What an occurrence was given, as far as that is still known."""
-    payload, briefing = tx.find(Blob, occurrence.payload), briefing_of(tx, occurrence.session_id)
+    briefing = briefing_of(tx, occurrence.session_id)
     return {
-        "due": occurrence.scheduled_for.isoformat(),
+        "due": occurrence.scheduled_for.isoformat(timespec="seconds"),
         "inputs": definitions.as_json(occurrence.inputs) if occurrence.inputs else "",
-        "payload": payload.body.decode(errors="replace") if payload else occurrence.payload or "",
+        "payload": occurrence.payload or "",  # its digest
         "follows": occurrence.follows or "",
         **(vars(briefing) if briefing else {}),
     }

@@ -14,7 +14,6 @@ from warmcron.store.states import LIVE, DeliveryKind, DeliveryState, Reason, Sta
 from warmcron.store.transaction import Tx
 from warmcron.views.definitions import baselines
 from warmcron.views.lookup import NEWEST_FIRST
-from warmcron.views.wording import short
 
 _WORST_LAST = (
     DeliveryState.DELIVERED,
@@ -55,8 +54,7 @@ class Summary:
     @property
     def kind(self) -> str:
         """What sets it apart from its schedule's ordinary runs, if anything does."""
-        word = "trial" if self.trial else "rerun" if self.repeats else ""
-        return f"{word} of {short(self.repeats)}" if self.repeats else word
+        return "trial" if self.trial else "rerun" if self.repeats else ""
 
 
 @dataclass(frozen=True)

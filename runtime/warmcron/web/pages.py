@@ -16,9 +16,10 @@ from warmcron.views.advice.report import advise
 from warmcron.views.agenda import agenda, hours_ahead
 from warmcron.views.approvals import open_approvals
 from warmcron.views.attention import concerns
+from warmcron.views.comparison import compare, pair
 from warmcron.views.conversations import media_file, media_of
 from warmcron.views.details import details
-from warmcron.views.occurrences import Selection, history
+from warmcron.views.occurrences import recent_runs
 from warmcron.views.overview import overview
 from warmcron.views.paging import history_page
 from warmcron.views.spending import savings, spending
@@ -40,6 +41,7 @@ class Pages:
             Route("/history", self._history),
             Route("/occurrences/{name}", self._occurrence),
             Route("/occurrences/{name}/media/{blob}", self._media),
+            Route("/compare", self._compare),
             Route("/spend", self._spend),
         ]
 
@@ -62,7 +64,7 @@ class Pages:
                 "live": [run for each in shown.schedules for run in each.live],
                 "soonest": min(coming, key=attrgetter("next_due"), default=None),
                 "rows": rows,
-                "recent": {name: history(tx, Selection(name), _RECENT)[::-1] for name in names},
+                "recent": {name: recent_runs(tx, name, _RECENT) for name in names},
                 "agendas": {name: agenda(config.schedules[name], tx.now) for name in names},
                 "hours": hours_ahead(tx.now, config.settings.budget.timezone),
             }
@@ -93,6 +95,14 @@ class Pages:
         if (key := facts["shown"].occurrence_id) != name:
             return RedirectResponse(f"/occurrences/{key}", 303)  # so that the page stays on one occurrence
         return await self._page("occurrence", **facts)
+
+    async def _compare(self, request: Request) -> Response:
+        wanted = inputs.query(request, inputs.Pair)
+        shown = await self._site.read(lambda tx: compare(tx, *pair(tx, wanted.first, wanted.second)))
+        keys = {"first": shown.first.occurrence_id, "second": shown.second.occurrence_id}
+        if keys != wanted.model_dump():
+            return RedirectResponse(f"/compare?{urlencode(keys)}", 303)
+        return await self._page("compare", shown=shown)
 
     async def _media(self, request: Request) -> Response:
         """An image or a PDF of a tool's result. A PDF can hold scripts, so it is only offered to be saved."""

@@ -37,7 +37,6 @@ def _print(out: Screen, shown: Comparison) -> None:
     for text in shown.caveats:
         out.say((text, "yellow"))
     _print_differences(out, "definition", shown.definition, first, second)
-    _print_differences(out, "what they were given", shown.given, first, second)
     for name, one, another in shown.results:
         out.say()
         if one == another:
@@ -46,6 +45,7 @@ def _print(out: Screen, shown: Comparison) -> None:
         else:
             out.say((name, "bold"))
             out.side_by_side({first: one or "(none)", second: another or "(none)"})
+    _print_differences(out, "what they were given", shown.given, first, second)
 
 
 def _print_differences(

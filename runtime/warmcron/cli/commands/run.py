@@ -98,7 +98,8 @@ def _start(
                 (f"thinking = {as_written.thinking} does not go with that, and is left out.", "yellow")
             )
     if dry:
-        dry_run(cli, catalog, schedule)
+        shown = cli.store.query(partial(by_hand.shown_again, schedule, options)) if options.repeats else None
+        dry_run(cli, catalog, schedule, shown_again=shown)
         return
     dependencies = Dependencies(announce=partial(_tell_store_trouble, cli))
     with closing(open_store(catalog, dependencies)) as store:

@@ -25,14 +25,18 @@ class Briefing:
 
 def briefing_of(tx: Tx, session_id: str | None) -> Briefing | None:
     """What a session's first message held, or None if it never had one or has been pruned."""
-    rows = tx.find_by(StoredMessage, session_id=session_id, epoch=0, position=0) if session_id else []
-    if not rows:
+    if not (text := after_the_prompt(tx, session_id)):
         return None
-    *_, varying = Message.from_stored(rows[0].role, rows[0].body).parsed()
-    paragraphs = list(_PARAGRAPH.finditer(varying["text"]))
+    paragraphs = list(_PARAGRAPH.finditer(text))
     quoted = {each["tag"]: each["data"] for each in paragraphs}
     news = _news_in([each[0] for each in paragraphs])
     return Briefing(quoted.get("memory", ""), quoted.get("gate_output", ""), news)
+
+
+def after_the_prompt(tx: Tx, session_id: str | None) -> str:
+    """The part of a session's first message that varies from one occurrence to the next."""
+    rows = tx.find_by(StoredMessage, session_id=session_id, epoch=0, position=0) if session_id else []
+    return "".join(Message.from_stored(row.role, row.body).parsed()[-1]["text"] for row in rows)
 
 
 def _news_in(paragraphs: list[str]) -> str:

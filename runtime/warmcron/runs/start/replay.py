@@ -30,7 +30,7 @@ def plan(tx: Tx, rerun: Occurrence, schedule: Schedule) -> None:
         why = why_news_does_not_stand(tx, original, schedule, rerun.inputs)
         if afresh and not why:
             session.progress.news_of = earlier.progress.news_of or earlier.id
-            tx.log("rerun.planned", session, detail=f"Nothing is read: it is shown what {original.id} was.")
+            tx.log("rerun.planned", session, detail=f"It is shown what {original.id} was shown.")
     if afresh and why:
         detail = f"Read afresh, since {original.id} {why}: {', '.join(afresh)}."
         tx.log("rerun.planned", session, "warning", detail=detail)
@@ -53,6 +53,11 @@ def why_news_does_not_stand(
         return "had other inputs"
     is_same = then and (then.gate, then.sources) == (schedule.gate, schedule.sources)
     return None if is_same else "had another gate or other sources"
+
+
+def needs_preparing(schedule: Schedule) -> bool:
+    """Whether a rerun must run the gate and the sources all the same, as they can fill its empty folder."""
+    return schedule.fresh_workspace and bool(schedule.gate or any(each.command for each in schedule.sources))
 
 
 def lost(tx: Tx, run: Run) -> Outcome | None:
