@@ -63,7 +63,8 @@ def test_history_memory_spend_and_a_parked_run_outlast_the_upgrade(warmcron, fir
     old.stop()
     assert b'"name":"read_output"' not in warmcron.sim.exchanges[0].asked.raw  # it was the old code
 
-    assert warmcron.json("history", "watch") == [watched | {"data": None, "files": []}]
+    added = {"data": None, "files": [], "trigger": "manual", "inputs": {}, "trial": False, "repeats": None}
+    assert warmcron.json("history", "watch") == [watched | added | {"baseline": None, "changed": []}]
     new = warmcron.daemon()
     warmcron("approve", request["approval_id"])
     (ended,) = until(lambda: new.events("occurrence.finished"))

@@ -10,6 +10,7 @@ import msgspec
 
 from warmcron.context.plan import Place
 from warmcron.context.request import Request
+from warmcron.context.transcript import Message, text_block
 from warmcron.providers.anthropic.wire import valid_ttls
 from warmcron.providers.encoding import encode
 from warmcron.runs.cache import ttl_review
@@ -61,17 +62,21 @@ def preview(
     described: Sequence[Tool],
     readings: Sequence[Reading],
     now: datetime,
+    shown_again: str | None = None,
 ) -> Preview:
     """Build the first request that a schedule would send now, without changing anything.
 
     Where there is a journal, `tx` is a read transaction, and supplies the memory and the TTLs.
+    For a rerun, `shown_again` is what follows the prompt.
     """
     schedule = definition.schedule
     state = tx.find(ScheduleState, schedule.id) if tx else None
     run = allowance.unstarted_run(
         catalog, definition, described, now, state.memory if state else "", readings
     )
-    has_news = bool(schedule.gate) or any(each.is_new for each in readings)
+    if shown_again:
+        run.messages = (Message.of("user", [text_block(schedule.prompt), text_block(shown_again)]),)
+    has_news = bool(schedule.gate or shown_again) or any(each.is_new for each in readings)
     if tx and run.plans_cache:
         run.plan = ttl_review.with_chosen_ttls(tx, run)
     draft = allowance.first_call(run, run.session.cap_usd)

@@ -14,9 +14,10 @@ from warmcron.money import dollars
 from warmcron.views import wording
 from warmcron.views.attempts import AttemptView
 from warmcron.views.attention import nearly_spent
+from warmcron.views.comparison import changed_lines
 from warmcron.views.shares import cost_shares, questions_usd
 from warmcron.views.timeline import span
-from warmcron.views.wording import cap, counted, price, since, size, spelled_out
+from warmcron.views.wording import cap, counted, price, short, since, size, spelled_out
 
 
 @pass_context
@@ -72,6 +73,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "percent": lambda fraction: f"{fraction:.0%}",
     **{each.__name__: each for each in (local, upcoming, relative, share, tokens, gist, rendered)},
     **{each.__name__: each for each in (dollars, price, cap, counted, since, size, spelled_out)},
-    **{each.__name__: each for each in (cost_shares, questions_usd)},
+    **{each.__name__: each for each in (cost_shares, questions_usd, short, changed_lines)},
 }
 TESTS: dict[str, Callable[..., bool]] = {"nearly_spent": nearly_spent}

@@ -20,6 +20,7 @@ from warmcron.views.occurrences import Selection
 
 MOST_BODY_BYTES = 1_000_000  # far above any answer that a model is shown whole
 _BODY_SECONDS = 10  # a sender that stalls must not keep a connection
+_NAME = r"^[ -~]+$"  # of an occurrence or a schedule
 
 
 class _Input(BaseModel):
@@ -49,6 +50,11 @@ class Listing(_Input):
 class Paging(_Input):
     page: Annotated[int, Field(ge=1, le=10_000)] = 1
     token: str = ""  # from an old link, in a browser that is already let in
+
+
+class Pair(_Input):
+    first: Annotated[str, Field(pattern=_NAME)]
+    second: Annotated[str, Field(pattern=_NAME)] | None = None
 
 
 class Subject(_Input):

@@ -20,21 +20,24 @@ from warmcron.tools.tool import Tool
 from warmcron.views.previews import Preview, preview
 
 
-def dry_run(cli: Invocation, catalog: Catalog, schedule: Schedule) -> None:
+def dry_run(cli: Invocation, catalog: Catalog, schedule: Schedule, *, shown_again: str | None = None) -> None:
     definition = catalog.define(schedule)
+    if shown_again:  # a rerun reads no source
+        toolset = definition.toolset.model_copy(update={"sources": ()})
+        definition = definition.model_copy(update={"toolset": toolset})
     stored, last_success = (
         cli.store.query(partial(survey.history, schedule.id)) if cli.has_journal else ({}, "")
     )
     tools, readings = anyio.run(_read, catalog, definition, stored, last_success)
 
     def build(tx: Tx | None) -> Preview:
-        return preview(tx, catalog, definition, tools, readings, Clock().now())
+        return preview(tx, catalog, definition, tools, readings, Clock().now(), shown_again)
 
     shown = cli.store.query(build) if cli.has_journal else build(None)
     if cli.json:
         cli.emit(shown)
     else:
-        _print(cli, shown, schedule)
+        _print(cli, shown, schedule, lacks_gate=bool(schedule.gate) and not shown_again)
 
 
 async def _read(
@@ -47,7 +50,7 @@ async def _read(
         return tools, await reader.read_all(stored)
 
 
-def _print(cli: Invocation, shown: Preview, schedule: Schedule) -> None:
+def _print(cli: Invocation, shown: Preview, schedule: Schedule, *, lacks_gate: bool) -> None:
     out = cli.out
     out.block(json.dumps(shown.request, indent=2, ensure_ascii=False))
     out.say()
@@ -71,7 +74,7 @@ def _print(cli: Invocation, shown: Preview, schedule: Schedule) -> None:
         out.say((f"The run could do no work: {cap} cannot pay for the worst case of one call.", "red"))
     else:
         out.say(f"Worst case: {dollars(shown.worst_case_usd)} for this call; the whole run stops at {cap}.")
-    gate = " The gate did not run; its output would be in the first message." if schedule.gate else ""
+    gate = " The gate did not run; its output would be in the first message." if lacks_gate else ""
     out.say(f"Nothing was sent{', and nothing counts as seen' * bool(shown.sources)}.{gate}")
 
 

@@ -51,7 +51,7 @@ async def ask(
         error = mask(gate.error).strip()[-_ERROR_CHARS:]
         if outcome := _verdict(gate, error):
             return outcome
-        decides_alone = run.schedule.only_on_change and not run.schedule.sources
+        decides_alone = run.schedule.only_on_change and not (run.schedule.sources or run.progress.news_of)
         try:
             return await anyio.to_thread.run_sync(
                 _compared, output, stored, TextFilter(mask), error, decides_alone

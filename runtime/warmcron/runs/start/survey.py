@@ -5,7 +5,7 @@ from functools import partial
 
 from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.runs.lease import RunLease
-from warmcron.runs.start import excerpts, gate
+from warmcron.runs.start import excerpts, gate, replay
 from warmcron.runs.state import Run
 from warmcron.runs.tools import links, outputs
 from warmcron.sources import seen
@@ -30,8 +30,8 @@ class Survey:
         return (self.gate_output.reading, *self.sources) if self.gate_output else self.sources
 
     def idle_outcome(self) -> Outcome | None:
-        """How `only_on_change` ends the occurrence, or None if there is news or nothing was read."""
-        if not self.readings or any(each.is_new for each in self.readings):
+        """How `only_on_change` ends the occurrence, or None if there is news."""
+        if any(each.is_new for each in self.readings):
             return None
         if failing := [each for each in self.sources if each.failure]:
             # One dead feed among ten must not bury the runs that really fail.
@@ -44,7 +44,9 @@ class Survey:
 async def take(lease: RunLease) -> Survey | Outcome:
     """Run the gate, and then read the sources. An `Outcome` is the gate's, and ends the occurrence."""
     run, store, toolbox = lease.run, lease.services.store, lease.services.toolbox
-    if run.progress.news_of or not (run.schedule.gate or run.schedule.sources):
+    if not run.schedule.gate and not run.schedule.sources:
+        return Survey()
+    if run.progress.news_of and not replay.needs_preparing(run.schedule):
         return Survey()
     stored, last_success = await store.read(partial(history, run.schedule.id))
     env = variables(run.session.occurrence_id, last_success)
