@@ -75,7 +75,7 @@ def test_an_edit_is_tried_compared_and_then_rerun_for_real(warmcron):
 
 
 @pytest.mark.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
-def test_a_trial_ends_with_its_process_and_no_daemon_takes_it_up(warmcron, database_url):
+def test_a_trial_ends_with_its_process_and_no_daemon_takes_it_up(database_url, warmcron):
     warmcron.environ["WARMCRON_RUNTIME__DATABASE_URL"] = database_url or ""
     warmcron.schedule()
     warmcron.script(Broken(Say("Slow."), "hang"))

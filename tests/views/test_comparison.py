@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support.trials import by_hand, remembering, trial
+from tests.web.support import on_both_databases
 from warmcron.errors import UsageError
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.store import retention
@@ -24,6 +25,7 @@ def notes(world, **selection):
     return [(each.kind, each.changed) for each in reversed(found)]
 
 
+@on_both_databases
 async def test_history_names_the_keys_that_changed_and_a_trial_is_no_change_to_the_next_run(world):
     world.configure()
     world.tool("look", read_only="true")

@@ -39,7 +39,10 @@ async def eventful_occurrence(world):
 
 async def test_every_request_is_rebuilt_byte_for_byte(world):
     occurrence, shown = await eventful_occurrence(world)
-    assert {each.cache_source for each in shown.attempts} == set(Source) - {Source.PREFIX_KEEPALIVE}
+    assert {each.cache_source for each in shown.attempts} == set(Source) - {
+        Source.PREFIX_KEEPALIVE,
+        Source.TRIAL,
+    }
     rebuilt = world.store.query(
         lambda tx: [request_body(tx, occurrence.id, each.number) for each in shown.attempts]
     )

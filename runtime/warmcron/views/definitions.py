@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from warmcron.store.records import Occurrence
 from warmcron.store.schema import occurrences, sessions
+from warmcron.store.states import RAN, Status
 from warmcron.store.transaction import Tx
 lazy from warmcron.config.durations import format_duration
 lazy from warmcron.delivery.targets import label
@@ -19,19 +20,28 @@ lazy from warmcron.runs import snapshots
 _IDS_IN_A_QUERY = 500
 _TARGETS = ("deliver", "deadman", "runtime.notify")  # an old one's secret is no longer known to the mask
 
-_earlier, _own, _theirs = occurrences.alias(), sessions.alias(), sessions.alias()
-_RUN_BEFORE = (
-    sa.select(_earlier.c.session_id)
+_earlier, _run, _own, _theirs = occurrences.alias(), occurrences.alias(), sessions.alias(), sessions.alias()
+# One look at the index for each status, however many skips lie between two runs.
+_NEWEST_OF_EACH = [
+    sa.select(_run.c.id)
     .where(
-        _earlier.c.schedule_id == occurrences.c.schedule_id,
-        _earlier.c.scheduled_for < occurrences.c.scheduled_for,
-        _earlier.c.session_id.is_not(None),
-        _earlier.c.repeats.is_(None),
-        ~_earlier.c.trial,
+        _run.c.schedule_id == occurrences.c.schedule_id,
+        _run.c.status == status,
+        _run.c.scheduled_for < occurrences.c.scheduled_for,
+        _run.c.repeats.is_(None),
+        ~_run.c.trial,
     )
-    .order_by(_earlier.c.scheduled_for.desc())
+    .order_by(_run.c.scheduled_for.desc())
     .limit(1)
     .correlate(occurrences)
+    .scalar_subquery()
+    for status in RAN
+]
+_RUN_BEFORE = (
+    sa.select(_earlier.c.session_id)
+    .where(_earlier.c.id.in_(_NEWEST_OF_EACH))
+    .order_by(_earlier.c.scheduled_for.desc())
+    .limit(1)
 )
 _ORIGINAL = (
     sa.select(_earlier.c.session_id).where(_earlier.c.id == occurrences.c.repeats).correlate(occurrences)
@@ -67,14 +77,14 @@ class Baseline:
 def baselines(tx: Tx, found: Sequence[Occurrence]) -> dict[str, Baseline]:
     """Each occurrence's baseline: the one that it repeats, or else its schedule's real run before it.
 
-    One that was skipped before it had a definition, or that is pruned, neither has a baseline nor is one.
+    One that was skipped or is pruned has none.
     """
 
     @cache
     def changed(before: str, after: str) -> tuple[str, ...]:
         return tuple(each.key for each in between(tx, before, after) or ())
 
-    ids = (each.id for each in found if each.session_id and not each.pruned)
+    ids = (each.id for each in found if each.status is not Status.SKIPPED and not each.pruned)
     return dict.fromkeys((each.id for each in found), Baseline()) | {
         key: Baseline(other, changed(theirs, own))
         for part in batched(ids, _IDS_IN_A_QUERY, strict=False)
