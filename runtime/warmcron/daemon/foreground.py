@@ -1,8 +1,8 @@
-"""One run for someone who is waiting for it: an occurrence started by hand, or a follow-up question."""
+"""One run for someone who is waiting for it: an occurrence started by hand, a trial or a question."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,7 +14,8 @@ from warmcron.delivery.courier import Courier
 from warmcron.runs import follow_up
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle import ending
-from warmcron.scheduling import fleets
+from warmcron.scheduling import by_hand, fleets
+from warmcron.scheduling.by_hand import Options
 from warmcron.store.fleets import is_member
 from warmcron.store.nodes import daemon_is_up
 from warmcron.store.records import Occurrence, Session
@@ -25,23 +26,43 @@ from warmcron.store.transaction import Topic, Tx
 from warmcron.workers.recovery import sweep
 from warmcron.workers.worker import EVERY_OCCURRENCE, working
 
+Watch = Callable[[Occurrence], AbstractAsyncContextManager[object]]  # entered while the occurrence is live
+_AS_IF_DUE = Options()
 _LIVE_IDS = sa.select(occurrences.c.id).where(occurrences.c.status.in_(LIVE))
 
 
-async def start_by_hand(
-    store: Store, catalog: Catalog, schedule: Schedule, inputs: Mapping[str, Any] | None = None
+async def run(
+    store: Store,
+    catalog: Catalog,
+    dependencies: Dependencies,
+    schedule: Schedule,
+    options: Options,
+    watch: Watch = nullcontext,
 ) -> Occurrence:
-    return (await start_all(store, catalog, [schedule], inputs or {}))[0]
+    """Start an occurrence by hand, and return it once it has ended."""
+    if options.trial:
+        return await _run_trial(store, catalog, dependencies, schedule, options, watch)
+    occurrence = await start_by_hand(store, catalog, schedule, options)
+    if occurrence.status not in LIVE:
+        return occurrence
+    async with watch(occurrence):
+        return await run_to_end(store, catalog, dependencies, occurrence)
+
+
+async def start_by_hand(
+    store: Store, catalog: Catalog, schedule: Schedule, options: Options = _AS_IF_DUE
+) -> Occurrence:
+    return (await start_all(store, catalog, [schedule], options))[0]
 
 
 async def start_all(
-    store: Store, catalog: Catalog, schedules: Sequence[Schedule], inputs: Mapping[str, Any]
+    store: Store, catalog: Catalog, schedules: Sequence[Schedule], options: Options
 ) -> list[Occurrence]:
     """Start each of one file's schedules by hand."""
     if not await _daemon_is_up(store):
         check_endpoints(catalog, schedules[0].id)
         await sweep(store)
-    return await fleets.start_all(store.write, catalog, schedules, inputs)
+    return await fleets.start_all(store.write, catalog, schedules, options)
 
 
 async def run_to_end(
@@ -89,6 +110,35 @@ async def run_all(
     return [ended[each.id] for each in started]
 
 
+async def _run_trial(
+    store: Store,
+    catalog: Catalog,
+    dependencies: Dependencies,
+    schedule: Schedule,
+    options: Options,
+    watch: Watch,
+) -> Occurrence:
+    """Run a trial in this process, where it takes no real run's slot. It does not outlive the process."""
+    check_endpoints(catalog, schedule.id)
+    async with services_on(store, catalog, dependencies) as services:
+
+        def start(tx: Tx) -> Occurrence:
+            started = by_hand.start(tx, catalog, schedule, options)
+            if started.session_id:
+                tx.get(Session, started.session_id).owner = services.owner
+            return started
+
+        trial = await store.write(start)
+        if trial.status not in LIVE:
+            return trial
+        scope = [sessions.c.occurrence_id == trial.id]
+        async with watch(trial), working(services, scope, alone=dependencies.alone):
+            try:
+                return await _until_ended(store, trial)
+            finally:
+                await store.write(partial(_withdraw, trial.session_id))
+
+
 async def ask(
     store: Store,
     catalog: Catalog,
@@ -108,23 +158,23 @@ async def ask(
             try:
                 return await _until_ended(store, session)
             finally:
-                await store.write(partial(_withdraw, session))
+                await store.write(partial(_withdraw, session.id))
 
 
-def _withdraw(session: Session, tx: Tx) -> None:
-    ending.decide(tx, tx.get(Session, session.id), ending.ASKER_LEFT)
+def _withdraw(session_id: str | None, tx: Tx) -> None:
+    ending.decide(tx, tx.get(Session, session_id), ending.ASKER_LEFT)
 
 
-async def _until_ended(store: Store, session: Session) -> Session:
-    while session.status in LIVE:
+async def _until_ended[Ended: (Occurrence, Session)](store: Store, record: Ended) -> Ended:
+    while record.status in LIVE:
         await store.wait_for(Topic.ENDINGS, None)
-        session = await store.read(partial(_reload, session))
-    return session
+        record = await store.read(partial(_reload, record))
+    return record
 
 
 async def _daemon_is_up(store: Store) -> bool:
     return await store.read(lambda tx: daemon_is_up(tx, store.state_dir))
 
 
-def _reload(session: Session, tx: Tx) -> Session:
-    return tx.get(Session, session.id)
+def _reload[Ended: (Occurrence, Session)](record: Ended, tx: Tx) -> Ended:
+    return tx.get(type(record), record.id)

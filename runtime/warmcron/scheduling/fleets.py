@@ -1,14 +1,13 @@
 """The operator's controls over all the members of a fleet at once."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from itertools import batched
-from typing import Any
 
 from warmcron.config.schedule import Schedule
 from warmcron.errors import WarmcronError
 from warmcron.runs.definition import Catalog
-from warmcron.scheduling import control, intake
+from warmcron.scheduling import by_hand, control
 from warmcron.store.fleets import covers
 from warmcron.store.records import Occurrence
 from warmcron.store.schema import occurrences
@@ -23,13 +22,13 @@ async def start_all(
     write: Callable[[Work[list[Occurrence]]], Awaitable[list[Occurrence]]],
     catalog: Catalog,
     members: Sequence[Schedule],
-    inputs: Mapping[str, Any],
+    options: by_hand.Options,
 ) -> list[Occurrence]:
     """Start an occurrence of each member by hand. An error says how many had been started."""
 
     def start(batch: Sequence[Schedule], tx: Tx) -> list[Occurrence]:
         tx.lock(*(each.id for each in batch))
-        return [intake.start_by_hand(tx, catalog, each, inputs) for each in batch]
+        return [by_hand.start(tx, catalog, each, options) for each in batch]
 
     started: list[Occurrence] = []
     try:

@@ -1,14 +1,12 @@
 """Turns a trigger's firing into an occurrence, by the schedule's overlap rule."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
 from warmcron.config.inputs import InputError
 from warmcron.config.names import fleet_of
 from warmcron.config.schedule import Overlap, Schedule
-from warmcron.delivery.outbox import alert_on_change
+from warmcron.delivery.outbox import Audience, alert_on_change
 from warmcron.runs.definition import Catalog, Definition
 from warmcron.runs.lifecycle import ending
 from warmcron.runs.lifecycle.status import live_runs
@@ -40,18 +38,16 @@ def occurrence_of(tx: Tx, schedule_id: str, firing: Firing) -> Occurrence | None
     return next(iter(found), None)
 
 
-def start_by_hand(
-    tx: Tx, catalog: Catalog, schedule: Schedule, inputs: Mapping[str, Any] | None = None
-) -> Occurrence:
+def start_by_hand(tx: Tx, catalog: Catalog, schedule: Schedule) -> Occurrence:
     """Start an occurrence now, as a due time would, even if the schedule is paused."""
     tx.lock(schedule.id)
     state_of(tx, schedule.id)
-    return start(tx, catalog, schedule, replace(Firing.by_hand(tx.now), inputs=dict(inputs or {})))
+    return start(tx, catalog, schedule, Firing.by_hand(tx.now))
 
 
 def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occurrence:
     """Queue an occurrence and its session, or record a skip if the overlap rule or a full queue says so."""
-    earlier = live_runs(tx, schedule.id)
+    earlier = [] if firing.trial else live_runs(tx, schedule.id)
     if schedule.overlap is Overlap.SKIP and earlier and not _is_ending(tx, earlier[-1], firing.due):
         why = f"Occurrence {earlier[0].occurrence_id} is still {earlier[0].status}."
         return skip(tx, schedule, firing, Outcome(Status.SKIPPED, Reason.OVERLAP, why))
@@ -62,8 +58,8 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occur
         definition = definition_with(catalog, schedule, firing.inputs)
     except InputError as error:  # they came from another occurrence, and so nobody has checked them
         refused = skip(tx, schedule, firing, Outcome(Status.SKIPPED, Reason.BAD_INPUT, str(error)))
-        audience, text = catalog.define(schedule).audience, f"An occurrence was skipped. {error}"
-        alert_on_change(tx, audience, "inputs", digest(text.encode())[:12], text, occurrence_id=refused.id)
+        if not firing.trial:
+            report_bad_input(tx, catalog.define(schedule).audience, refused)
         return refused
 
     occurrence = _add(tx, schedule, firing, Status.QUEUED)
@@ -79,6 +75,11 @@ def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occur
     return occurrence
 
 
+def report_bad_input(tx: Tx, audience: Audience, skipped: Occurrence) -> None:
+    text = f"An occurrence was skipped. {skipped.detail}"
+    alert_on_change(tx, audience, "inputs", digest(text.encode())[:12], text, occurrence_id=skipped.id)
+
+
 def open_session(
     tx: Tx, catalog: Catalog, definition: Definition, occurrence: Occurrence, earlier: Sequence[Session] = ()
 ) -> Session:
@@ -91,6 +92,7 @@ def open_session(
             schedule_id=occurrence.schedule_id,
             occurrence_id=occurrence.id,
             source=Source.SCHEDULED,
+            trial=occurrence.trial,
             # Order in the queue must not depend on the clock.
             created_at=max([tx.now, *(each.created_at + datetime.resolution for each in earlier)]),
             definition=tx.put_blob(definition.encoded()),
@@ -140,6 +142,7 @@ def _add(tx: Tx, schedule: Schedule, firing: Firing, status: Status) -> Occurren
             payload=firing.payload,
             follows=firing.follows,
             trial=firing.trial,
+            repeats=firing.repeats,
             status=status,
         )
     )

@@ -86,6 +86,7 @@ class Occurrence:
     payload: str | None = None  # the digest of a blob with a webhook's event
     follows: str | None = None  # the occurrence whose result it takes on, under `after`
     trial: bool = False  # it spends money, and changes nothing else
+    repeats: str | None = None  # the occurrence that it is a rerun of
     session_id: str | None = None  # none if it never ran, or while it is an event in the backlog
     status: Status
     reason: Reason | None = None
@@ -163,10 +164,10 @@ class SessionProgress(msgspec.Struct, omit_defaults=True):
     corrections: int = 0  # how often its result was sent back for its data or its files
     handover: Handover | None = None
     receives: bool = False  # its occurrence has a payload or a predecessor
-    terms: str | None = (
-        None  # for an event, a digest of the caps and the definition that it was admitted under
-    )
+    terms: str | None = None  # for an event, a digest of the caps and definition that it was admitted under
     followers: dict[str, bool] = {}  # that its success starts, and whether each takes on its inputs
+    replays: str | None = None  # in a rerun, the session whose first message it draws on
+    news_of: str | None = None  # and the session that ran the gate and read the sources in its place
 
 
 class TokenCounts(msgspec.Struct, omit_defaults=True):
@@ -200,6 +201,7 @@ class Session:
     schedule_id: str
     occurrence_id: str
     source: Source
+    trial: bool = False  # as its occurrence
     lineage: tuple[str, ...] = ()  # its ancestors' ids, the root first
     parent_id: str | None = None
     call_id: str | None = None  # the parent's delegate call

@@ -13,6 +13,8 @@ from warmcron.store.transaction import Tx
 SHORTEST_ID = 4  # a slip of the keyboard must not approve or cancel something else
 IS_LIVE = occurrences.c.status.in_(LIVE)
 HAS_TALKED = occurrences.c.model_calls > 0
+# A rerun has the due time of the occurrence that it repeats.
+NEWEST_FIRST = (occurrences.c.scheduled_for.desc(), occurrences.c.ended_at.desc().nulls_first())
 _MATCHES_SHOWN = 5
 
 
@@ -52,7 +54,7 @@ def is_known(tx: Tx, name: str) -> bool:
 
 
 def _latest(tx: Tx, *tests: sa.ColumnElement[bool]) -> Occurrence | None:
-    found = tx.where(Occurrence, *tests, order=[occurrences.c.scheduled_for.desc()], limit=1)
+    found = tx.where(Occurrence, *tests, order=NEWEST_FIRST, limit=1)
     return found[0] if found else None
 
 

@@ -276,6 +276,7 @@ def _recorded(tx: Tx, schedule: Schedule) -> list[Occurrence]:
     newest = tx.where(
         Occurrence,
         *selection.tests(),
+        ~occurrences.c.trial,
         order=[occurrences.c.scheduled_for.desc()],
         limit=_RECORDED,
     )

@@ -13,7 +13,7 @@ from warmcron.config.inputs import InputError
 from warmcron.daemon.endpoints import check_endpoints
 from warmcron.runs import validation
 from warmcron.runs.tools import waits
-from warmcron.scheduling import control, fleets, intake
+from warmcron.scheduling import by_hand, control, fleets
 from warmcron.store.fleets import is_fleet
 from warmcron.store.states import WaitState
 from warmcron.store.transaction import Tx
@@ -82,11 +82,12 @@ class Api:
         except InputError as error:
             raise HTTPException(400, str(error)) from None
         await anyio.to_thread.run_sync(check_endpoints, catalog, schedules[0].id)
+        options = by_hand.Options(checked)
         if name in catalog.config.fleets:
-            started = await fleets.start_all(self._site.write, catalog, schedules, checked)
+            started = await fleets.start_all(self._site.write, catalog, schedules, options)
             return await self._json(await self._site.read(lambda tx: summaries(tx, started)), 202)
         queued = await self._site.write(
-            lambda tx: summary(tx, intake.start_by_hand(tx, catalog, schedules[0], checked).id)
+            lambda tx: summary(tx, by_hand.start(tx, catalog, schedules[0], options).id)
         )
         return await self._json(queued, 202)
 

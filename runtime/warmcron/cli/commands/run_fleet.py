@@ -1,8 +1,7 @@
 """`warmcron run` for a fleet: every member at once, with a line for each as it ends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import anyio
 
@@ -15,6 +14,7 @@ from warmcron.daemon.wiring import Dependencies
 from warmcron.money import dollars
 from warmcron.runs.definition import Catalog
 from warmcron.scheduling import control
+from warmcron.scheduling.by_hand import Options
 from warmcron.store.records import ZERO, Occurrence
 from warmcron.store.states import LIVE
 from warmcron.store.store import Store
@@ -30,11 +30,11 @@ async def run_fleet(
     catalog: Catalog,
     dependencies: Dependencies,
     members: Sequence[Schedule],
-    inputs: Mapping[str, Any],
+    options: Options,
 ) -> list[Summary]:
     """Run each member to its end, and print the results in the order of the file."""
     async with stop_on_signal() as stop, anyio.create_task_group() as cancelling:
-        started = await foreground.start_all(store, catalog, members, inputs)
+        started = await foreground.start_all(store, catalog, members, options)
         cli.err.say((str(members[0].fleet), "bold"), f": {counted(len(members), 'member')}")
         cancelling.start_soon(_cancel_when, stop, store, started)
         ended = await foreground.run_all(store, catalog, dependencies, started, partial(_print_ending, cli))

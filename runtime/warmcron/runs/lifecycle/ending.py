@@ -14,7 +14,7 @@ from warmcron.store.records import ZERO, Attempt, Batch, KeepAlive, Occurrence, 
 from warmcron.store.states import AttemptState, Reason, Source, Status
 from warmcron.store.transaction import Topic, Tx
 
-ASKER_LEFT = Outcome(Status.CANCELLED, Reason.REQUESTED, "The asker has left.")
+ASKER_LEFT = Outcome(Status.CANCELLED, Reason.REQUESTED, "Whoever started it has left.")
 
 
 def decide(tx: Tx, session: Session, outcome: Outcome) -> None:
@@ -99,6 +99,8 @@ def _close_occurrence(tx: Tx, session: Session, outcome: Outcome) -> None:
     occurrence.model_calls, occurrence.tool_calls = session.progress.model_calls, session.progress.tool_calls
     occurrence.cost_usd, occurrence.ended_at = tracker.spent_by(tx, session.id), tx.now
     _log(tx, "occurrence.finished", session, outcome)
+    if occurrence.trial:
+        return  # nothing follows from it
     on_finished.apply(tx, occurrence, session, recipients)
     backlog.note_end(tx, occurrence, audience)
     backlog.add_followers(tx, occurrence, session, audience)
@@ -115,4 +117,5 @@ def _log(tx: Tx, event: str, session: Session, outcome: Outcome) -> None:
         model_calls=session.progress.model_calls,
         tool_calls=session.progress.tool_calls,
         total_usd=exact(tracker.spent_by(tx, session.id)),
+        **({"trial": True} if session.trial else {}),
     )

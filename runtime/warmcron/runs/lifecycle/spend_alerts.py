@@ -9,6 +9,8 @@ from warmcron.store.transaction import Tx
 
 
 def warn_of_spend(tx: Tx, run: Run, budget: Budget) -> None:
+    if run.session.trial:
+        return  # the next real run gives the warning
     own = Audience(run.definition.audience.targets, run.schedule.fleet or run.schedule.id)
     audiences = dict.fromkeys(tracker.schedule_caps(run.schedule, tx.now), own)
     audiences |= dict.fromkeys(tracker.daemon_caps(budget, tx.now), Audience(own.targets))

@@ -5,7 +5,7 @@ from functools import partial
 
 from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.runs.lease import RunLease
-from warmcron.runs.start import excerpts, gate, received
+from warmcron.runs.start import excerpts, gate, received, replay
 from warmcron.runs.start.received import Received
 from warmcron.runs.state import Run
 from warmcron.runs.tools import links, outputs
@@ -51,8 +51,12 @@ async def take(lease: RunLease) -> Survey | Outcome:
         return event
     if not run.schedule.gate and not run.schedule.sources:
         return Survey(event)
+    if run.progress.news_of and not replay.needs_preparing(run.schedule):
+        return Survey(event)
     stored, last_success = await store.read(partial(history, run.schedule.id))
     env = variables(run.session.occurrence_id, last_success) | event.variables
+    if run.session.trial:
+        env["WARMCRON_TRIAL"] = "1"
     reader = Reader(toolbox, run.definition.toolset, store.mask, env)
     gate_output = (
         await gate.ask(lease, env, event, stored.get(seen.GATE), reader.mask) if run.schedule.gate else None
@@ -74,7 +78,8 @@ def history(schedule_id: str, tx: Tx) -> tuple[dict[str, bytes], str]:
 
     A schedule's occurrences run one after another, so nothing changes either until this one ends.
     """
-    ours, newest = occurrences.c.schedule_id == schedule_id, [occurrences.c.scheduled_for.desc()]
+    ours = (occurrences.c.schedule_id == schedule_id) & ~occurrences.c.trial
+    newest = [occurrences.c.scheduled_for.desc()]
     done = [
         each
         for status in DONE
@@ -86,11 +91,12 @@ def history(schedule_id: str, tx: Tx) -> tuple[dict[str, bytes], str]:
 
 def record(tx: Tx, run: Run, survey: Survey) -> None:
     """Store how far each source was read, and tell the operator of those that broke or work again."""
-    usual = run.definition.usual  # a run with other inputs must not make the next one start afresh
-    keys = {*(each.key for each in survey.readings), *(usual.source_keys if usual else ())}
-    seen.keep_only(tx, run.schedule.id, keys)
-    for each in survey.readings:
-        seen.store(tx, run.session, each.key, each.now, each.once_reported)
+    if not (run.session.trial or run.progress.news_of):
+        usual = run.definition.usual  # a run with other inputs must not make the next one start afresh
+        keys = {*(each.key for each in survey.readings), *(usual.source_keys if usual else ())}
+        seen.keep_only(tx, run.schedule.id, keys)
+        for each in survey.readings:
+            seen.store(tx, run.session, each.key, each.now, each.once_reported)
     if not survey.sources:
         return
     news = {each.name: each.news.summary for each in survey.sources if each.news.is_new}
@@ -99,6 +105,8 @@ def record(tx: Tx, run: Run, survey: Survey) -> None:
     failing = [each for each in survey.sources if each.failure]
     for each in failing:
         tx.log("source.failed", run.session, "warning", source=each.name, detail=_causes([each]))
+    if run.session.trial:
+        return
     if failing:
         state = digest(" ".join(sorted(each.key for each in failing)).encode())[:12]
         text = f"{run.schedule.id} cannot read {len(failing)} of its sources.\n{_causes(failing)}"
