@@ -45,7 +45,6 @@ class Summary:
     delivery: DeliveryState | None  # the worst among the result's targets
     manual: bool
     trigger: Trigger
-    inputs: dict[str, Any]
     trial: bool
     repeats: str | None  # the occurrence that it is a rerun of
     session_id: str | None

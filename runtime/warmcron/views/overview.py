@@ -141,9 +141,9 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
         state = Activity.DISABLED if not enabled else Activity.PAUSED if paused else Activity.ACTIVE
         due = next_due(timetable_of(schedule)) if schedule and state is Activity.ACTIVE else None
         today, month = _spend(caps.get(name), spent)
-        events = (bool(schedule.webhook), schedule.after) if schedule else (False, None)
+        hooked, after = (bool(schedule.webhook), schedule.after) if schedule else (False, None)
         runs = (last.get(name), ran.get(name), live.get(name, []))
-        return ScheduleView(name, state, paused, due, *events, *runs, today, month, fleet_of(name))
+        return ScheduleView(name, state, paused, due, hooked, after, *runs, today, month, fleet_of(name))
 
     today, month = _spend(budget, spent)
     pending = sa.select(sa.func.count()).where(deliveries.c.state == DeliveryState.PENDING)
