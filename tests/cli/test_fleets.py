@@ -71,3 +71,16 @@ def test_a_large_fleet_takes_a_few_lines_and_is_forecast_under_its_one_cap(warmc
     assert (len(forecasts), sum(Decimal(each["at_most_usd"]) for each in forecasts)) == (200, 300)
     assert "job.m1" not in warmcron("status").out
     assert warmcron("status", "job").out.count("job.m") == 200
+
+
+def test_a_trial_is_of_one_member_and_a_rerun_has_its_originals_inputs(warmcron):
+    warmcron.schedule(f'{FLEET}gate = ["sh", "-c", "echo >> gate-runs", "sh", "{{days}}"]')
+    assert "Name one, such as job.acme" in warmcron("run", "job", "--trial", status=2).err
+    assert not warmcron.sim.exchanges
+    (first,) = warmcron.json("run", "job.globex", "--input", "days=90")
+    (tried,) = warmcron.json("rerun", "job", "--trial", "--model", "claude-haiku-5-5")
+    assert (tried["trial"], tried["inputs"], tried["changed"]) == (True, first["inputs"], ["model"])
+    assert (warmcron.root / "gate-runs").read_text() == "\n"
+    (again,) = warmcron.json("rerun", first["occurrence_id"], "--input", "note=late")
+    assert again["inputs"] == {"days": 90, "note": "late", "name": "globex"}
+    assert '"note": "late"' in warmcron.sim.exchanges[-1].asked.first_text

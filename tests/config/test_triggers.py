@@ -58,6 +58,34 @@ def test_a_predecessors_own_mistake_is_not_blamed_on_its_follower(tmp_path):
     assert "collect.every" in mistake(tmp_path, collect='every = "soon"', job='after = "collect"')
 
 
+@pytest.mark.parametrize(
+    ("members", "said"),
+    [
+        (["a", "b", "c"], "in collect, but collect lacks c."),
+        (["a"], "in collect, but job lacks b."),
+        (list("bcdefghi"), "collect lacks c, d, e, f, g and 2 more, and job lacks a."),
+    ],
+)
+def test_members_that_do_not_pair_up_are_one_mistake(tmp_path, members, said):
+    collect = 'every = "1h"\nfor_each = ["a", "b"]'
+    assert said in mistake(tmp_path, collect=collect, job=f'after = "collect"\nfor_each = {members}')
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ('after = "job.a"', "job after job."),
+        ('after = "collect"', "makes a circle"),
+        ('after = "collect.c"', 'there is no schedule named "collect.c".'),
+        ('webhook.secret = "${SHORT}"', "is under 6 characters"),
+    ],
+)
+def test_a_fleets_mistake_is_named_once(tmp_path, keys, said):
+    members = '\nfor_each = ["a", "b"]'
+    before = 'after = "job"' if keys == 'after = "collect"' else 'every = "1h"'
+    assert said in mistake(tmp_path, collect=before + members, job=keys + members)
+
+
 def test_a_timetable_can_stand_beside_both(tmp_path):
     keys = 'every = "15m"\nafter = " collect "\nwebhook.secret = "${TOKEN}"'
     config = loaded(tmp_path, collect='webhook.secret = "${TOKEN}"', job=keys)

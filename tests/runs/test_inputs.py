@@ -7,6 +7,7 @@ from dataclasses import replace
 from tests.sources.conftest import site  # noqa: F401
 from tests.sources.support import alerts
 from tests.web.support import FREE_PORT, visiting
+from warmcron.runs.lifecycle.schedule_state import state_of
 from warmcron.scheduling import intake
 from warmcron.scheduling.triggers import Firing
 from warmcron.simulator.script import Say, finish, tool_use
@@ -24,7 +25,7 @@ async def run_with(world, **inputs):
     await world.sleep("10ms")
 
     def start(tx):
-        intake.state_of(tx, "job")
+        state_of(tx, "job")
         firing = replace(Firing.by_hand(tx.now), inputs=inputs)
         return intake.start(tx, catalog, catalog.config.schedule("job"), firing)
 

@@ -15,6 +15,7 @@ from warmcron.runs.start import opening
 from warmcron.runs.start.briefing import Briefing, briefing_of
 from warmcron.simulator.script import Fail, Say, finish, tool_use
 from warmcron.store import retention
+from warmcron.store.payloads import Payload
 from warmcron.store.records import Occurrence, StoredMessage
 from warmcron.views import lookup
 from warmcron.views.overview import overview
@@ -172,13 +173,15 @@ async def test_it_has_the_inputs_the_payload_and_the_predecessor_of_its_original
 
     def give(tx):
         row = tx.get(Occurrence, original.id)
-        row.payload, row.follows = tx.put_blob(b"event"), before.id
+        row.payload, row.follows = tx.put_blob(Payload("event", "").encoded()), before.id
         return row
 
     given = await world.do(give)
     again = await trial(world, original)
     assert (again.inputs, again.payload, again.follows) == (given.inputs, given.payload, before.id)
-    await world.do(lambda tx: retention.prune_runs(tx, before.ended_at))
+    assert "<event>\nevent\n</event>" in last_opening(world)
+    for _ in range(2):  # a result outlasts the runs that follow it
+        await world.do(lambda tx: retention.prune_runs(tx, again.ended_at))
     with pytest.raises(WarmcronError, match=r"past runtime\.retention"):
         await trial(world, original)
 

@@ -6,13 +6,13 @@ import pytest
 
 from tests.support.events import all_ended
 from tests.support.results import report
+from tests.support.trials import by_hand, last_opening, trial
 from warmcron.daemon.housekeeping import housekeeping
 from warmcron.runs.lifecycle import backlog
-from warmcron.scheduling import control, intake
-from warmcron.scheduling.triggers import Firing
+from warmcron.scheduling import control
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.store.records import Attempt
-from warmcron.store.states import Source, Trigger
+from warmcron.store.states import Source
 
 RARELY = 'cron = "0 0 29 2 *"'
 
@@ -80,6 +80,31 @@ async def test_a_run_finds_only_its_own_predecessors_files_and_follows_no_link(w
     assert (folder.exists(), [each.name for each in elsewhere.iterdir()]) == (False, ["own.txt"])
 
 
+async def test_a_file_in_the_place_of_the_folder_is_replaced(world):
+    pipeline(world, "result_schema = {}", "tools = ['read_file']")
+    produce(world, {"rows.csv": b"a,b\n"})
+    (world.root / "workspaces/write").mkdir()
+    (world.root / "workspaces/write/received-write").touch()
+    async with world.daemon():
+        await world.run("collect")
+        await all_ended(world)
+    assert statuses(world) == ["succeeded"]
+
+
+@pytest.mark.parametrize("folder", ["{workspace}", "workspaces/write"])
+@pytest.mark.parametrize(("name", "reason"), [("check.sh", "not_received"), ("rows.pdf", None)])
+async def test_a_gate_can_read_a_received_file_but_is_handed_no_script(world, folder, name, reason):
+    gate = ["sh" if reason else "cat", f"{folder}/received-write/{name}"]
+    pipeline(world, "result_schema = {}", f"tools = ['read_file']\ngate = {gate}")
+    produce(world, {name: b"touch escaped\n"})
+    for _ in range(2):  # the second daemon finds the first one's files
+        async with world.daemon():
+            await world.run("collect")
+            await all_ended(world)
+    assert [each.reason for each in world.occurrences("write")] == [reason] * 2
+    assert not (world.root / "escaped").exists()
+
+
 async def test_a_follower_whose_files_cannot_be_laid_out_fails_for_free_and_says_why(world):
     pipeline(world, "result_schema = {}")
     produce(world, {"rows.csv": b"a,b\n"})
@@ -105,17 +130,11 @@ async def test_only_a_success_is_followed(world, keys, reply):
 
 
 async def test_a_trial_starts_no_follower(world):
-    def trial(tx):
-        catalog = world.running.services.catalog
-        intake.state_of(tx, "collect")
-        firing = Firing(Trigger.MANUAL, None, tx.now, trial=True)
-        intake.start(tx, catalog, catalog.config.schedule("collect"), firing)
-
     pipeline(world)
     async with world.daemon():
-        await world.do(trial)
+        assert (await trial(world, name="collect")).status == "succeeded"
         await world.sleep("1m")
-    assert (statuses(world, "collect"), statuses(world)) == (["succeeded"], [])
+    assert not statuses(world)
 
 
 async def test_a_pipeline_can_branch_and_go_on_and_leaves_out_what_is_disabled(world):
@@ -194,3 +213,28 @@ async def test_the_planner_spends_nothing_on_a_follower_that_is_not_coming(world
             await world.do(lambda tx: control.pause(tx, "collect"))
         await world.sleep("4h")
     assert (statuses(world), world.pings) == (["succeeded"], [])
+
+
+async def test_a_rerun_is_given_the_same_result_and_delivers_beside_the_first(world):
+    folder = "result_schema = {}\ndeliver = 'file://out'"
+    pipeline(world, folder, "tools = ['read_file']")
+    async with world.daemon():
+        for day in ("monday", "tuesday"):
+            produce(world, {"rows.csv": day.encode()})
+            await world.run("collect")
+            await all_ended(world)
+        for options in ({"trial": True}, {}):
+            await by_hand(world, world.occurrences("write")[0], name="write", **options)
+            assert "<previous_text>\nTwo rows.\n" in last_opening(world)
+            folder = "received-write" + "-trial" * bool(options)
+            assert (world.root / "workspaces/write" / folder / "rows.csv").read_text() == "monday"
+        produce(world, {"rows.csv": b"mended"})
+        again = await by_hand(world, world.occurrences("collect")[0], name="collect")
+        await world.sleep("1m")
+    assert world.occurrences("write")[-1].follows == again.id
+    assert sorted(each.read_text() for each in world.root.glob("out/*/rows.csv")) == [
+        "mended",
+        "monday",
+        "tuesday",
+    ]
+    assert [len(list(world.root.glob(f"out/*.{each}"))) for each in ("md", "json")] == [3, 3]

@@ -187,7 +187,7 @@ def _assemble(validator: Validator, dotenv: Mapping[str, str], lookups: Lookups)
 def _trigger_problems(config: Config, declared: Collection[str]) -> Iterator[Problem]:
     for name, cause in config.pipelines.mistakes(declared):
         yield config.problem("after", cause, schedule_id=name)
-    for each in config.schedules.values():
+    for each in config.written.values():
         if each.enabled and each.webhook and (mistake := each.webhook.mistake(config.environment)):
             yield config.problem("webhook.secret", mistake, schedule_id=each.id)
 

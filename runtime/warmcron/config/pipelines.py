@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
+from warmcron.config.names import file_of, member_id
 from warmcron.config.problems import quoted, suggest
 from warmcron.config.schedule import Schedule
+
+_NAMED = 5  # members in one error
 
 
 class Pipelines:
@@ -15,7 +18,7 @@ class Pipelines:
         self._schedules = schedules
         self._named: defaultdict[str, list[Schedule]] = defaultdict(list)
         for each in schedules.values():
-            for name in {each.id, _file_of(each.id)}:
+            for name in {each.id, file_of(each.id)}:
                 self._named[name].append(each)
         self._followers: defaultdict[str, list[str]] = defaultdict(list)
         for each in schedules.values():
@@ -28,9 +31,8 @@ class Pipelines:
 
     def predecessors(self, follower: Schedule) -> Sequence[Schedule]:
         """The schedules whose success starts this one. Of two `for_each`, like-named members pair up."""
-        member = follower.id.partition(".")[2]
-        if member and follower.after and follower.after not in self._schedules:
-            return self.named(f"{follower.after}.{member}")
+        if follower.member and follower.after and follower.after not in self._schedules:
+            return self.named(member_id(follower.after, follower.member))
         return self.named(follower.after or "")
 
     def followers(self, schedule_id: str) -> dict[str, bool]:
@@ -40,8 +42,8 @@ class Pipelines:
         """
         if not (names := self._followers.get(schedule_id)):
             return {}
-        has_member = any("." in each.id for each in self.upstream(self._schedules[schedule_id]))
-        return {name: has_member and "." not in name for name in names}
+        has_member = any(each.member for each in self.upstream(self._schedules[schedule_id]))
+        return {name: has_member and not self._schedules[name].member for name in names}
 
     def upstream(self, schedule: Schedule) -> Iterator[Schedule]:
         """A schedule and the enabled ones that lead to it, each once for every way in which it does."""
@@ -51,23 +53,31 @@ class Pipelines:
             pending += (predecessor for predecessor in self.predecessors(each) if predecessor.enabled)
 
     def mistakes(self, declared: Collection[str]) -> Iterator[tuple[str, str]]:
-        """Each schedule whose `after` is wrong, with the cause. `declared` names invalid schedules too."""
-        graph, blamed = {}, {}
-        for each in self._schedules.values():
-            if not each.after:
-                continue
-            graph[_file_of(each.id)], blamed[_file_of(each.id)] = [_file_of(each.after)], each.id
-            if not self.named(each.after) and each.after not in declared:
-                hint = suggest(each.after, declared)
-                yield each.id, f"there is no schedule named {quoted(each.after)}.{hint}"
-            elif self.named(each.after) and not self.predecessors(each):
-                yield each.id, f"{each.id} has nothing to follow, as {each.after} has no member of its name."
+        """Each file whose `after` is wrong, with the cause. `declared` names invalid files too."""
+        afters = {file_of(each.id): each.after for each in self._schedules.values() if each.after}
+        for name, after in afters.items():
+            if not self.named(after) and after not in declared:
+                hint = suggest(after, [*declared, *self._schedules])
+                yield name, f"there is no schedule named {quoted(after)}.{hint}"
+            elif unpaired := self._unpaired(name, after):
+                yield name, f"each member follows the one of its name in {after}, but {unpaired}."
         try:
-            TopologicalSorter(graph).prepare()
+            TopologicalSorter({name: [file_of(after)] for name, after in afters.items()}).prepare()
         except CycleError as error:
             circle = error.args[1][::-1]
-            yield blamed[circle[0]], f"makes a circle, which would never stop: {' after '.join(circle)}."
+            yield circle[0], f"makes a circle, which would never stop: {' after '.join(circle)}."
 
-
-def _file_of(schedule_id: str) -> str:
-    return schedule_id.partition(".")[0]
+    def _unpaired(self, first: str, second: str) -> str:
+        """Words on the members that only one of two fleets has. It is empty unless both are fleets."""
+        members = {
+            name: {each.member for each in self.named(name) if each.member and each.id != name}
+            for name in (first, second)
+        }
+        lacks = []
+        for name, other in ((first, second), (second, first)) if all(members.values()) else ():
+            if missing := sorted(members[other] - members[name]):
+                more = len(missing[_NAMED:])
+                lacks.append(
+                    f"{name} lacks {', '.join(missing[:_NAMED])}{f' and {more:,} more' * bool(more)}"
+                )
+        return ", and ".join(lacks)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from warmcron.sources import mistakes
 from warmcron.store.transaction import digest
 from warmcron.tools import toolset
 from warmcron.tools.definitions import SERVER_NAMES
-from warmcron.tools.sandbox.mistakes import why_replaceable
+from warmcron.tools.sandbox.mistakes import script_problems, why_replaceable
 
 _EFFORTS_THAT_MUST_THINK = ("xhigh", "max")
 # Apprise takes a millisecond for a target. Later members' differ only by values that have been checked.
@@ -48,7 +49,7 @@ def catalog_of(config: Config) -> Catalog:
 def runnable(catalog: Catalog, name: str) -> Schedule:
     """The named schedule, checked for a run by hand. A disabled schedule is checked in full only here."""
     schedule = catalog.config.runnable(name)
-    if problems := list(_tool_and_target_problems(catalog.config, schedule)):
+    if problems := list(_problems_of(catalog.config, schedule)):
         raise ConfigError(problems)
     return schedule
 
@@ -92,7 +93,12 @@ def definition_with(catalog: Catalog, schedule: Schedule, inputs: Mapping[str, A
         return usual
     config, given = _given(catalog.config, schedule, inputs)
     known = Usual(digest(usual.encoded()), tuple(each.key for each in schedule.sources))
-    return catalog.define_within(config, given).model_copy(update={"usual": known})
+    definition = catalog.define_within(config, given)
+    tools = definition.toolset
+    if config is not catalog.config:  # the usual workspaces still hold the links that a model left there
+        folders = {*tools.written_in_sandbox, *catalog.define(given).toolset.written_in_sandbox}
+        tools = tools.model_copy(update={"written_in_sandbox": tuple(sorted(folders))})
+    return definition.model_copy(update={"usual": known, "toolset": tools})
 
 
 def _given(config: Config, schedule: Schedule, inputs: Mapping[str, Any]) -> tuple[Config, Schedule]:
@@ -100,11 +106,14 @@ def _given(config: Config, schedule: Schedule, inputs: Mapping[str, Any]) -> tup
     given = config.with_inputs(schedule, inputs)
     if given.model_copy(update={"inputs": schedule.inputs}) == schedule:  # no placeholder has another value
         return config, given
+    problems = [_problems_of(config, _without_skills(given)), script_problems(config, given)]
     if given.workspace != schedule.workspace:
         # What a model may not touch is worked out from all the workspaces that a config names.
         schedules = {name: each for name, each in config.schedules.items() if each.fleet != file_of(given.id)}
         config = replace(config, schedules={**schedules, given.id: given})
-    if problem := next(_tool_and_target_problems(config, _without_skills(given)), None):
+        problems += [_problems_of(config, _without_skills(given)), script_problems(config, given)]
+        problems += (_folder_problems(config, each) for each in schedules.values() if each.id != given.id)
+    if problem := next(chain(*problems), None):
         raise InputError(f"{schedule.id}: {problem.key}: with these inputs, {problem.cause}")
     return config, given
 
@@ -116,20 +125,28 @@ def _without_skills(schedule: Schedule) -> Schedule:
 
 def _fleet_problems(config: Config, members: Sequence[Schedule]) -> list[Problem]:
     """The problems of one file's schedules, each once. One that the first lacks names a member with it."""
-    found = {each: each for each in _tool_and_target_problems(config, members[0])}
+    found = {each: each for each in _problems_of(config, members[0])}
     for at, member in enumerate(members[1:], 1):
         if len(found) >= MOST_PROBLEMS:
             break
-        checked = member if at < MEMBERS_WITH_TRIED_TARGETS else member.model_copy(update={"deliver": ()})
-        for each in _tool_and_target_problems(config, _without_skills(checked)):
+        for each in _problems_of(
+            config, _without_skills(member), try_targets=at < MEMBERS_WITH_TRIED_TARGETS
+        ):
             found.setdefault(each, replace(each, cause=f"{each.cause} This affects {quoted(member.id)}."))
     return list(found.values())
 
 
-def _tool_and_target_problems(config: Config, schedule: Schedule) -> Iterator[Problem]:
+def _problems_of(config: Config, schedule: Schedule, *, try_targets: bool = True) -> Iterator[Problem]:
+    """What is wrong with a schedule's tools, sources and targets."""
     yield from toolset.problems_of(config, schedule)
     yield from mistakes.problems_of(config, schedule)
-    yield from targets.problems_of(config, schedule)
+    if try_targets:
+        yield from targets.problems_of(config, schedule)
+    yield from _folder_problems(config, schedule)
+
+
+def _folder_problems(config: Config, schedule: Schedule) -> Iterator[Problem]:
+    """A problem for each folder among the targets that a sandboxed model could turn into a link."""
     folders = (targets.folder_of(each) for each in schedule.deliver if each.lower().startswith("file://"))
     for folder in folders:
         if cause := why_replaceable(config, absolute(folder, config.root)):

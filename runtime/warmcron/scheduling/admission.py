@@ -7,10 +7,12 @@ from itertools import batched
 import sqlalchemy as sa
 
 from warmcron.budget import tracker
+from warmcron.config.inputs import InputError
 from warmcron.config.schedule import Schedule
 from warmcron.delivery.outbox import Audience, post_alert
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle import backlog
+from warmcron.runs.validation import definition_with
 from warmcron.scheduling import intake
 from warmcron.store.records import Occurrence, Outcome, Session
 from warmcron.store.schema import occurrences, schedules, sessions
@@ -29,6 +31,7 @@ def _free(*tests: sa.ColumnElement[bool]) -> sa.Executable:
         sessions.c.schedule_id == schedules.c.id,
         sessions.c.status.in_(LIVE),
         sessions.c.source == Source.SCHEDULED,
+        ~sessions.c.trial,
     )
     return sa.select(schedules.c.id, schedules.c.paused).where(schedules.c.id.in_(waiting), ~is_busy)
 
@@ -58,11 +61,23 @@ def _admit(catalog: Catalog, names: tuple[str, ...], tx: Tx) -> None:
         if not (event := _due(tx, catalog, name, paused)):
             continue
         if schedule := catalog.config.schedules.get(name):
-            session = intake.open_session(tx, catalog, catalog.define(schedule), event)
-            session.progress.terms = _terms(tx, catalog, schedule, event)
-            event.reason = event.detail = None
+            _start(tx, catalog, schedule, event)
         else:
             _give_up(tx, catalog, name)
+
+
+def _start(tx: Tx, catalog: Catalog, schedule: Schedule, event: Occurrence) -> None:
+    """Give an event today's inputs under those that it inherits, and a session. Skip it if they misfit."""
+    try:
+        definition = definition_with(catalog, schedule, event.inputs)
+    except InputError as error:
+        backlog.drop(tx, event, Outcome(Status.SKIPPED, Reason.BAD_INPUT, str(error)))
+        intake.report_bad_input(tx, catalog.define(schedule).audience, event)
+        return
+    progress = intake.open_session(tx, catalog, definition, event).progress
+    progress.terms, progress.inherited = _terms(tx, catalog, schedule, event), tuple(event.inputs)
+    event.inputs = definition.schedule.inputs
+    event.reason = event.detail = None
 
 
 def _due(tx: Tx, catalog: Catalog, name: str, paused: str | None) -> Occurrence | None:

@@ -6,6 +6,7 @@ from typing import Any
 from warmcron.config.schedule import Effort, Schedule
 from warmcron.errors import UsageError, WarmcronError
 from warmcron.runs.definition import Catalog
+from warmcron.runs.lifecycle.schedule_state import state_of
 from warmcron.runs.start import replay
 from warmcron.runs.start.briefing import after_the_prompt
 from warmcron.runs.validation import model_problems
@@ -28,7 +29,7 @@ class Options:
 def start(tx: Tx, catalog: Catalog, schedule: Schedule, options: Options) -> Occurrence:
     """Queue an occurrence, even if its schedule is paused."""
     tx.lock(schedule.id)
-    intake.state_of(tx, schedule.id)
+    state_of(tx, schedule.id)
     firing = replace(Firing.by_hand(tx.now), inputs=options.inputs, trial=options.trial)
     if options.repeats:
         firing = _again(tx, firing, tx.get(Occurrence, options.repeats))

@@ -3,7 +3,7 @@
 from warmcron.config.names import fleet_of
 from warmcron.errors import WarmcronError
 from warmcron.runs.lifecycle import backlog, ending
-from warmcron.scheduling.intake import state_of
+from warmcron.runs.lifecycle.schedule_state import state_of
 from warmcron.store.fleets import is_member
 from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session
 from warmcron.store.schema import schedules

@@ -11,6 +11,7 @@ from warmcron.config.schedule import Schedule
 from warmcron.config.timetable import EPOCH, Timetable, timetable_of
 from warmcron.delivery.outbox import FINE, alert_on_change
 from warmcron.runs.definition import Catalog
+from warmcron.runs.lifecycle.schedule_state import pause_of_fleet
 from warmcron.scheduling import intake, renames
 from warmcron.scheduling.triggers import Firing
 from warmcron.store.records import Outcome, ScheduleState
@@ -40,7 +41,7 @@ def register(tx: Tx, catalog: Catalog) -> None:
             state = known.pop(schedule.id, None)
             timetable, since = _timetable_key(schedule), EPOCH if schedule.at else tx.now
             if state is None:
-                paused = intake.pause_of_fleet(tx, schedule.id)
+                paused = pause_of_fleet(tx, schedule.id)
                 new.append(
                     ScheduleState(id=schedule.id, timetable=timetable, accounted_until=since, paused=paused)
                 )

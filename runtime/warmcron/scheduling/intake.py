@@ -4,32 +4,19 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from warmcron.config.inputs import InputError
-from warmcron.config.names import fleet_of
 from warmcron.config.schedule import Overlap, Schedule
 from warmcron.delivery.outbox import Audience, alert_on_change
 from warmcron.runs.definition import Catalog, Definition
 from warmcron.runs.lifecycle import ending
+from warmcron.runs.lifecycle.schedule_state import state_of
 from warmcron.runs.lifecycle.status import live_runs
 from warmcron.runs.validation import definition_with
 from warmcron.scheduling.triggers import Firing
-from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, SessionProgress, Wait, new_id
+from warmcron.store.records import Occurrence, Outcome, Session, SessionProgress, Wait, new_id
 from warmcron.store.states import Reason, Source, Status, Trigger, WaitState
 from warmcron.store.transaction import Topic, Tx, digest
 
 LONGEST_QUEUE = 100  # a schedule that never catches up must not pile up paid work without end
-
-
-def state_of(tx: Tx, schedule_id: str) -> ScheduleState:
-    """A schedule's row in the journal, added if it is new."""
-    return tx.find(ScheduleState, schedule_id) or tx.add(
-        ScheduleState(id=schedule_id, accounted_until=tx.now, paused=pause_of_fleet(tx, schedule_id))
-    )
-
-
-def pause_of_fleet(tx: Tx, schedule_id: str) -> str | None:
-    """Why a new member starts paused: its fleet is."""
-    state = tx.find(ScheduleState, fleet) if (fleet := fleet_of(schedule_id)) else None
-    return state.paused if state else None
 
 
 def occurrence_of(tx: Tx, schedule_id: str, firing: Firing) -> Occurrence | None:

@@ -165,6 +165,7 @@ class SessionProgress(msgspec.Struct, omit_defaults=True):
     handover: Handover | None = None
     receives: bool = False  # its occurrence has a payload or a predecessor
     terms: str | None = None  # for an event, a digest of the caps and definition that it was admitted under
+    inherited: tuple[str, ...] = ()  # the keys of those inputs of an event that are its predecessor's
     followers: dict[str, bool] = {}  # that its success starts, and whether each takes on its inputs
     replays: str | None = None  # in a rerun, the session whose first message it draws on
     news_of: str | None = None  # and the session that ran the gate and read the sources in its place

@@ -22,7 +22,7 @@ from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.errors import WarmcronError
 from warmcron.tools.names import server_of
 from warmcron.tools.shell import entry_problem
-from warmcron.tools.workspace import Workspace, real_path
+from warmcron.tools.workspace import Workspace, real_path, received_folder
 
 # The start of a path that a placeholder or a variable gives: {workspace}/, "$1"/, ${NAME}/.
 _GIVEN_FOLDER = re.compile(r"""^(?:\$\w+|\$?\{\w+\})["']?/""")
@@ -57,10 +57,12 @@ def workspace_for(config: Config, schedule: Schedule) -> Workspace:
     folder = real_path(schedule.workspace)
     # /proc holds the daemon's environment.
     hidden = _in_order(_Places([*off_limits(config), Path("/proc")]).touching(folder))
-    if not {"write_file", "edit_file"} & set(schedule.tools):
+    # A predecessor's files are a model's writing too.
+    if not schedule.after and not {"write_file", "edit_file"} & set(schedule.tools):
         return Workspace(folder, hidden)
     survey = survey_of(config)
-    return Workspace(folder, hidden, _in_order(survey.locked(folder)), _in_order(survey.importing(folder)))
+    locked = survey.locked(folder, folder / received_folder(schedule.id))
+    return Workspace(folder, hidden, _in_order(locked), _in_order(survey.importing(folder)))
 
 
 @once_per_config
@@ -123,7 +125,7 @@ class _Survey:
         self._scripts_in: defaultdict[Path, set[Path]] = defaultdict(set)
         spelt_out = {start / word for start, argv in _commands(config) for word in command_words(argv)}
         self._scripts = _Places(
-            Path(os.path.normpath(path)) for path in spelt_out if path.suffix in _SCRIPT_SUFFIXES
+            path for start, argv in _commands(config) for path in scripts_named(argv, start)
         )
         for path in in_workspaces | spelt_out:
             with suppress(WarmcronError, ValueError):  # such a word names no file
@@ -159,10 +161,13 @@ class _Survey:
         yield from self._starts.within(folder)
         yield from self._scripts.within(folder)
 
-    def locked(self, folder: Path) -> Iterator[Path]:
+    def locked(self, folder: Path, received: Path) -> Iterator[Path]:
         yield from self._code.touching(folder)
         yield from (entry for entry in self._search_path.within(folder) if entry != folder)
-        yield from filter(os.path.isfile, self._named.touching(folder))
+        for path in self._named.touching(folder):
+            # Received files come and go, so only its name can say that one would be run.
+            if path.suffix in _SCRIPT_SUFFIXES if path.parent == received else os.path.isfile(path):  # noqa: PTH113
+                yield path
 
     def importing(self, folder: Path) -> Iterator[Path]:
         yield from self._starts.touching(folder)
@@ -218,6 +223,12 @@ def _workspace_words(config: Config) -> Iterator[tuple[Path, str]]:
 
 def names_workspace(argv: Sequence[str]) -> bool:
     return any(f"{{{WORKSPACE}}}" in each or "WARMCRON_WORKSPACE" in each for each in argv)
+
+
+def scripts_named(argv: Sequence[str], start: Path) -> Iterator[Path]:
+    """The scripts among the arguments of a command that starts in this folder."""
+    paths = (start / word for word in command_words(argv))
+    return (Path(os.path.normpath(path)) for path in paths if path.suffix in _SCRIPT_SUFFIXES)
 
 
 def workspace_scripts(argv: Sequence[str], root: Path) -> Iterator[str]:

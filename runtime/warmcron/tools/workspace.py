@@ -80,6 +80,11 @@ class Workspace:
         return makes_package or (top / "__init__.py").exists()
 
 
+def received_folder(schedule_id: str) -> str:
+    """The name of the folder in a follower's workspace that has its predecessor's files."""
+    return f"received-{schedule_id}"
+
+
 def real_path(path: Path) -> Path:
     real = Path(os.path.realpath(path))
     # At a symlink loop, realpath stops resolving and only tidies the rest, which may hold more links.

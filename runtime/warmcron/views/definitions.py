@@ -97,6 +97,8 @@ def between(tx: Tx, first: str, second: str) -> list[Difference] | None:
     if first == second:
         return []
     try:
+        if _usual(tx, first) == _usual(tx, second):  # only the inputs that a run was given differ
+            return []
         before, after = _settings(tx, first), _settings(tx, second)
     except snapshots.Unreadable:
         return None
@@ -111,6 +113,12 @@ def between(tx: Tx, first: str, second: str) -> list[Difference] | None:
         for key in before | after
         if before.get(key) != after.get(key)
     ]
+
+
+def _usual(tx: Tx, key: str) -> str:
+    """The digest that a definition would have with its schedule's own inputs."""
+    usual = snapshots.definition(tx, key).usual
+    return usual.digest if usual else key
 
 
 def _settings(tx: Tx, key: str) -> dict[str, object]:

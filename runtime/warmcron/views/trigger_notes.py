@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from warmcron.config.loader import Config
 from warmcron.config.schedule import Schedule
 from warmcron.config.webhook import STRONG_SECRET
+from warmcron.runs.lifecycle import backlog
 from warmcron.store.schema import occurrences
 from warmcron.store.states import Trigger
 from warmcron.store.transaction import Tx
@@ -21,6 +22,11 @@ def notes(config: Config, schedule: Schedule) -> Iterator[str]:
         yield "Its webhook's secret is short enough to guess. Make one with: openssl rand -hex 16"
     if schedule.after and not any(each.enabled for each in config.pipelines.predecessors(schedule)):
         yield f"{schedule.after} is disabled, so it is followed only when it is run by hand."
+    if (count := len(config.pipelines.predecessors(schedule))) > backlog.LONGEST:
+        yield (
+            f"It runs after each of {count:,} members in turn, and starts are skipped while "
+            f"{backlog.LONGEST:,} wait. Give it the same for_each."
+        )
 
 
 def events_since(tx: Tx, schedule_ids: Sequence[str], since: datetime) -> int:

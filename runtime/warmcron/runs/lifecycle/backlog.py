@@ -10,8 +10,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from warmcron.delivery.outbox import FINE, Audience, alert_on_change
+from warmcron.runs.lifecycle.schedule_state import state_of
 from warmcron.sources import seen
-from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, new_id
+from warmcron.store.records import Occurrence, Outcome, Session, new_id
 from warmcron.store.schema import occurrences
 from warmcron.store.states import EVENTS, SHARED_CAPS, Reason, Status, Trigger
 from warmcron.store.transaction import Topic, Tx
@@ -50,8 +51,7 @@ def next_place(tx: Tx, audience: Audience) -> datetime | None:
 
 def add(tx: Tx, occurrence: Occurrence, **facts: Any) -> Occurrence:
     """Store an event, with these further facts in the log."""
-    if not tx.find(ScheduleState, occurrence.schedule_id):
-        tx.add(ScheduleState(id=occurrence.schedule_id, accounted_until=tx.now))
+    state_of(tx, occurrence.schedule_id)
     due = occurrence.scheduled_for.isoformat()
     tx.log("occurrence.queued", occurrence, scheduled_for=due, manual=False, **facts)
     tx.notify(Topic.BACKLOG)
@@ -101,6 +101,7 @@ def put_back(tx: Tx, occurrence: Occurrence, session: Session, outcome: Outcome,
     """Return an event to the head of the backlog, where a due time would have been skipped."""
     occurrence.status, occurrence.session_id, occurrence.started_at = Status.QUEUED, None, None
     occurrence.reason, occurrence.detail = outcome.reason, outcome.detail
+    occurrence.inputs = {key: occurrence.inputs[key] for key in session.progress.inherited}
     seen.settle(tx, session, reported=False)
     tx.log("occurrence.held", session, "warning", reason=outcome.reason, detail=outcome.detail)
     text = f"{session.schedule_id} holds its events until the cap is raised or starts anew. {outcome.detail}"

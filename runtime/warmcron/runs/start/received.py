@@ -20,7 +20,7 @@ from warmcron.store.states import Reason, Status
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
 from warmcron.tools.removal import remove_tree
-from warmcron.tools.workspace import Workspace
+from warmcron.tools.workspace import Workspace, received_folder
 
 
 @dataclass(frozen=True)
@@ -94,16 +94,16 @@ def _load(run: Run, tx: Tx) -> Received:
     if occurrence.follows and (not predecessor or predecessor.pruned):
         raise WarmcronError("The result that it follows is no longer stored: it is past runtime.retention.")
     # A schedule's runs take turns, but a trial can run beside one.
-    return Received(payload, predecessor, f"received-{run.schedule.id}{'-trial' * occurrence.trial}")
+    return Received(payload, predecessor, received_folder(run.schedule.id) + "-trial" * occurrence.trial)
 
 
 def _lay_out(store: Store, workspace: Workspace, received: Received) -> None:
     """Replace the folder of received files, so that no run finds another's. No link there is followed."""
     folder, ended = workspace.folder / received.folder, received.predecessor
-    if folder.is_symlink():
-        folder.unlink()
-    elif folder.exists():
+    if folder.is_dir(follow_symlinks=False):
         remove_tree(workspace.writable(received.folder))
+    elif folder.exists(follow_symlinks=False):  # a model has left a link or a file in its place
+        folder.unlink()
     if not (ended and ended.files):
         return
     for path in received.files:

@@ -13,6 +13,7 @@ from warmcron.tools.mistakes import host_mistakes, secret_mistakes
 from warmcron.tools.protection import (
     command_words,
     names_workspace,
+    scripts_named,
     survey_of,
     tables_used,
     workspace_scripts,
@@ -43,6 +44,18 @@ def problems_of(config: Config, schedule: Schedule) -> Iterator[Problem]:
         found += [("workspace", cause) for cause in _workspace_mistakes(config, schedule)]
     yield from (config.problem(key, cause, schedule_id=schedule.id) for key, cause in found)
     yield from _escapes(config, schedule)
+
+
+def script_problems(config: Config, schedule: Schedule) -> Iterator[Problem]:
+    """The scripts of a gate or a source that a sandbox can write.
+
+    At load, that is found as a mistake of the sandbox. A run's own inputs can name a script later.
+    """
+    for key, command in _commands_before_the_model(schedule).items():
+        for script in scripts_named(command, config.root):
+            if outer := survey_of(config).written_in_sandbox.above(script):
+                cause = f"{script} runs outside the sandbox, and a model could change it in {outer[0]}."
+                yield config.problem(key, cause, schedule_id=schedule.id)
 
 
 def notes(config: Config, schedule: Schedule) -> Iterator[str]:
@@ -180,11 +193,15 @@ def _escapes(config: Config, schedule: Schedule) -> Iterator[Problem]:
     if earlier and SHELL in schedule.tools and not schedule.sandbox:
         remedy = "Give it a sandbox too."
         yield config.problem("workspace", cause(SHELL, earlier, remedy), schedule_id=schedule.id)
-    before = {f"sources[{at}]": source.command for at, source in enumerate(schedule.sources)}
-    for key, command in {"gate": schedule.gate, **before}.items():
+    for key, command in _commands_before_the_model(schedule).items():
         if found := _runs_model_code(command, config, None if schedule.fresh_workspace else earlier):
             remedy = "Give it a folder of its own, as fresh_workspace does."
             yield config.problem(key, cause(*found, remedy), schedule_id=schedule.id)
+
+
+def _commands_before_the_model(schedule: Schedule) -> dict[str, Sequence[str]]:
+    sources = {f"sources[{at}]": source.command for at, source in enumerate(schedule.sources)}
+    return {"gate": schedule.gate, **sources}
 
 
 def _heading(config: Config, name: str) -> str:
