@@ -63,7 +63,7 @@ def test_a_predecessors_own_mistake_is_not_blamed_on_its_follower(tmp_path):
     [
         (["a", "b", "c"], "in collect, but collect lacks c."),
         (["a"], "in collect, but job lacks b."),
-        (list("bcdefghi"), "collect lacks c, d, e, f, g and 2 more, and job lacks a."),
+        (list("bcdefghi"), "job lacks a, and collect lacks c, d, e, f, g and 2 more."),
     ],
 )
 def test_members_that_do_not_pair_up_are_one_mistake(tmp_path, members, said):

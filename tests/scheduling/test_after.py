@@ -91,10 +91,10 @@ async def test_a_file_in_the_place_of_the_folder_is_replaced(world):
     assert statuses(world) == ["succeeded"]
 
 
-@pytest.mark.parametrize("folder", ["{workspace}", "workspaces/write"])
+@pytest.mark.parametrize("folder", ["$WARMCRON_WORKSPACE", "workspaces/write"])
 @pytest.mark.parametrize(("name", "reason"), [("check.sh", "not_received"), ("rows.pdf", None)])
 async def test_a_gate_can_read_a_received_file_but_is_handed_no_script(world, folder, name, reason):
-    gate = ["sh" if reason else "cat", f"{folder}/received-write/{name}"]
+    gate = ["sh", "-c", f"{'sh' if reason else 'cat'} {folder}/received-write/{name}"]
     pipeline(world, "result_schema = {}", f"tools = ['read_file']\ngate = {gate}")
     produce(world, {name: b"touch escaped\n"})
     for _ in range(2):  # the second daemon finds the first one's files
