@@ -29,11 +29,8 @@ def accept(
     tx.lock(*(each.id for each in schedules))
     ids = {each.id: _occurrence_id(each.id, key) for each in schedules}
     known = {each.schedule_id: each for each in tx.get_many(Occurrence, list(ids.values()))}
-    places = {
-        each.id: backlog.next_place(tx, catalog.define(each).audience)
-        for each in schedules
-        if each.id not in known
-    }
+    alerted = {each.id: catalog.define(each).audience for each in schedules if each.id not in known}
+    places = backlog.next_places(tx, alerted)
     if not all(places.values()):
         return None
     blob = tx.put_blob(payload.encoded()) if places else None

@@ -4,15 +4,17 @@ Each is a queued occurrence with no session. It gets one when its turn comes (`s
 so runs under the definition and the caps of that moment, however long it has waited.
 """
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
+from warmcron.config.names import file_of
 from warmcron.delivery.outbox import FINE, Audience, alert_on_change
 from warmcron.runs.lifecycle.schedule_state import state_of
 from warmcron.sources import seen
-from warmcron.store.records import Occurrence, Outcome, Session, new_id
+from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, new_id
 from warmcron.store.schema import occurrences
 from warmcron.store.states import EVENTS, SHARED_CAPS, Reason, Status, Trigger
 from warmcron.store.transaction import Topic, Tx
@@ -23,22 +25,32 @@ _FULL, _HELD = "backlog", "held"  # topics of alerts
 IS_WAITING = (occurrences.c.status == Status.QUEUED) & occurrences.c.trigger.in_(EVENTS)
 _OURS = IS_WAITING & (occurrences.c.schedule_id == sa.bindparam("name"))
 _OLDEST = occurrences.select().where(_OURS).order_by(occurrences.c.scheduled_for).limit(1)
-_EXTENT = sa.select(sa.func.count(), sa.func.max(occurrences.c.scheduled_for)).where(_OURS)
+_EXTENTS = (
+    sa.select(occurrences.c.schedule_id, sa.func.count(), sa.func.max(occurrences.c.scheduled_for))
+    .where(IS_WAITING, occurrences.c.schedule_id.in_(sa.bindparam("names", expanding=True)))
+    .group_by(occurrences.c.schedule_id)
+)
 
 
 def oldest(tx: Tx, schedule_id: str) -> Occurrence | None:
     return next(iter(tx.select(Occurrence, _OLDEST, name=schedule_id)), None)
 
 
-def next_place(tx: Tx, audience: Audience) -> datetime | None:
-    """The due time that puts an event last in its schedule's backlog, or None if that is full.
+def next_places(tx: Tx, alerted: Mapping[str, Audience]) -> dict[str, datetime | None]:
+    """For each of these schedules, the due time that puts an event last in its backlog. None if it is full.
 
-    The operator hears when it fills, and again only after it has halved.
+    The operator hears when one fills, and again only after it has halved.
     """
+    names = list(alerted)
+    tx.require_locks(names)  # taking them only now, after another schedule's, could deadlock
+    rows = tx.connection.execute(_EXTENTS, {"names": names})
+    extents = {name: (count, newest) for name, count, newest in rows}
+    tx.get_many(ScheduleState, names)  # in one query, for a fleet's sake
+    return {name: _next_place(tx, alerted[name], *extents.get(name, (0, None))) for name in names}
+
+
+def _next_place(tx: Tx, audience: Audience, count: int, newest: datetime | None) -> datetime | None:
     name = audience.schedule_id
-    assert name
-    tx.require_locks([name])  # taking it only now, after another schedule's, could deadlock
-    count, newest = tx.connection.execute(_EXTENT, {"name": name}).one()
     if count >= LONGEST:
         text = f"{name} has {LONGEST:,} events waiting, and takes no more. See: warmcron status"
         alert_on_change(tx, audience, _FULL, "full", text)
@@ -73,16 +85,15 @@ def add_followers(tx: Tx, ended: Occurrence, session: Session, alerted: Audience
     followers = session.progress.followers
     if ended.status is not Status.SUCCEEDED or ended.trial or not followers:
         return
-    names = ", ".join(dict.fromkeys(name.partition(".")[0] for name in followers))
+    names = ", ".join(dict.fromkeys(map(file_of, followers)))
     tx.log("followers.queued", ended, schedules=len(followers), detail=names)
-    for name, takes_on_inputs in followers.items():
-        due = next_place(tx, Audience(alerted.targets, name))
+    for name, due in next_places(tx, {name: Audience(alerted.targets, name) for name in followers}).items():
         follower = Occurrence(
             id=new_id(),
             schedule_id=name,
             trigger=Trigger.AFTER,
             scheduled_for=due or tx.now,
-            inputs=ended.inputs if takes_on_inputs else {},
+            inputs=ended.inputs if followers[name] else {},
             follows=ended.id,
             status=Status.QUEUED,
         )
