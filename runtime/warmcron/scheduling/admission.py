@@ -14,7 +14,7 @@ from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle import backlog
 from warmcron.runs.validation import definition_with
 from warmcron.scheduling import intake
-from warmcron.store.records import Occurrence, Outcome, Session
+from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session
 from warmcron.store.schema import occurrences, schedules, sessions
 from warmcron.store.states import LIVE, Reason, Source, Status
 from warmcron.store.store import Store
@@ -87,7 +87,10 @@ def _due(tx: Tx, catalog: Catalog, name: str, paused: str | None) -> Occurrence 
         return None
     event = backlog.oldest(tx, name)
     if event and schedule is None:  # its file may come back, or may not have reached this node yet
-        return event if tx.now - event.scheduled_for > catalog.config.settings.runtime.retention else None
+        state = tx.get(ScheduleState, name)
+        absent_for = tx.now - max(state.accounted_until, event.scheduled_for)
+        is_gone = not state.timetable and absent_for > catalog.config.settings.runtime.retention
+        return event if is_gone else None
     if event and schedule and event.reason:
         refused_under = {each.progress.terms for each in tx.find_by(Session, occurrence_id=event.id)}
         return None if _terms(tx, catalog, schedule, event) in refused_under else event

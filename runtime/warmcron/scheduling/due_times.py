@@ -49,7 +49,8 @@ def register(tx: Tx, catalog: Catalog) -> None:
                 state.timetable, state.accounted_until = timetable, since
     tx.add_all(new)
     for gone in known.values():
-        gone.timetable = ""
+        if gone.timetable:
+            gone.timetable, gone.accounted_until = "", tx.now
     renames.carry_over(tx, catalog.config.schedules)
 
 

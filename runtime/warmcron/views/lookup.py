@@ -41,6 +41,12 @@ def occurrence(tx: Tx, name: str, prefer: sa.ColumnElement[bool] | None = None) 
     raise NotFound(f"{quoted(name)} is neither an occurrence's id nor a schedule that has run.{hint}")
 
 
+def to_cancel(tx: Tx, name: str) -> Occurrence:
+    """Find what `cancel` means. For a schedule's name, an event in the backlog comes after any live run."""
+    found = occurrence(tx, name, prefer=IS_LIVE & occurrences.c.session_id.is_not(None))
+    return found if found.status in LIVE else occurrence(tx, name, prefer=IS_LIVE)
+
+
 def wait(tx: Tx, name: str) -> Wait:
     """Find an approval request or a device call by its id, or the start of its id."""
     if found := _by_id(tx, Wait, name):

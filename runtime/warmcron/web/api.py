@@ -102,7 +102,7 @@ class Api:
         def cancel(tx: Tx) -> Summary | list[Summary]:
             if is_fleet(tx, name):
                 return summaries(tx, fleets.cancel_all(tx, name))
-            occurrence = lookup.occurrence(tx, name, prefer=lookup.IS_LIVE)
+            occurrence = lookup.to_cancel(tx, name)
             control.cancel(tx, occurrence)
             return summary(tx, occurrence.id)
 

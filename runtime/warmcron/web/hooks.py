@@ -16,7 +16,6 @@ from starlette.routing import Route
 
 from warmcron.config.problems import quoted
 from warmcron.config.schedule import Schedule
-from warmcron.runs.lifecycle import backlog
 from warmcron.scheduling import webhooks
 from warmcron.store.payloads import Payload
 from warmcron.store.transaction import Mask
@@ -83,7 +82,7 @@ class Hooks:
         payload = await anyio.to_thread.run_sync(_payload, headers, body, site.store.mask)
         receipts = await site.write(lambda tx: webhooks.accept(tx, catalog, schedules, payload, key))
         if receipts is None:  # not 429, which Alertmanager takes as final
-            why = f"{name} has {backlog.LONGEST:,} events waiting. Send this one again later."
+            why = f"The backlog of {name} is full. Send this event again later."
             raise HTTPException(503, why, {"Retry-After": "60"})
         return await self._json(receipts[0] if schedules[0].id == name else receipts, 202)
 

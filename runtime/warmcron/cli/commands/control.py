@@ -24,7 +24,7 @@ def cancel_command(ctx: typer.Context, name: OccurrenceName) -> None:
         return
 
     def cancel(tx: Tx) -> Summary:
-        occurrence = lookup.occurrence(tx, name, prefer=lookup.IS_LIVE)
+        occurrence = lookup.to_cancel(tx, name)
         control.cancel(tx, occurrence)
         recover(tx, cli.state_dir)  # a run whose process has died would never stop by itself
         return summary(tx, occurrence.id)

@@ -2,9 +2,10 @@
 
 from warmcron.delivery.outbox import FINE, alert_on_change, post_deadman, post_result
 from warmcron.runs.definition import Recipients, audience_of
+from warmcron.runs.lifecycle import backlog
 from warmcron.sources import seen
 from warmcron.store.records import Occurrence, ScheduleState, Session
-from warmcron.store.states import DONE, NO_NEWS, Reason, Status
+from warmcron.store.states import DONE, EVENTS, NO_NEWS, Reason, Status
 from warmcron.store.transaction import Tx
 
 FAILURES_BEFORE_PAUSE = 5
@@ -21,6 +22,8 @@ _PERMANENT = frozenset(
         Reason.UNEXPECTED_STOP,
     }
 )
+# These may pass, but take no time, and so would use up a whole backlog before anyone could act.
+_BEFORE_THE_MODEL = (Reason.GATE_FAILED, Reason.TOOL_SETUP, Reason.NOT_RECEIVED)
 
 
 def apply(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipients) -> None:
@@ -44,9 +47,16 @@ def apply(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipien
     elif occurrence.reason is Reason.GATE:
         # Forget the gate's last output, so that trouble which clears and comes back is reported again.
         seen.forget_gate(tx, state.id)
-    elif occurrence.status is Status.FAILED and occurrence.reason in _PERMANENT:
+    elif occurrence.status is Status.FAILED and _counts(tx, occurrence):
         _count_failure(tx, state, occurrence, recipients)
     _alert(tx, occurrence, session, recipients, delivered)
+
+
+def _counts(tx: Tx, failed: Occurrence) -> bool:
+    """Whether a failure counts towards a pause."""
+    if failed.trigger in EVENTS and failed.reason in _BEFORE_THE_MODEL:
+        return backlog.oldest(tx, failed.schedule_id) is not None
+    return failed.reason in _PERMANENT
 
 
 def _count_failure(tx: Tx, state: ScheduleState, occurrence: Occurrence, recipients: Recipients) -> None:

@@ -10,7 +10,7 @@ from warmcron.runs.model import attempts, drafts
 from warmcron.runs.start import allowance
 from warmcron.runs.state import Phase, Run
 from warmcron.store.records import Attempt, KeepAlive, Outcome, Session
-from warmcron.store.states import LIVE, AttemptState, Reason, Source, Status
+from warmcron.store.states import LIVE, AttemptState, Reason, Source, Status, WaitKind
 from warmcron.store.transaction import Tx
 
 _CRASHES_BEFORE_FAILING = 5  # with no reply between them; ends a loop in which the run itself is the cause
@@ -36,9 +36,18 @@ def claim(tx: Tx, run_id: str, owner: str, config: Config) -> Run | None:
         session.deadline, session.ends_at = deadlines.from_start(run.definition, parent, tx.now)
         event = "occurrence.started" if session.source is Source.SCHEDULED else "session.started"
         tx.log(event, session, cache_source=session.source, registry_version=session.registry)
+    elif _is_owed_its_time(tx, run):
+        session.deadline, session.ends_at = deadlines.from_start(run.definition, None, tx.now)
     session.owner, session.fence = owner, session.fence + 1
     set_status(tx, session, Status.RUNNING)
     return run
+
+
+def _is_owed_its_time(tx: Tx, run: Run) -> bool:
+    """Whether an event's time has run out before its first call, for lack of a daemon or of free money."""
+    progress = run.progress
+    is_unstarted = bool(progress.terms) and not (progress.model_calls or progress.wrap_up)
+    return is_unstarted and tx.now >= run.deadline and run.session.waits_for in (None, WaitKind.BUDGET)
 
 
 def park(tx: Tx, run: Run, wait: Park) -> None:

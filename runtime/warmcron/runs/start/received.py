@@ -57,6 +57,8 @@ async def take(lease: RunLease) -> Received | Outcome:
     workspace = run.definition.toolset.workspace
     try:
         received = await store.read(partial(_load, run))
+        if run.schedule.fresh_workspace and await anyio.to_thread.run_sync(workspace.folder.exists):
+            await anyio.to_thread.run_sync(remove_tree, workspace.folder)  # an earlier try's gate filled it
         await anyio.to_thread.run_sync(_lay_out, store, workspace, received)
     except WarmcronError as error:
         return Outcome(Status.FAILED, Reason.NOT_RECEIVED, str(error))

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import sqlalchemy as sa
+
 from warmcron.config.schedule import Schedule
 from warmcron.runs import snapshots
 from warmcron.runs.start.briefing import briefing_of
@@ -12,7 +14,7 @@ from warmcron.runs.tools import links, outputs
 from warmcron.runs.tools.own_tools import REMEMBER
 from warmcron.store.records import KeptOutput, Occurrence, Outcome, Session
 from warmcron.store.schema import occurrences
-from warmcron.store.states import DONE, Reason, Status
+from warmcron.store.states import DONE, EVENTS, Reason, Status
 from warmcron.store.transaction import Tx
 
 _POINTER = re.compile(r'with id "(\w+)" and offset')  # as `outputs.where` words it
@@ -97,10 +99,13 @@ def has_old_memory(tx: Tx, run: Run) -> bool:
     """Whether a real rerun was shown a memory that later runs have had the chance to add to."""
     if run.session.trial or run.progress.replays is None:
         return False
+    rerun, original = tx.get(Occurrence, run.session.occurrence_id), occurrences.alias()
+    begun = sa.select(original.c.started_at).where(original.c.id == rerun.repeats).scalar_subquery()
+    was_overtaken = occurrences.c.trigger.in_(EVENTS) & (occurrences.c.started_at > begun)
     later = (
         occurrences.c.schedule_id == run.schedule.id,
         occurrences.c.status.in_((*DONE, Status.PARTIAL)),
-        occurrences.c.scheduled_for > tx.get(Occurrence, run.session.occurrence_id).scheduled_for,
+        (occurrences.c.scheduled_for > rerun.scheduled_for) | was_overtaken,
         ~occurrences.c.trial,
     )
     return bool(tx.where(Occurrence, *later, limit=1))
