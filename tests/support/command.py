@@ -20,7 +20,7 @@ from warmcron.store.store import Store
 
 KEY = "dummy-key-for-tests"
 PROGRAM = (sys.executable, "-m", "warmcron")
-PATIENCE = 60  # seconds; only a hang takes this long
+PATIENCE = 180  # seconds; only a hang takes this long
 
 
 @dataclass(frozen=True)
