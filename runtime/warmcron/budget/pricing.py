@@ -24,7 +24,7 @@ def _price_pass(registry: Registry, name: str, tokens: Tokens, usage: Usage) -> 
     model = registry.models.get(name)
     if model is None:
         raise Unpriced(f"The provider used the model {name}, which has no price. Add [models.{name!r}].")
-    if tokens.cache_write_1h and not model.prices_one_hour:
+    if tokens.cache_write_1h and not model.has_one_hour_price:
         raise Unpriced(f"The provider wrote one-hour cache on {name}. Set its cache_write_1h_per_mtok.")
     amount = token_price(model, tokens)
     if usage.us_geo:

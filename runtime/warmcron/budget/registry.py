@@ -4,12 +4,14 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from enum import StrEnum, auto
 from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any
 
 import msgspec
 
+from warmcron.config.platforms import Platform
 from warmcron.config.settings import Api, ModelOverlay
 from warmcron.store.states import Ttl
 from warmcron.store.transaction import digest
@@ -21,17 +23,26 @@ _PRICE_KEYS = {
     "cache_write_per_mtok": "write_5m",
     "cache_write_1h_per_mtok": "write_1h",
 }
+
+
+class Feature(StrEnum):
+    """What a model may be unable to do on its endpoint. Each is a field of `Model`."""
+
+    MARKERS = auto()
+    ONE_HOUR = auto()
+    PINGS = auto()
+    DIAGNOSTICS = auto()
+    COUNTING = auto()
+    BATCHES = auto()
+    WEB_SEARCH = auto()
+    WEB_FETCH = auto()
+    TOOL_SEARCH = auto()
+
+
 # What each API cannot do. The planner reads these facts, and never a provider's name.
 _UNSUPPORTED: dict[Api, dict[str, Any]] = {
     Api.ANTHROPIC: {},
-    Api.OPENAI: {
-        "markers": False,
-        "pings": False,
-        "diagnostics": False,
-        "server_tools": False,
-        "batches": False,
-        "thinking_modes": (),
-    },
+    Api.OPENAI: {**dict.fromkeys(Feature, False), "thinking_modes": ()},
 }
 
 
@@ -62,13 +73,20 @@ class Model:
     thinking_modes: tuple[str, ...] | None = None  # None where it is not known
     fast_multiplier: Decimal = Decimal(1)
     us_multiplier: Decimal = Decimal(1)
-    provider: Api = Api.ANTHROPIC
+    provider: Api = Api.ANTHROPIC  # the format of its requests
+    platform: Platform = Platform.DIRECT
+    region: str | None = None  # of a cloud platform
+    remote_id: str | None = None  # what its platform calls it, where that is not its name
     base_url: str | None = None  # None for the one that ANTHROPIC_BASE_URL names, or Anthropic's own
     api_key_env: str | None = None
     markers: bool = True  # the request says what to cache; otherwise the provider decides by itself
+    one_hour: bool = True  # a marker can ask for an hour; see `prices_one_hour`
     pings: bool = True  # a request for no output refreshes the cache
     diagnostics: bool = True  # the provider can say why its cache missed
-    server_tools: bool = True  # it runs web tools, and the search for deferred ones
+    counting: bool = True  # it counts a prompt's tokens for nothing
+    web_search: bool = True
+    web_fetch: bool = True
+    tool_search: bool = True  # the search for deferred tools
     batches: bool = True  # its API has Message Batches; an endpoint that lacks them shows that by refusing
     images: bool = True
     pdfs: bool = True
@@ -79,9 +97,22 @@ class Model:
     def tier(self, prompt_tokens: int) -> Tier:
         return next(tier for tier in self.tiers if tier.up_to is None or prompt_tokens <= tier.up_to)
 
+    def has(self, feature: Feature) -> bool:
+        return bool(getattr(self, feature))
+
+    def without(self, *features: Feature) -> Model:
+        """A copy that lacks these features, and keeps every price."""
+        lacks: dict[str, Any] = dict.fromkeys(features, False)
+        return replace(self, **lacks)
+
     @property
     def prices_one_hour(self) -> bool:
-        return self.markers and all(tier.write_1h is not None for tier in self.tiers)
+        """Whether a request may ask for the one-hour cache."""
+        return self.markers and self.one_hour and self.has_one_hour_price
+
+    @property
+    def has_one_hour_price(self) -> bool:
+        return all(tier.write_1h is not None for tier in self.tiers)
 
     @property
     def key_variable(self) -> str | None:

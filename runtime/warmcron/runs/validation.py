@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from warmcron.budget.registry import Model, missing_prices
+from warmcron.budget.registry import Feature, Model, missing_prices
 from warmcron.config.files import absolute
 from warmcron.config.fleets import MOST_PROBLEMS
 from warmcron.config.inputs import NAME, InputError, as_json, overrides
@@ -176,16 +176,17 @@ def model_problems(catalog: Catalog, schedule: Schedule) -> Iterator[tuple[str, 
         if name is not None and name not in models and name not in catalog.config.settings.models:
             advice = suggest(name, models) or f' Add its prices under [models."{name}"].'
             yield key, f"The model {name} has no price, so no cap could hold.{advice}"
-        elif name in models and not models[name].server_tools:
-            yield from _server_tool_problems(schedule, f"Its {key}, {name},")
+        elif name in models:
+            yield from _server_tool_problems(schedule, models[name], f"Its {key}, {name},")
     if model := models.get(schedule.model):
         yield from _setting_problems(schedule, model)
 
 
-def _server_tool_problems(schedule: Schedule, who: str) -> Iterator[tuple[str, str]]:
+def _server_tool_problems(schedule: Schedule, model: Model, who: str) -> Iterator[tuple[str, str]]:
     for name in sorted(SERVER_NAMES.intersection(schedule.tools)):
-        yield "tools", f"{who} has no server-side {name}. Use fetch or an MCP server in its place."
-    if schedule.options.deferred:
+        if not model.has(Feature(name)):
+            yield "tools", f"{who} has no server-side {name}. Use fetch or an MCP server in its place."
+    if schedule.options.deferred and not model.tool_search:
         yield "options.deferred", f"{who} has no tool search, so it could not find a deferred tool."
 
 

@@ -10,6 +10,7 @@ import msgspec
 from warmcron import heap
 from warmcron.budget.registry import Model
 from warmcron.context.request import Request
+from warmcron.providers.addresses import DEFAULT_BASE_URL
 from warmcron.providers.anthropic import batches
 from warmcron.providers.anthropic.replies import Assembler, reply_of
 from warmcron.providers.anthropic.wire import encode
@@ -26,7 +27,6 @@ with heap.permanent(), heap.lazily("anthropic"):
         import anthropic.lib._tracing
 
 
-DEFAULT_BASE_URL = "https://api.anthropic.com"
 _PATH = "/v1/messages"
 _COUNTED = ("model", "thinking", "tools", "system", "messages")
 _MESSAGE_EVENTS = ("content_block_delta", "content_block_start", "message_start", "message_delta")
