@@ -23,6 +23,7 @@ from warmcron.config.values import (
     Duration,
     Location,
     ModelName,
+    OneOrMany,
     Section,
     Switch,
     Targets,
@@ -68,6 +69,25 @@ def _base_url(text: str) -> str:
     return text
 
 
+def _host(text: str) -> str:
+    """A host's name as a browser sends it."""
+    if not re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?", text):
+        raise ValueError('must be the name of one host, such as "warmcron", with no scheme or port.')
+    return text.encode("idna").decode().lower().removesuffix(".")
+
+
+def _public_url(text: str) -> str:
+    """The URL as a browser gives its origin: in lower case, with no default port or closing slash."""
+    found = re.fullmatch(r"(https?)://([\w.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?(/[^\s?#]*)?", text.lower())
+    if not found or not 0 < int(found[3] or 1) <= 65535:
+        raise ValueError('must be a URL such as "https://agents.example.com", with no query or variable.')
+    scheme, host, port, path = found.groups("")
+    if path.strip("/"):
+        raise ValueError("cannot have a path, since the pages are served from /. Give them a host or a port.")
+    origin = f"{scheme}://{host if host.startswith('[') else _host(host)}"
+    return origin if port in ("", "443" if scheme == "https" else "80") else f"{origin}:{port}"
+
+
 def _plain_value(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
@@ -90,6 +110,7 @@ Function = Annotated[
     str, Trimmed, matching(r"\w+(\.\w+)*:\w+(\.\w+)*", 'must be "module:function", as in "my_tools:lookup".')
 ]
 HeaderName = Annotated[str, matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "is not the name of an HTTP header.")]
+HostNames = Annotated[tuple[Annotated[str, Trimmed, AfterValidator(_host)], ...], OneOrMany]
 PlainVariables = dict[VariableName, Annotated[str, BeforeValidator(_plain_value)]]
 ToolSandbox = Annotated[Grants | None, SwitchOrTable]
 ServerUrl = Annotated[Template, matching(r"(?i)(https?://|\$\{)\S+", "must be an http or https URL.")]
@@ -292,6 +313,10 @@ class Web(Section):
     listen: Annotated[str, Trimmed, AfterValidator(_address)] = Field(
         "127.0.0.1:8477", description="The host and port to serve on."
     )
+    public_url: Annotated[str, Trimmed, AfterValidator(_public_url)] | None = Field(
+        None, description="Where people reach the pages, for links in alerts. Its host is allowed."
+    )
+    allowed_hosts: HostNames = Field((), description="Further host names that the server answers to.")
 
 
 class Settings(Section):

@@ -18,6 +18,7 @@ from warmcron.store.states import (
     Status,
     Trigger,
     Ttl,
+    Via,
     WaitKind,
     WaitState,
 )
@@ -97,6 +98,7 @@ class Occurrence:
     files: tuple[ResultFile, ...] = ()
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    lapsed: int = 0  # its approval requests and device calls that expired with no answer
     pruned: bool = False  # retention has taken all of it but this row
     # These three are written when it ends. Until then its session and its account have them.
     model_calls: int = 0
@@ -444,6 +446,18 @@ class Links:
     published: bool
 
 
+@dataclass(frozen=True, kw_only=True)
+class Proposal:
+    """What a call will do and who wants it, as a person is shown before answering."""
+
+    description: str = ""  # the tool's
+    reason: str = ""  # the model's words before the call
+    task: str | None = None  # of the child that asks, if it is one
+    defaults: dict[str, Any] = field(default_factory=dict)  # for what the input leaves out
+    command: tuple[str, ...] = ()  # the arguments of a command tool's process
+    folder: str | None = None  # where that process or the shell starts
+
+
 @dataclass(kw_only=True)
 class Wait:
     """An approval request or a device call."""
@@ -456,10 +470,14 @@ class Wait:
     kind: WaitKind
     tool: str
     input: dict[str, Any]
+    proposal: Proposal = field(default_factory=Proposal)
+    secret: str | None = field(default=None, repr=False)  # of the link in its alert
     state: WaitState = WaitState.OPEN
     answer: str = ""
     opened_at: datetime
     expires_at: datetime
+    answered_at: datetime | None = None
+    answered_via: Via | None = None
 
 
 @dataclass(kw_only=True)

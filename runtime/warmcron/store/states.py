@@ -150,6 +150,15 @@ class WaitState(StrEnum):
     WITHDRAWN = "withdrawn"
 
 
+class Via(StrEnum):
+    """What a request was answered through."""
+
+    TERMINAL = "terminal"
+    PAGE = "page"
+    API = "api"
+    LINK = "link"  # in an alert
+
+
 class DeliveryKind(StrEnum):
     """The kind of a delivery."""
 
