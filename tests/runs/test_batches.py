@@ -276,7 +276,6 @@ async def test_a_batch_that_fails_is_tried_again_and_then_sent_live(world, error
 
 async def test_searches_are_not_discounted_and_their_passes_are_not_taken_for_context(world):
     set_up(world, toml='tools = ["work", "web_search"]\nlimits.cost_usd = 20')
-    world.prices = None
     search = {
         "type": "server_tool_use",
         "id": "srvtoolu_1",
@@ -289,7 +288,8 @@ async def test_searches_are_not_discounted_and_their_passes_are_not_taken_for_co
     done = await play(world)
 
     assert (done.status, batched(world)) == (Status.SUCCEEDED, [True, True])
-    assert done.cost_usd == world.sim.bill(SONNET) + Decimal("0.05")
+    assert done.cost_usd == world.sim.bill(SONNET)
+    assert world.sim.billed.web_searches == 5
     assert all(each.cost_usd <= each.reserved_usd for each in world.all(Attempt))
     assert not world.events("context.rewritten")
 

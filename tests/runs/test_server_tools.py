@@ -3,6 +3,7 @@ from decimal import Decimal
 
 import pytest
 
+from tests.runs.test_small_caps import OPUS
 from tests.support.prefixes import cache_key
 from warmcron.simulator.script import Say, finish, thinking, tool_use
 from warmcron.simulator.tokens import text_of
@@ -44,7 +45,7 @@ def uses(call):
     ],
 )
 async def test_web_tools_get_the_uses_that_the_cap_affords(world, keys, afforded):
-    world.prices = None
+    world.prices = OPUS if "opus" in keys else world.prices
     world.schedule(keys)
     found = {"cache_creation_input_tokens": 17_000, "server_tool_use": {"web_search_requests": 1}}
     world.script(Say(SEARCH, FOUND, tool_use("work"), usage=found), DONE)
@@ -69,7 +70,6 @@ async def test_a_long_prefix_is_counted_without_its_server_side_and_deferred_too
 
 
 async def test_without_markers_each_pass_is_reserved_at_the_input_price(world):
-    world.prices = None
     world.schedule('tools = ["web_search"]\ncache.policy = "off"\nmax_tokens = 1000')
     quadratic = {
         "input_tokens": sum(17_000 * n for n in range(6)),

@@ -1,9 +1,11 @@
 """The budget tracker: reserves an attempt's worst case under every cap above it, then charges its price."""
 
+from calendar import monthrange
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
+from itertools import batched
 from zoneinfo import ZoneInfo
 
 from warmcron.config.schedule import Schedule
@@ -13,6 +15,10 @@ from warmcron.store.records import ZERO, Account, Attempt, Session, session_acco
 from warmcron.store.states import Reason
 from warmcron.store.transaction import Tx
 
+_CAPS_IN_A_QUERY = 200
+_DAY, _MONTH = "%Y-%m-%d", "%Y-%m"
+_OFFSETS = [timedelta(hours=each) for each in (-12, 1, 14)]  # between them, they have every zone's date
+
 
 @dataclass(frozen=True)
 class Cap:
@@ -21,6 +27,7 @@ class Cap:
     reason: Reason
     account: str
     limit: Decimal | None  # None counts the money without limiting it
+    ends_at: datetime | None = None  # of a day or a month
 
 
 @dataclass(frozen=True)
@@ -85,17 +92,59 @@ def own_caps(schedule: Schedule, now: datetime) -> tuple[Cap, Cap]:
 
 def _day_and_month(name: str, local: datetime, day: Decimal | None, month: Decimal | None) -> tuple[Cap, Cap]:
     return (
-        Cap(Reason.DAILY_USD, f"schedule/{name}/{local:%Y-%m-%d}", day),
-        Cap(Reason.MONTHLY_USD, f"schedule/{name}/{local:%Y-%m}", month),
+        Cap(Reason.DAILY_USD, f"schedule/{name}/{local:{_DAY}}", day, _end_of_day(local)),
+        Cap(Reason.MONTHLY_USD, f"schedule/{name}/{local:{_MONTH}}", month, _end_of_month(local)),
     )
 
 
 def daemon_caps(budget: Budget, now: datetime) -> tuple[Cap, Cap]:
     local = now.astimezone(ZoneInfo(budget.timezone))
     return (
-        Cap(Reason.BUDGET_DAILY_USD, f"all/{local:%Y-%m-%d}", budget.daily_usd),
-        Cap(Reason.BUDGET_MONTHLY_USD, f"all/{local:%Y-%m}", budget.monthly_usd),
+        Cap(Reason.BUDGET_DAILY_USD, f"all/{local:{_DAY}}", budget.daily_usd, _end_of_day(local)),
+        Cap(Reason.BUDGET_MONTHLY_USD, f"all/{local:{_MONTH}}", budget.monthly_usd, _end_of_month(local)),
     )
+
+
+def _end_of_day(local: datetime) -> datetime:
+    return datetime.combine(local.date() + timedelta(days=1), time(), local.tzinfo).astimezone(UTC)
+
+
+def _end_of_month(local: datetime) -> datetime:
+    return _end_of_day(local.replace(day=monthrange(local.year, local.month)[1]))
+
+
+def in_force(tx: Tx, caps: Sequence[Cap]) -> list[Cap]:
+    """The caps, each on the account that counts now.
+
+    A day or a month that has begun runs to its end, whatever zone is set meanwhile. So a change of zone frees
+    no cap, and processes that disagree on the zone still share one account.
+    """
+    moments = [tx.now.astimezone(UTC) + each for each in _OFFSETS]
+    days, months = ({f"{each:{form}}" for each in moments} for form in (_DAY, _MONTH))
+
+    def candidates(cap: Cap) -> list[str]:
+        if not cap.ends_at:
+            return [cap.account]
+        is_daily = cap.reason in (Reason.DAILY_USD, Reason.BUDGET_DAILY_USD)
+        return [f"{cap.account.rpartition('/')[0]}/{each}" for each in sorted(days if is_daily else months)]
+
+    keys = [candidates(cap) for cap in caps]
+    stored = tx.get_many(Account, [key for each in keys for key in each])
+    begun = {each.id: each.ends_at for each in stored if each.ends_at and each.ends_at > tx.now}
+    return [
+        next((replace(cap, account=key, ends_at=begun[key]) for key in each if key in begun), cap)
+        for cap, each in zip(caps, keys, strict=True)
+    ]
+
+
+def spent_under(tx: Tx, caps: Iterable[Cap]) -> dict[Cap, Decimal]:
+    """What has been spent under each of any number of caps."""
+    spent: dict[Cap, Decimal] = {}
+    for some in batched(caps, _CAPS_IN_A_QUERY, strict=False):
+        keys = [cap.account for cap in in_force(tx, some)]
+        known = balances(tx, keys)
+        spent |= {cap: known[key].spent for cap, key in zip(some, keys, strict=True)}
+    return spent
 
 
 def period_caps(schedule: Schedule, budget: Budget, now: datetime) -> list[Cap]:
@@ -134,6 +183,7 @@ def headroom(
 
     What `holder` keeps for its wrap-up counts as free, as does up to `borrowed` of what its ancestors keep.
     """
+    caps = in_force(tx, caps)
     known = balances(tx, (cap.account for cap in caps))
     ancestors = [tx.get(Session, each) for each in holder.lineage] if holder else []
     found = []
@@ -161,7 +211,7 @@ def reserve(tx: Tx, caps: Sequence[Cap], amount: Decimal) -> None:
     for cap in caps:
         delta = tx.account_delta(cap.account)
         delta.reserved += as_stored(amount)
-        delta.ceiling = cap.limit
+        delta.ceiling, delta.ends_at = cap.limit, cap.ends_at
 
 
 def charge(tx: Tx, keys: Sequence[str], reserved: Decimal, cost: Decimal) -> None:

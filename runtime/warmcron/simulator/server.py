@@ -109,7 +109,7 @@ class Simulator:
         self._script_error: Exception | None = None
 
     def bill(self, prices: Prices) -> Decimal:
-        return self.billed.cost(prices) - self.billed_in_batches.cost(prices) * _BATCH_DISCOUNT
+        return self.billed.cost(prices) - self.billed_in_batches.token_cost(prices) * _BATCH_DISCOUNT
 
     @asynccontextmanager
     async def serve(self) -> AsyncIterator[str]:

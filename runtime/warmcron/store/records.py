@@ -337,6 +337,8 @@ class Attempt:
     cache_read_tokens: int = 0
     cache_write_5m_tokens: int = 0
     cache_write_1h_tokens: int = 0
+    web_searches: int = 0
+    web_search_usd: Decimal = ZERO  # a part of its cost
     message_id: str | None = None
     waited_for: WaitKind | None = None  # what came between it and the session's previous call,
     gap_seconds: float | None = None  # and how far apart the two started
@@ -489,6 +491,7 @@ class Account:
     reserved: Decimal = ZERO  # by attempts in flight
     held: Decimal = ZERO  # for wrap-ups
     ceiling: Decimal | None = None  # the cap, if the last write reserved; the database refuses to pass it
+    ends_at: datetime | None = None  # of a day or a month, in the zone in which it was opened
 
 
 @dataclass(kw_only=True)

@@ -46,7 +46,9 @@ def statement_for(
     new = insert(table).from_select(list(values), sa.select(*values.values()))
     if write.verb is Verb.ADD:
         sums = {name: table.c[name] + new.excluded[name] for name in ("spent", "reserved", "held")}
-        new = new.on_conflict_do_update(index_elements=["id"], set_={**sums, "ceiling": new.excluded.ceiling})
+        ends_at = sa.func.coalesce(new.excluded.ends_at, table.c.ends_at)
+        changes = {**sums, "ceiling": new.excluded.ceiling, "ends_at": ends_at}
+        new = new.on_conflict_do_update(index_elements=["id"], set_=changes)
     elif table is blobs:
         new = new.on_conflict_do_nothing()
     statement: sa.Insert = new

@@ -50,6 +50,7 @@ class Summary:
     session_id: str | None
     started_at: datetime | None
     ended_at: datetime | None
+    lapsed: int  # its approval requests and device calls that expired with no answer
     pruned: bool  # retention has taken its result, transcript and events
 
     @property

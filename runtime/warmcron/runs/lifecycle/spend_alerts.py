@@ -14,8 +14,9 @@ def warn_of_spend(tx: Tx, run: Run, budget: Budget) -> None:
     own = Audience(run.definition.audience.targets, run.schedule.fleet or run.schedule.id)
     audiences = dict.fromkeys(tracker.schedule_caps(run.schedule, tx.now), own)
     audiences |= dict.fromkeys(tracker.daemon_caps(budget, tx.now), Audience(own.targets))
-    balances = tracker.balances(tx, (cap.account for cap in audiences))
-    for cap, audience in audiences.items():
+    caps = tracker.in_force(tx, list(audiences))
+    balances = tracker.balances(tx, (cap.account for cap in caps))
+    for cap, audience in zip(caps, audiences.values(), strict=True):
         account = balances[cap.account]
         if cap.limit and is_nearly_spent(account.spent, cap.limit):
             who = f"{audience.schedule_id} has" if audience.schedule_id else "All schedules together have"

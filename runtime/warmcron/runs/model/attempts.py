@@ -20,6 +20,7 @@ from warmcron.store.transaction import Tx
 
 def begin(tx: Tx, attempt: Attempt, caps: Sequence[Cap], worst: Decimal) -> Attempt:
     """Store an attempt, and reserve its worst case under each cap."""
+    caps = tracker.in_force(tx, caps)
     attempt.accounts, attempt.reserved_usd = tuple(cap.account for cap in caps), worst
     tracker.reserve(tx, caps, worst)
     return tx.add_with_key(attempt)
@@ -36,6 +37,9 @@ def answered(tx: Tx, attempt: Attempt, registry: Registry, reply: Reply, **facts
     tokens = reply.usage.total if reply.usage else Tokens()
     _charge(tx, attempt, AttemptState.ANSWERED, cost, cost is None, tokens)
     attempt.message_id = reply.id
+    if cost and reply.usage:
+        attempt.web_searches = reply.usage.web_searches
+        attempt.web_search_usd = attempt.web_searches * registry.usd_per_web_search
     tx.log(
         "model.response.completed",
         attempt,
@@ -46,6 +50,7 @@ def answered(tx: Tx, attempt: Attempt, registry: Registry, reply: Reply, **facts
         cache_read_input_tokens=tokens.cache_read,
         cache_write_input_tokens=tokens.cache_write,
         cache_write_1h_input_tokens=tokens.cache_write_1h,
+        web_searches=attempt.web_searches,
         stop_reason=reply.stop_reason,
         **facts,
     )
