@@ -206,6 +206,91 @@ async def test_a_character_that_is_split_between_chunks_is_whole_again(world):
         assert (await world.run()).result == "\U0001f600\ufffd"
 
 
+@pytest.mark.parametrize("setting", ['effort = "none"', ""])
+async def test_a_model_that_takes_tools_only_without_reasoning_can_run(world, setting):
+    refusal = Refuse(400, {"message": "Function tools are not supported. Set reasoning_effort to 'none'."})
+    replies = [*[refusal] * (not setting), calls("work"), DONE]
+    async with serving(world, *replies, schedule=LOCAL + setting) as server:
+        assert (await world.run()).status == "succeeded"
+    assert [each.body.get("reasoning_effort") for each in server.received[-2:]] == ["none", "none"]
+
+
+async def test_an_effort_that_the_schedule_set_is_never_lowered(world):
+    refusal = Refuse(400, {"message": "Function tools are not supported. Set reasoning_effort to 'none'."})
+    async with serving(world, refusal, schedule=LOCAL + 'effort = "high"') as server:
+        occurrence = await world.run()
+    assert (occurrence.reason, len(server.received)) == ("provider_error", 1)
+
+
+async def test_reasoning_goes_back_with_its_tool_calls_in_the_fields_that_it_came_in(world):
+    signed = {"google": {"thought_signature": "c2ln"}}
+    text, sealed = {"type": "reasoning.text", "index": 0}, {"type": "reasoning.encrypted", "data": "AA=="}
+    reply = [
+        delta(reasoning_content="First ", reasoning_details=[text | {"text": "First ", "signature": None}]),
+        delta(reasoning_content="look.", reasoning_details=[text | {"text": "look.", "signature": "s"}]),
+        delta(reasoning_details=[sealed, sealed], extra_content=signed),
+        piece("work", "{}", id="a", extra_content=signed),
+        piece("work", "{}", id="b"),
+        delta("stop"),
+        usage(),
+    ]
+    async with serving(world, reply, [delta(reasoning_content="Good."), *DONE]) as server:
+        assert (await world.run()).result == "Done."
+    call = {"type": "function", "function": {"name": "work", "arguments": "{}"}}
+    assert server.received[1].body["messages"][2] == {
+        "role": "assistant",
+        "content": None,
+        "tool_calls": [call | {"id": "a", "extra_content": signed}, call | {"id": "b"}],
+        "reasoning_content": "First look.",
+        "extra_content": signed,
+        "reasoning_details": [text | {"text": "First look.", "signature": "s"}, sealed, sealed],
+    }
+
+
+@pytest.mark.parametrize(
+    ("pieces", "answer"),
+    [
+        (
+            [
+                [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}],
+                [{"type": "text", "text": "Do"}],
+                "ne.",
+            ],
+            "Done.",
+        ),
+        (["\n<th", "ink>Hm.</think>\n\n", "Done."], "Done."),
+        (["<thought>Hm.</thought>Done."], "Done."),
+        (["<b>Done.</b>"], "<b>Done.</b>"),
+        (["Strip <think> and\n</think>\ntags."], "Strip <think> and\n</think>\ntags."),
+    ],
+)
+async def test_the_answer_is_the_text_without_the_reasoning(world, pieces, answer):
+    async with serving(world, [*(delta(content=each) for each in pieces), delta("stop"), usage()]):
+        occurrence, streamed = await world.run(), []
+        await world.ask(occurrence, "Why?", streamed.append)
+    assert occurrence.result == "".join(streamed) == answer
+
+
+async def test_reasoning_whose_opening_tag_was_in_the_prompt_is_no_part_of_the_report(world):
+    async with serving(world, says("Hm.\n</think>\n\nDone.")):
+        assert (await world.run()).result == "Done."
+
+
+@pytest.mark.parametrize("reply", [[delta("stop", reasoning_content="Hm."), usage()], says("<think>Hm.")])
+async def test_reasoning_alone_is_no_report(world, reply):
+    async with serving(world, reply):
+        occurrence = await world.run()
+    assert (occurrence.status, occurrence.result) == ("failed", None)
+
+
+@pytest.mark.parametrize("chunk", [{"choices": [7]}, delta(content=[{"type": "audio"}]), delta(content=7)])
+async def test_a_reply_that_cannot_be_parsed_is_bought_only_twice(world, chunk):
+    async with serving(world, Refuse(503, "Busy."), [chunk]) as server:
+        occurrence = await world.run()
+    assert (occurrence.reason, len(server.received)) == ("provider_error", 3)
+    assert "not a message" in occurrence.detail
+
+
 async def test_a_claude_parent_can_have_a_child_on_another_provider(world):
     world.script(Say(tool_use("delegate", tasks=[{"objective": "Look."}])), Say(finish("All in.")))
     schedule = 'child_model = "local"\ntools = ["delegate"]\nthinking = "adaptive"'

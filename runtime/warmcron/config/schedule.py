@@ -62,7 +62,7 @@ MAX_TOKENS = 100_000_000
 # Leaves room to add any duration, or any zone's offset, to the time.
 _YEARS = range(1970, 9000)
 
-Effort = Literal["low", "medium", "high", "xhigh", "max"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 ThinkingMode = Literal["adaptive", "between_tools", "disabled"]
 
 

@@ -40,6 +40,7 @@ class Reply:
 
 class Fault(Enum):
     TRANSIENT = auto()
+    UNREADABLE = auto()  # a reply came, and may be billed, but it cannot be parsed
     PERMANENT = auto()
     SPEND_LIMIT = auto()
     TOO_LONG = auto()

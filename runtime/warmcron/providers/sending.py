@@ -37,7 +37,7 @@ async def attempt[T](exchange: Awaitable[T], progress: Progress, sdk_error: type
         progress.may_be_billed = not isinstance(cause, _NEVER_SENT)
         return Failure(Fault.TRANSIENT, f"The connection to the provider failed: {_describe(cause)}")
     except _MALFORMED as error:
-        return Failure(Fault.TRANSIENT, f"The provider's reply is not a message: {error!r}")
+        return Failure(Fault.UNREADABLE, f"The provider's reply is not a message: {error!r}")
 
 
 @dataclass

@@ -189,6 +189,7 @@ class Streaks(msgspec.Struct, omit_defaults=True):
     retries: int = 0  # since its last reply,
     failing_since: datetime | None = None  # from this time on;
     retry_at: datetime | None = None  # the next is not before this
+    unreadable: bool = False  # a reply since then could not be parsed
     failed_batches: int = 0  # since its last batched reply
     empty_replies: int = 0  # since it last called a tool
     cut_off_replies: int = 0  # since it last called a tool

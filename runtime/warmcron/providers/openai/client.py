@@ -10,7 +10,7 @@ from warmcron.context.request import Request
 from warmcron.providers.connections import transport_for
 from warmcron.providers.failures import failure_of
 from warmcron.providers.openai.replies import Assembler
-from warmcron.providers.openai.wire import LIMIT_KEY, NEWER_LIMIT_KEY, encode
+from warmcron.providers.openai.wire import Dialect, encode
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
 from warmcron.providers.sending import attempt, open_stream, shielded
 
@@ -42,7 +42,7 @@ class OpenAIProvider:
         self._options: openai.RequestOptions = {
             "headers": {"Authorization": f"Bearer {api_key}" if api_key else openai.omit}
         }
-        self._limit_keys: dict[str, str] = {}
+        self._dialects: dict[str, Dialect] = {}
 
     async def aclose(self) -> None:
         await shielded(self._client.close)
@@ -51,8 +51,9 @@ class OpenAIProvider:
         return None
 
     async def send(self, request: Request, model: Model, progress: Progress) -> Reply | Failure:
-        limit_key = self._limit_keys.get(request.plan.model, LIMIT_KEY)
-        exchange = self._stream(encode(request, limit_key), Assembler(progress, len(request.messages)))
+        dialect = self._dialects.get(request.plan.model, Dialect())
+        body = encode(request, dialect)
+        exchange = self._stream(body, Assembler(progress, len(request.messages)))
         try:
             return await attempt(exchange, progress, openai.APIConnectionError)
         except openai.APIStatusError as error:
@@ -60,8 +61,11 @@ class OpenAIProvider:
             failure = failure_of(error.status_code, error.body, error.response.headers, model)
         except openai.APIError as error:
             return failure_of(_status_in(error.body), error.body, {}, model)
-        if failure.fault is Fault.PERMANENT and limit_key == LIMIT_KEY and NEWER_LIMIT_KEY in failure.message:
-            self._limit_keys[request.plan.model] = NEWER_LIMIT_KEY
+        if (
+            failure.fault is Fault.PERMANENT
+            and encode(request, asked := dialect.after(failure.message)) != body
+        ):
+            self._dialects[request.plan.model] = asked
             return replace(failure, fault=Fault.TRANSIENT)
         return failure
 

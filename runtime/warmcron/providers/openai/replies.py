@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from warmcron.budget.usage import Tokens, Usage
+from warmcron.providers.openai.reasoning import EXTRA, Reasoning, joined, without_reasoning
 from warmcron.providers.provider import Failure, Fault, Json, Progress, Reply, Stop
 from warmcron.providers.tool_input import tool_input
 
@@ -44,6 +45,7 @@ class _Call:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
+    extra: Json = field(default_factory=dict)
 
 
 class Assembler:
@@ -54,6 +56,8 @@ class Assembler:
         self._turn = turn  # keeps the ids that are made up here apart from those of other turns
         self._id: str | None = None
         self._text: list[str] = []
+        self._streams: bool | None = None  # whether the text can be shown as it comes; None until it begins
+        self._reasoning = Reasoning()
         self._refusal: list[str] = []
         self._calls: list[_Call] = []
         self._open_calls: dict[int | None, _Call] = {}
@@ -62,7 +66,7 @@ class Assembler:
 
     def take(self, chunk: Json) -> None:
         if chunk.get("id"):
-            self._id = _joined([str(chunk["id"])])
+            self._id = joined([str(chunk["id"])])
         for choice in chunk.get("choices") or ():
             self._progress.on_start()
             self._extend(choice.get("delta") or {})
@@ -71,15 +75,33 @@ class Assembler:
             self._usage = usage_of(chunk["usage"]) or self._usage
 
     def _extend(self, delta: Json) -> None:
-        if text := delta.get("content"):
-            self._text.append(text)
-            if self._progress.on_text:
-                self._progress.on_text(_joined([text]))
+        content = delta.get("content") or []
+        for part in content if isinstance(content, list) else [content]:
+            match part:
+                case str(text) | {"type": "text" | "output_text", "text": str(text)}:
+                    self._extend_text(text)
+                case {"type": "refusal", "refusal": str(text)}:
+                    self._refusal.append(text)
+                case {"type": "thinking" | "reasoning" | "reasoning_text" | "redacted_thinking"}:
+                    pass
+                case _:
+                    raise ValueError(f"its content has a part that is not text: {str(part)[:100]}")
+        self._reasoning.take(delta)
         self._refusal.append(delta.get("refusal") or "")
         for piece in delta.get("tool_calls") or ():
-            self._extend_call(piece.get("index"), str(piece.get("id") or ""), piece.get("function") or {})
+            call = self._call_for(piece.get("index"), str(piece.get("id") or ""), piece.get("function") or {})
+            if piece.get(EXTRA):
+                call.extra = {EXTRA: piece[EXTRA]}
 
-    def _extend_call(self, index: int | None, call_id: str, function: Json) -> None:
+    def _extend_text(self, text: str) -> None:
+        self._text.append(text)
+        if self._streams is None and text.strip():
+            self._streams = not text.lstrip().startswith("<")  # which may open its reasoning
+        if self._streams and self._progress.on_text:
+            self._progress.on_text(joined([text]))
+
+    def _call_for(self, index: int | None, call_id: str, function: Json) -> _Call:
+        """Add a piece to the tool call that it belongs to, and return that call."""
         call, name = self._open_calls.get(index), function.get("name")
         # Some servers give every call the same index, or none, and some repeat the name in every piece.
         is_another = call and name and call.name and (call_id != call.id if call_id else index is None)
@@ -90,6 +112,7 @@ class Assembler:
         if arguments := function.get("arguments"):
             is_text = isinstance(arguments, str)
             call.arguments.append(arguments if is_text else msgspec.json.encode(arguments).decode())
+        return call
 
     def outcome(self) -> Reply | Failure | None:
         """The reply or failure, or None until the model has finished. The usage follows in its own chunk."""
@@ -97,12 +120,15 @@ class Assembler:
             return None
         if self._finish_reason in _ABORTED:
             return Failure(Fault.TRANSIENT, f"The provider broke off its reply: {self._finish_reason}.")
-        text, refusal = _joined(self._text), _joined(self._refusal)
+        text, refusal = without_reasoning(joined(self._text)), joined(self._refusal)
+        if not self._streams and text and self._progress.on_text:
+            self._streams = True
+            self._progress.on_text(text)
         uses, garbled = self._tool_uses()
         stop = Stop.REFUSAL if refusal else _STOPS.get(self._finish_reason, str(self._finish_reason))
         return Reply(
             id=self._id,
-            content=[{"type": "text", "text": text}, *uses] if text else uses,
+            content=[*self._reasoning.blocks(), *[{"type": "text", "text": text}] * bool(text), *uses],
             stop_reason=Stop.TOOL_USE if uses and stop is Stop.END_TURN else stop,
             usage=self._usage,
             first_pass=self._usage.total if self._usage else Tokens(),
@@ -114,17 +140,17 @@ class Assembler:
         uses: dict[str, Json] = {}
         garbled = set()
         for position, call in enumerate(self._calls):
-            use_id = _joined([call.id])
+            use_id = joined([call.id])
             if not use_id or use_id in uses:
                 use_id = f"warmcron_{self._turn}_{position}"
-            arguments = tool_input(_joined(call.arguments).strip() or "{}")
+            arguments = tool_input(joined(call.arguments).strip() or "{}")
             if arguments is None:
                 garbled.add(use_id)
-            name = _joined([call.name]) or _NO_NAME
-            uses[use_id] = {"type": "tool_use", "id": use_id, "name": name, "input": arguments or {}}
+            name = joined([call.name]) or _NO_NAME
+            uses[use_id] = {
+                "type": "tool_use",
+                "id": use_id,
+                "name": name,
+                "input": arguments or {},
+            } | call.extra
         return list(uses.values()), frozenset(garbled)
-
-
-def _joined(pieces: list[str]) -> str:
-    """Join text, and mend surrogate pairs: JSON can split one across chunks, and a half cannot be stored."""
-    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

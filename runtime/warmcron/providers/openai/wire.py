@@ -4,23 +4,36 @@ Each stored message is converted by itself, so that a request extends the one be
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from warmcron.context.request import Request
 from warmcron.context.transcript import Block, Message, ToolResult, text_block
+from warmcron.providers.openai.reasoning import EXTRA, fields_to_return
 from warmcron.providers.provider import Json
 from warmcron.store.records import Media
 
-# Some servers ignore the newer name, and then no cap holds. One that wants it says so, at no charge.
-LIMIT_KEY = "max_tokens"
-NEWER_LIMIT_KEY = "max_completion_tokens"
+
+@dataclass(frozen=True)
+class Dialect:
+    """What a server has asked for, in refusals that cost nothing."""
+
+    limit_key: str = "max_tokens"  # some servers ignore the newer name, and then no cap holds
+    effort: str | None = None  # for a request that names none
+
+    def after(self, refusal: str) -> Dialect:
+        if "max_completion_tokens" in refusal:
+            return replace(self, limit_key="max_completion_tokens")
+        if "reasoning_effort" in refusal and "none" in refusal:  # OpenAI's terms for the use of tools
+            return replace(self, effort="none")
+        return self
 
 
-def encode(request: Request, limit_key: str = LIMIT_KEY) -> bytes:
-    plan = request.plan
+def encode(request: Request, dialect: Dialect | None = None) -> bytes:
+    plan, dialect = request.plan, dialect or Dialect()
     body: Json = {"model": plan.model}
-    if effort := plan.settings.get("output_config", {}).get("effort"):
+    if effort := plan.settings.get("output_config", {}).get("effort", dialect.effort):
         body["reasoning_effort"] = effort
     body["tools"] = [_function(tool) for tool in plan.tools if "input_schema" in tool]
     # Many chat templates take only one system message, and only a string as its content.
@@ -28,7 +41,7 @@ def encode(request: Request, limit_key: str = LIMIT_KEY) -> bytes:
     body["messages"] = system + [
         each for message in request.messages for each in _converted(message, request)
     ]
-    body |= {limit_key: request.max_tokens, "stream": True, "stream_options": {"include_usage": True}}
+    body |= {dialect.limit_key: request.max_tokens, "stream": True, "stream_options": {"include_usage": True}}
     return msgspec.json.encode(body)
 
 
@@ -43,7 +56,7 @@ def _converted(message: Message, request: Request) -> Iterator[Json]:
     yield from map(_result, results)
     text = "\n\n".join(block["text"] for block in blocks if block["type"] == "text")
     if calls := [_call(block) for block in blocks if block["type"] == "tool_use"]:
-        yield {"role": message.role, "content": text or None, "tool_calls": calls}
+        yield {"role": message.role, "content": text or None, "tool_calls": calls, **fields_to_return(blocks)}
     elif message.media:  # a tool's message takes only text, so these follow in one of the user's
         parts = [
             part for result in results for each in result.media for part in _parts(result, each, request)
@@ -55,7 +68,8 @@ def _converted(message: Message, request: Request) -> Iterator[Json]:
 
 def _call(block: Json) -> Json:
     function = {"name": block["name"], "arguments": msgspec.json.encode(block["input"]).decode()}
-    return {"id": block["id"], "type": "function", "function": function}
+    extra = {EXTRA: block[EXTRA]} if EXTRA in block else {}
+    return {"id": block["id"], "type": "function", "function": function, **extra}
 
 
 def _result(result: ToolResult) -> Json:

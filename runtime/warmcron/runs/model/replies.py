@@ -83,7 +83,7 @@ def _append_reply(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:
         tokens.messages = len(run.messages)
     if not (run.progress.compacting and reply.stop_reason in _COMPLETE):
         run.progress.model_calls += 1
-    streaks.crashes, streaks.retries, streaks.failing_since = 0, 0, None
+    streaks.crashes, streaks.retries, streaks.failing_since, streaks.unreadable = 0, 0, None, False
 
 
 def _take_turn(tx: Tx, run: Run, reply: Reply, blocks: Blocks) -> None:

@@ -28,6 +28,8 @@ def after_failure(tx: Tx, run: Run, failure: Failure) -> None:
     """Set the time of a retry, or else end the run or shorten its request."""
     if failure.fault is Fault.TRANSIENT:
         _retry(tx, run, failure)
+    elif failure.fault is Fault.UNREADABLE:
+        _retry_once(tx, run, failure)
     elif failure.fault is not Fault.SPEND_LIMIT and (run.progress.max_tokens or 0) > DEFAULT_MAX_TOKENS:
         # The refusal may be of the room that a cut-off reply was given, as a model's limit can be a guess.
         run.progress.max_tokens = DEFAULT_MAX_TOKENS
@@ -43,6 +45,15 @@ def after_failure(tx: Tx, run: Run, failure: Failure) -> None:
 
 def _may_be_of_content(failure: Failure) -> bool:
     return failure.fault is not Fault.SPEND_LIMIT and failure.status not in _NOT_OF_CONTENT
+
+
+def _retry_once(tx: Tx, run: Run, failure: Failure) -> None:
+    """Retry after one reply that cannot be parsed. Each is paid for, and a second shows a pattern."""
+    if run.session.streaks.unreadable:
+        run.end(tx, run.failed(Reason.PROVIDER_ERROR, failure.message))
+    else:
+        run.session.streaks.unreadable = True
+        _retry(tx, run, failure)
 
 
 def _retry(tx: Tx, run: Run, failure: Failure) -> None:
