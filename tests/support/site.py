@@ -19,14 +19,18 @@ class Page:
 class Site:
     """`with Site() as site`: `site.pages` maps a path to a Page or its text. Any other path is a 404."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls
         self.pages = {}
         self.answered = []  # (path, status)
 
     def __enter__(self):
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.site = self
-        self.address = f"127.0.0.1:{self._server.server_port}"
+        if self._tls:
+            self._server.socket = self._tls.wrap_socket(self._server.socket, server_side=True)
+        self.port = self._server.server_port
+        self.address = f"127.0.0.1:{self.port}"
         self.url = f"http://{self.address}"
         self.allowed = f'options.fetch_hosts = ["{self.address}"]'
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()

@@ -110,16 +110,6 @@ async def test_a_redirect_is_checked_like_the_first_url(bench, site, hosts, caus
     assert site.seen == ["/go"]
 
 
-async def test_a_proxy_in_the_environment_is_not_used(bench, site, monkeypatch):
-    async def proxy(request):
-        return web.Response(text="from the proxy")
-
-    async with RawTestServer(proxy, host="127.0.0.1") as server:
-        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{server.port}")
-        monkeypatch.setenv("no_proxy", "")
-        assert "café" in (await bench.call(fetcher(bench), "fetch", url=f"{site.url}/json")).text
-
-
 def test_only_addresses_on_the_open_internet_are_public():
     private = """0.0.0.0 10.1.2.3 100.64.0.1 127.0.0.2 169.254.1.1 172.16.0.1 192.0.0.200 192.168.1.1
         224.0.0.1 255.255.255.255 :: ::1 fe80::1%eth0 fc00::1 fec0::1 ff02::1 ::ffff:10.0.0.1

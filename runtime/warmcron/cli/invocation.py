@@ -8,6 +8,7 @@ from pathlib import Path
 
 import typer
 
+from warmcron import proxies
 from warmcron.config import location, secrets
 from warmcron.config.files import read_dotenv
 from warmcron.config.masking import Masker
@@ -35,6 +36,8 @@ class Invocation:
         given = ctx.meta.get("warmcron.config")
         self.config_file = Path(given) if given else None
         self.json = bool(ctx.meta.get("warmcron.json"))
+        with suppress(ConfigError):  # a command that needs the config reports it
+            proxies.adopt(self._dotenv())
 
     @cached_property
     def out(self) -> Screen:
@@ -97,5 +100,7 @@ class Invocation:
     def _mask(self) -> Mask:
         with suppress(ConfigError):
             return Masker(secrets.secret_values(self.config))
-        path = location.config_path(self.config_file, os.environ)
-        return Masker(secrets.credentials(os.environ, read_dotenv(path.with_name(location.DOTENV_NAME))))
+        return Masker(secrets.credentials(os.environ, self._dotenv()))
+
+    def _dotenv(self) -> dict[str, str]:
+        return read_dotenv(location.config_path(self.config_file, os.environ).with_name(location.DOTENV_NAME))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote
 
+from warmcron import proxies
 from warmcron.config.location import WEB_TOKEN_NAME
 from warmcron.config.variables import RANDOM_RUN, REFERENCE, templates_of, variables_of
 
@@ -57,7 +58,8 @@ def credentials(environment: Mapping[str, str], dotenv: Mapping[str, str]) -> se
     """The secrets that are known without a valid config: the API key, and what looks like one in .env."""
     names = [name for name, value in dotenv.items() if _looks_secret(name, value)]
     values = {source.get(name, "") for name in (*ANTHROPIC_KEYS, *names) for source in (environment, dotenv)}
-    return values - {""}
+    passwords = proxies.passwords(environment) | proxies.passwords(dotenv)
+    return values.union(passwords, map(unquote, passwords)) - {""}
 
 
 def _literal_secrets(key: str, template: str) -> list[str]:

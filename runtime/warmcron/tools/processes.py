@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import anyio
 from anyio.abc import ByteReceiveStream, Process
 
+from warmcron import proxies
 from warmcron.config.secrets import ANTHROPIC_KEYS
 from warmcron.config.variables import not_set
 from warmcron.errors import WarmcronError
@@ -21,8 +22,18 @@ from warmcron.tools.sandbox import kernel
 from warmcron.tools.sandbox.boundary import Boundary, Report, Request
 from warmcron.tools.sandbox.client import ForkServer, SandboxedProcess
 
-_INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER")
-_OWN_IN_A_SANDBOX = ("HOME", "TMPDIR")
+_USUAL = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER")
+# A proxy that opens TLS signs with an authority of its own, which each of these names to some programs.
+_AUTHORITIES = (
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+)
+_INHERITED = (*_USUAL, *_AUTHORITIES, "NODE_USE_ENV_PROXY")
+_OWN_IN_A_SANDBOX = ("HOME", "TMPDIR", *proxies.VARIABLES, "NODE_USE_ENV_PROXY")
 # Lets a program remove its lock files after SIGTERM, yet keeps a timeout close to its stated length.
 _GRACE_SECONDS = 0.5
 _POLL_SECONDS = 0.005
@@ -96,7 +107,9 @@ class Launcher:
             return self._start_in_group(spec, env, stdin, stderr)
         if obstacle := kernel.obstacle():
             raise WarmcronError(f"This machine cannot enforce a sandbox: {obstacle}.")
-        request = Request(spec.argv, spec.folder, env, spec.boundary, kernel.abi())
+        trusted = [Path(path).resolve() for name in _AUTHORITIES if (path := self._environment().get(name))]
+        boundary = replace(spec.boundary, programs=(*spec.boundary.programs, *trusted))
+        request = Request(spec.argv, spec.folder, env, boundary, kernel.abi(), dict(proxies.configured()))
         return self._fork_server.start(request, with_stdin=stdin == PIPE)
 
     @asynccontextmanager
@@ -132,7 +145,8 @@ class Launcher:
 
     def _inherited(self) -> dict[str, str]:
         environment = self._environment()
-        return {name: environment[name] for name in _INHERITED if name in environment}
+        inherited = {name: environment[name] for name in _INHERITED if name in environment}
+        return inherited | proxies.in_both_cases(environment)
 
     async def _start_watchdog(self) -> None:
         async with self._telling:

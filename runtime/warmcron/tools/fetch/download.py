@@ -1,7 +1,5 @@
 """Downloads one URL into a file, within limits and only from where the schedule allows."""
 
-import errno
-import socket
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +8,10 @@ import anyio
 from yarl import URL
 
 from warmcron.errors import WarmcronError
+from warmcron.tools.fetch.route import route_to
 from warmcron.tools.fetch.urls import absolute
 from warmcron.tools.fetch.validators import Validators
-from warmcron.tools.hosts import FetchPolicy, Reach, is_public
+from warmcron.tools.hosts import FetchPolicy
 from warmcron.tools.media.formats import HEAD_BYTES, media_type_of
 
 # Protects the disk and the worker's memory. It counts bytes after decompression.
@@ -53,8 +52,11 @@ async def download(
         url = first = absolute(address).partition("#")[0]
         for _ in range(_MAX_REDIRECTS + 1):
             target, conditions = URL(url, encoded=True), known.conditions(url) if known else None
+            connector, proxy = await route_to(target, policy)
             async with (
-                _session(target, policy, cookies) as session,
+                aiohttp.ClientSession(
+                    connector=connector, proxy=proxy, headers=_HEADERS, cookie_jar=cookies
+                ) as session,
                 session.get(
                     target, headers=conditions, allow_redirects=False, max_field_size=_MAX_HEADER_BYTES
                 ) as response,
@@ -74,19 +76,11 @@ async def download(
                     validators=Validators.of(url, headers),
                     is_media=is_media,
                 )
+    except aiohttp.ClientHttpProxyError as error:  # its own words hold the proxy's URL, login and all
+        raise WarmcronError(f"Cannot fetch {address}: the proxy answered {error.status}.") from None
     except (aiohttp.ClientError, ValueError) as error:
         raise WarmcronError(f"Cannot fetch {address}: {error}") from error
     raise WarmcronError(f"{address} redirects more than {_MAX_REDIRECTS} times.")
-
-
-def _session(url: URL, policy: FetchPolicy, cookies: aiohttp.CookieJar) -> aiohttp.ClientSession:
-    """A session for one hop, which connects only where the policy lets this host be."""
-    if url.scheme not in ("http", "https") or not url.host:
-        raise WarmcronError(f"{url} is not an http or https URL.")
-    reach = policy.reach(url.host, url.port)
-    connector = aiohttp.TCPConnector(socket_factory=None if reach is Reach.ANY else _public_socket)
-    # A proxy would make the connection in our place, and to any address.
-    return aiohttp.ClientSession(connector=connector, headers=_HEADERS, cookie_jar=cookies, trust_env=False)
 
 
 async def _save(response: aiohttp.ClientResponse, file: Path) -> bool:
@@ -99,11 +93,3 @@ async def _save(response: aiohttp.ClientResponse, file: Path) -> bool:
                 raise WarmcronError(f"{response.url} is over {most:,} bytes, which is too large to fetch.")
             await anyio.to_thread.run_sync(opened.write, chunk)
     return media_type_of(head) is not None
-
-
-def _public_socket(info: aiohttp.AddrInfoType) -> socket.socket:
-    """Checks the very address that is about to be dialled, so a second DNS answer changes nothing."""
-    family, kind, protocol, _, address = info
-    if not is_public(address[0]):
-        raise OSError(errno.EACCES, "it is a private address, and the host is not listed in fetch_hosts")
-    return socket.socket(family, kind, protocol)

@@ -30,6 +30,7 @@ class Request:
     env: dict[str, str]
     boundary: Boundary
     abi: int  # the version of Landlock to use
+    proxies: dict[str, str]  # the operator's, which only the supervisor knows
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ from http.server import BaseHTTPRequestHandler
 from io import BufferedIOBase
 from urllib.parse import urlsplit
 
+from warmcron.proxies import Proxies, proxy_for
 from warmcron.tools.hosts import Reach, is_public, reach_of
 from warmcron.tools.sandbox.loopback import Loopback
+from warmcron.tools.sandbox.upstream import CONNECT_SECONDS, Upstream
 
 # Each takes two threads and two descriptors. Further connections wait their turn.
 _MAX_CONNECTIONS = 256
-_CONNECT_SECONDS = 30
 _CHUNK = 1 << 18
 _MAX_LINE = 1 << 16
 _HOP_HEADERS = frozenset({"connection", "keep-alive", "proxy-authorization", "proxy-connection"})
@@ -30,7 +31,8 @@ class _Refused(Exception):
 
 
 class Proxy:
-    def __init__(self, hosts: tuple[str, ...], loopback: Loopback) -> None:
+    def __init__(self, hosts: tuple[str, ...], loopback: Loopback, proxies: Proxies) -> None:
+        self._proxies = proxies
         self._hosts = hosts
         self._loopback = loopback
         self._slots = threading.Semaphore(_MAX_CONNECTIONS)
@@ -59,21 +61,30 @@ class Proxy:
         finally:
             self._slots.release()
 
-    def dial(self, host: str, port: int) -> socket.socket:
-        """Connect to a host if it is allowed. Only then is it looked up, as a lookup carries data too."""
+    def dial(self, host: str, port: int, *, tunnels: bool) -> tuple[socket.socket, Upstream | None]:
+        """Connect to a host if it is allowed. Only then is it looked up, as a lookup carries data too.
+
+        A plain request can get a connection to the operator's proxy instead, which is then returned with it.
+        """
         reach = reach_of(host, port, self._hosts) if self._hosts else Reach.NONE
         if reach is not Reach.ANY and host in _LOCAL_NAMES and self._loopback.serves(port):
             reach = Reach.ANY
         if reach is Reach.NONE:
             raise self._refusal(f"{host}:{port}")
+        scheme = "https" if tunnels else "http"
+        url = None if host in _LOCAL_NAMES else proxy_for(scheme, f"{host}:{port}", self._proxies)
+        upstream = Upstream(url, scheme) if url else None
+        if upstream and reach is Reach.ANY:
+            return (upstream.tunnel(host, port), None) if tunnels else (upstream.connect(), upstream)
         found = [str(info[4][0]) for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
         allowed = [address for address in found if reach is Reach.ANY or is_public(address)]
         if not allowed:
             raise self._refusal(f"{host}:{port}, a private address, which no wildcard covers")
+        connect = upstream.tunnel if upstream else _connect  # by address, since that is what was checked
         for address in allowed[:-1]:
             with suppress(OSError):
-                return socket.create_connection((address, port), _CONNECT_SECONDS)
-        return socket.create_connection((allowed[-1], port), _CONNECT_SECONDS)
+                return connect(address, port), None
+        return connect(allowed[-1], port), None
 
     def _refusal(self, what: str) -> _Refused:
         self._loopback.refuse(what := what[:300])
@@ -97,7 +108,7 @@ class _Exchange(BaseHTTPRequestHandler):
             url = urlsplit(f"//{self.path}" if self.command == "CONNECT" else self.path)
             if not url.hostname or not _HOST.fullmatch(url.hostname) or url.scheme not in ("", "http"):
                 raise ValueError("It takes CONNECT, or a request for a whole http:// URL.")
-            upstream = self._proxy.dial(url.hostname, url.port or 80)
+            upstream, via = self._proxy.dial(url.hostname, url.port or 80, tunnels=self.command == "CONNECT")
         except _Refused as refusal:
             self._fail(HTTPStatus.FORBIDDEN, str(refusal))
         except ValueError as error:
@@ -114,7 +125,9 @@ class _Exchange(BaseHTTPRequestHandler):
                     del self.headers["Host"]  # or it could name another site at the same address
                     self.headers["Host"] = url.netloc.rpartition("@")[2]
                     target = url._replace(scheme="", netloc="", path=url.path or "/").geturl()
-                    upstream.sendall(_head(f"{self.command} {target} {self.request_version}", self.headers))
+                    origin = f"http://{self.headers['Host']}" if via else ""
+                    request = f"{self.command} {origin}{target} {self.request_version}"
+                    upstream.sendall(_head([request, *(via.headers if via else ())], self.headers))
                 self._relay(upstream)
 
     def _relay(self, upstream: socket.socket) -> None:
@@ -133,7 +146,7 @@ class _Exchange(BaseHTTPRequestHandler):
     def _relay_head(self, reply: BufferedIOBase) -> None:
         """Tell the client not to reuse the connection, since its next request may be for another host."""
         while status := reply.readline(_MAX_LINE).decode("latin-1").strip():
-            self.wfile.write(_head(status, http.client.parse_headers(reply)))
+            self.wfile.write(_head([status], http.client.parse_headers(reply)))
             if not status.partition(" ")[2].startswith(("100", "102", "103")):
                 return
 
@@ -149,10 +162,14 @@ class _Exchange(BaseHTTPRequestHandler):
         pass
 
 
-def _head(first_line: str, headers: Message) -> bytes:
+def _connect(address: str, port: int) -> socket.socket:
+    return socket.create_connection((address, port), CONNECT_SECONDS)
+
+
+def _head(first_lines: list[str], headers: Message) -> bytes:
     lines = [f"{name}: {value}" for name, value in headers.raw_items() if name.lower() not in _HOP_HEADERS]
     connection = "Upgrade" if "Upgrade" in headers else "close"
-    return "\r\n".join([first_line, *lines, f"Connection: {connection}", "", ""]).encode("latin-1")
+    return "\r\n".join([*first_lines, *lines, f"Connection: {connection}", "", ""]).encode("latin-1")
 
 
 def _copy(source: BufferedIOBase, sink: socket.socket) -> None:

@@ -51,7 +51,8 @@ class Supervisor:
 
     def start(self, streams: Sequence[int]) -> None:
         """Start the command on these standard streams. Raises OSError if it or its boundary cannot be had."""
-        request, proxy = self._request, Proxy(self._boundary.hosts, self._loopback)
+        request = self._request
+        proxy = Proxy(self._boundary.hosts, self._loopback, request.proxies)
         own = {"HOME": str(self._temporary), "TMPDIR": str(self._temporary), **proxy.variables}
         if os.geteuid() == 0:  # tar would take it that root can give files away, and fail
             own["TAR_OPTIONS"] = "--no-same-owner"
