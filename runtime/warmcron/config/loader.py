@@ -46,6 +46,11 @@ class Config:
     def state_dir(self) -> Path:
         return self.settings.runtime.state_dir
 
+    @property
+    def default_model(self) -> str:
+        """The model of a schedule that names none."""
+        return str(self._top.within("defaults").merged().get("model", Schedule.model_fields["model"].default))
+
     @cached_property
     def fleets(self) -> dict[str, list[Schedule]]:
         """The members of each fleet, by its name."""

@@ -1,6 +1,6 @@
 """Chooses the adapter for a model, and finds its address and its key."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -51,7 +51,11 @@ def check_endpoints(catalog: Catalog, schedule_id: str | None = None) -> None:
     """
     schedules = catalog.config.schedules.values()
     due = [each for each in schedules if (each.id == schedule_id if schedule_id else each.enabled)]
-    names = sorted({name for schedule in due for name in models_of(schedule)})
+    check_models(catalog, sorted({name for schedule in due for name in models_of(schedule)}))
+
+
+def check_models(catalog: Catalog, names: Iterable[str]) -> None:
+    """Raise a UsageError unless this process can call these models."""
     for endpoint in [_endpoint(catalog.config, name, catalog.registry.models[name]) for name in names]:
         _adapter_factory(endpoint)
 
@@ -78,9 +82,9 @@ class _Router:
         adapter = self._adapter(request.plan.model, model)
         return adapter if isinstance(adapter, Failure) else await adapter.send(request, model, progress)
 
-    async def count(self, request: Request, model: Model) -> int | None:
+    async def count(self, request: Request, model: Model) -> int | Failure | None:
         adapter = self._adapter(request.plan.model, model)
-        return None if isinstance(adapter, Failure) else await adapter.count(request, model)
+        return adapter if isinstance(adapter, Failure) else await adapter.count(request, model)
 
     async def submit(self, request: Request, model: Model, progress: Progress) -> Submitted | Failure:
         adapter = self._batches(request.plan.model, model)

@@ -97,7 +97,7 @@ class Messages(Protocol):
     async def send(self, request: Request, model: Model, progress: Progress) -> Reply | Failure:
         """Make one attempt, with no retry."""
 
-    async def count(self, request: Request, model: Model) -> int | None:
+    async def count(self, request: Request, model: Model) -> int | Failure | None:
         """The prompt's tokens, less server-side and deferred tools. None without a free way to count."""
 
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import msgspec
 
 from warmcron.store.states import (
+    Assumption,
     AttemptState,
     CallState,
     DeliveryKind,
@@ -24,6 +25,7 @@ from warmcron.store.states import (
 )
 
 ZERO = Decimal(0)
+LIVE_CHECK = "(check)"  # in place of a schedule's id, on the attempts of `check --live`
 
 
 class Record(Protocol):
@@ -381,6 +383,21 @@ class BatchStats:
 
 
 @dataclass(kw_only=True)
+class Finding:
+    """What is known of one assumption, for one model on one endpoint."""
+
+    id: str
+    model: str
+    assumption: Assumption
+    failed: bool = False
+    failed_at: datetime | None = None
+    detail: str = ""
+    lapses_at: datetime | None = None  # if traffic has shown the failure, and not a test
+    doubt: int = 0  # the misses of ordinary traffic, less the credit for its hits
+    missed_at: datetime | None = None  # the last miss that counted
+
+
+@dataclass(kw_only=True)
 class Prefix:
     """What is known of the cache entry at one frozen breakpoint."""
 
@@ -393,6 +410,7 @@ class Prefix:
     warm_until: datetime | None = None
     ping_at: datetime | None = None
     pings: int = 0
+    called_at: datetime | None = None  # when a model call, as against a ping, last read or wrote it
     leader: str | None = None  # the session that is writing it,
     leader_until: datetime | None = None  # and how long others wait for that
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from warmcron.store import records
 from warmcron.store.columns import column_type
 
-REVISION = "0012"  # the newest migration; a store at this revision opens without loading Alembic
+REVISION = "0013"  # the newest migration; a store at this revision opens without loading Alembic
 
 metadata = sa.MetaData()
 TABLES: dict[type, sa.Table] = {}
@@ -71,6 +71,7 @@ attempts = _table(
 )
 batches = _table("batches", records.Batch, "poll_at")
 batch_stats = _table("batch_stats", records.BatchStats)
+findings = _table("findings", records.Finding)
 prefixes = _table("prefixes", records.Prefix, "ping_at")
 prefix_users = _table(
     "prefix_users", records.PrefixUser, "schedule_id", "prefix_id id", "definition", "registry", "plan"

@@ -100,6 +100,24 @@ class Source(StrEnum):
     COMPACTION = "compaction"
     RUN_KEEPALIVE = "keepalive_run"
     PREFIX_KEEPALIVE = "keepalive_prefix"
+    CHECK = "check"
+
+
+class Assumption(StrEnum):
+    """What the planner and the ledger take for granted of a model's endpoint."""
+
+    KEY = "key"
+    MODEL = "model"
+    USAGE = "usage"
+    TOOLS = "tool_round_trip"
+    COUNTING = "token_counting"
+    CACHE_WRITE = "cache_write"
+    CACHE_READ = "cache_read"
+    HOUR_WRITE = "one_hour_write"
+    HOUR_LASTS = "one_hour_lasts"
+    PING = "ping"
+    PING_RENEWS = "ping_renews"
+    BATCHES = "batches"
 
 
 class Ttl(StrEnum):

@@ -74,7 +74,7 @@ class AnthropicProvider:
     async def cancel(self, batch_id: str, name: str, model: Model) -> Failure | None:
         return await _attempt(batches.cancel(self._client, self._options, batch_id), model, Progress())
 
-    async def count(self, request: Request, model: Model) -> int | None:
+    async def count(self, request: Request, model: Model) -> int | Failure:
         body = msgspec.json.decode(encode(request, model))
         # The endpoint refuses server-side and deferred tools. The caller adds a bound for them.
         if tools := [
@@ -82,12 +82,13 @@ class AnthropicProvider:
         ]:
             body["tools"] = tools
         prompt = msgspec.json.encode({key: body[key] for key in _COUNTED if key in body})
-        with suppress(anthropic.APIError, ValueError, TypeError, KeyError):  # not every gateway has it
-            answer: Any = await self._client.post(
-                f"{_PATH}/count_tokens", cast_to=object, content=prompt, options=self._options
-            )
-            return int(answer["input_tokens"])
-        return None
+        return await _attempt(self._count(prompt), model, Progress())
+
+    async def _count(self, prompt: bytes) -> int:
+        answer: Any = await self._client.post(
+            f"{_PATH}/count_tokens", cast_to=object, content=prompt, options=self._options
+        )
+        return int(answer["input_tokens"])
 
     async def _post(self, body: bytes) -> Reply:
         message: Any = await self._client.post(_PATH, cast_to=object, content=body, options=self._options)

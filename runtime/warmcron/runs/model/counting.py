@@ -31,7 +31,7 @@ async def count_tokens(lease: RunLease, wanted: CountTokens) -> TokensCounted:
     timeout = min(max((run.ends_at - clock.now()) / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
     with clock.move_on_at(clock.now() + timeout):
         tokens = await services.provider.count(_request(run, wanted.messages), run.model)
-    return TokensCounted(wanted.messages, tokens or None)
+    return TokensCounted(wanted.messages, tokens if isinstance(tokens, int) and tokens else None)
 
 
 def _request(run: Run, messages: tuple[Message, ...]) -> Request:
