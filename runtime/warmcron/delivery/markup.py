@@ -17,6 +17,7 @@ _MAX_NESTING = 20
 _LINE_END = re.compile(r"\r\n?|\n")
 _CELL_END = re.compile(r"(?<!\\)\|")
 _TIMES = re.compile(r"(?<=\d)\*\d")
+_RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U0001e800-\U0001efff]")
 _FOLLOWED = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
@@ -27,9 +28,17 @@ def as_html(text: str) -> str:
     if len(text) <= MAX_CHARS and cells <= _MAX_CELLS and text.count("[") <= _MAX_BRACKETS:
         tokens = _PARSER.parse(text)
         if not _drops_text(tokens, text):
+            _direct(tokens, text)
             html: str = _PARSER.renderer.render(tokens, _PARSER.options, {})
             return html
     return f"<pre>{escape(text)}</pre>\n"
+
+
+def _direct(tokens: Sequence[Token], text: str) -> None:
+    """Where any script runs from right to left, give each block the direction of its own first letter."""
+    for token in tokens if _RIGHT_TO_LEFT.search(text) else ():
+        if token.level == 0 and token.nesting == 1:
+            token.attrSet("dir", "auto")
 
 
 def _drops_text(tokens: Sequence[Token], text: str) -> bool:

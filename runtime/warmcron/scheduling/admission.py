@@ -103,10 +103,7 @@ def _terms(tx: Tx, catalog: Catalog, schedule: Schedule, event: Occurrence) -> s
     It changes each day. The provider's own limit cannot be seen, and so is tried each hour.
     """
     hour = tx.now.hour if event.reason is Reason.SPEND_LIMIT else None
-    caps = (
-        *tracker.schedule_caps(schedule, tx.now),
-        *tracker.daemon_caps(catalog.config.settings.budget, tx.now),
-    )
+    caps = tracker.in_force(tx, tracker.period_caps(schedule, catalog.config.settings.budget, tx.now))
     return digest(f"{caps} {hour} {catalog.registry.version}".encode() + catalog.define(schedule).encoded())
 
 

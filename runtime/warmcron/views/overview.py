@@ -17,13 +17,13 @@ from warmcron.config.schedule import Schedule
 from warmcron.config.timetable import Timetable, timetable_of
 from warmcron.delivery.outbox import FINE
 from warmcron.store.nodes import daemon_is_up, live_nodes, out_of_step
-from warmcron.store.records import ZERO, Alert, Occurrence, ScheduleState
+from warmcron.store.records import Alert, Occurrence, ScheduleState
 from warmcron.store.schema import deliveries, occurrences
 from warmcron.store.states import RAN, DeliveryKind, DeliveryState
 from warmcron.store.transaction import Tx
 from warmcron.views.approvals import Approval, open_approvals
 from warmcron.views.lookup import IS_LIVE
-from warmcron.views.occurrences import BATCH, Summary, summaries
+from warmcron.views.occurrences import Summary, summaries
 
 _OURS = (occurrences.c.schedule_id == sa.bindparam("name")) & ~occurrences.c.trial
 _LAST_ENDED = (
@@ -128,7 +128,7 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
     caps = {name: tracker.own_caps(each, tx.now) for name, each in schedules.items()}
     caps |= {name: tracker.own_caps(config.written[name], tx.now) for name in fleets if config}
     budget = tracker.daemon_caps(config.settings.budget, tx.now) if config else None
-    spent = _spent(tx, [cap.account for pair in (budget or (), *caps.values()) for cap in pair])
+    spent = tracker.spent_under(tx, (cap for pair in (budget or (), *caps.values()) for cap in pair))
 
     @cache
     def next_due(timetable: Timetable) -> datetime | None:
@@ -207,15 +207,10 @@ def _nodes(tx: Tx) -> list[NodeView]:
     return [NodeView(each.name, each.is_daemon, each.started_at, each in odd) for each in alive]
 
 
-def _spent(tx: Tx, keys: list[str]) -> dict[str, Decimal]:
-    batches = (tracker.balances(tx, keys[start : start + BATCH]) for start in range(0, len(keys), BATCH))
-    return {key: each.spent for batch in batches for key, each in batch.items()}
-
-
 def _spend(
-    caps: tuple[tracker.Cap, tracker.Cap] | None, spent: dict[str, Decimal]
+    caps: tuple[tracker.Cap, tracker.Cap] | None, spent: dict[tracker.Cap, Decimal]
 ) -> tuple[Spend, Spend] | tuple[None, None]:
     if caps is None:
         return None, None
-    day, month = (Spend(spent.get(cap.account, ZERO), cap.limit) for cap in caps)
+    day, month = (Spend(spent[cap], cap.limit) for cap in caps)
     return day, month

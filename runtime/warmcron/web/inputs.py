@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import date
 from typing import Annotated, Any
 
 import anyio
@@ -67,6 +68,32 @@ class Subject(_Input):
 
 class Period(Subject):
     days: Annotated[int, Field(ge=1, le=92)] = 7
+
+
+_Count = Annotated[int, Field(ge=0, le=1_000_000)]
+_Day = Annotated[date, Field(ge=date(1970, 1, 2), le=date(8999, 1, 1))]
+
+
+class Browsing(Listing):
+    after: Annotated[AwareDatetime, BeforeValidator(_restore_plus)] | None = None
+    since: _Day | None = None
+    until: _Day | None = None
+
+
+class Opened(_Input):
+    call: _Count | None = None
+
+
+class Conversation(_Input):
+    session: Annotated[str, Field(pattern=_NAME)] | None = None
+    page: _Count = 1
+
+
+class Place(_Input):
+    session: Annotated[str, Field(pattern=_NAME)]
+    epoch: _Count
+    position: _Count
+    part: _Count
 
 
 def query[Input: _Input](request: Request, kind: type[Input]) -> Input:

@@ -143,8 +143,9 @@ def on_reply(tx: Tx, run: Run, expected: Expectation, reply: Reply, is_first: bo
 
 def note_miss(tx: Tx, attempt: Attempt, expected: Expectation, reply: Reply, model: Model) -> Miss | None:
     """Log and price a cache miss, if the reply read less than was expected."""
-    if miss := explain(expected, reply.first_pass, model, reply.miss_reason):
-        attempt.miss_usd = miss.usd
+    if (miss := explain(expected, reply.first_pass, model, reply.miss_reason)) and reply.billed:
+        share = snapshots.registry(tx, attempt.registry).batch_multiplier if attempt.batch_ttls else 1
+        attempt.miss_usd = miss.usd * share
         tx.log(
             "cache.miss",
             attempt,
@@ -154,6 +155,6 @@ def note_miss(tx: Tx, attempt: Attempt, expected: Expectation, reply: Reply, mod
             detail=miss.detail,
             expected_tokens=expected.tokens,
             missed_tokens=miss.tokens,
-            miss_usd=exact(miss.usd),
+            miss_usd=exact(attempt.miss_usd),
         )
     return miss
