@@ -46,6 +46,8 @@ _COMMANDS = {
         "deny": ("approvals", "Refuse a tool call."),
         "reply": ("approvals", "Answer a device call."),
         "cancel": ("control", "End an occurrence and its children."),
+        "resend": ("resend", "Send a stored result to the targets that lack it."),
+        "dismiss": ("resend", "Give up an undelivered result."),
         "pause": ("control", "Skip a schedule's due times until it is resumed."),
         "resume": ("control", "Let a paused schedule run again."),
     },

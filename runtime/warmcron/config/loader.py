@@ -41,6 +41,7 @@ class Config:
     _top: Stack = field(repr=False, compare=False)
     _stacks: Mapping[str, Stack] = field(repr=False, compare=False)
     _missing: Mapping[str, list[Problem]] = field(repr=False, compare=False)
+    broken: Mapping[str, list[Problem]] = field(default_factory=dict)  # the files that cannot run, by name
 
     @property
     def state_dir(self) -> Path:

@@ -1,11 +1,12 @@
 """Takes what is due out of the outbox and sends it."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import batched
 from typing import Any
 
 import anyio
@@ -24,7 +25,7 @@ from warmcron.store.fleets import is_member
 from warmcron.store.records import Delivery
 from warmcron.store.result_files import MAX_BYTES
 from warmcron.store.schema import deliveries
-from warmcron.store.states import DeliveryState
+from warmcron.store.states import DeliveryKind, DeliveryState
 from warmcron.store.store import Store, Work
 from warmcron.store.transaction import Topic, Tx
 lazy from warmcron.delivery.services import notify  # slow to import, so it waits for a thread that needs it
@@ -34,6 +35,7 @@ _AT_ONCE_PER_TARGET = 4  # a slow target with a backlog leaves room for the othe
 _TIMEOUT = timedelta(seconds=30)
 _APPRISE_TIMEOUTS = 10  # it pauses for seconds between the pieces of a long message
 _CLAIM_MARGIN = timedelta(seconds=10)  # time to record a try before another process may take the row
+_BATCH = 500  # ids in one statement
 _GRACE_SECONDS = 2  # at shutdown, lets a healthy send end instead of becoming unknown
 
 _CUT_SHORT = Failure(FailureKind.UNCERTAIN, "warmcron stopped while it was sending")
@@ -73,13 +75,28 @@ class Courier:
 
     async def flush(self, schedule_id: str) -> None:
         """Try once each due delivery of a schedule's file or of the daemon, and any alert that follows."""
-        untried = sa.or_(deliveries.c.due_at <= self._store.clock.now(), deliveries.c.tries == 0)
         name, file = deliveries.c.schedule_id, file_of(schedule_id)
-        own = sa.or_(name == file, is_member(name, file), name.is_(None))
+        await self._try_once(sa.or_(name == file, is_member(name, file), name.is_(None)))
+
+    async def see_through(self, occurrence_ids: Sequence[str]) -> None:
+        """Return once each of these occurrences' due results has had a try, here or in another process."""
+        row = deliveries.c
+        for batch in batched(occurrence_ids, _BATCH, strict=False):
+            theirs = row.occurrence_id.in_(batch)
+            await self._try_once(theirs)
+            sending = sa.exists().where(
+                theirs, row.kind == DeliveryKind.RESULT, row.state == DeliveryState.SENDING
+            )
+            while await self._store.read(partial(Tx.scalar, statement=sa.select(sending))):
+                await self._store.wait_for(Topic.OUTBOX, None)
+                await self._try_once(theirs, row.state == DeliveryState.SENDING)  # its process may have died
+
+    async def _try_once(self, *tests: Any) -> None:
+        untried = sa.or_(deliveries.c.due_at <= self._store.clock.now(), deliveries.c.tries == 0)
         started = True
         while started:
             async with anyio.create_task_group() as group:
-                started = await self._start_due(group, own, untried)
+                started = await self._start_due(group, untried, *tests)
 
     async def _start_due(self, group: TaskGroup, *tests: Any) -> bool:
         # A write ignores cancellation, and a stopping courier must claim no more.

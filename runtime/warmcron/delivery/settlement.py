@@ -33,6 +33,8 @@ def record_try(tx: Tx, config: Config, claim: Delivery, failure: Failure | None,
     delivery = next(iter(tx.lock_rows(Delivery, [claim.id])), None)
     if delivery is None or delivery.tries != claim.tries:
         return  # the claim ran out, and the row is another process's now
+    if failure and delivery.state is DeliveryState.DISMISSED:
+        return
     due_at, error = None, failure.cause if failure else None
     if failure is None:
         state = DeliveryState.DELIVERED
@@ -84,13 +86,13 @@ def _log(tx: Tx, delivery: Delivery) -> None:
 
 def _alert(tx: Tx, config: Config, delivery: Delivery) -> None:
     target = label(delivery.target)
-    saved = f"`warmcron show {delivery.occurrence_id}` prints it."
+    saved = f"To send it again: warmcron resend {delivery.occurrence_id}"
     state: str = delivery.state
     match delivery.state:
         case DeliveryState.FAILED:
             text = f"A result was not delivered to {target}: {delivery.error}. {saved}"
         case DeliveryState.UNKNOWN:
-            text = f"A result may not have reached {target}: {delivery.error}. It is not sent again. {saved}"
+            text = f"A result may not have reached {target}: {delivery.error}. {saved}"
         case _:
             state, text = FINE, f"Results reach {target} again."
     schedule = config.schedules.get(delivery.schedule_id or "")

@@ -11,10 +11,12 @@ from warmcron.views.approvals import Approval
 from warmcron.views.events import Level
 from warmcron.views.occurrences import Summary
 from warmcron.views.overview import Activity, FleetView, Overview, ScheduleView, Spend, members_of
+from warmcron.views.troubles import Undelivered
 from warmcron.views.wording import cap, counted, gist, short, since
 
 # Endings that the schedule or a person asked for.
 _INTENDED = (None, *GATE_SKIPS, Reason.PAUSED, Reason.REQUESTED, Reason.REPLACED)
+_UNDELIVERED = 20  # concerns; more are only counted, unless a schedule is asked about
 _OF_ONE_FLEET = 5  # concerns; more are only counted, unless the fleet is asked about
 
 
@@ -27,12 +29,18 @@ class Concern:
     level: Level = Level.WARNING
     occurrence_id: str | None = None
     approval: Approval | None = None
+    undelivered: bool = False  # its occurrence's result can be resent or dismissed
 
 
 def concerns(shown: Overview, now: datetime, mask: Mask, *, in_full: bool = False) -> list[Concern]:
     """List what needs attention: open requests first, then errors, then warnings."""
     alone = (each for row in shown.schedules if not row.fleet for each in _of_a_schedule(row, mask))
     found = [*_of_the_daemon(shown), *alone]
+    lost = [each for results in shown.troubles.undelivered for each in _undelivered(results, mask)]
+    found += lost if in_full else lost[:_UNDELIVERED]
+    if not in_full and lost[_UNDELIVERED:]:
+        total = sum(each.count for each in shown.troubles.undelivered)
+        found.append(Concern(f"{total:,} results are undelivered in all.", "status SCHEDULE", Level.ERROR))
     for fleet, members in members_of(shown).items():
         found += _of_a_fleet(fleet, members, mask, in_full)
     found.sort(key=lambda each: each.level is not Level.ERROR)
@@ -113,6 +121,14 @@ def _of_an_ending(ended: Summary, mask: Mask) -> Iterator[Concern]:
         text = f"{name}: {ended.status} ({ended.reason}). {gist(ended.detail or '', mask)}".rstrip()
         level = Level.ERROR if ended.status is Status.FAILED else Level.WARNING
         yield Concern(text, f"show {short(key)}", level, key)
-    if ended.delivery in (DeliveryState.FAILED, DeliveryState.UNKNOWN):
-        fate = "was not delivered" if ended.delivery is DeliveryState.FAILED else "may not have arrived"
-        yield Concern(f"{name}: its last result {fate}.", f"show {short(key)}", Level.ERROR, key)
+
+
+def _undelivered(results: Undelivered, mask: Mask) -> Iterator[Concern]:
+    name = results.schedule_id
+    for each in results.newest:
+        key = each.occurrence_id
+        fate = "was not delivered to" if each.state is DeliveryState.FAILED else "may not have arrived at"
+        text = f"{name}: a result {fate} {each.target}: {gist(each.error, mask)}."
+        yield Concern(text, f"resend {short(key)}", Level.ERROR, key, undelivered=True)
+    if older := results.count - len(results.newest):
+        yield Concern(f"{name} has {counted(older, 'older result')} undelivered.", f"resend {name}", Level.ERROR)

@@ -76,6 +76,9 @@ def _of_journal(shown: Overview) -> Iterator[Metric]:
     yield _metric("schedule_next_due_timestamp_seconds", "schedule", "When it is next due.", due)
     yield _metric("approvals_open", "", "Requests that wait for an answer.", {(): len(shown.approvals)})
     yield _metric("deliveries_pending", "", "Messages in the outbox.", {(): shown.pending_deliveries})
+    lost = {(name,): 0 for name in schedules}
+    lost |= {(each.schedule_id,): each.count for each in shown.troubles.undelivered}
+    yield _metric("results_undelivered", "schedule", "Results that wait to be resent or dismissed.", lost)
 
 
 def _spend(
