@@ -37,6 +37,7 @@ class Undelivered:
 @dataclass(frozen=True)
 class Troubles:
     undelivered: list[Undelivered]
+    stopped: dict[str, list[str]]  # the mistakes that keep a file's schedules from running
 
     def only(self, name: str) -> Troubles:
         """These troubles without those of any but one schedule or fleet."""
@@ -45,7 +46,7 @@ class Troubles:
 
 
 def troubles(tx: Tx, config: Config | None, state_dir: Path) -> Troubles:
-    return Troubles(_undelivered(tx))
+    return Troubles(_undelivered(tx), {})
 
 
 def _undelivered(tx: Tx) -> list[Undelivered]:
