@@ -40,7 +40,9 @@ def resend(tx: Tx, config: Config, occurrence: Occurrence) -> list[str]:
     targets = _targets(config, occurrence) or list(rows)
     if not targets:
         raise WarmcronError(f"{occurrence.schedule_id} has no target. Give it one under deliver.")
-    lacking = [each for each in targets if each not in rows or rows[each].state is not DeliveryState.DELIVERED]
+    lacking = [
+        each for each in targets if each not in rows or rows[each].state is not DeliveryState.DELIVERED
+    ]
     tx.delete(*(row for row in rows.values() if row.target not in targets and row.state in _OUTSTANDING))
     for row in filter(None, map(rows.get, lacking)):
         if row.state is not DeliveryState.SENDING:

@@ -21,6 +21,7 @@ class Status(StrEnum):
 
 LIVE = (Status.QUEUED, Status.RUNNING, Status.WAITING)
 DONE = (Status.SUCCEEDED, Status.QUIET)  # the work was done, whether or not there was anything to tell
+REPORTED = (Status.SUCCEEDED, Status.PARTIAL)  # a result, if there is one, is delivered
 RAN = (*DONE, Status.PARTIAL, Status.FAILED)
 
 
@@ -191,3 +192,7 @@ class DeliveryState(StrEnum):
     DELIVERED = "delivered"
     UNKNOWN = "unknown"
     FAILED = "failed"
+    DISMISSED = "dismissed"
+
+
+GIVEN_UP = (DeliveryState.FAILED, DeliveryState.UNKNOWN)  # until the operator resends or dismisses it

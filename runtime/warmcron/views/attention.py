@@ -131,4 +131,6 @@ def _undelivered(results: Undelivered, mask: Mask) -> Iterator[Concern]:
         text = f"{name}: a result {fate} {each.target}: {gist(each.error, mask)}."
         yield Concern(text, f"resend {short(key)}", Level.ERROR, key, undelivered=True)
     if older := results.count - len(results.newest):
-        yield Concern(f"{name} has {counted(older, 'older result')} undelivered.", f"resend {name}", Level.ERROR)
+        yield Concern(
+            f"{name} has {counted(older, 'older result')} undelivered.", f"resend {name}", Level.ERROR
+        )

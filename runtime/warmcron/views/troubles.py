@@ -51,11 +51,12 @@ def troubles(tx: Tx, config: Config | None, state_dir: Path) -> Troubles:
 
 def _undelivered(tx: Tx) -> list[Undelivered]:
     row = deliveries.c
+    newest_first = sa.func.max(row.created_at).desc()
     results = (
         sa.select(
             sa.func.min(row.id).label("id"),
             sa.func.count().over(partition_by=row.schedule_id).label("total"),
-            sa.func.row_number().over(row.schedule_id, sa.func.max(row.created_at).desc()).label("place"),
+            sa.func.row_number().over(partition_by=row.schedule_id, order_by=newest_first).label("place"),
         )
         .where(row.state.in_(GIVEN_UP), row.kind == DeliveryKind.RESULT)
         .group_by(row.schedule_id, row.occurrence_id)
