@@ -81,7 +81,7 @@ async def test_the_operator_hears_once_of_a_failing_target_and_once_of_its_recov
     for target in ("a", "b", "a", "a", "a"):
         await office.send("report", f"{hook.url}/{target}")
     assert [request.json["state"] for request in ops.received] == ["failed", "fine"]
-    assert f"warmcron show {office.rows()[0].occurrence_id}" in ops.received[0].json["text"]
+    assert f"warmcron resend {office.rows()[0].occurrence_id}" in ops.received[0].json["text"]
 
 
 async def test_without_notify_the_schedules_other_targets_hear_of_it(office, hook, ops):

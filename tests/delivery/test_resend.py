@@ -2,12 +2,14 @@
 
 
 import anyio
+import pytest
 
 from tests.support.command import command_in
 from tests.support.sinks import WebhookSink
 from warmcron.delivery import undelivered
 
 
+@pytest.mark.anyio
 async def test_resends_at_once_send_one_copy_with_its_data_and_files(office, hook):
     office.configure(f"{hook.url}/wrong")
     hook.answer(404)
