@@ -18,6 +18,7 @@ from warmcron.views.lookup import NEWEST_FIRST
 
 _WORST_LAST = (
     DeliveryState.DELIVERED,
+    DeliveryState.DISMISSED,
     DeliveryState.SENDING,
     DeliveryState.PENDING,
     DeliveryState.UNKNOWN,

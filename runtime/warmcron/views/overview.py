@@ -24,6 +24,7 @@ from warmcron.store.transaction import Tx
 from warmcron.views.approvals import Approval, open_approvals
 from warmcron.views.lookup import IS_LIVE
 from warmcron.views.occurrences import Summary, summaries
+from warmcron.views.troubles import Troubles, troubles
 
 _OURS = (occurrences.c.schedule_id == sa.bindparam("name")) & ~occurrences.c.trial
 _LAST_ENDED = (
@@ -53,6 +54,8 @@ class Activity(StrEnum):
     ACTIVE = "active"
     PAUSED = "paused"
     DISABLED = "disabled"
+    BROKEN = "broken"  # a mistake keeps it from running
+    REMOVED = "removed"  # from the config, with work still under way or waiting
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,7 @@ class Overview:
     edit_refused: bool  # the daemon runs an older config than that in the files
     needs_restart: str | None  # the changed settings that the daemon cannot take up as it runs
     nodes: list[NodeView]  # empty on SQLite
+    troubles: Troubles
 
 
 def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
@@ -114,14 +118,16 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
     states = {each.id: each for each in tx.where(ScheduleState)}
     schedules = config.schedules if config else {}
     fleets = Counter(filter(None, map(fleet_of, schedules if config else states)))
-    names = sorted(schedules if config else states.keys() - fleets.keys())
+    at_work = tx.where(Occurrence, IS_LIVE, ~occurrences.c.trial)
+    wrong = troubles(tx, config, state_dir)
+    listed = {*schedules, *config.broken} if config else states.keys()
+    names = sorted(listed - fleets.keys() | {each.schedule_id for each in at_work})
     ended = [row for name in names if name in states for row in tx.select(Occurrence, _LAST_ENDED, name=name)]
     last = {each.schedule_id: each for each in summaries(tx, ended)}
     not_run = [name for name, each in last.items() if each.status not in RAN]
     earlier = [row for name in not_run for row in tx.select(Occurrence, _LAST_RUN, name=name)]
     ran = {each.schedule_id: each for each in (*last.values(), *summaries(tx, earlier)) if each.status in RAN}
     live: dict[str, list[Summary]] = {}
-    at_work = tx.where(Occurrence, IS_LIVE, ~occurrences.c.trial)
     for each in summaries(tx, sorted(at_work, key=lambda row: row.scheduled_for)):
         live.setdefault(each.schedule_id, []).append(each)
 
@@ -139,11 +145,18 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
         paused = known.paused if known else None
         enabled = schedule is None or schedule.enabled
         state = Activity.DISABLED if not enabled else Activity.PAUSED if paused else Activity.ACTIVE
+        if file_of(name) in wrong.stopped:
+            state = Activity.BROKEN
+        elif config and file_of(name) in config.broken:  # the daemon runs its last good version
+            state = Activity.PAUSED if paused else Activity.ACTIVE
+        elif config and not schedule:
+            state = Activity.REMOVED
         due = next_due(timetable_of(schedule)) if schedule and state is Activity.ACTIVE else None
         today, month = _spend(caps.get(name), spent)
         hooked, after = (bool(schedule.webhook), schedule.after) if schedule else (False, None)
+        fleet = file_of(name) if fleet_of(name) in fleets else None
         runs = (last.get(name), ran.get(name), live.get(name, []))
-        return ScheduleView(name, state, paused, due, hooked, after, *runs, today, month, fleet_of(name))
+        return ScheduleView(name, state, paused, due, hooked, after, *runs, today, month, fleet)
 
     today, month = _spend(budget, spent)
     pending = sa.select(sa.func.count()).where(deliveries.c.state == DeliveryState.PENDING)
@@ -163,6 +176,7 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
         edit_refused=running and bool(_alert_state(tx, "config")),
         needs_restart=_alert_state(tx, "restart") if running else None,
         nodes=_nodes(tx),
+        troubles=wrong,
     )
 
 
@@ -180,6 +194,7 @@ def only(shown: Overview, name: str) -> Overview:
         schedules=[each for each in shown.schedules if name in (each.schedule_id, each.fleet)],
         fleets=[each for each in shown.fleets if each.fleet == file_of(name)],
         approvals=[each for each in shown.approvals if name in (each.schedule_id, file_of(each.schedule_id))],
+        troubles=shown.troubles.only(name),
     )
 
 
