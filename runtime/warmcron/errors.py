@@ -11,3 +11,8 @@ class UsageError(WarmcronError):
     """The command or the configuration is wrong, so nothing was done."""
 
     exit_status = 2
+
+
+def abridged(error: str, limit: int) -> str:
+    """Shorten an error to about `limit` characters from the middle, since its cause is often at its end."""
+    return error if len(error) <= limit else f"{error[: limit // 2]} […] {error[-(limit // 2) :]}"

@@ -29,8 +29,13 @@ def print_steps(screen: Screen, steps: Sequence[Step], start: datetime) -> None:
         when = (f"{since(step.timestamp, start):>{_TIME}}  ", "dim")
         actor = f"{step.actor}: " if step.actor else ""
         if step.attempt and step.event == "model.response.completed":
-            name = step.text.ljust(_NAME - len(actor))
+            name, _, remark = (
+                step.text.partition(", ") if len(actor + step.text) > _NAME else (step.text, "", "")
+            )
+            name = name.ljust(_NAME - len(actor))
             screen.say(when, (actor, "cyan"), (name, "bold"), _usage([step.attempt]), hang=HANG)
+            if remark:
+                screen.say(" " * HANG, (remark, "dim"), hang=HANG)
             continue
         charged = step.attempt.cost_usd if step.attempt else ZERO
         text = f"{step.text} Charged at most {price(charged)}." if charged else step.text
@@ -42,8 +47,8 @@ def print_total(screen: Screen, attempts: Sequence[AttemptView]) -> None:
 
 
 def _usage(attempts: Sequence[AttemptView]) -> str:
-    about = "~" if any(each.estimated for each in attempts) else ""
-    return _columns(*tokens_of(attempts), about + price(sum((each.cost_usd for each in attempts), ZERO)))
+    usd = sum((each.cost_usd for each in attempts), ZERO)
+    return _columns(*tokens_of(attempts), price(usd, any(each.estimated for each in attempts)))
 
 
 def tokens_of(attempts: Sequence[AttemptView]) -> tuple[str, str, str, str]:

@@ -20,6 +20,9 @@ class AttemptView:
     session_id: str | None
     cache_source: Source
     model: str
+    registry_version: str  # whose prices apply
+    epoch: int
+    messages: int  # that it sent, which makes this the position of its reply
     state: AttemptState
     started_at: datetime
     ended_at: datetime | None
@@ -28,11 +31,18 @@ class AttemptView:
     cache_read_input_tokens: int
     cache_write_input_tokens: int
     cache_write_1h_input_tokens: int  # a part of the writes
+    web_searches: int
+    web_search_usd: Decimal  # a part of the cost
     cost_usd: Decimal
     estimated: bool
     miss_usd: Decimal
     batched: bool
     batch_id: str | None  # the provider's
+
+    @property
+    def is_reply(self) -> bool:
+        """Whether the model answered it with a turn of the conversation, as it does not a ping."""
+        return self.state is AttemptState.ANSWERED and self.cache_source is not Source.RUN_KEEPALIVE
 
 
 def attempts_of(tx: Tx, occurrence_id: str) -> list[AttemptView]:
@@ -64,6 +74,9 @@ def _view(number: int, attempt: Attempt) -> AttemptView:
         session_id=attempt.session_id,
         cache_source=attempt.source,
         model=attempt.model,
+        registry_version=attempt.registry,
+        epoch=attempt.epoch,
+        messages=attempt.messages,
         state=attempt.state,
         started_at=attempt.started_at,
         ended_at=attempt.ended_at,
@@ -72,6 +85,8 @@ def _view(number: int, attempt: Attempt) -> AttemptView:
         cache_read_input_tokens=attempt.cache_read_tokens,
         cache_write_input_tokens=attempt.cache_write_5m_tokens + attempt.cache_write_1h_tokens,
         cache_write_1h_input_tokens=attempt.cache_write_1h_tokens,
+        web_searches=attempt.web_searches,
+        web_search_usd=attempt.web_search_usd,
         cost_usd=attempt.cost_usd,
         estimated=attempt.estimated,
         miss_usd=attempt.miss_usd,

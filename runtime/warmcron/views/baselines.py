@@ -121,7 +121,7 @@ def _whole_sessions(tx: Tx, found: Sequence[Attempt]) -> list[Attempt]:
 
 def _replay(tx: Tx, found: Sequence[Attempt]) -> Iterator[Replayed]:
     times, needless = _times_if_live(found), _bought_twice(found)
-    calls = [each for each in found if each.id not in needless and not each.estimated and each.prompt_tokens]
+    calls = [each for each in found if each.id not in needless and _was_billed(each)]
     calls = sorted((each for each in calls if each.source not in PINGS), key=lambda each: times[each.id])
     own = {each.occurrence_id: each.session_id for each in calls if each.source is Source.SCHEDULED}
     prefixes = _prefixes(tx, calls)
@@ -146,6 +146,11 @@ def _replay(tx: Tx, found: Sequence[Attempt]) -> Iterator[Replayed]:
     for each in found:
         unchanged = ZERO if each.source in PINGS or each.id in needless else each.cost_usd
         yield Replayed(each, {policy: prices[policy].get(each.id, unchanged) for policy in Baseline})
+
+
+def _was_billed(call: Attempt) -> bool:
+    """Whether its tokens were paid for as counted. An estimate's and a free refusal's were not."""
+    return bool(call.prompt_tokens and call.cost_usd) and not call.estimated
 
 
 def _prompt_of(call: Attempt) -> Tokens:

@@ -3,17 +3,24 @@
 from dataclasses import dataclass
 from typing import Any
 
+import sqlalchemy as sa
+
 from warmcron.context.request import Request
-from warmcron.context.transcript import Message
+from warmcron.context.transcript import Message, ToolResult
 from warmcron.providers.encoding import encode
 from warmcron.runs import snapshots
-from warmcron.store.records import Attempt, Blob, Media, MediaUse, StoredMessage
-from warmcron.store.schema import media_uses, messages
-from warmcron.store.states import Source
+from warmcron.runs.tools.own_tools import FINISH
+from warmcron.store.records import Attempt, Blob, Call, Media, MediaUse, Occurrence, Session, StoredMessage
+from warmcron.store.schema import calls, media_uses, messages
+from warmcron.store.states import CallState, Source
 from warmcron.store.transaction import Tx
 from warmcron.views.attempts import attempts_of, sessions_of
 from warmcron.views.encoding import plain
 from warmcron.views.lookup import NotFound
+
+Place = tuple[int, int]  # a message's epoch and position
+START: Place = (0, 0)
+_PLACE = (messages.c.epoch, messages.c.position)
 
 
 @dataclass(frozen=True)
@@ -27,26 +34,61 @@ class Turn:
 
 
 def transcript(tx: Tx, occurrence_id: str) -> list[Turn]:
-    """An occurrence's messages, session by session and its own first.
+    """An occurrence's messages, session by session and its own first."""
+    return [turn for name, session in sessions_of(tx, occurrence_id) for turn in turns(tx, name, session)]
 
-    The copy of the conversation that a follow-up question starts from is left out.
-    """
-    turns = [
-        Turn(session.id, name, row.epoch, row.position, row.role, plain(_blocks(row), tx.mask))
-        for name, session in sessions_of(tx, occurrence_id)
-        for row in tx.where(
-            StoredMessage, messages.c.session_id == session.id, order=[messages.c.epoch, messages.c.position]
-        )
-    ]
-    # A rewrite stores again the messages that it keeps.
-    said = {(turn.session_id, turn.epoch, turn.position): turn.content for turn in turns}
-    own = {(turn.epoch, turn.position) for turn in turns if not turn.actor}
-    forks = {each.id for _, each in sessions_of(tx, occurrence_id) if each.source is Source.FOLLOW_UP}
+
+def outline(tx: Tx, session: Session) -> list[tuple[Place, str, int]]:
+    """The place, role and bytes of each of a session's stored messages, without reading any."""
+    listed = sa.select(*_PLACE, messages.c.role, sa.func.length(messages.c.body))
+    rows = tx.connection.execute(listed.where(*_said_in(tx, session)).order_by(*_PLACE))
+    return [((epoch, position), role, size) for epoch, position, role, size in rows]
+
+
+def turns(tx: Tx, actor: str, session: Session, start: Place = START, end: Place | None = None) -> list[Turn]:
+    """A session's messages from one place on, up to but without another."""
+    within = [sa.tuple_(*_PLACE) >= start, *([sa.tuple_(*_PLACE) < end] if end else [])]
+    rows = tx.where(StoredMessage, *_said_in(tx, session), *within, order=_PLACE)
+    for last in _unsent(tx, session):
+        if start <= (place := (last.epoch, last.position)) and (not end or place < end):
+            rows.append(last)
     return [
-        turn
-        for turn in turns
-        if (turn.session_id not in forks or (turn.epoch, turn.position) not in own)
-        and not (turn.position and said.get((turn.session_id, turn.epoch - 1, turn.position)) == turn.content)
+        Turn(session.id, actor, row.epoch, row.position, row.role, plain(_blocks(row), tx.mask))
+        for row in rows
+    ]
+
+
+def _said_in(tx: Tx, session: Session) -> list[sa.ColumnElement[bool]]:
+    """The tests for a session's messages, less the copies that a rewrite or a follow-up question stores."""
+    other = messages.alias()
+    copied = sa.exists().where(other.c.position == messages.c.position)
+    kept = copied.where(
+        other.c.session_id == session.id,
+        other.c.epoch == messages.c.epoch - 1,
+        other.c.body == messages.c.body,
+    )
+    tests = [messages.c.session_id == session.id, (messages.c.position == 0) | ~kept]
+    if session.source is Source.FOLLOW_UP:
+        original = tx.get(Occurrence, session.occurrence_id).session_id
+        tests.append(~copied.where(other.c.session_id == original, other.c.epoch == messages.c.epoch))
+    return tests
+
+
+def _unsent(tx: Tx, session: Session) -> list[StoredMessage]:
+    """The last turn's results as a message. They enter the transcript only with a next call."""
+    ours = (calls.c.session_id == session.id, calls.c.state == CallState.DONE)
+    done = [each for each in tx.where(Call, *ours, order=[calls.c.position]) if each.name != FINISH.name]
+    if not done:
+        return []
+    epoch = session.progress.epoch
+    length = tx.scalar(
+        sa.select(sa.func.count()).where(messages.c.session_id == session.id, messages.c.epoch == epoch)
+    )
+    said = Message.answering(
+        [ToolResult(each.tool_use_id, each.result, each.is_error, each.media) for each in done]
+    )
+    return [
+        StoredMessage(session_id=session.id, epoch=epoch, position=length, role="user", body=said.stored())
     ]
 
 

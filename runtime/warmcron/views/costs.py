@@ -1,13 +1,14 @@
 """Where the money went, by schedule and by `cache_source`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 import sqlalchemy as sa
 
+from warmcron.config.names import file_of
 from warmcron.store.records import ZERO
 from warmcron.store.schema import attempts, occurrences, schedules
 from warmcron.store.states import DONE, RAN, Source, Status
@@ -21,6 +22,9 @@ _GAPS = {"under_1m": 60, "1m_to_5m": 300, "5m_to_1h": 3600, "over_1h": float("in
 _SUMS = {
     "cost_usd": attempts.c.cost_usd,
     "miss_usd": attempts.c.miss_usd,
+    "estimated_usd": sa.case((attempts.c.estimated, attempts.c.cost_usd), else_=sa.literal_column("0")),
+    "web_search_usd": attempts.c.web_search_usd,
+    "web_searches": attempts.c.web_searches,
     "input_tokens": attempts.c.input_tokens,
     "output_tokens": attempts.c.output_tokens,
     "cache_read_input_tokens": attempts.c.cache_read_tokens,
@@ -34,6 +38,9 @@ class Traffic:
 
     cost_usd: Decimal
     miss_usd: Decimal  # the part of it that cache misses added
+    estimated_usd: Decimal  # the part charged for calls whose usage is not known
+    web_search_usd: Decimal  # the part paid for searches
+    web_searches: int
     attempts: int
     input_tokens: int
     output_tokens: int
@@ -71,6 +78,18 @@ def costs(tx: Tx, selection: Selection) -> list[ScheduleCosts]:
     ended = _endings(tx, selection)
     report = [_schedule(name, by_source, ended[name], replayed[name]) for name, by_source in sums.items()]
     return sorted(report, key=lambda each: (-each.cost_usd, each.schedule_id))
+
+
+def total_usd(report: Iterable[ScheduleCosts]) -> Decimal:
+    return sum((each.cost_usd for each in report), ZERO)
+
+
+def by_file(report: Iterable[ScheduleCosts]) -> dict[str, list[ScheduleCosts]]:
+    """Each schedule alone, and each fleet's members together, the dearest first."""
+    files = defaultdict(list)
+    for each in report:
+        files[file_of(each.schedule_id)].append(each)
+    return dict(sorted(files.items(), key=lambda file: -total_usd(file[1])))
 
 
 def pruned_usd(tx: Tx, selection: Selection) -> Decimal:

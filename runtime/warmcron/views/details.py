@@ -1,17 +1,23 @@
 """All there is to say about one occurrence."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from statistics import median_low
 
 from warmcron.delivery.targets import label
-from warmcron.store.records import ZERO, Delivery, Occurrence
+from warmcron.store.payloads import Payload
+from warmcron.store.records import Delivery, Occurrence
 from warmcron.store.schema import deliveries, occurrences
-from warmcron.store.states import DeliveryKind, DeliveryState, Source, Status
+from warmcron.store.states import DeliveryKind, DeliveryState, Reason, Source, Status
 from warmcron.store.transaction import Tx
 from warmcron.views.attempts import AttemptView, attempts_of, sessions_of
+from warmcron.views.given import SourceView, payload_of, sources_of
 from warmcron.views.occurrences import Entry, Summary, entries
+from warmcron.views.progress import Pending, pending
+from warmcron.views.shares import Charge, charges
 from warmcron.views.timeline import Step, steps
 
 _COMPARED_WITH = 100  # earlier due times that say what is usual
@@ -24,6 +30,9 @@ class SessionView:
     cache_source: Source
     parent_session_id: str | None
     status: Status
+    reason: Reason | None
+    detail: str | None
+    result: str | None  # a child's report, or a question's answer
     model_calls: int
     tool_calls: int
     cost_usd: Decimal  # of its own attempts, without its children's
@@ -40,6 +49,13 @@ class DeliveryView:
 
 
 @dataclass(frozen=True)
+class Follower:
+    occurrence_id: str
+    schedule_id: str
+    status: Status
+
+
+@dataclass(frozen=True)
 class Medians:
     """Medians over the schedule's earlier occurrences that called the model."""
 
@@ -51,6 +67,12 @@ class Medians:
 @dataclass(frozen=True)
 class Details(Entry):
     reruns: list[str]  # the ids of those that repeat it, oldest first
+    follows: str | None  # the occurrence whose success started it
+    followers: list[Follower]
+    payload: Payload | None  # a webhook's event
+    sources: list[SourceView]
+    pending: list[Pending]
+    charges: list[Charge]  # they add up to its cost
     usual: Medians | None
     batch_plan: str | None  # the planner's last choice between batches and live calls, and its reasons
     sessions: list[SessionView]
@@ -65,28 +87,25 @@ class Details(Entry):
 
 
 def details(tx: Tx, occurrence_id: str) -> Details:
-    (head,), attempts = entries(tx, [tx.get(Occurrence, occurrence_id)]), attempts_of(tx, occurrence_id)
-    sessions = [
-        SessionView(
-            session_id=session.id,
-            name=name,
-            cache_source=session.source,
-            parent_session_id=session.parent_id,
-            status=session.status,
-            model_calls=session.progress.model_calls,
-            tool_calls=session.progress.tool_calls,
-            cost_usd=sum((each.cost_usd for each in attempts if each.session_id == session.id), ZERO),
-        )
-        for name, session in sessions_of(tx, occurrence_id)
-    ]
+    occurrence = tx.get(Occurrence, occurrence_id)
+    (head,), attempts = entries(tx, [occurrence]), attempts_of(tx, occurrence_id)
     mail = tx.where(Delivery, deliveries.c.occurrence_id == occurrence_id, order=[deliveries.c.created_at])
     timeline = steps(tx, occurrence_id)
     return Details(
         **vars(head),
         reruns=_reruns(tx, head),
+        follows=occurrence.follows,
+        followers=[
+            Follower(each.id, each.schedule_id, each.status)
+            for each in tx.where(Occurrence, occurrences.c.follows == occurrence_id)
+        ],
+        payload=payload_of(tx, occurrence),
+        sources=sources_of(tx, occurrence),
+        pending=pending(tx, occurrence, attempts, timeline),
+        charges=charges(tx, attempts),
         usual=_usual(tx, head),
         batch_plan=next((each.text for each in reversed(timeline) if each.event == "batch.planned"), None),
-        sessions=sessions,
+        sessions=session_views(tx, occurrence_id, attempts),
         attempts=attempts,
         deliveries=[
             DeliveryView(each.kind, label(each.target), each.state, each.tries, each.error, each.due_at)
@@ -94,6 +113,28 @@ def details(tx: Tx, occurrence_id: str) -> Details:
         ],
         timeline=timeline,
     )
+
+
+def session_views(tx: Tx, occurrence_id: str, attempts: Sequence[AttemptView]) -> list[SessionView]:
+    costs: defaultdict[str | None, Decimal] = defaultdict(Decimal)
+    for each in attempts:
+        costs[each.session_id] += each.cost_usd
+    return [
+        SessionView(
+            session_id=session.id,
+            name=name,
+            cache_source=session.source,
+            parent_session_id=session.parent_id,
+            status=session.status,
+            reason=session.outcome.reason if session.outcome else None,
+            detail=session.outcome.detail if session.outcome else None,
+            result=session.outcome.result if session.outcome and name else None,
+            model_calls=session.progress.model_calls,
+            tool_calls=session.progress.tool_calls,
+            cost_usd=costs[session.id],
+        )
+        for name, session in sessions_of(tx, occurrence_id)
+    ]
 
 
 def _reruns(tx: Tx, head: Summary) -> list[str]:

@@ -12,6 +12,20 @@ from warmcron.store.transaction import Mask
 
 def plain(value: object, mask: Mask = str) -> Any:
     """Convert a view to masked JSON values: money as a decimal string, a time as ISO 8601 with its offset."""
+    top = [value]
+    # No recursion, since a model can nest its input deeper than Python's stack goes.
+    unconverted: list[Any] = [top]
+    while unconverted:
+        holder = unconverted.pop()
+        for key, each in holder.items() if isinstance(holder, dict) else enumerate(holder):
+            holder[key] = converted = _shallow(each, mask)
+            if isinstance(converted, dict | list):
+                unconverted.append(converted)
+    return top[0]
+
+
+def _shallow(value: object, mask: Mask) -> Any:
+    """Convert one value. A container is copied, with its members as they were."""
     match value:
         case str():
             return mask(str(value))
@@ -20,10 +34,10 @@ def plain(value: object, mask: Mask = str) -> Any:
         case datetime():
             return value.isoformat()
         case dict():
-            return {str(key): plain(each, mask) for key, each in value.items()}
+            return {str(key): each for key, each in value.items()}
         case list() | tuple():
-            return [plain(each, mask) for each in value]
-    return plain(vars(value), mask) if is_dataclass(value) else value
+            return list(value)
+    return dict(vars(value)) if is_dataclass(value) else value
 
 
 def json_line(value: object) -> str:

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
+from itertools import batched
 from typing import Any
 
 import sqlalchemy as sa
 
 from warmcron.store import fleets
 from warmcron.store.records import ZERO, Account, Occurrence, ResultFile, Session, session_account
-from warmcron.store.schema import deliveries, occurrences
-from warmcron.store.states import LIVE, DeliveryKind, DeliveryState, Reason, Status, Trigger
+from warmcron.store.schema import attempts, deliveries, occurrences, sessions
+from warmcron.store.states import LIVE, DeliveryKind, DeliveryState, Reason, Source, Status, Trigger
 from warmcron.store.transaction import Tx
 from warmcron.views.definitions import baselines
 from warmcron.views.lookup import NEWEST_FIRST
@@ -59,6 +60,11 @@ class Summary:
         """What sets it apart from its schedule's ordinary runs, if anything does."""
         return "trial" if self.trial else "rerun" if self.repeats else ""
 
+    @property
+    def is_undelivered(self) -> bool:
+        """Whether a target lacks its result, and is no longer tried."""
+        return self.delivery in (DeliveryState.FAILED, DeliveryState.UNKNOWN)
+
 
 @dataclass(frozen=True)
 class Entry(Summary):
@@ -66,6 +72,7 @@ class Entry(Summary):
 
     baseline: str | None  # the occurrence that it repeats, or else its schedule's real run before it
     changed: tuple[str, ...]  # the keys that differ from that one's
+    estimated: bool  # a part of its cost is
 
     @property
     def change(self) -> str:
@@ -126,8 +133,22 @@ def recent_runs(tx: Tx, schedule_id: str, limit: int) -> list[Summary]:
 
 
 def entries(tx: Tx, found: Sequence[Occurrence]) -> list[Entry]:
-    known = baselines(tx, found)
-    return [Entry(**vars(each), **vars(known[each.occurrence_id])) for each in summaries(tx, found)]
+    known, estimated = (
+        baselines(tx, found),
+        _with_estimates(tx, [each.id for each in found if not each.pruned]),
+    )
+    return [
+        Entry(**vars(each), **vars(known[each.occurrence_id]), estimated=each.occurrence_id in estimated)
+        for each in summaries(tx, found)
+    ]
+
+
+def _with_estimates(tx: Tx, ids: Sequence[str]) -> set[str]:
+    """Those of the occurrences that were charged for a call whose usage is not known."""
+    guessed = sa.exists().where(attempts.c.session_id == sessions.c.id, attempts.c.estimated)
+    owners = sa.select(sessions.c.occurrence_id).where(sessions.c.source != Source.FOLLOW_UP, guessed)
+    parts = (owners.where(sessions.c.occurrence_id.in_(some)) for some in batched(ids, BATCH, strict=False))
+    return {key for part in parts for key in tx.connection.scalars(part)}
 
 
 def summary(tx: Tx, occurrence_id: str) -> Summary:

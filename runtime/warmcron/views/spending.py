@@ -1,6 +1,7 @@
 """Spend day by day against the caps, and what the cache plan saved over those days."""
 
 from calendar import monthrange
+from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -10,14 +11,17 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 
 from warmcron.budget import tracker
+from warmcron.config.loader import Config
+from warmcron.config.names import file_of, fleet_of
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Budget
-from warmcron.store.records import ZERO
+from warmcron.store.records import ZERO, Account
 from warmcron.store.schema import attempts, occurrences
 from warmcron.store.transaction import Tx
 from warmcron.views.baselines import Comparison, together
-from warmcron.views.costs import ScheduleCosts, costs
+from warmcron.views.costs import ScheduleCosts, by_file, costs, total_usd
 from warmcron.views.occurrences import Selection
+from warmcron.views.overview import Spend
 
 # The daemon works a saving out beside its runs, so it looks no further back than so many of each.
 MOST_REQUESTS = 5_000
@@ -33,7 +37,9 @@ class Series:
 
 @dataclass(frozen=True)
 class Spending:
+    zone: ZoneInfo  # in which its days begin
     since: datetime
+    total_usd: Decimal  # since then
     daily: Series
     month: Series  # this month's running total, and zero for its days to come
 
@@ -41,8 +47,20 @@ class Spending:
 @dataclass(frozen=True)
 class Savings:
     cut_at: datetime | None  # where it starts, if the period holds too much
-    schedules: list[ScheduleCosts]
+    files: dict[str, list[ScheduleCosts]]  # a schedule alone, or a fleet's members; the dearest first
+    unlisted_usd: Decimal  # the rest of the period's total, which is pruned or from before `cut_at`
     comparison: Comparison
+
+
+@dataclass(frozen=True)
+class Capped:
+    """A schedule's or a fleet's day and month, each beside its cap."""
+
+    name: str
+    zone: str
+    members: int
+    today: Spend
+    month: Spend
 
 
 def spending(tx: Tx, budget: Budget, schedule: Schedule | None, days: int) -> Spending:
@@ -51,34 +69,73 @@ def spending(tx: Tx, budget: Budget, schedule: Schedule | None, days: int) -> Sp
     The figures come from the caps' own accounts, which retention leaves alone.
     """
     zone = ZoneInfo(schedule.timezone if schedule else budget.timezone)
-    today = tx.now.astimezone(zone).date()
 
-    def caps(day: date) -> tuple[tracker.Cap, tracker.Cap]:
-        noon = datetime.combine(day, time(12), zone)
-        return tracker.own_caps(schedule, noon) if schedule else tracker.daemon_caps(budget, noon)
+    def caps(moment: datetime) -> tuple[tracker.Cap, tracker.Cap]:
+        return tracker.own_caps(schedule, moment) if schedule else tracker.daemon_caps(budget, moment)
 
-    dates = [today - timedelta(days=back) for back in reversed(range(max(days, today.day)))]
-    keys = [caps(day)[0].account for day in dates]
-    known = tracker.balances(tx, keys)
-    spent = [known[key].spent if key in known else ZERO for key in keys]
-    daily_cap, monthly_cap = caps(today)
+    daily_cap, monthly_cap = tracker.in_force(tx, caps(tx.now))
+    today = date.fromisoformat(daily_cap.account.rpartition("/")[2])  # another, just after a change of zone
+    dates = [today - timedelta(days=back) for back in reversed(range(max(days + 1, today.day)))]
+    keys = [caps(datetime.combine(day, time(12), zone))[0].account for day in dates]
+    stored = {each.id: each for each in tx.get_many(Account, keys)}
+    accounts = [stored.get(key) or Account(id=key) for key in keys]
+    spent = [each.spent for each in accounts]
     running = list(accumulate(spent[-today.day :]))
     month = (today.replace(day=day + 1) for day in range(monthrange(today.year, today.month)[1]))
     return Spending(
-        since=datetime.combine(dates[-days], time(), zone),
+        zone=zone,
+        since=_start(datetime.combine(dates[-days], time(), zone), accounts[-days - 1], accounts[-days]),
+        total_usd=sum(spent[-days:], ZERO),
         daily=Series(list(zip(dates, spent, strict=True))[-days:], spent[-1], daily_cap.limit),
         month=Series(
-            list(zip(month, chain(running, repeat(ZERO)), strict=False)), running[-1], monthly_cap.limit
+            list(zip(month, chain(running, repeat(ZERO)), strict=False)),
+            tracker.spent_under(tx, [monthly_cap])[monthly_cap],
+            monthly_cap.limit,
         ),
     )
 
 
-def savings(tx: Tx, schedule_id: str | None, since: datetime) -> Savings:
-    """Compare the real cost since a time with the cost under each fixed cache policy."""
-    selection = replace(Selection.named(tx, schedule_id), since=since)
-    start = max([since, *_horizons(tx, selection)])
+def _start(midnight: datetime, eve: Account, first: Account) -> datetime:
+    """When a day's account began to count. That is its midnight, unless the zone was another then."""
+    if eve.ends_at:
+        return eve.ends_at
+    if first.ends_at and first.ends_at != midnight + timedelta(days=1):
+        return min(midnight, first.ends_at - timedelta(days=1))
+    return midnight
+
+
+def savings(tx: Tx, schedule_id: str | None, spent: Spending) -> Savings:
+    """A period's cost by schedule, and beside the cost under each fixed cache policy."""
+    selection = replace(Selection.named(tx, schedule_id), since=spent.since)
+    start = max([spent.since, *_horizons(tx, selection)])
     report = costs(tx, replace(selection, since=start))
-    return Savings(start if start > since else None, report, together([each.comparison for each in report]))
+    return Savings(
+        cut_at=start if start > spent.since else None,
+        files=by_file(report),
+        unlisted_usd=max(spent.total_usd - total_usd(report), ZERO),
+        comparison=together([each.comparison for each in report]),
+    )
+
+
+def against_caps(tx: Tx, config: Config, name: str | None) -> list[Capped]:
+    """Each schedule and fleet, or the one whose caps `name` is under, with the fullest cap first."""
+    files = [config.written[file_of(name)]] if name else config.written.values()
+    caps = {each.id: tracker.schedule_caps(each, tx.now) for each in files}
+    spent = tracker.spent_under(tx, chain.from_iterable(caps.values()))
+    members = Counter(map(fleet_of, config.schedules))
+    found = [
+        Capped(
+            each.id, each.timezone, members[each.id], *(Spend(spent[cap], cap.limit) for cap in caps[each.id])
+        )
+        for each in files
+    ]
+
+    def fullness(each: Capped) -> Decimal:
+        return max(
+            part.spent_usd / part.cap_usd if part.cap_usd else ZERO for part in (each.today, each.month)
+        )
+
+    return sorted(found, key=lambda each: (-fullness(each), each.name))
 
 
 def _horizons(tx: Tx, selection: Selection) -> list[datetime]:

@@ -7,6 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from warmcron.config.problems import printable
+from warmcron.errors import abridged
 from warmcron.money import dollars
 from warmcron.store.transaction import Mask
 from warmcron.views.timeline import span
@@ -25,9 +26,14 @@ def gist(text: str, mask: Mask) -> str:
     return line if len(line) <= _GIST_CHARS else f"{line[:_GIST_CHARS]}…"
 
 
-def price(amount: Decimal) -> str:
+def gist_of_error(text: str, mask: Mask) -> str:
+    """The same for an error, whose cause is often in its last line."""
+    return abridged(" ".join(mask(text).split()), _GIST_CHARS)
+
+
+def price(amount: Decimal, estimated: bool = False) -> str:
     """Format dollars with four places always, so that a column lines up."""
-    return f"${amount:,.4f}"
+    return f"{'~' * estimated}{'-' * (amount < 0)}${abs(amount):,.4f}"
 
 
 def cap(amount: Decimal) -> str:

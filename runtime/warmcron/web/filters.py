@@ -9,20 +9,32 @@ from jinja2 import pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
+from warmcron.config.names import file_of
 from warmcron.delivery.markup import as_html
 from warmcron.money import dollars
+from warmcron.store.states import LIVE
 from warmcron.views import wording
 from warmcron.views.attempts import AttemptView
 from warmcron.views.attention import nearly_spent
 from warmcron.views.comparison import changed_lines
-from warmcron.views.shares import cost_shares, questions_usd
+from warmcron.views.shares import cost_shares, own, printed, questions_usd
 from warmcron.views.timeline import span
 from warmcron.views.wording import cap, counted, price, short, since, size, spelled_out
+
+_OPENING_CHARS = 10_000
+_SCREEN_CHARS, _SCREEN_LINES = 2000, 30
 
 
 @pass_context
 def local(context: Context, moment: datetime, pattern: str = "%a %d %b, %H:%M") -> str:
     return moment.astimezone(context["zone"]).strftime(pattern)
+
+
+@pass_context
+def dated(context: Context, moment: datetime) -> str:
+    """Format a past time, with its year unless that is this one."""
+    is_this_year = local(context, moment, "%Y") == local(context, context["now"], "%Y")
+    return local(context, moment) if is_this_year else local(context, moment, "%d %b %Y, %H:%M")
 
 
 @pass_context
@@ -64,6 +76,21 @@ def gist(context: Context, text: str) -> str:
 
 
 @pass_context
+def gist_of_error(context: Context, text: str) -> str:
+    return wording.gist_of_error(text, context["mask"])
+
+
+def opening(text: str) -> str:
+    """The start of a text that is masked already."""
+    return text[:_OPENING_CHARS]
+
+
+def lengthy(text: str) -> bool:
+    """Whether a text would push what follows it off the screen."""
+    return len(text) > _SCREEN_CHARS or text.count("\n") > _SCREEN_LINES
+
+
+@pass_context
 def rendered(context: Context, report: str) -> Markup:
     return Markup(as_html(context["mask"](report)))
 
@@ -74,5 +101,10 @@ FILTERS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (local, upcoming, relative, share, tokens, gist, rendered)},
     **{each.__name__: each for each in (dollars, price, cap, counted, since, size, spelled_out)},
     **{each.__name__: each for each in (cost_shares, questions_usd, short, changed_lines)},
+    **{each.__name__: each for each in (dated, gist_of_error, opening, own, printed, file_of)},
 }
-TESTS: dict[str, Callable[..., bool]] = {"nearly_spent": nearly_spent}
+TESTS: dict[str, Callable[..., bool]] = {
+    "nearly_spent": nearly_spent,
+    "lengthy": lengthy,
+    "live": LIVE.__contains__,
+}

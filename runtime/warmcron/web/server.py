@@ -19,6 +19,7 @@ from warmcron.web.health import Health
 from warmcron.web.hooks import Hooks
 from warmcron.web.metrics import Metrics
 from warmcron.web.pages import Pages
+from warmcron.web.records import Records
 from warmcron.web.responses import Responses
 from warmcron.web.site import Site
 
@@ -52,6 +53,7 @@ async def serve(site: Site, listener: socket.socket) -> None:
     responses = Responses(site)
     app = Starlette(
         routes=[
+            *Records(site, responses).routes(),
             *Pages(site, responses).routes(),
             *Api(site, responses).routes(),
             *Hooks(site, responses).routes(),

@@ -12,15 +12,13 @@ from warmcron.cli.arguments import AnySchedule, Since, Statuses, Until, selectio
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen
 from warmcron.cli.text import local
-from warmcron.config.names import file_of
 from warmcron.config.problems import ConfigError
 from warmcron.money import dollars
 from warmcron.runs.definition import Catalog
-from warmcron.store.records import ZERO
 from warmcron.views.advice.advice import Advice
 from warmcron.views.advice.report import advise
 from warmcron.views.baselines import Comparison, together
-from warmcron.views.costs import ScheduleCosts, costs, pruned_usd
+from warmcron.views.costs import ScheduleCosts, by_file, costs, pruned_usd, total_usd
 from warmcron.views.wording import counted, price
 
 _USUAL_PERIOD = timedelta(days=30)
@@ -47,12 +45,8 @@ def costs_command(
     if cli.json:
         cli.emit(*_with_advice(report, advice))
         return
-    total = sum((each.cost_usd for each in report), ZERO)
-    cli.out.say((dollars(total), "bold"), f" from {local(start)} to {local(end)}")
-    files = defaultdict(list)
-    for each in report:
-        files[file_of(each.schedule_id)].append(each)
-    for name, rows in files.items():
+    cli.out.say((dollars(total_usd(report)), "bold"), f" from {local(start)} to {local(end)}")
+    for name, rows in by_file(report).items():
         cli.out.say()
         if len(rows) == 1:
             _print(cli.out, rows[0])
@@ -107,7 +101,7 @@ def _print_advice(out: Screen, advice: Advice) -> None:
 
 
 def _print_fleet(out: Screen, name: str, members: Sequence[ScheduleCosts], most: int) -> None:
-    total, ran = sum((each.cost_usd for each in members), ZERO), sum(each.occurrences for each in members)
+    total, ran = total_usd(members), sum(each.occurrences for each in members)
     counts = f"{counted(ran, 'occurrence')} of {counted(len(members), 'member')}"
     out.say((name, "bold"), f": {dollars(total)}, {counts}")
     rows = [
@@ -146,6 +140,12 @@ def _print(out: Screen, shown: ScheduleCosts) -> None:
     out.table(("  source".ljust(18), "requests", "read", "output", "misses", "cost"), rows, right=range(1, 6))
     if gaps := [f"{count:,} {name.replace('_', ' ')}" for name, count in shown.gaps.items() if count]:
         out.field("  gaps", ", ".join(gaps))
+    if shown.web_searches:
+        out.field("  searches", f"{dollars(shown.web_search_usd)} for {shown.web_searches:,} on the web")
+    if shown.estimated_usd:
+        out.field(
+            "  estimate", f"{dollars(shown.estimated_usd)}, the most that its broken calls can have cost"
+        )
     if shown.ping_usd:
         out.field("  pings", dollars(shown.ping_usd))
     _print_comparison(out, shown.comparison, shown.cost_usd)

@@ -9,7 +9,7 @@ from warmcron.cli.invocation import Invocation
 from warmcron.cli.text import local
 from warmcron.store.states import DeliveryState
 from warmcron.views.occurrences import Entry, history
-from warmcron.views.wording import price, short
+from warmcron.views.wording import counted, price, short
 lazy from warmcron.cli.screen import styled
 
 _ON_SCREEN = 20
@@ -51,7 +51,8 @@ def history_command(
 def _print(cli: Invocation, found: list[Entry]) -> None:
     def note(each: Entry) -> str:
         unsent = f"delivery {each.delivery}" if each.delivery not in (None, DeliveryState.DELIVERED) else None
-        return ", ".join(filter(None, (each.kind, each.reason, unsent, each.change)))
+        lapsed = f"{counted(each.lapsed, 'request')} lapsed" if each.lapsed else None
+        return ", ".join(filter(None, (each.kind, each.reason, unsent, lapsed, each.change)))
 
     rows = [
         (
@@ -60,7 +61,7 @@ def _print(cli: Invocation, found: list[Entry]) -> None:
             local(each.scheduled_for, "%b %d %H:%M"),
             styled(each.status),
             str(each.model_calls),
-            price(each.cost_usd),
+            price(each.cost_usd, each.estimated),
             note(each),
         )
         for each in found

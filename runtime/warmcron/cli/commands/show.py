@@ -19,7 +19,7 @@ from warmcron.store.states import AttemptState, DeliveryKind, Trigger
 from warmcron.views import lookup
 from warmcron.views.definitions import as_json
 from warmcron.views.details import Details, details
-from warmcron.views.shares import cost_shares, questions_usd
+from warmcron.views.shares import cost_shares, printed, questions_usd
 from warmcron.views.timeline import span
 from warmcron.views.wording import counted, short
 lazy from warmcron.cli.commands import conversation  # slow to import: it builds requests
@@ -90,6 +90,7 @@ def _print(out: Screen, shown: Details) -> None:
     )
     if shown.inputs:
         out.field("inputs", as_json(shown.inputs))
+    _print_progress(out, shown)
     _print_relations(out, shown)
     if shown.model_calls or shown.attempts:
         _print_cost(out, shown)
@@ -112,10 +113,20 @@ def _print(out: Screen, shown: Details) -> None:
     result_lines.print_data_and_files(out, shown)
 
 
+def _print_progress(out: Screen, shown: Details) -> None:
+    for each in shown.pending:
+        until = f", until {local(each.until, '%a %H:%M:%S')} at the latest" if each.until else ""
+        out.field("now", f"{each.actor}: " * bool(each.actor), each.text, until)
+    if shown.lapsed:
+        out.field("lapsed", styled("warning", f"{counted(shown.lapsed, 'request')} expired with no answer."))
+
+
 def _print_relations(out: Screen, shown: Details) -> None:
     hint = (f" (warmcron compare {short(shown.occurrence_id)})", "dim")
     if shown.trial:
         out.field("trial", "It delivers nothing, and changes nothing.")
+    if shown.follows:
+        out.field("follows", short(shown.follows))
     if shown.repeats:
         out.field("rerun of", short(shown.repeats), hint)
     if shown.changed:
@@ -133,7 +144,9 @@ def _print_cost(out: Screen, shown: Details) -> None:
         batched = sum(each.batched and each.state is AttemptState.ANSWERED for each in attempts)
         out.field("batches", f"{counted(batched, 'call')} at the batch price. {shown.batch_plan}")
     parts = ", ".join(f"{word} {dollars(usd)}" for word, usd in cost_shares(attempts).items())
-    out.field("cost", dollars(shown.cost_usd), f", of which {parts}" * bool(parts))
+    out.field("cost", "~" * shown.estimated, dollars(shown.cost_usd), f", of which {parts}" * bool(parts))
+    for name, quantity, usd in printed(shown.charges):
+        out.field("", f"{usd:>9}  {name}", (f" ({quantity})", "dim"))
     if usual:
         median = f"{dollars(usual.cost_usd)} and {counted(usual.model_calls, 'model call')}"
         out.field("usual", median, (f" (the median of {usual.occurrences} before it)", "dim"))

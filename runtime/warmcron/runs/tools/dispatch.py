@@ -6,6 +6,7 @@ from typing import assert_never
 
 import msgspec
 
+from warmcron.errors import abridged
 from warmcron.runs import children, prompts
 from warmcron.runs.start import replay
 from warmcron.runs.state import Run
@@ -161,7 +162,7 @@ def complete(
 ) -> None:
     """Give a call its result, and log that."""
     if output.is_error:
-        fields["error"] = output.text[:_LOGGED_CHARS]
+        fields["error"] = abridged(output.text, _LOGGED_CHARS)
     level = "warning" if output.is_error else "info"
     tx.log(
         event, run.session, level, tool=call.name, is_error=output.is_error, chars=len(output.text), **fields
