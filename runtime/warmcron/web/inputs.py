@@ -75,7 +75,6 @@ _Day = Annotated[date, Field(ge=date(1970, 1, 2), le=date(8999, 1, 1))]
 
 
 class Browsing(Listing):
-    after: Annotated[AwareDatetime, BeforeValidator(_restore_plus)] | None = None
     since: _Day | None = None
     until: _Day | None = None
 

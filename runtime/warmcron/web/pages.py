@@ -9,20 +9,14 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from warmcron.store.states import Status
 from warmcron.store.transaction import Tx
 from warmcron.views import lookup
-from warmcron.views.advice.report import advise
 from warmcron.views.agenda import agenda, hours_ahead
-from warmcron.views.approvals import open_approvals
 from warmcron.views.attention import concerns
 from warmcron.views.comparison import compare, pair
-from warmcron.views.conversations import media_file, media_of
-from warmcron.views.details import details
+from warmcron.views.conversations import media_file
 from warmcron.views.occurrences import recent_runs
 from warmcron.views.overview import overview
-from warmcron.views.paging import history_page
-from warmcron.views.spending import savings, spending
 from warmcron.web import inputs
 from warmcron.web.responses import Responses
 from warmcron.web.site import Site
@@ -38,11 +32,8 @@ class Pages:
     def routes(self) -> list[Route]:
         return [
             Route("/", self._overview),
-            Route("/history", self._history),
-            Route("/occurrences/{name}", self._occurrence),
             Route("/occurrences/{name}/media/{blob}", self._media),
             Route("/compare", self._compare),
-            Route("/spend", self._spend),
         ]
 
     async def _overview(self, request: Request) -> Response:
@@ -72,30 +63,6 @@ class Pages:
         facts = await self._site.read(read)
         return await self._page("overview", page_number=page_number, page_count=page_count, **facts)
 
-    async def _history(self, request: Request) -> Response:
-        wanted, config = inputs.query(request, inputs.Listing), self._site.config
-        found, older = await self._site.read(
-            lambda tx: history_page(tx, inputs.selection(tx, config, wanted), wanted.limit)
-        )
-        onward = older and urlencode({**request.query_params, "before": older.isoformat()})
-        names = sorted({*config.names, *filter(None, [wanted.schedule])})
-        return await self._page(
-            "history", found=found, wanted=wanted, onward=onward, names=names, statuses=list(Status)
-        )
-
-    async def _occurrence(self, request: Request) -> Response:
-        name = inputs.name(request)
-
-        def read(tx: Tx) -> dict[str, Any]:
-            key = lookup.occurrence(tx, name).id
-            waiting = [each for each in open_approvals(tx) if each.occurrence_id == key]
-            return {"shown": details(tx, key), "approvals": waiting, "media": media_of(tx, key)}
-
-        facts = await self._site.read(read)
-        if (key := facts["shown"].occurrence_id) != name:
-            return RedirectResponse(f"/occurrences/{key}", 303)  # so that the page stays on one occurrence
-        return await self._page("occurrence", **facts)
-
     async def _compare(self, request: Request) -> Response:
         wanted = inputs.query(request, inputs.Pair)
         shown = await self._site.read(lambda tx: compare(tx, *pair(tx, wanted.first, wanted.second)))
@@ -110,18 +77,3 @@ class Pages:
         media, body = await self._site.read(lambda tx: media_file(tx, lookup.occurrence(tx, name).id, blob))
         headers = {"Content-Disposition": f'attachment; filename="{blob[:12]}.pdf"'} if media.pages else {}
         return Response(body, headers=headers, media_type=media.media_type)
-
-    async def _spend(self, request: Request) -> Response:
-        wanted, config = inputs.query(request, inputs.Period), self._site.config
-        schedule = inputs.schedule(config, wanted.schedule) if wanted.schedule else None
-
-        def read(tx: Tx) -> dict[str, Any]:
-            spent = spending(tx, config.settings.budget, schedule, wanted.days)
-            return {
-                "spent": spent,
-                "saved": savings(tx, wanted.schedule, spent.since),
-                "advised": advise(tx, self._site.catalog, wanted.schedule),
-            }
-
-        facts = await self._site.read(read)
-        return await self._page("spend", wanted=wanted, names=sorted(config.names), **facts)
