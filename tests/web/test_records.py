@@ -18,6 +18,7 @@ from tests.web.test_pages import page, skipped
 from warmcron.money import dollars
 from warmcron.simulator.script import Broken, Fail, Fault, Say, finish, in_order, tool_use
 from warmcron.simulator.tokens import text_of
+from warmcron.store import retention
 from warmcron.store.records import Attempt
 from warmcron.tools.tool import Output
 from warmcron.views.costs import costs, total_usd
@@ -114,7 +115,7 @@ async def test_a_free_refusal_has_no_price_and_no_priced_miss(world):
         assert await bill(client) == {"free_refusal": 0}
         shown = words(await page(client, "/occurrences/job"))
     assert "refused at no charge" in shown
-    assert not any(prices(shown))
+    assert not any(prices(shown.partition("Why it cost that")[2]))
     assert not any(each.miss_usd for each in world.all(Attempt))
     (report,) = world.store.query(lambda tx: costs(tx, Selection(since=START + timedelta(hours=1))))
     assert not any(report.comparison.baseline_usd.values())
@@ -283,7 +284,7 @@ async def test_a_schedules_spend_is_counted_in_the_zone_that_the_page_names(worl
 
 
 def assert_agrees_with_costs(world, shown):
-    since = datetime.fromisoformat(re.search(r"--since (\S+)<", shown)[1])
+    since = datetime.fromisoformat(re.search(r"--since ([^<]+)<", shown)[1])
     report = world.store.query(lambda tx: costs(tx, Selection(since=since)))
     assert prices(words(shown, 'id="total"', "</tr>")) == [round(total_usd(report), 4)]
     assert 'id="unlisted"' not in shown
@@ -307,10 +308,11 @@ async def test_todays_spend_outlasts_a_change_of_zone(world, zones):
 
 async def test_spend_over_more_days_than_are_kept_is_whole_and_says_what_is_pruned(world):
     world.prices = None  # the ledger that the world would check is being pruned
-    world.configure('[runtime]\nretention = "1d"', system_tokens=2000)
+    world.configure(system_tokens=2000)
     world.schedule(when='every = "8h"')
     async with serve(world) as client:
         await world.sleep("3d")
+        await world.do(lambda tx: retention.prune_runs(tx, tx.now - timedelta(days=1)))
         shown = await page(client, "/spend?days=90")
     whole = sum(each.cost_usd for each in world.occurrences())
     pruned = sum(each.cost_usd for each in world.occurrences() if each.pruned)

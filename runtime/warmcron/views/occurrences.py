@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from warmcron.store import fleets
 from warmcron.store.records import ZERO, Account, Occurrence, ResultFile, Session, session_account
 from warmcron.store.schema import attempts, deliveries, occurrences, sessions
-from warmcron.store.states import LIVE, DeliveryKind, DeliveryState, Reason, Source, Status, Trigger
+from warmcron.store.states import GIVEN_UP, LIVE, DeliveryKind, DeliveryState, Reason, Source, Status, Trigger
 from warmcron.store.transaction import Tx
 from warmcron.views.definitions import baselines
 from warmcron.views.lookup import NEWEST_FIRST
@@ -63,7 +63,7 @@ class Summary:
     @property
     def is_undelivered(self) -> bool:
         """Whether a target lacks its result, and is no longer tried."""
-        return self.delivery in (DeliveryState.FAILED, DeliveryState.UNKNOWN)
+        return self.delivery in GIVEN_UP
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,6 @@ class Records:
             spent = spending(tx, config.settings.budget, schedule, wanted.days)
             return {
                 "spent": spent,
-                "zone": spent.zone,
                 "saved": savings(tx, wanted.schedule, spent),
                 "capped": against_caps(tx, config, wanted.schedule),
                 "advised": advise(tx, self._site.catalog, wanted.schedule),
