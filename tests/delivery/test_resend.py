@@ -1,6 +1,5 @@
 """Resends from several processes, and from the terminal."""
 
-
 import anyio
 import pytest
 

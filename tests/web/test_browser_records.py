@@ -15,8 +15,13 @@ LONG_NAME = "a-schedule-whose-name-goes-on-" + "and-on-" * 8 + "for-ever"
 CONFIG = f"""{FREE_PORT}
 [tools.look]
 description = "Looks."
-command = ["sh", "-c", 'echo "$1"; seq "$2"; echo "KeyError: the cause"; exit "$3"', "sh", "{{text}}", "{{lines}}", "{{status}}"]
-parameters = {{ text = {{ type = "string" }}, lines = {{ type = "integer" }}, status = {{ type = "integer" }} }}
+command = [
+    "sh", "-c", 'echo "$1"; seq "$2"; echo "KeyError: the cause"; exit "$3"',
+    "sh", "{{text}}", "{{lines}}", "{{status}}",
+]
+parameters.text.type = "string"
+parameters.lines.type = "integer"
+parameters.status.type = "integer"
 read_only = true
 
 [tools.sensor]
@@ -51,7 +56,10 @@ def model(asked):
         steps = [Say(tool_use("look", text="early", lines=100, status=0)), Say(tool_use("sensor"))]
     elif "delegate" in asked.tool_names:
         tasks = [{"objective": "Count the stock."}, {"objective": "Phone the shop."}]
-        looks = (tool_use("look", text=f"one\n{MARKUP}", lines=1, status=0), tool_use("look", text="w" * 600, lines=300, status=2))
+        looks = (
+            tool_use("look", text=f"one\n{MARKUP}", lines=1, status=0),
+            tool_use("look", text="w" * 600, lines=300, status=2),
+        )
         steps = [
             Say("I will look first.", SEARCH, FOUND, *looks, usage=FIVE_SEARCHES),
             Say(tool_use("delegate", tasks=tasks)),
@@ -70,11 +78,15 @@ def site(tmp_path_factory):
         warmcron.configure(CONFIG)
         warmcron.write("app.log", "ERROR disk\n")
         sources = """[{ url = "file://app.log" }, { command = ["sh", "-c", "echo no route >&2; exit 7"] }]"""
-        keys = f'tools = ["look", "delegate", "web_search"]\ninputs = {{ shop = "acme" }}\nsources = {sources}'
+        keys = (
+            f'tools = ["look", "delegate", "web_search"]\ninputs = {{ shop = "acme" }}\nsources = {sources}'
+        )
         warmcron.schedule(keys, "review", when=HOOK)
         warmcron.schedule("", "note", when='after = "review"')
         warmcron.schedule('tools = ["look", "sensor"]', "measure")
-        warmcron.schedule('for_each = [{ name = "acme" }, { name = "globex" }, { name = "initech" }]', "shops")
+        warmcron.schedule(
+            'for_each = [{ name = "acme" }, { name = "globex" }, { name = "initech" }]', "shops"
+        )
         warmcron.schedule(f'deliver = ["{warmcron.environ["ANTHROPIC_BASE_URL"]}/gone"]', LONG_NAME)
         warmcron.sim.model = model
         visitor = Visitor(warmcron, warmcron.daemon(HOOK_SECRET=SECRET))
@@ -137,7 +149,9 @@ def test_a_runs_inputs_results_and_childrens_reports_are_read_from_its_page(page
 def test_a_report_is_rendered_with_a_direction_for_each_block(page, site):
     page.goto(f"{site.address}/occurrences/review")
     report = page.locator("#result .prose")
-    directions = report.locator("> *").evaluate_all("all => all.map(each => getComputedStyle(each).direction)")
+    directions = report.locator("> *").evaluate_all(
+        "all => all.map(each => getComputedStyle(each).direction)"
+    )
     assert directions == ["rtl", "rtl", "ltr", "ltr", "ltr", "ltr"]
     expect(report.get_by_role("link", name="the shop")).to_have_attribute("href", "https://example.org/shop")
     heads, values = ([each.bounding_box()["x"] for each in report.locator(tag).all()] for tag in ("th", "td"))
@@ -151,7 +165,9 @@ def test_a_run_shows_what_it_was_given_what_it_started_and_what_it_paid_for(page
     expect(page.locator("#given")).to_contain_text("A webhook, with the event pull_request")
     expect(page.locator("#payload")).to_contain_text("Round prices: 100% & more")
     expect(page.locator("#inputs")).to_contain_text('"shop": "acme"')
-    expect(page.locator("#sources li")).to_have_text([re.compile("failed.*no route", re.S), re.compile("news.*app.log", re.S)])
+    expect(page.locator("#sources li")).to_have_text(
+        [re.compile("failed.*no route", re.S), re.compile("news.*app.log", re.S)]
+    )
     expect(page.get_by_role("row", name="Web searches")).to_contain_text("$0.0500")
     page.locator("#followers").get_by_role("link", name="note").click()
     page.locator("#given").get_by_role("link", name="occurrence").click()

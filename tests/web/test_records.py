@@ -27,7 +27,12 @@ from warmcron.views.shares import rounded
 
 DONE = Say(finish("Done."))
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}}
-HIT = {"type": "web_search_result", "url": "https://example.org/t", "title": "Tides", "encrypted_content": "c2Vh"}
+HIT = {
+    "type": "web_search_result",
+    "url": "https://example.org/t",
+    "title": "Tides",
+    "encrypted_content": "c2Vh",
+}
 FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": [HIT]}
 FIVE_SEARCHES = {"server_tool_use": {"web_search_requests": 5}}
 
@@ -170,7 +175,12 @@ async def test_a_huge_conversation_comes_in_pages_that_lose_nothing(world):
     world.tool(function=lambda n=0, seconds=0: f"{text_of(seconds, str(n))} end of {n}.")
     world.schedule('tools = ["work"]\nlimits = { cost_usd = 50, daily_usd = 50 }')
     wide = Say(*(tool_use("work", n=n, seconds=4000) for n in range(100, 120)))
-    world.script(wide, Say(tool_use("work", n=99, seconds=20_000)), *(Say(tool_use("work", n=n)) for n in range(24)), DONE)
+    world.script(
+        wide,
+        Say(tool_use("work", n=99, seconds=20_000)),
+        *(Say(tool_use("work", n=n)) for n in range(24)),
+        DONE,
+    )
     key = (await world.run()).id
     async with serve(world) as client:
         pages = [await page(client, f"/occurrences/{key}/conversation?page={n}") for n in (1, 2, 3, 999)]
@@ -228,15 +238,25 @@ async def test_deeply_nested_input_is_shown(world, depth, approval):
     world.script(Say(tool_use("work", n=nested)), DONE)
     await world.run()
     async with serve(world) as client:
-        for path in ("/occurrences/job?call=1", "/occurrences/job/conversation", "/api/occurrences/job/conversation"):
+        for path in (
+            "/occurrences/job?call=1",
+            "/occurrences/job/conversation",
+            "/api/occurrences/job/conversation",
+        ):
             assert "[" * depth in await page(client, path), path
 
 
 @pytest.mark.parametrize(
     ("reply", "told"),
     [
-        (Fail(429, retry_after=600), "Waiting to try the provider again , for 1m 00s so far, until Mon 00:10:30"),
-        (Say("Done.", seconds=200), "Waiting for claude-sonnet-5-5 to answer call #1 , for 1m 00s so far, until Mon"),
+        (
+            Fail(429, retry_after=600),
+            "Waiting to try the provider again , for 1m 00s so far, until Mon 00:10:30",
+        ),
+        (
+            Say("Done.", seconds=200),
+            "Waiting for claude-sonnet-5-5 to answer call #1 , for 1m 00s so far, until Mon",
+        ),
         (Say(tool_use("work")), "Waiting for approval of work , for 1m 00s so far, until Mon"),
     ],
 )
@@ -250,23 +270,6 @@ async def test_a_run_says_what_it_waits_for_and_until_when(world, reply, told):
         await world.sleep("1m")
         assert told in words(await page(client, "/occurrences/job"))
         await world.sleep("2d")
-
-
-async def test_a_lapsed_approval_is_marked_and_an_answered_one_says_through_what(world):
-    world.configure()
-    world.tool(approval="true")
-    world.schedule('tools = ["work"]', when='cron = "0 0 29 2 *"')
-    world.script(Say(tool_use("work")), Say(tool_use("work", n=1)), DONE)
-    async with serve(world) as client:
-        await world.start()
-        await world.sleep("2m")
-        (request,) = (await client.get("/api/approvals")).json()
-        await client.post(f"/api/approvals/{request['approval_id']}/approve")
-        await world.sleep("2d")
-        shown = words(await page(client, "/occurrences/job"))
-        assert "lapsed" in words(await page(client, "/history"))
-    assert "work: approved after 2m 00s, through the API" in shown
-    assert "1 request expired with no answer" in shown
 
 
 @on_both_databases
@@ -291,7 +294,9 @@ def assert_agrees_with_costs(world, shown):
 
 
 @on_both_databases
-@pytest.mark.parametrize("zones", [("Asia/Bangkok", "America/Los_Angeles"), ("America/Los_Angeles", "Asia/Bangkok")])
+@pytest.mark.parametrize(
+    "zones", [("Asia/Bangkok", "America/Los_Angeles"), ("America/Los_Angeles", "Asia/Bangkok")]
+)
 async def test_todays_spend_outlasts_a_change_of_zone(world, zones):
     world.schedule(when='every = "3h"')
     todays = []

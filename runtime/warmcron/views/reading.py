@@ -70,7 +70,7 @@ def reading(tx: Tx, occurrence_id: str, session_id: str | None, page: int) -> Re
 
 
 def exchange(tx: Tx, occurrence_id: str, number: int) -> list[Passage]:
-    """A call's reply and its tools' results. A session's first call also has the message that it answers."""
+    """A call's reply and its tools' results."""
     attempts = attempts_of(tx, occurrence_id)
     call = next((each for each in attempts if each.number == number), None)
     if not (call and call.session_id):
@@ -78,8 +78,8 @@ def exchange(tx: Tx, occurrence_id: str, number: int) -> list[Passage]:
     replies, place = _replies(attempts, call.session_id), (call.epoch, call.messages)
     if replies.get(place) is not call:  # its reply was discarded, and the request sent again
         return []
-    start, end = START if place == min(replies) else place, (call.epoch, call.messages + 2)
-    return list(_passages(turns(tx, "", tx.get(Session, call.session_id), start, end), replies))
+    said = turns(tx, "", tx.get(Session, call.session_id), place, (call.epoch, call.messages + 2))
+    return list(_passages(said, replies))
 
 
 def whole_part(tx: Tx, occurrence_id: str, session_id: str, place: Place, index: int) -> str:
