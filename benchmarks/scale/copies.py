@@ -17,6 +17,7 @@ _OF_A_RUN = {
     schema.attempts: "true",
     schema.calls: "true",
     schema.waits: "true",
+    schema.deliveries: "true",
     schema.accounts: "old.id LIKE 'session/%'",
     schema.events: "old.occurrence_id IS NOT NULL",
 }
@@ -35,7 +36,7 @@ def multiply(journal: Path, copies: Iterable[Copy]) -> None:
         db.execute("PRAGMA cache_size = -1000000")
         db.execute("CREATE TEMP TABLE copies (schedule_id, earlier, pruned, key)")
         db.executemany("INSERT INTO copies VALUES (?, ?, ?, lower(hex(randomblob(6))))", copies)
-        keyed = ("occurrences", "sessions", "waits", "calls")
+        keyed = ("occurrences", "sessions", "waits", "calls", "deliveries")
         ids = [key for name in keyed for (key,) in db.execute(f"SELECT id FROM {name}")]
 
         def insert(table: sa.Table, test: str, source: str = "copies", **special: str) -> None:
@@ -53,6 +54,15 @@ def multiply(journal: Path, copies: Iterable[Copy]) -> None:
         others = "copies.schedule_id != old.schedule_id"
         same = {name: f"old.{name}" for name in ("prefix_id", "chain", "plan", "definition", "registry")}
         insert(schema.prefix_users, others, each_schedule, id="lower(hex(randomblob(8)))", **same)
+
+
+def fail_deliveries(journal: Path, count: int) -> None:
+    """Leave so many of the newest results undelivered."""
+    with closing(sqlite3.connect(journal)) as db, db:
+        newest = "SELECT id FROM deliveries ORDER BY created_at DESC LIMIT ?"
+        db.execute(
+            f"UPDATE deliveries SET state = 'failed', error = 'HTTP 404' WHERE id IN ({newest})", [count]
+        )
 
 
 def _copied(column: sa.Column[object], ids: list[str]) -> str:

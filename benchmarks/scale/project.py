@@ -36,8 +36,8 @@ class Daemon:
 
     @property
     def cpu_seconds(self) -> float:
-        user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        # Linux's id of a process's CPU clock. /proc counts in hundredths, too coarse for a page.
+        return time.clock_gettime(~self.process.pid << 3 | 2)
 
     @property
     def megabytes(self) -> float:

@@ -1,20 +1,21 @@
 """The commands and pages that only read, with 1,000 stored occurrences and with 1,000,000."""
 
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
-from benchmarks.scale.copies import Copy, multiply
-from benchmarks.scale.project import WARMCRON, Project, distant, heading, row
+from benchmarks.scale.copies import Copy, fail_deliveries, multiply
+from benchmarks.scale.project import WARMCRON, Daemon, Project, distant, heading, row
 from benchmarks.scale.provider import Provider
 from warmcron.web import access
 
 _SIZES = (1_000, 1_000_000)
-_SCHEDULES = 10
+_NAMES = (*(f"job{number}" for number in range(8)), "fleet.a", "fleet.b")
+_UNDELIVERED = 20
 _APART_SECONDS = 90  # so that each schedule has run every 15 minutes
 _KEPT_SECONDS = 30 * 86_400 - 3600  # the default retention, less the time that this takes
 _REPEATS = 3
@@ -29,14 +30,29 @@ _COMMANDS = (
     "show job0",
     "costs",
 )
-_PAGES = ("/", "/history", "/history?schedule=job3&status=failed", "/occurrences/job0", "/spend", "/metrics")
+_PAGES = (
+    "/",
+    "/api/status",
+    "/history",
+    "/history?schedule=job3&status=failed",
+    "/history?schedule=fleet",
+    "/history?before={earlier:%Y-%m-%dT%H:%MZ}",
+    "/history?until={earlier:%Y-%m-%d}",
+    "/occurrences/job0",
+    "/occurrences/job0?call=2",
+    "/occurrences/job0/conversation",
+    "/spend",
+    "/spend?days=90",
+    "/metrics",
+)
 
 
 def measure(folder: Path, provider: Provider, _seconds: float) -> None:
     projects = [_with_history(folder / str(size), provider, size) for size in _SIZES]
     with ExitStack() as stack:
-        for project in projects:
-            stack.enter_context(project.daemon()).settle()
+        daemons = {project: stack.enter_context(project.daemon()) for project in projects}
+        for daemon in daemons.values():
+            daemon.settle()
         (sdk,) = _best(partial(_cpu_of, [sys.executable, "-c", "import anthropic"]), projects[:1])
         print(f"\n`import anthropic` takes {sdk * 1000:.0f} ms of CPU.")
         sizes = [f"{size:,}" for size in _SIZES]
@@ -45,19 +61,22 @@ def measure(folder: Path, provider: Provider, _seconds: float) -> None:
             few, many = _best(partial(_cpu_of, [WARMCRON, *command.split()]), projects)
             row(f"`{command}`", *_compared(few, many), f"{few / sdk:.2f}")
         heading("Page", *sizes, "Growth")
-        for page in _PAGES:
-            row(f"`{page}`", *_compared(*_best(partial(_time_of, page), projects)))
+        for page in (each.format(earlier=datetime.now(UTC) - timedelta(hours=12)) for each in _PAGES):
+            row(f"`{page}`", *_compared(*_best(partial(_cpu_to_serve, page, daemons), projects)))
 
 
 def _with_history(folder: Path, provider: Provider, size: int) -> Project:
     project = Project(folder, provider, calls=4)
-    for number in range(_SCHEDULES):
-        project.schedule(number, distant(number))
+    for number in range(len(_NAMES) - 2):
+        project.schedule(number, f'{distant(number)}\ndeliver = ["file://reports"]')
+    members = 'for_each = [{ name = "a" }, { name = "b" }]'
+    project.schedule(9, f"{distant(9)}\n{members}").rename(folder / "schedules" / "fleet.toml")
     project.run(WARMCRON, "run", "job0")
     ages = ((back, back * _APART_SECONDS) for back in range(size - 1, 0, -1))
     multiply(
-        project.journal, (Copy(f"job{back % _SCHEDULES}", age, age > _KEPT_SECONDS) for back, age in ages)
+        project.journal, (Copy(_NAMES[back % len(_NAMES)], age, age > _KEPT_SECONDS) for back, age in ages)
     )
+    fail_deliveries(project.journal, _UNDELIVERED)
     return project
 
 
@@ -75,12 +94,12 @@ def _cpu_of(command: list[str], project: Project) -> float:
     return project.run(*command).cpu_seconds
 
 
-def _time_of(page: str, project: Project) -> float:
+def _cpu_to_serve(page: str, daemons: Mapping[Project, Daemon], project: Project) -> float:
     opened = access.published(project.state_dir)
     assert opened
     request = Request(opened.address + page, headers={"Authorization": f"Bearer {opened.token}"})
     opener = build_opener(ProxyHandler({}))
-    began = time.perf_counter()
+    began = daemons[project].cpu_seconds
     with opener.open(request) as response:
         response.read()
-    return time.perf_counter() - began
+    return daemons[project].cpu_seconds - began

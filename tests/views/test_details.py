@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -14,6 +15,8 @@ from warmcron.views.details import details
 from warmcron.views.occurrences import Selection, history
 from warmcron.views.outlook import outlooks
 from warmcron.views.overview import overview
+from warmcron.views.paging import newer_page
+from warmcron.views.reading import exchange, reading
 
 
 async def eventful_occurrence(world):
@@ -42,6 +45,7 @@ async def test_every_request_is_rebuilt_byte_for_byte(world):
     assert {each.cache_source for each in shown.attempts} == set(Source) - {
         Source.PREFIX_KEEPALIVE,
         Source.TRIAL,
+        Source.CHECK,
     }
     rebuilt = world.store.query(
         lambda tx: [request_body(tx, occurrence.id, each.number) for each in shown.attempts]
@@ -102,6 +106,9 @@ async def test_no_everyday_query_walks_a_table_that_grows(world):
         sa.event.listen(tx.connection, "before_cursor_execute", note)
         for selection in (Selection(), Selection("job"), Selection(statuses=[Status.FAILED, Status.QUIET])):
             history(tx, selection, 20)
+            newer_page(tx, selection, START, 20)
+        reading(tx, occurrence.id, None, 1)
+        exchange(tx, occurrence.id, 2)
         overview(tx, config, world.store.state_dir)
         details(tx, lookup.occurrence(tx, occurrence.id[:4]).id)
         events.newest(tx, events.EventFilter(lookup.occurrence(tx, "job").id), None)
@@ -113,7 +120,7 @@ async def test_no_everyday_query_walks_a_table_that_grows(world):
             for row in explain(f"EXPLAIN QUERY PLAN {sql}", values)
         }
 
-    scans = {plan for plan in world.store.query(plans) if plan[0].startswith("SCAN")}
+    scans = {plan for plan in world.store.query(plans) if re.match(r"SCAN (?!anon_|\(subquery)", plan[0])}
     assert scans == {
         ("SCAN schedules", False),
         ("SCAN occurrences USING INDEX occurrences_scheduled_for", True),
