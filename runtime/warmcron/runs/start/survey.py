@@ -17,6 +17,7 @@ from warmcron.store.states import DONE, Reason, Status
 from warmcron.store.transaction import Tx, digest
 
 _NAMED_FAILURES = 20  # in one alert
+_NAMED_UNCHANGED = 20  # in the log, which gets them again at every due time
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,9 @@ def record(tx: Tx, run: Run, survey: Survey) -> None:
         return
     news = {each.name: each.news.summary for each in survey.sources if each.news.is_new}
     detail = f"{len(news)} of {len(survey.sources)} with news"
-    tx.log("sources.read", run.session, sources=len(survey.sources), news=news, detail=detail)
+    same = [each.name for each in survey.sources if not (each.news.is_new or each.failure)]
+    counts = {"sources": len(survey.sources), "news": news, "unchanged": same[:_NAMED_UNCHANGED]}
+    tx.log("sources.read", run.session, "info", **counts, detail=detail)
     failing = [each for each in survey.sources if each.failure]
     for each in failing:
         tx.log("source.failed", run.session, "warning", source=each.name, detail=_causes([each]))
