@@ -17,6 +17,8 @@ from warmcron.context.plan import Plan
 from warmcron.context.request import Request
 from warmcron.context.transcript import Message, text_block
 from warmcron.providers.anthropic.client import AnthropicProvider
+from warmcron.providers.endpoint import Endpoint
+from warmcron.providers.platforms.direct import Direct
 from warmcron.providers.provider import Fault, Progress
 
 FOLDER = os.environ.get("WARMCRON_TEST_RECORDINGS")
@@ -47,7 +49,7 @@ def serving(exchange):
 async def replay(exchange):
     async with (
         serving(exchange) as server,
-        aclosing(AnthropicProvider("dummy", str(server.make_url("")))) as provider,
+        aclosing(AnthropicProvider(Direct(Endpoint(str(server.make_url("")), "dummy")))) as provider,
     ):
         request = Request(
             PLAN, HELLO, max_tokens=10 if "sse" in exchange else 0

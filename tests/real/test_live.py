@@ -12,7 +12,10 @@ from tests.support.command import Command, command_in
 from warmcron.budget.registry import built_in_models
 from warmcron.context.plan import Plan, place_breakpoints
 from warmcron.context.request import prefix_ping
-from warmcron.providers.anthropic.client import DEFAULT_BASE_URL, AnthropicProvider
+from warmcron.providers.addresses import DEFAULT_BASE_URL
+from warmcron.providers.anthropic.client import AnthropicProvider
+from warmcron.providers.endpoint import Endpoint
+from warmcron.providers.platforms.direct import Direct
 from warmcron.providers.provider import Progress, Reply
 from warmcron.runs.tools.own_tools import FINISH
 from warmcron.simulator.script import Say, finish, tool_use
@@ -92,7 +95,7 @@ async def test_a_ping_writes_or_reads_the_prefix_and_generates_nothing(warmcron,
     ping = prefix_ping(place_breakpoints(plan, Ttl.ONE_HOUR, text_is_shared=False), plan.prefix_hash)
 
     provider = AnthropicProvider(
-        warmcron.environ["ANTHROPIC_API_KEY"], warmcron.environ["ANTHROPIC_BASE_URL"]
+        Direct(Endpoint(warmcron.environ["ANTHROPIC_BASE_URL"], warmcron.environ["ANTHROPIC_API_KEY"]))
     )
     async with aclosing(provider):
         replies = [await provider.send(ping, FACTS, Progress()) for _ in range(2)]

@@ -7,12 +7,14 @@ from decimal import Decimal
 from enum import StrEnum, auto
 from functools import cache, cached_property
 from importlib.resources import files
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
 
-from warmcron.config.platforms import Platform
-from warmcron.config.settings import Api, ModelOverlay
+from warmcron.budget import platforms
+from warmcron.config.platforms import GLOBAL, VERTEX_REGION, Platform
+from warmcron.config.settings import Api, ModelOverlay, Runtime
 from warmcron.store.states import Ttl
 from warmcron.store.transaction import digest
 
@@ -42,8 +44,9 @@ class Feature(StrEnum):
 # What each API cannot do. The planner reads these facts, and never a provider's name.
 _UNSUPPORTED: dict[Api, dict[str, Any]] = {
     Api.ANTHROPIC: {},
-    Api.OPENAI: {**dict.fromkeys(Feature, False), "thinking_modes": ()},
+    Api.OPENAI: {**dict.fromkeys(Feature, False), "thinking_modes": (), "efforts": None},
 }
+_SERVER_TOOLS = (Feature.WEB_SEARCH, Feature.WEB_FETCH, Feature.TOOL_SEARCH)
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,10 @@ class Tier:
         """The price of a cache write with this TTL. A TTL that has no price is sent as the default."""
         return self.write_1h if ttl is Ttl.ONE_HOUR and self.write_1h is not None else self.write_5m
 
+    def times(self, factor: Decimal) -> Tier:
+        prices = {name: getattr(self, name) for name in _PRICE_KEYS.values()}
+        return replace(self, **{name: price and price * factor for name, price in prices.items()})
+
 
 @dataclass(frozen=True)
 class Model:
@@ -71,6 +78,8 @@ class Model:
     max_output_tokens: int = 64_000
     min_cacheable_tokens: int = 1024
     thinking_modes: tuple[str, ...] | None = None  # None where it is not known
+    efforts: tuple[str, ...] | None = ("low", "medium", "high", "xhigh", "max")  # likewise
+    modes_up_to_high: tuple[str, ...] = ("between_tools",)  # thinking modes that take no higher effort
     fast_multiplier: Decimal = Decimal(1)
     us_multiplier: Decimal = Decimal(1)
     provider: Api = Api.ANTHROPIC  # the format of its requests
@@ -116,11 +125,12 @@ class Model:
 
     @property
     def key_variable(self) -> str | None:
-        """The variable that holds the API key. A model with its own `base_url` has none by default.
+        """The variable that must hold the API key. A cloud platform or a `base_url` has none by default.
 
         So the Anthropic key is not sent to another server.
         """
-        return self.api_key_env or (None if self.base_url else "ANTHROPIC_API_KEY")
+        is_anthropics = self.platform is Platform.DIRECT and not self.base_url
+        return self.api_key_env or ("ANTHROPIC_API_KEY" if is_anthropics else None)
 
 
 @dataclass(frozen=True)
@@ -153,18 +163,47 @@ def missing_prices(name: str, overlay: ModelOverlay) -> list[str]:
     return [key for key in required if name not in built_in_models() and getattr(overlay, key) is None]
 
 
-def registry_with(overlays: Mapping[str, ModelOverlay]) -> Registry:
+def registry_with(
+    overlays: Mapping[str, ModelOverlay],
+    runtime: Runtime = Runtime(),  # noqa: B008 (frozen)
+    environment: Mapping[str, str] = MappingProxyType({}),
+) -> Registry:
     """Build the registry from built-in and configured models. A model that lacks a price is left out."""
-    models = dict(built_in_models())
-    for name, overlay in sorted(overlays.items()):
-        if missing_prices(name, overlay):
-            continue
-        facts = _assumed(name, overlay) | overlay.model_dump(exclude_none=True)
-        facts |= _UNSUPPORTED[overlay.provider or Api.ANTHROPIC]
-        prices = {field: facts.pop(key) for key, field in _PRICE_KEYS.items() if key in facts}
-        base = models.get(name) or _new_model(prices["input"], prices["output"])
-        models[name] = replace(base, tiers=tuple(replace(tier, **prices) for tier in base.tiers), **facts)
-    return Registry(models)
+    tables = dict.fromkeys(built_in_models(), ModelOverlay()) | dict(sorted(overlays.items()))
+    return Registry(
+        {
+            name: _overlaid(_served(name, table, runtime, environment), table)
+            for name, table in tables.items()
+            if not missing_prices(name, table)
+        }
+    )
+
+
+def _served(name: str, table: ModelOverlay, runtime: Runtime, environment: Mapping[str, str]) -> Model:
+    """A model as its platform serves it, before its table's own facts."""
+    built_in = built_in_models().get(name)
+    model = replace(built_in or _new_model(table), **_assumed(name, table))
+    provider = table.provider or (Api.ANTHROPIC if table.base_url or table.api_key_env else runtime.provider)
+    if isinstance(provider, Api):
+        return replace(model, provider=provider, **_UNSUPPORTED[provider])
+
+    region = table.region or (runtime.region if provider is runtime.provider else None)
+    if provider is Platform.VERTEX:
+        region = region or environment.get(VERTEX_REGION, "").strip().lower()
+    if built_in and platforms.is_regional(provider, region or None, table.id):
+        tiers = tuple(tier.times(platforms.REGIONAL_PREMIUM) for tier in model.tiers)
+        model = replace(model, tiers=tiers, us_multiplier=Decimal(1))  # which is the same premium
+    region = region or GLOBAL
+    remote_id = table.id or (platforms.remote_id(provider, region, name) if built_in else name)
+    return replace(model, platform=provider, region=region, remote_id=remote_id, **platforms.FACTS[provider])
+
+
+def _overlaid(model: Model, table: ModelOverlay) -> Model:
+    facts = table.model_dump(exclude_none=True, exclude={"provider", "region", "id", "headers"})
+    prices = {field: facts.pop(key) for key, field in _PRICE_KEYS.items() if key in facts}
+    if "server_tools" in facts:
+        facts |= dict.fromkeys(_SERVER_TOOLS, facts.pop("server_tools"))
+    return replace(model, tiers=tuple(replace(tier, **prices) for tier in model.tiers), **facts)
 
 
 def _assumed(name: str, overlay: ModelOverlay) -> dict[str, Any]:
@@ -180,8 +219,9 @@ def _assumed(name: str, overlay: ModelOverlay) -> dict[str, Any]:
     }
 
 
-def _new_model(input_price: Decimal, output_price: Decimal) -> Model:
+def _new_model(table: ModelOverlay) -> Model:
     """A model that is not built in. Cached tokens cost what others do, until its table says otherwise."""
-    return Model(
-        (Tier(input_price, output_price, read=input_price, write_5m=input_price),), diagnostics=False
-    )
+    fresh, output = table.input_per_mtok, table.output_per_mtok
+    assert fresh is not None
+    assert output is not None
+    return Model((Tier(fresh, output, read=fresh, write_5m=fresh),), diagnostics=False)

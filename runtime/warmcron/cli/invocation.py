@@ -13,6 +13,7 @@ from warmcron.config import location, secrets
 from warmcron.config.files import read_dotenv
 from warmcron.config.masking import Masker
 from warmcron.config.problems import ConfigError
+from warmcron.config.secret_files import SecretFiles, read_secret_files
 from warmcron.store.sqlite import DATABASE_FILE
 from warmcron.store.states import Status
 from warmcron.store.store import Store
@@ -100,7 +101,11 @@ class Invocation:
     def _mask(self) -> Mask:
         with suppress(ConfigError):
             return Masker(secrets.secret_values(self.config))
-        return Masker(secrets.credentials(os.environ, self._dotenv()))
+        dotenv, files = self._dotenv(), SecretFiles()
+        with suppress(ConfigError):
+            root = location.config_path(self.config_file, os.environ).parent
+            files = read_secret_files({**dotenv, **os.environ}, root)
+        return Masker(secrets.credentials(os.environ, dotenv, files))
 
     def _dotenv(self) -> dict[str, str]:
         return read_dotenv(location.config_path(self.config_file, os.environ).with_name(location.DOTENV_NAME))

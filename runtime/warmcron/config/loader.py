@@ -19,8 +19,9 @@ from warmcron.config.pipelines import Pipelines
 from warmcron.config.placeholders import filled
 from warmcron.config.problems import ConfigError, Problem, quoted, suggest
 from warmcron.config.schedule import Schedule
+from warmcron.config.secret_files import SecretFiles, read_secret_files
 from warmcron.config.secrets import credentials
-from warmcron.config.settings import DeclaredTool, McpServer, Runtime, Settings
+from warmcron.config.settings import DeclaredTool, McpServer, ModelOverlay, Runtime, Settings
 from warmcron.config.validator import Validator
 from warmcron.config.values import Conflict
 from warmcron.config.variables import not_set, variables_of
@@ -37,6 +38,7 @@ class Config:
     written: dict[str, Schedule]  # one for each file, with its `for_each` and its placeholders
     environment: Mapping[str, str] = field(repr=False)
     dotenv: Mapping[str, str] = field(repr=False)
+    secret_files: SecretFiles
     sources: tuple[Path, ...]  # config.toml, .env and the schedules folder are listed even while absent
     _top: Stack = field(repr=False, compare=False)
     _stacks: Mapping[str, Stack] = field(repr=False, compare=False)
@@ -102,10 +104,11 @@ class Config:
             raise InputError(f"{place}: {error}") from None
         return schedule.model_copy(update={**keys, "inputs": inputs})
 
-    def tables(self) -> list[Runtime | Schedule | DeclaredTool | McpServer]:
+    def tables(self) -> list[Runtime | Schedule | DeclaredTool | McpServer | ModelOverlay]:
         """The tables that can refer to environment variables. They are as written: no input is a secret."""
         settings = self.settings
-        return [settings.runtime, *settings.tools.values(), *settings.mcp.values(), *self.written.values()]
+        named = (*settings.models.values(), *settings.tools.values(), *settings.mcp.values())
+        return [settings.runtime, *named, *self.written.values()]
 
     def key_variables(self) -> list[str]:
         """The environment variables that hold the keys of the models' tables."""
@@ -127,16 +130,18 @@ def load(path: Path | None, environ: Mapping[str, str], lookups: Lookups = lambd
     dotenv: dict[str, str] = {}
     with validator.collecting():
         dotenv = read_dotenv(validator.root / DOTENV_NAME)
-    validator.environment = MappingProxyType({**dotenv, **environ})
+    variables = {**dotenv, **environ}
+    secrets = read_secret_files(variables, validator.root)
+    validator.environment = MappingProxyType(secrets.under(variables))
     try:
-        return _assemble(validator, dotenv, lookups)
+        return _assemble(validator, dotenv, secrets, lookups)
     except ConfigError as error:
-        mask = Masker(credentials(validator.environment, dotenv))
+        mask = Masker(credentials(validator.environment, dotenv, secrets))
         masked = [replace(each, key=mask(each.key), cause=mask(each.cause)) for each in error.problems]
     raise ConfigError(masked)
 
 
-def _assemble(validator: Validator, dotenv: Mapping[str, str], lookups: Lookups) -> Config:
+def _assemble(validator: Validator, dotenv: Mapping[str, str], secrets: SecretFiles, lookups: Lookups) -> Config:
     table: Table | None = None
     with validator.collecting():
         table = read_config(validator.path)
@@ -180,7 +185,8 @@ def _assemble(validator: Validator, dotenv: Mapping[str, str], lookups: Lookups)
         written=written,
         environment=validator.environment,
         dotenv=MappingProxyType(dotenv),
-        sources=tuple(dict.fromkeys([*watched, *files, *validator.texts])),
+        secret_files=secrets,
+        sources=tuple(dict.fromkeys([*watched, *files, *validator.texts, *secrets.folders, *secrets.files])),
         _top=top,
         _stacks=stacks,
         _missing=missing_by_name,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from warmcron.config.files import Table, absolute, read_dotenv, read_toml
 from warmcron.config.problems import ConfigError, Problem
+from warmcron.config.secret_files import read_secret_files
 from warmcron.config.variables import expand
 from warmcron.errors import WarmcronError
 
@@ -57,7 +58,8 @@ def as_path(value: object) -> Path:
 def journal(path: Path | None, environ: Mapping[str, str]) -> tuple[Path, str | None]:
     """The state folder and the database URL that `load` would give, whatever is wrong with the rest."""
     path = config_path(path, environ)
-    environment = {**read_dotenv(path.with_name(DOTENV_NAME)), **environ}
+    variables = {**read_dotenv(path.with_name(DOTENV_NAME)), **environ}
+    environment = read_secret_files(variables, path.parent).under(variables)
     overridden = {name.upper(): value for name, value in overrides(environment).items()}
     runtime = read_config(path).get("runtime", {})
 

@@ -3,15 +3,40 @@
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote
 
 from warmcron import proxies
+from warmcron.config.files import absolute, read_text
 from warmcron.config.location import WEB_TOKEN_NAME
+from warmcron.config.platforms import Platform
+from warmcron.config.problems import ConfigError
+from warmcron.config.secret_files import SecretFiles
 from warmcron.config.variables import RANDOM_RUN, REFERENCE, templates_of, variables_of
 
 ANTHROPIC_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+CUSTOM_HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
+CLOUD_KEYS: dict[Platform, tuple[str, ...]] = {
+    Platform.BEDROCK: ("AWS_BEARER_TOKEN_BEDROCK",),
+    Platform.VERTEX: (),
+    Platform.FOUNDRY: ("ANTHROPIC_FOUNDRY_API_KEY",),
+}
+# These only pay for models, outside any cap, so no tool gets one.
+MODEL_KEYS = (*ANTHROPIC_KEYS, CUSTOM_HEADERS, *chain(*CLOUD_KEYS.values()))
+GOOGLE_CREDENTIALS = "GOOGLE_APPLICATION_CREDENTIALS"
+# These open a whole cloud account, so a tool that lists one may have a use for it.
+_ACCOUNT_KEYS = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN",
+    "AZURE_CLIENT_SECRET",
+    "AZURE_CLIENT_CERTIFICATE_PASSWORD",
+    "IDENTITY_HEADER",
+)
+_IN_A_GOOGLE_KEY = re.compile(r'"(?:private_key|client_secret|refresh_token)"\s*:\s*"([^"]+)"')
 _CREDENTIAL_NAME = re.compile(
     r"(?i)(key|token|secret|pass(word|wd|phrase)?|credential|auth(orization)?|cookie|webhook|dsn)s?"
     r"(?![a-z])(?![_-](file|path|dir)$)(?<!_tokens)"
@@ -34,6 +59,12 @@ class LoadedConfig(Protocol):
     @property
     def state_dir(self) -> Path: ...
 
+    @property
+    def root(self) -> Path: ...
+
+    @property
+    def secret_files(self) -> SecretFiles: ...
+
     def key_variables(self) -> Iterable[str]: ...
 
     def tables(self) -> Iterable[object]: ...
@@ -41,7 +72,8 @@ class LoadedConfig(Protocol):
 
 def secret_values(config: LoadedConfig) -> set[str]:
     """Every value to mask. Disabled schedules count too, since they can be run by hand."""
-    values = credentials(config.environment, config.dotenv)
+    values = credentials(config.environment, config.dotenv, config.secret_files)
+    values.update(_in_google_key(config.environment.get(GOOGLE_CREDENTIALS, "").strip(), config.root))
     values.update(config.environment.get(name, "") for name in config.key_variables())
     with suppress(OSError):  # the first daemon that serves the page makes it
         values.add((config.state_dir / WEB_TOKEN_NAME).read_text(errors="replace").strip())
@@ -54,12 +86,30 @@ def secret_values(config: LoadedConfig) -> set[str]:
     return values - {""}
 
 
-def credentials(environment: Mapping[str, str], dotenv: Mapping[str, str]) -> set[str]:
-    """The secrets that are known without a valid config: the API key, and what looks like one in .env."""
-    names = [name for name, value in dotenv.items() if _looks_secret(name, value)]
-    values = {source.get(name, "") for name in (*ANTHROPIC_KEYS, *names) for source in (environment, dotenv)}
+def credentials(environment: Mapping[str, str], dotenv: Mapping[str, str], files: SecretFiles) -> set[str]:
+    """The secrets that need no valid config: keys, secret files, and what looks like one in .env."""
+    names = [*MODEL_KEYS, *_ACCOUNT_KEYS, *(name for name in dotenv if _looks_secret(name, dotenv[name]))]
+    values = {*files.values.values()}
+    for source in (environment, dotenv):
+        values.update(source.get(name, "") for name in names)
+        for header, value in header_lines(source.get(CUSTOM_HEADERS, "")):
+            values.update(_literal_secrets(f"headers.{header}", value) if value else ())
     passwords = proxies.passwords(environment) | proxies.passwords(dotenv)
     return values.union(passwords, map(unquote, passwords)) - {""}
+
+
+def header_lines(text: str) -> list[tuple[str, str]]:
+    """The name and value on each line of ANTHROPIC_CUSTOM_HEADERS. A typed \\n ends a line too."""
+    lines = (line.partition(":") for line in re.split(r"\n|\\n", text) if line.strip())
+    return [(name.strip(), value.strip()) for name, _, value in lines]
+
+
+def _in_google_key(given: str, root: Path) -> list[str]:
+    """The secrets in Google's credentials, which are JSON or the path of a file with it."""
+    if given and not given.startswith("{"):
+        with suppress(ConfigError):  # signing in reports it
+            given = read_text(absolute(Path(given), root))
+    return [each.replace("\\n", "\n") for each in _IN_A_GOOGLE_KEY.findall(given)]
 
 
 def _literal_secrets(key: str, template: str) -> list[str]:

@@ -4,13 +4,14 @@ import re
 from datetime import timedelta
 from decimal import Decimal
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from warmcron.config.location import DEFAULT_SCHEDULES_DIR, DEFAULT_STATE_DIR
 from warmcron.config.parameters import check_placeholders, property_table, valid_schema
+from warmcron.config.platforms import CLOUDS, Platform, checked_region
 from warmcron.config.problems import quoted
 from warmcron.config.sandbox import Grants, SwitchOrTable
 from warmcron.config.schedule import MAX_MODEL_CALLS, MAX_RUN_TIME, MAX_TOOL_CALLS, Tokens
@@ -48,6 +49,32 @@ MAX_DEVICE_TIMEOUT = timedelta(seconds=300)
 NodeTimeout = Annotated[Duration, between(timedelta(seconds=1), timedelta(seconds=20))]
 # Each level can multiply the sessions of a run by eight.
 MAX_DEPTH = 3
+
+
+class Api(StrEnum):
+    ANTHROPIC = "anthropic"
+    OPENAI = "openai"
+
+
+def _cloud(info: ValidationInfo) -> Platform | None:
+    """The table's cloud platform, for a key that needs one. None if `provider` has a mistake of its own."""
+    if "provider" in info.data and info.data["provider"] not in CLOUDS:
+        raise ValueError(f"needs provider to be one of {', '.join(map(quoted, CLOUDS))} in the same table.")
+    return info.data.get("provider")
+
+
+def _region(text: str, info: ValidationInfo) -> str:
+    return checked_region(platform, text) if (platform := _cloud(info)) else text
+
+
+def _cloud_id(text: str, info: ValidationInfo) -> str:
+    _cloud(info)
+    return text
+
+
+def _check_recipient(variable: str | None, info: ValidationInfo) -> None:
+    if variable in ANTHROPIC_KEYS and (info.data.get("base_url") or info.data.get("provider") in CLOUDS):
+        raise ValueError(f"{variable} is never sent to another server. Give this one a key of its own.")
 
 
 def _address(text: str) -> str:
@@ -109,10 +136,13 @@ Property = Annotated[dict[str, Any], BeforeValidator(property_table), AfterValid
 Function = Annotated[
     str, Trimmed, matching(r"\w+(\.\w+)*:\w+(\.\w+)*", 'must be "module:function", as in "my_tools:lookup".')
 ]
-HeaderName = Annotated[str, matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "is not the name of an HTTP header.")]
+HEADER_NAME = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
+HeaderName = Annotated[str, matching(HEADER_NAME, "is not the name of an HTTP header.")]
 HostNames = Annotated[tuple[Annotated[str, Trimmed, AfterValidator(_host)], ...], OneOrMany]
 PlainVariables = dict[VariableName, Annotated[str, BeforeValidator(_plain_value)]]
 ToolSandbox = Annotated[Grants | None, SwitchOrTable]
+Region = Annotated[str, AfterValidator(_region)]
+Cloud = Literal[Platform.BEDROCK, Platform.VERTEX, Platform.FOUNDRY]
 ServerUrl = Annotated[Template, matching(r"(?i)(https?://|\$\{)\S+", "must be an http or https URL.")]
 
 
@@ -126,6 +156,10 @@ class Runtime(Section):
     database_url: Template | None = Field(
         None, description="A PostgreSQL URL, for several machines. Unset means SQLite in state_dir."
     )
+    provider: Annotated[Literal[Api.ANTHROPIC] | Cloud, one_of((Api.ANTHROPIC, *CLOUDS))] = Field(
+        Api.ANTHROPIC, description="Who serves each model whose table names no provider, address or key."
+    )
+    region: Region | None = Field(None, description="Where that cloud platform may run the models.")
     node_timeout: NodeTimeout = Field(
         timedelta(seconds=10), description="How long a node may be silent before others take its runs."
     )
@@ -164,19 +198,22 @@ class Delegation(Section):
     child_model_calls: Count = Field(12, ge=1, description="Model calls for a child.")
 
 
-class Api(StrEnum):
-    ANTHROPIC = "anthropic"
-    OPENAI = "openai"
-
-
 class ModelOverlay(Section):
     """Adds a model to the registry, or overrides the given facts of a built-in one."""
 
-    provider: Annotated[Api | None, one_of(Api)] = Field(None, description="The API that its server speaks.")
+    provider: Annotated[Api | Cloud | None, one_of((*Api, *CLOUDS))] = Field(
+        None, description="The API that its server speaks, or the cloud platform that serves it."
+    )
+    region: Region | None = Field(None, description="Where its cloud platform may run it.")
+    id: Annotated[ModelName, AfterValidator(_cloud_id)] | None = Field(
+        None, description="What its cloud platform calls it."
+    )
     base_url: Annotated[str, Trimmed, AfterValidator(_base_url)] | None = Field(
         None, validate_default=True, description="The address of its server."
     )
     api_key_env: VariableName | None = Field(None, description="The environment variable that holds its key.")
+    headers: dict[HeaderName, Template] = Field({}, description="Headers to send with its requests.")
+    server_tools: bool | None = Field(None, description="Whether it runs web tools and tool search itself.")
     input_per_mtok: Dollars | None = Field(None, description="Price of a million uncached input tokens.")
     output_per_mtok: Dollars | None = Field(None, description="Price of a million output tokens.")
     cache_read_per_mtok: Dollars | None = Field(
@@ -210,9 +247,22 @@ class ModelOverlay(Section):
     @field_validator("api_key_env")
     @classmethod
     def _no_anthropic_key_for_a_base_url(cls, name: str | None, info: ValidationInfo) -> str | None:
-        if name in ANTHROPIC_KEYS and info.data.get("base_url"):
-            raise ValueError(f"{name} is never sent to a base_url. Give this server a key of its own.")
+        _check_recipient(name, info)
         return name
+
+    @field_validator("headers")
+    @classmethod
+    def _no_anthropic_key_in_headers(cls, headers: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        for name in REFERENCE.findall(" ".join(headers.values())):
+            _check_recipient(name, info)
+        return headers
+
+    @field_validator("server_tools")
+    @classmethod
+    def _server_tools_are_anthropics(cls, has_them: bool | None, info: ValidationInfo) -> bool | None:
+        if has_them and info.data.get("provider") is Api.OPENAI:
+            raise ValueError("cannot be true on an OpenAI-compatible server. Remove it.")
+        return has_them
 
     @field_validator("cache_write_1h_per_mtok", "min_cacheable_tokens")
     @classmethod

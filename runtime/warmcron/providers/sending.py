@@ -81,11 +81,12 @@ def _describe(error: BaseException) -> str:
         return f"the proxy answered {error}"
     if timeout := _TIMEOUTS.get(type(error)):
         return timeout
-    system = [each for each in _chain(error) if isinstance(each, OSError) and str(each)]
+    system = [each for each in causes(error) if isinstance(each, OSError) and str(each)]
     return str(system[-1] if system else error) or type(error).__name__
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An error, and each error that led to it."""
     while error:
         yield error
         error = (

@@ -122,7 +122,8 @@ class Catalog:
 
     @cached_property
     def registry(self) -> Registry:
-        return registry_with(self.config.settings.models)
+        settings = self.config.settings
+        return registry_with(settings.models, settings.runtime, self.config.environment)
 
     @cached_property
     def mask(self) -> Masker:

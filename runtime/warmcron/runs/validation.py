@@ -13,6 +13,7 @@ from warmcron.config.fleets import MOST_PROBLEMS
 from warmcron.config.inputs import NAME, InputError, as_json, overrides
 from warmcron.config.loader import Config, load
 from warmcron.config.names import file_of
+from warmcron.config.platforms import CLOUDS, Platform
 from warmcron.config.problems import ConfigError, Problem, quoted, suggest
 from warmcron.config.schedule import Schedule
 from warmcron.delivery import targets
@@ -24,6 +25,7 @@ from warmcron.tools import toolset
 from warmcron.tools.definitions import SERVER_NAMES
 from warmcron.tools.sandbox.mistakes import script_problems, why_replaceable
 
+_INSTEAD = "Use fetch or an MCP server in its place."
 _EFFORTS_THAT_MUST_THINK = ("xhigh", "max")
 # Apprise takes a millisecond for a target. Later members' differ only by values that have been checked.
 MEMBERS_WITH_TRIED_TARGETS = 200
@@ -183,11 +185,16 @@ def model_problems(catalog: Catalog, schedule: Schedule) -> Iterator[tuple[str, 
 
 
 def _server_tool_problems(schedule: Schedule, model: Model, who: str) -> Iterator[tuple[str, str]]:
+    where = f" on {model.platform.title()}" if model.platform in CLOUDS else ""
+    unless = ""
+    if model.platform is Platform.FOUNDRY:
+        unless = " If Anthropic hosts the deployment, set server_tools = true in the model's table."
     for name in sorted(SERVER_NAMES.intersection(schedule.tools)):
         if not model.has(Feature(name)):
-            yield "tools", f"{who} has no server-side {name}. Use fetch or an MCP server in its place."
+            yield "tools", f"{who} has no server-side {name}{where}. {_INSTEAD}{unless}"
     if schedule.options.deferred and not model.tool_search:
-        yield "options.deferred", f"{who} has no tool search, so it could not find a deferred tool."
+        cause = f"{who} has no tool search{where}, so it could not find a deferred tool."
+        yield "options.deferred", cause + unless
 
 
 def _setting_problems(schedule: Schedule, model: Model) -> Iterator[tuple[str, str]]:
@@ -197,7 +204,11 @@ def _setting_problems(schedule: Schedule, model: Model) -> Iterator[tuple[str, s
     elif mode and model.thinking_modes is not None and mode not in model.thinking_modes:
         accepted = ("a number of tokens" if each == "enabled" else each for each in model.thinking_modes)
         yield "thinking", f"{schedule.model} takes only: {', '.join(accepted)}."
-    elif mode == "between_tools" and schedule.effort in _EFFORTS_THAT_MUST_THINK:
+    elif mode in model.modes_up_to_high and schedule.effort in _EFFORTS_THAT_MUST_THINK:
         yield "effort", f"With thinking set to {mode}, the highest effort is high."
+    if schedule.effort and model.efforts == ():
+        yield "effort", f"{schedule.model} takes no effort setting. Remove it."
+    elif schedule.effort and model.efforts and schedule.effort not in model.efforts:
+        yield "effort", f"{schedule.model} takes only: {', '.join(model.efforts)}."
     if isinstance(schedule.thinking, int) and schedule.thinking >= model.max_output_tokens:
         yield "thinking", f"{schedule.model} writes at most {model.max_output_tokens} tokens a call."

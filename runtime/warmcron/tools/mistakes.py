@@ -8,7 +8,7 @@ from pathlib import Path
 from warmcron.config.loader import Config
 from warmcron.config.problems import quoted, suggest
 from warmcron.config.schedule import Schedule
-from warmcron.config.secrets import ANTHROPIC_KEYS
+from warmcron.config.secrets import MODEL_KEYS
 from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.errors import WarmcronError
 from warmcron.tools import hosts, shell
@@ -102,7 +102,7 @@ def host_mistakes(key: str, entries: Iterable[str]) -> Mistakes:
 
 
 def secret_mistakes(key: str, names: Iterable[str]) -> Mistakes:
-    for name in sorted(set(names).intersection(ANTHROPIC_KEYS)):
+    for name in sorted(set(names).intersection(MODEL_KEYS)):
         yield key, f"{name} is never given to a tool. If it needs a key, give it one under another name."
 
 

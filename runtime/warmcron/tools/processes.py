@@ -14,7 +14,7 @@ import anyio
 from anyio.abc import ByteReceiveStream, Process
 
 from warmcron import proxies
-from warmcron.config.secrets import ANTHROPIC_KEYS
+from warmcron.config.secrets import MODEL_KEYS
 from warmcron.config.variables import not_set
 from warmcron.errors import WarmcronError
 from warmcron.tools import watchdog
@@ -72,7 +72,7 @@ class Launcher:
         replaced = _OWN_IN_A_SANDBOX if spec.boundary else ()
         variables = {name: value for name, value in self._inherited().items() if name not in replaced}
         variables |= spec.env
-        for name in sorted(spec.secrets.difference(ANTHROPIC_KEYS)):  # even if it asks for them
+        for name in sorted(spec.secrets.difference(MODEL_KEYS)):  # even if it asks for them
             if not environment.get(name):
                 raise WarmcronError(f"A secret is missing: {not_set(name)}")
             variables[name] = environment[name]

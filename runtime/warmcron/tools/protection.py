@@ -14,9 +14,11 @@ from itertools import pairwise
 from pathlib import Path
 from shlex import split
 
+from warmcron.config.files import absolute
 from warmcron.config.loader import Config
 from warmcron.config.location import DOTENV_NAME
 from warmcron.config.parameters import WORKSPACE
+from warmcron.config.platforms import CLOUDS, CREDENTIAL_PLACES
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.errors import WarmcronError
@@ -49,8 +51,21 @@ def once_per_config[T](work: Callable[[Config], T]) -> Callable[[Config], T]:
 
 @once_per_config
 def off_limits(config: Config) -> tuple[Path, ...]:
-    """The state folder and .env, wherever their links lead."""
-    return real_path(config.settings.runtime.state_dir), real_path(config.root / DOTENV_NAME)
+    """The state folder, .env, the secret files and the clouds' credentials, wherever their links lead."""
+    own = (config.settings.runtime.state_dir, config.root / DOTENV_NAME, *config.secret_files.folders)
+    return tuple(map(real_path, (*own, *_cloud_credentials(config))))
+
+
+def _cloud_credentials(config: Config) -> Iterator[Path]:
+    """Where the platforms that serve this config's models keep credentials."""
+    settings, environment = config.settings, config.environment
+    providers = {settings.runtime.provider, *(table.provider for table in settings.models.values())}
+    for platform in (each for each in CLOUDS if each in providers):
+        folder, *variables = CREDENTIAL_PLACES[platform]
+        yield Path(environment.get("HOME") or os.path.expanduser("~"), folder)  # noqa: PTH111
+        for value in (environment.get(name, "").strip() for name in variables):
+            if value and not value.startswith("{"):  # which is a key itself
+                yield absolute(Path(value), config.root)
 
 
 def workspace_for(config: Config, schedule: Schedule) -> Workspace:

@@ -15,6 +15,7 @@ from warmcron.config.problems import ConfigError, Problem
 from warmcron.daemon.endpoints import models_of
 from warmcron.errors import UsageError
 from warmcron.money import dollars
+from warmcron.providers.endpoint import unset_key
 from warmcron.runs.definition import Catalog
 from warmcron.runs.validation import load_catalog
 from warmcron.store.database import StoreUnavailable
@@ -56,8 +57,8 @@ def _unset_keys(catalog: Catalog) -> set[str]:
     """
     config = catalog.config
     models = {name for each in config.schedules.values() if each.enabled for name in models_of(each)}
-    variables = {catalog.registry.models[name].key_variable for name in models}
-    return {name for name in variables if name and not config.environment.get(name, "").strip()}
+    variables = (unset_key(catalog.registry.models[name], config.environment) for name in models)
+    return set(filter(None, variables))
 
 
 async def _tools(catalog: Catalog) -> dict[str, Sequence[Tool]]:

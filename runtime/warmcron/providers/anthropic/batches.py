@@ -6,12 +6,13 @@ from urllib.parse import quote
 
 import httpx2
 import msgspec
-lazy from anthropic import AsyncAnthropic, RequestOptions
+lazy from anthropic import RequestOptions
 
 from warmcron.budget.registry import Model
 from warmcron.context.numbers import decode_exactly
 from warmcron.providers.anthropic.replies import reply_of
 from warmcron.providers.failures import failure_of
+from warmcron.providers.platforms.sdk import Client
 from warmcron.providers.provider import BatchResult, Json, Submitted
 
 _PATH = "/v1/messages/batches"
@@ -28,15 +29,13 @@ class _Line(msgspec.Struct):
     result: Json
 
 
-async def create(client: AsyncAnthropic, options: RequestOptions, params: bytes) -> Submitted:
+async def create(client: Client, options: RequestOptions, params: bytes) -> Submitted:
     body = b'{"requests":[{"custom_id":"call","params":%b}]}' % params
     response = await client.post(_PATH, cast_to=httpx2.Response, content=body, options=options)
     return Submitted(msgspec.json.decode(response.content, type=_Batch).id)
 
 
-async def result(
-    client: AsyncAnthropic, options: RequestOptions, batch_id: str, model: Model
-) -> BatchResult | None:
+async def result(client: Client, options: RequestOptions, batch_id: str, model: Model) -> BatchResult | None:
     response = await client.get(_path(batch_id), cast_to=httpx2.Response, options=options)
     batch = msgspec.json.decode(response.content, type=_Batch)
     if batch.processing_status != "ended":
@@ -57,7 +56,7 @@ async def result(
             raise ValueError(f"a batch's result of the type {other.get('type')}")
 
 
-async def cancel(client: AsyncAnthropic, options: RequestOptions, batch_id: str) -> None:
+async def cancel(client: Client, options: RequestOptions, batch_id: str) -> None:
     await client.post(f"{_path(batch_id)}/cancel", cast_to=httpx2.Response, options=options)
 
 

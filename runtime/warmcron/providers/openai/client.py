@@ -1,6 +1,7 @@
 """Sends prebuilt bytes through the OpenAI SDK, once."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -30,7 +31,7 @@ class _Client(openai.AsyncOpenAI):
 
 
 class OpenAIProvider:
-    def __init__(self, api_key: str, base_url: str) -> None:
+    def __init__(self, api_key: str, base_url: str, headers: Mapping[str, str]) -> None:
         """An empty key is for a server that wants none."""
         self._client = _Client(
             api_key=api_key,
@@ -40,7 +41,7 @@ class OpenAIProvider:
             http_client=openai.DefaultAsyncHttpxClient(transport=transport_for(base_url)),
         )
         self._options: openai.RequestOptions = {
-            "headers": {"Authorization": f"Bearer {api_key}" if api_key else openai.omit}
+            "headers": {"Authorization": f"Bearer {api_key}" if api_key else openai.omit, **headers}
         }
         self._dialects: dict[str, Dialect] = {}
 

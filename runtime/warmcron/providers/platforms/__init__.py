@@ -1,0 +1,1 @@
+"""The platforms that serve the Messages API: their clients, credentials, paths and framing."""
