@@ -107,8 +107,13 @@ class Config:
     def tables(self) -> list[Runtime | Schedule | DeclaredTool | McpServer | ModelOverlay]:
         """The tables that can refer to environment variables. They are as written: no input is a secret."""
         settings = self.settings
-        named = (*settings.models.values(), *settings.tools.values(), *settings.mcp.values())
-        return [settings.runtime, *named, *self.written.values()]
+        return [
+            settings.runtime,
+            *settings.models.values(),
+            *settings.tools.values(),
+            *settings.mcp.values(),
+            *self.written.values(),
+        ]
 
     def key_variables(self) -> list[str]:
         """The environment variables that hold the keys of the models' tables."""
@@ -141,7 +146,9 @@ def load(path: Path | None, environ: Mapping[str, str], lookups: Lookups = lambd
     raise ConfigError(masked)
 
 
-def _assemble(validator: Validator, dotenv: Mapping[str, str], secrets: SecretFiles, lookups: Lookups) -> Config:
+def _assemble(
+    validator: Validator, dotenv: Mapping[str, str], secrets: SecretFiles, lookups: Lookups
+) -> Config:
     table: Table | None = None
     with validator.collecting():
         table = read_config(validator.path)
