@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -115,13 +116,14 @@ async def test_a_rotated_volume_is_used_with_no_restart(world):
     project(world.root / "vault", 1, ANTHROPIC_API_KEY="the-old-key")
     world.configure()
     world.schedule()
+    world.dependencies = replace(world.dependencies, clock=replace(world.clock, poll_seconds=0.25))
     async with world.daemon(reloading(world.environ)):
         await world.start()
-        await world.sleep("20m")
+        await world.sleep("5s")
         project(world.root / "vault", 2, ANTHROPIC_API_KEY=key, ANTHROPIC_WORKSPACE_ID="w_1")
-        await world.sleep("20m")
+        await world.sleep("5s")
         await world.start()
-        await world.sleep("1m")
+        await world.sleep("5s")
     assert [each.status for each in world.occurrences()] == ["failed", "succeeded"]
     assert world.calls[-1].asked.headers["anthropic-workspace-id"] == "w_1"
 

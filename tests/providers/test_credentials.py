@@ -30,10 +30,9 @@ async def test_a_key_that_is_tied_to_no_workspace_names_one_in_each_request(worl
     assert "Set ANTHROPIC_WORKSPACE_ID." in (await world.run()).detail
 
     (world.root / ".env").write_text("ANTHROPIC_WORKSPACE_ID=w_1")
-    world.schedule(schedule)
+    world.schedule(schedule, when='at = "2027-01-04 00:05"')
     async with world.daemon():
-        await world.start()
-        await world.sleep("12h")
+        await world.sleep("1h")
     assert world.occurrences()[-1].status == "succeeded"
     assert world.calls[-1].is_batched == bool(schedule)
 

@@ -6,13 +6,17 @@ import sys
 from contextlib import asynccontextmanager
 from dataclasses import astuple
 from decimal import Decimal
+from types import SimpleNamespace
 
 import anyio
 import msgspec
 import pytest
+from anyio.from_thread import start_blocking_portal
+from azure.core.credentials import AccessToken
 
 from tests.support import clouds
 from tests.support.clouds import Bedrock, Foundry, Vertex
+from tests.support.command import command_in
 from tests.support.world import SONNET
 from warmcron.config.problems import ConfigError
 from warmcron.context.plan import Plan
@@ -45,7 +49,7 @@ def _isolated(monkeypatch, tmp_path):
 async def on(kind, world, config="", schedule=""):
     async with kind(world).serve() as front:
         world.configure(f'[runtime]\nprovider = "{kind.provider}"\n{config}', system_tokens=20_000)
-        world.tool()
+        world.tool(timeout='"12h"')
         world.schedule(f'tools = ["work"]\n{schedule}')
         yield front
 
@@ -70,14 +74,25 @@ def catalog(root, config="", schedule="", **environ):
 async def test_each_call_reads_all_that_the_last_one_sent_from_the_cache(world, kind):
     """The world also compares each request's bytes with the last one's, and the ledger with the bill."""
     world.script(Say(thinking("Hm."), tool_use("work", seconds=1, n=2)), Say(tool_use("work", n=3)), DONE)
-    async with on(kind, world, schedule='ready_within = "12h"') as front:
+    async with on(kind, world) as front:
         occurrence = await world.run()
     assert occurrence.status == "succeeded"
     first, second, third = (each.billed for each in world.calls)
     assert second.cache_read >= 20_000
     assert third.cache_read > second.cache_read > first.cache_read == 0
-    assert len(front.received) == 3 + world.sim.counts  # so nothing was refused, and no batch was tried
+    assert len(front.received) == 3 + world.sim.counts  # so nothing was refused
     assert b'"input":{"seconds":1,"n":2}' in front.received[-1].raw
+
+
+@on_each
+async def test_a_run_that_could_wait_for_a_batch_goes_live_without_asking_for_one(world, kind):
+    async with on(kind, world) as front:
+        world.schedule('ready_within = "12h"', when='at = "2027-01-04 00:05"')
+        async with world.daemon():
+            await world.sleep("10m")
+    assert [each.status for each in world.occurrences()] == ["succeeded"]
+    assert [each.fields["route"] for each in world.events("batch.planned")] == ["not_offered"]
+    assert len(front.received) == 1 + world.sim.counts
 
 
 @on_each
@@ -92,11 +107,11 @@ async def test_a_number_that_a_double_would_round_goes_back_as_it_was_written(wo
 @on_each
 @pytest.mark.parametrize("takes_pings", [True, False])
 async def test_a_long_tool_is_bridged_by_pings_and_a_refused_ping_is_free(world, kind, takes_pings):
-    world.script(Say(tool_use("work", seconds=290), seconds=60), DONE)
+    world.script(Say(tool_use("work", seconds=5000)), DONE)
     async with on(kind, world) as front, world.daemon():
         front.takes_pings = takes_pings
         await world.start()
-        await world.sleep("15m")
+        await world.sleep("90m")
     assert [each.status for each in world.occurrences()] == ["succeeded"]
     assert (world.calls[-1].billed.cache_read >= 20_000) == takes_pings
     assert any(b'"max_tokens":0' in each.raw for each in front.received)
@@ -180,6 +195,24 @@ async def test_requests_have_the_paths_and_fields_that_the_sdks_own_methods_give
         their_count.path,
         set(json.loads(their_count.raw)),
     )
+
+
+@on_each
+def test_a_real_process_runs_with_its_platforms_variables_in_dotenv(tmp_path, existing_journal, kind):
+    with (
+        command_in(tmp_path) as warmcron,
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(kind(warmcron).serve()) as front,
+    ):
+        lookups = clouds.no_lookups(tmp_path)
+        variables = {name: warmcron.environ.pop(name) for name in front.variables()}
+        warmcron.environ |= {name: value for name, value in lookups.items() if name not in variables}
+        warmcron.write(".env", "\n".join(f"{name}={value}" for name, value in variables.items()))
+        warmcron.configure(f'[runtime]\nprovider = "{kind.provider}"')
+        warmcron.schedule()
+        result = warmcron("run", "job")
+    assert "Done." in result.out
+    assert "Warning" not in result.err
 
 
 # Errors
@@ -286,6 +319,22 @@ async def test_a_new_token_that_is_refused_too_ends_the_run(world, kind, use_tok
         occurrence = await world.run()
     assert occurrence.reason == "provider_error"
     assert [each.status for each in world.calls] == [200, 401, 401]
+
+
+async def test_an_entra_applications_secret_can_come_from_the_config(world, monkeypatch):
+    """Entra's own exchange is left to its library, which would ask Microsoft's hosts."""
+    application = {"AZURE_TENANT_ID": "t", "AZURE_CLIENT_ID": "c", "AZURE_CLIENT_SECRET": "dummy-secret"}
+    given = []
+
+    def credential(*arguments):
+        given.append(arguments)
+        return SimpleNamespace(get_token=lambda *_, **__: AccessToken(front.issue(), 2**35))
+
+    monkeypatch.setattr(foundry, "ClientSecretCredential", credential)
+    async with on(Foundry, world) as front:
+        world.environ |= application | {"ANTHROPIC_FOUNDRY_API_KEY": ""}
+        assert (await world.run()).status == "succeeded"
+    assert given == [tuple(application.values())]
 
 
 async def test_a_token_is_renewed_before_it_expires(world):

@@ -1,5 +1,6 @@
 """Microsoft Foundry."""
 
+import logging
 import re
 from typing import Any
 
@@ -17,6 +18,10 @@ with heap.permanent(), heap.lazily("anthropic"):
 
 _SCOPE = "https://ai.azure.com/.default"
 _APPLICATION = ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET")
+
+# Their warnings repeat the run's own error, and nothing would mask them.
+for _logger in ("azure", "msal"):
+    logging.getLogger(_logger).addHandler(logging.NullHandler())
 
 
 class Foundry(Host):
