@@ -152,7 +152,7 @@ async def test_one_model_can_name_its_own_platform_and_gets_none_of_anthropics_c
     [(Foundry, "nightly"), (Bedrock, "arn:aws:bedrock:eu-west-1:1:application-inference-profile/abc")],
 )
 async def test_a_model_can_have_an_id_of_its_own(world, kind, own_id):
-    table = f'[models.{MODEL}]\nprovider = "{kind.provider}"\nid = "{own_id}"\nregion = "global"'
+    table = f'[models.{MODEL}]\nprovider = "{kind.provider}"\nmodel_id = "{own_id}"\nregion = "global"'
     async with on(kind, world, table):
         assert (await world.run()).status == "succeeded"
     assert [each.model for each in world.calls] == [own_id]
@@ -240,7 +240,11 @@ async def test_a_corrupt_frame_is_a_fault_of_the_providers(world):
     [
         (Bedrock, 403, ["(AccessDeniedException): No way. Check that the AWS", "request-id: front-request"]),
         (Vertex, 404, ["(NOT_FOUND): No way.", f"may not serve {MODEL} in the region global"]),
-        (Foundry, 404, ["(DeploymentNotFound): No way.", "set region or id", "request-id: front-request"]),
+        (
+            Foundry,
+            404,
+            ["(DeploymentNotFound): No way.", "set region or model_id", "request-id: front-request"],
+        ),
     ],
 )
 async def test_a_refusal_is_free_and_says_what_to_do(world, kind, status, words):
@@ -434,8 +438,12 @@ def test_a_built_in_model_has_its_platforms_id(tmp_path, provider, name, remote_
         ("", "bedrock", ("2.2", "11")),
         ("output_per_mtok = 8", "bedrock", ("2.2", "8")),
         ('provider = "bedrock"\nregion = "global"', "bedrock", ("2", "10")),
-        (f'provider = "bedrock"\nid = "global.anthropic.{MODEL}"', "bedrock", ("2", "10")),
-        (f'provider = "bedrock"\nregion = "global"\nid = "us.anthropic.{MODEL}"', "bedrock", ("2.2", "11")),
+        (f'provider = "bedrock"\nmodel_id = "global.anthropic.{MODEL}"', "bedrock", ("2", "10")),
+        (
+            f'provider = "bedrock"\nregion = "global"\nmodel_id = "us.anthropic.{MODEL}"',
+            "bedrock",
+            ("2.2", "11"),
+        ),
         ('provider = "vertex"', "vertex", ("2", "10")),
         ('provider = "anthropic"', "direct", ("2", "10")),
         ('base_url = "http://127.0.0.1"', "direct", ("2", "10")),
@@ -476,7 +484,7 @@ def test_a_client_is_built_for_its_clouds_usual_address(tmp_path, provider, envi
         ('provider = "bedrock"\nregion = "eu-west-1"', "", "runtime.region", "AWS_REGION"),
         ('provider = "foundry"\nregion = "eu"', "", "runtime.region", "data zone"),
         ('provider = "vertex"\nregion = "example.org/"', "", "runtime.region", "europe-west1"),
-        (f'[models.{MODEL}]\nid = "mine"', "", f"models.{MODEL}.id", "needs provider"),
+        (f'[models.{MODEL}]\nmodel_id = "mine"', "", f"models.{MODEL}.model_id", "needs provider"),
         (
             f'[models.{MODEL}]\nprovider = "foundry"\napi_key_env = "ANTHROPIC_API_KEY"',
             "",

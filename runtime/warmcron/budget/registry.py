@@ -190,16 +190,16 @@ def _served(name: str, table: ModelOverlay, runtime: Runtime, environment: Mappi
     region = table.region or (runtime.region if provider is runtime.provider else None)
     if provider is Platform.VERTEX:
         region = region or environment.get(VERTEX_REGION, "").strip().lower()
-    if built_in and platforms.is_regional(provider, region or None, table.id):
+    if built_in and platforms.is_regional(provider, region or None, table.model_id):
         tiers = tuple(tier.times(platforms.REGIONAL_PREMIUM) for tier in model.tiers)
         model = replace(model, tiers=tiers, us_multiplier=Decimal(1))  # which is the same premium
     region = region or GLOBAL
-    remote_id = table.id or (platforms.remote_id(provider, region, name) if built_in else name)
+    remote_id = table.model_id or (platforms.remote_id(provider, region, name) if built_in else name)
     return replace(model, platform=provider, region=region, remote_id=remote_id, **platforms.FACTS[provider])
 
 
 def _overlaid(model: Model, table: ModelOverlay) -> Model:
-    facts = table.model_dump(exclude_none=True, exclude={"provider", "region", "id", "headers"})
+    facts = table.model_dump(exclude_none=True, exclude={"provider", "region", "model_id", "headers"})
     prices = {field: facts.pop(key) for key, field in _PRICE_KEYS.items() if key in facts}
     if "server_tools" in facts:
         facts |= dict.fromkeys(_SERVER_TOOLS, facts.pop("server_tools"))

@@ -205,7 +205,7 @@ class ModelOverlay(Section):
         None, description="The API that its server speaks, or the cloud platform that serves it."
     )
     region: Region | None = Field(None, description="Where its cloud platform may run it.")
-    id: Annotated[ModelName, AfterValidator(_cloud_id)] | None = Field(
+    model_id: Annotated[ModelName, AfterValidator(_cloud_id)] | None = Field(
         None, description="What its cloud platform calls it."
     )
     base_url: Annotated[str, Trimmed, AfterValidator(_base_url)] | None = Field(

@@ -105,7 +105,7 @@ def _advice(status: int, text: str, model: Model) -> str:
         return f" Check {model.api_key_env}." if model.api_key_env else " Set the model's api_key_env."
     if model.remote_id and (status == 404 or "model identifier" in text):
         where = f"{model.platform.title()} may not serve {model.remote_id} in the region {model.region}"
-        return f" {where}. Enable it there, or set region or id in the model's table."
+        return f" {where}. Enable it there, or set region or model_id in the model's table."
     if status == 404:
         address = "its base_url" if model.base_url else "ANTHROPIC_BASE_URL"
         return f" The model may be retired or misspelt, or {address} may be wrong."
