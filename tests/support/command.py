@@ -70,6 +70,7 @@ class Command:
             "ANTHROPIC_BASE_URL": base_url,
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
             "HOME": str(root),
+            "WARMCRON_SECRETS_DIR": "off",
             "TZ": "UTC",
             "LANG": "C.UTF-8",
         }

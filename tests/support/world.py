@@ -56,6 +56,7 @@ class World:
             async with self.sim.serve() as url:
                 self.environ = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": url, "PATH": "/usr/bin:/bin"}
                 self.environ["WARMCRON_RUNTIME__DATABASE_URL"] = self.database_url or ""
+                self.environ["WARMCRON_SECRETS_DIR"] = "off"  # this machine's are none of a test's business
                 await test()
             self._check_invariants()
 
