@@ -213,6 +213,19 @@ async def test_an_error_keeps_its_last_line_and_a_failed_child_says_why(world):
     assert "One more try." in opened
 
 
+async def test_sources_with_nothing_new_are_named_or_counted(world):
+    world.configure()
+    for number in range(23):
+        (world.root / f"{number}.txt").write_text("Old.")
+    world.schedule(f"sources = {[f'file://{number}.txt' for number in range(23)]}")
+    await world.run()
+    (world.root / "22.txt").write_text("New.")
+    await world.run()
+    async with serve(world) as client:
+        shown = words(await page(client, "/occurrences/job"), 'id="sources"', "</dd>")
+    assert re.search(r"news file://22.txt .* nothing new file://0.txt .* 2 other sources had nothing new", shown)
+
+
 async def test_results_that_no_later_call_was_sent_are_shown(world):
     world.configure()
     world.tool()

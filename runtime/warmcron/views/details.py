@@ -71,6 +71,7 @@ class Details(Entry):
     followers: list[Follower]
     payload: Payload | None  # a webhook's event
     sources: list[SourceView]
+    more_sources: int  # with nothing new
     pending: list[Pending]
     charges: list[Charge]  # they add up to its cost
     usual: Medians | None
@@ -91,6 +92,7 @@ def details(tx: Tx, occurrence_id: str) -> Details:
     (head,), attempts = entries(tx, [occurrence]), attempts_of(tx, occurrence_id)
     mail = tx.where(Delivery, deliveries.c.occurrence_id == occurrence_id, order=[deliveries.c.created_at])
     timeline = steps(tx, occurrence_id)
+    sources, more_sources = sources_of(tx, occurrence_id)
     return Details(
         **vars(head),
         reruns=_reruns(tx, head),
@@ -100,7 +102,8 @@ def details(tx: Tx, occurrence_id: str) -> Details:
             for each in tx.where(Occurrence, occurrences.c.follows == occurrence_id)
         ],
         payload=payload_of(tx, occurrence),
-        sources=sources_of(tx, occurrence),
+        sources=sources,
+        more_sources=more_sources,
         pending=pending(tx, occurrence, attempts, timeline),
         charges=charges(tx, attempts),
         usual=_usual(tx, head),

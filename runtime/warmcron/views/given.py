@@ -1,13 +1,13 @@
 """What an occurrence was given before the model's first call: its event, and its sources' news."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from warmcron.store import payloads
 from warmcron.store.payloads import Payload
-from warmcron.store.records import Occurrence, Session
+from warmcron.store.records import Occurrence
 from warmcron.store.transaction import Tx
 from warmcron.views import events
-lazy from warmcron.runs import snapshots
 
 
 @dataclass(frozen=True)
@@ -21,23 +21,16 @@ def payload_of(tx: Tx, occurrence: Occurrence) -> Payload | None:
     return payloads.load(tx, occurrence.payload) if occurrence.payload and not occurrence.pruned else None
 
 
-def sources_of(tx: Tx, occurrence: Occurrence) -> list[SourceView]:
-    """Each source that it read: those that failed, those with news, and then the rest."""
-    logged = events.newest(
-        tx, events.EventFilter(occurrence.id, names=["sources.read", "source.failed"]), None
-    )
-    if not logged:
-        return []
-    news: dict[str, str] = {
-        name: each for event in logged for name, each in event.fields.get("news", {}).items()
-    }
-    errors: dict[str, str] = {
-        name: event.fields["detail"].removeprefix(f"{name}: ")
-        for event in logged
-        if (name := event.fields.get("source"))
-    }
-    schedule = snapshots.schedule_if_readable(tx, tx.get(Session, occurrence.session_id).definition)
-    named = [tx.mask(each.name) for each in schedule.sources] if schedule else []
-    return [
-        SourceView(name, news.get(name), errors.get(name)) for name in dict.fromkeys([*errors, *news, *named])
-    ]
+def sources_of(tx: Tx, occurrence_id: str) -> tuple[list[SourceView], int]:
+    """The sources that failed, those with news and some with none, and how many more had none."""
+    read: dict[str, Any] = {"sources": 0, "news": {}, "unchanged": []}
+    errors: dict[str, str] = {}
+    wanted = events.EventFilter(occurrence_id, names=["sources.read", "source.failed"])
+    for event in events.newest(tx, wanted, None):
+        if name := event.fields.get("source"):
+            errors[name] = event.fields["detail"].removeprefix(f"{name}: ")
+        else:
+            read |= event.fields
+    names = dict.fromkeys([*errors, *read["news"], *read["unchanged"]])
+    listed = [SourceView(name, read["news"].get(name), errors.get(name)) for name in names]
+    return listed, max(read["sources"] - len(listed), 0)
