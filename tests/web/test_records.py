@@ -360,6 +360,20 @@ async def test_history_pages_back_to_the_newest_and_is_cut_to_dates(world):
     assert third.count('id="occurrence-') == words(third).count("Sun 03 Jan") == 12
 
 
+async def test_no_page_of_a_fleet_walks_through_its_long_history(world, steps):
+    world.configure()
+    world.schedule('for_each = [{ name = "a" }, { name = "b" }]')
+    old = [skipped(n, f"job.{'ab'[n % 2]}", START - timedelta(days=10, minutes=n)) for n in range(20_000)]
+    world.store.transact(lambda tx: tx.add_all(old))
+    views = ("", "&status=skipped", "&before=2026-12-18T00:00:00Z")
+    async with serve(world) as client:
+        for path in ("/spend?schedule=job", *(f"/history?schedule=job{each}" for each in views)):
+            steps.clear()
+            shown = await page(client, path)
+            assert len(steps) * 1000 < len(old), path
+    assert shown.count('id="occurrence-') == 50
+
+
 async def test_nothing_but_a_real_part_of_this_occurrence_is_served(world):
     world.configure()
     world.schedule()

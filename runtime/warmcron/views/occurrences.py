@@ -120,10 +120,19 @@ def history(tx: Tx, selection: Selection, limit: int) -> list[Entry]:
     found = [
         occurrence
         for part in parts or [selection]
-        for occurrence in tx.where(Occurrence, *part.tests(), order=NEWEST_FIRST, limit=limit)
+        for occurrence in tx.where(Occurrence, *_narrowed(tx, part, limit).tests(), order=NEWEST_FIRST, limit=limit)
     ]
     found.sort(key=lambda each: (each.scheduled_for, each.ended_at or tx.now), reverse=True)
     return entries(tx, found[:limit])
+
+
+def _narrowed(tx: Tx, selection: Selection, limit: int) -> Selection:
+    """Cut a fleet's selection to its newest due times, or all of its members' rows would be sorted."""
+    if not selection.is_fleet:
+        return selection
+    due = occurrences.c.scheduled_for
+    oldest = sa.select(due).where(*selection.tests()).order_by(due.desc()).offset(limit - 1).limit(1)
+    return replace(selection, since=tx.scalar(oldest) or selection.since)
 
 
 def recent_runs(tx: Tx, schedule_id: str, limit: int) -> list[Summary]:
