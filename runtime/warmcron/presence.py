@@ -2,13 +2,14 @@
 
 import fcntl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from warmcron.errors import WarmcronError
 
 _DAEMON_LOCK = "daemon.lock"
+_TROUBLE_LOCK = "trouble.lock"
 _WORKERS = "workers"
 _TRIES = 20  # someone who is only checking holds the lock for an instant
 
@@ -33,6 +34,24 @@ def as_worker(state_dir: Path, owner: str) -> Iterator[None]:
     with _holding(hidden):
         hidden.rename(hidden.with_name(owner))  # so that it is never seen unlocked
         yield
+
+
+@contextmanager
+def trouble_flag(state_dir: Path) -> Iterator[Callable[[bool], None]]:
+    """Lend a function that raises or lowers the sign that a daemon cannot write. A lock needs no space."""
+    path = state_dir / _TROUBLE_LOCK
+    path.touch(mode=0o600)
+    with path.open("rb") as file:
+
+        def show(raised: bool) -> None:
+            with suppress(BlockingIOError):  # someone is looking, and the next call will do
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if raised else fcntl.LOCK_UN)
+
+        yield show
+
+
+def daemon_cannot_write(state_dir: Path) -> bool:
+    return _is_held(state_dir / _TROUBLE_LOCK)
 
 
 def daemon_is_up(state_dir: Path) -> bool:

@@ -54,8 +54,9 @@ def schedule_stacks(top: Stack, files: list[Path], validator: Validator) -> dict
     validator.problems += _unknown_overrides(inline, [*inline.own.table, *(file.stem for file in files)])
 
     defaults = top.within("defaults").layers
+    overrides = [layer for layer in inline.above if layer.table]
     stacks = {
-        name: Stack(own, defaults, tuple(layer.within(name.lower()) for layer in inline.above if layer.table))
+        name: Stack(own, defaults, tuple(each.within(name.lower()) for each in overrides), name)
         for name, own in sorted(found, key=lambda pair: pair[0])
     }
     fleets = (stack.merged().get("for_each") for stack in stacks.values())

@@ -1,7 +1,7 @@
 """Merges a table with its defaults and overrides, and traces each key to its file or variable."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,7 @@ class Stack:
     own: Layer
     below: tuple[Layer, ...] = ()
     above: tuple[Layer, ...] = ()
+    schedule: str | None = None  # its name, if it is one
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -56,6 +57,9 @@ class Stack:
 
     def problem(self, key: str, cause: str) -> Problem:
         """A problem at the top layer that sets the key, or at the table's own file if none does."""
+        return replace(self._place(key, cause), schedule=self.schedule)
+
+    def _place(self, key: str, cause: str) -> Problem:
         if isinstance(self.own.get(key), dict):
             return self.own.problem(key, cause)
         for layer in reversed(self.layers):

@@ -1,5 +1,6 @@
 """Loads config.toml, the schedule files, .env and the overrides into one checked Config."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -28,6 +29,11 @@ from warmcron.config.variables import not_set, variables_of
 from warmcron.errors import UsageError
 lazy from warmcron.config.overrides import override_table
 
+type Lookups = Callable[[Config], Iterable[Problem]]
+"""Checks from a higher layer, such as for unknown tools and models, on the valid part of a config."""
+
+_TABLE = re.compile(r"(tools|mcp|schedules)\.([^.\[]+)")
+
 
 @dataclass(frozen=True)
 class Config:
@@ -43,7 +49,9 @@ class Config:
     _top: Stack = field(repr=False, compare=False)
     _stacks: Mapping[str, Stack] = field(repr=False, compare=False)
     _missing: Mapping[str, list[Problem]] = field(repr=False, compare=False)
-    broken: Mapping[str, list[Problem]] = field(default_factory=dict)  # the files that cannot run, by name
+    _lookups: Lookups = field(repr=False, compare=False)
+    problems: tuple[Problem, ...] = ()  # none of which touches the daemon as a whole
+    broken: Mapping[str, list[Problem]] = field(default_factory=dict)  # the same, by the name of each file
 
     @property
     def state_dir(self) -> Path:
@@ -69,10 +77,17 @@ class Config:
         return [*self.fleets, *self.schedules]
 
     @cached_property
+    def stopped(self) -> set[str]:
+        """The broken files that do not run. In a daemon, the others go on as they last were."""
+        return {name for name in self.broken if not (name in self.written and self.written[name].enabled)}
+
+    @cached_property
     def pipelines(self) -> Pipelines:
         return Pipelines(self.schedules)
 
     def schedule(self, name: str) -> Schedule:
+        if file_of(name) in self.stopped:
+            raise ConfigError(self.broken[file_of(name)])
         if name in self.fleets:
             raise UsageError(
                 f"{name} is a fleet. Name one of its members, such as {self.fleets[name][0].id}."
@@ -85,7 +100,9 @@ class Config:
 
     def named(self, name: str) -> list[Schedule]:
         """A fleet's members, or else the one schedule of this name."""
-        return self.fleets.get(name) or [self.schedule(name)]
+        return (
+            self.fleets[name] if name in self.fleets and name not in self.stopped else [self.schedule(name)]
+        )
 
     def runnable(self, name: str) -> Schedule:
         """The named schedule. Raises for a disabled one whose files or variables are missing."""
@@ -124,13 +141,83 @@ class Config:
         stack = self._top if schedule_id is None else self._stacks[file_of(schedule_id)]
         return stack.problem(key, cause)
 
+    def mistakes(self) -> Iterator[Problem]:
+        """Check again what can change without an edit to a schedule: variables, tools and other schedules."""
+        for name, each in self.written.items():
+            if each.enabled:
+                yield from _unset_variables(each, self._stacks[name], self.environment)
+                yield from _unset_tool_variables(each, self.settings, self._top, self.environment)
+        yield from _trigger_problems(self, {*self._stacks, *self.broken})
+        yield from self._lookups(self)
 
-Lookups = Callable[[Config], Iterable[Problem]]
-"""Checks from a higher layer, such as for unknown tools and models, on the valid part of a config."""
+    def touched_by(self, problem: Problem) -> set[str] | None:
+        """The names of the files whose schedules a mistake touches. None if it touches the daemon itself."""
+        file = Path(problem.file)
+        if problem.schedule:
+            return {problem.schedule}
+        if file.parent == self.settings.runtime.schedules_dir and file != self.path and file.suffix:
+            return {file.stem}
+        if not (table := _TABLE.match(problem.key)):
+            return None
+        if table[1] == "schedules":
+            return {table[2]}
+        return {name for name, each in self.written.items() if _uses(each, table[2])}
+
+    def stopping(self, problems: Collection[Problem]) -> Config:
+        """A copy that has these mistakes too, and in which the schedules that they touch are disabled.
+
+        Those stay in it, so that their secrets stay masked and their files protected.
+        """
+        broken = {name: list(known) for name, known in self.broken.items()}
+        for problem in problems:
+            for name in self.touched_by(problem) or ():
+                if "." not in name:  # such a file was never a schedule, and would pass for a member
+                    broken.setdefault(name, []).append(problem)
+
+        def stopped(found: dict[str, Schedule]) -> dict[str, Schedule]:
+            off = {"enabled": False}
+            return {
+                k: each.model_copy(update=off) if file_of(k) in broken else each for k, each in found.items()
+            }
+
+        return replace(
+            self,
+            schedules=stopped(self.schedules),
+            written=stopped(self.written),
+            problems=tuple(dict.fromkeys([*self.problems, *problems])),
+            broken=broken,
+        )
+
+    def keeping(self, old: Config, names: Collection[str]) -> Config:
+        """A copy in which these files' schedules are as they were in an older config."""
+
+        def mixed[T](ours: Mapping[str, T], theirs: Mapping[str, T]) -> dict[str, T]:
+            found = [each for each in ours.items() if file_of(each[0]) not in names]
+            found += [each for each in theirs.items() if file_of(each[0]) in names]
+            return dict(sorted(found, key=lambda each: file_of(each[0])))
+
+        return replace(
+            self,
+            schedules=mixed(self.schedules, old.schedules),
+            written=mixed(self.written, old.written),
+            sources=tuple(dict.fromkeys([*self.sources, *old.sources])),
+            _stacks=mixed(self._stacks, old._stacks),
+        )
+
+
+class PartlyBroken(ConfigError):
+    """Mistakes that touch only some schedules. `config` has those stopped, and the rest can run."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config.problems)
+        self.config = config
 
 
 def load(path: Path | None, environ: Mapping[str, str], lookups: Lookups = lambda config: ()) -> Config:
-    """Load and check the config. Raises a ConfigError that lists every mistake in every file."""
+    """Load and check the config.
+
+    Raises a ConfigError that lists every mistake in every file: PartlyBroken, if some schedules can run.
+    """
     validator = Validator(config_path(path, environ))
     dotenv: dict[str, str] = {}
     with validator.collecting():
@@ -138,17 +225,25 @@ def load(path: Path | None, environ: Mapping[str, str], lookups: Lookups = lambd
     variables = {**dotenv, **environ}
     secrets = read_secret_files(variables, validator.root)
     validator.environment = MappingProxyType(secrets.under(variables))
+    config = None
     try:
-        return _assemble(validator, dotenv, secrets, lookups)
+        config, problems = _assemble(validator, dotenv, secrets, lookups)
     except ConfigError as error:
-        mask = Masker(credentials(validator.environment, dotenv, secrets))
-        masked = [replace(each, key=mask(each.key), cause=mask(each.cause)) for each in error.problems]
+        problems = list(error.problems)
+    if config and not problems:
+        return config
+    mask = Masker(credentials(validator.environment, dotenv, secrets))
+    masked = [replace(each, key=mask(each.key), cause=mask(each.cause)) for each in problems]
+    if config and all(config.touched_by(each) is not None for each in masked):
+        rest = config.stopping(masked)
+        if rest.written.keys() - rest.stopped:
+            raise PartlyBroken(rest)
     raise ConfigError(masked)
 
 
 def _assemble(
     validator: Validator, dotenv: Mapping[str, str], secrets: SecretFiles, lookups: Lookups
-) -> Config:
+) -> tuple[Config, list[Problem]]:
     table: Table | None = None
     with validator.collecting():
         table = read_config(validator.path)
@@ -169,7 +264,7 @@ def _assemble(
     written, missing_by_name = {}, {}
     for name, stack in stacks.items():
         schedule, missing = validator.schedule(name, stack)
-        if schedule:
+        if schedule and "." not in name:
             written[name] = schedule
             made, problems = schedules_of(schedule, stack, validator.root, validator.environment)
             schedules |= {each.id: each for each in made}
@@ -197,10 +292,19 @@ def _assemble(
         _top=top,
         _stacks=stacks,
         _missing=missing_by_name,
+        _lookups=lookups,
     )
-    if problems := [*validator.problems, *_trigger_problems(config, stacks), *lookups(config)]:
-        raise ConfigError(problems)
-    return config
+    declared = {*stacks, *(file.stem for file in files)}
+    # A tool whose table has a mistake is left out of the settings, and must not be reported as unknown too.
+    left_out = {*top.within("tools").merged(), *top.within("mcp").merged()} - {*settings.tools, *settings.mcp}
+    users = {name for name, each in written.items() if any(_uses(each, tool) for tool in left_out)}
+    looked_up = (each for each in lookups(config) if each.schedule not in users)
+    return config, [*validator.problems, *_trigger_problems(config, declared), *looked_up]
+
+
+def _uses(schedule: Schedule, table: str) -> bool:
+    """Whether a schedule uses the tool or the MCP server of this name."""
+    return any(table in (name, name.partition("__")[0]) for name in schedule.tools_used)
 
 
 def _trigger_problems(config: Config, declared: Collection[str]) -> Iterator[Problem]:

@@ -56,7 +56,10 @@ class Pipelines:
         """Each file whose `after` is wrong, with the cause. `declared` names invalid files too."""
         afters = {file_of(each.id): each.after for each in self._schedules.values() if each.after}
         for name, after in afters.items():
-            if not self.named(after) and after not in declared:
+            if (
+                not self.named(after)
+                and (after if self.named(file_of(after)) else file_of(after)) not in declared
+            ):
                 hint = suggest(after, [*declared, *self._schedules])
                 yield name, f"there is no schedule named {quoted(after)}.{hint}"
             elif unpaired := self._unpaired(name, after):

@@ -1,7 +1,7 @@
 """Mistakes in the configuration, each with its place and its cause."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from warmcron.errors import UsageError
 
 # Keeps a pasted page of text from becoming an error message, or a slow search for a suggestion.
 LONGEST_WORD = 80
+_LISTED = 20  # keeps one mistake in thousands of files from flooding a chat
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Problem:
     file: Path | str  # a string names the environment variable that set the value
     key: str  # dotted, as the file spells it; or a line number; or empty for the file as a whole
     cause: str
+    schedule: str | None = field(default=None, compare=False)  # the file or table that was being checked
 
     def __str__(self) -> str:
         return printable(": ".join(part for part in (str(self.file), self.key, self.cause) if part))
@@ -28,6 +30,14 @@ class ConfigError(UsageError):
         # A mistake in [defaults] is found once for each schedule that inherits it.
         self.problems = tuple(dict.fromkeys(problems))
         super().__init__("\n".join(map(str, self.problems)))
+
+
+def listed(mistakes: Iterable[Problem | str]) -> str:
+    """The first few mistakes for a message, one a line."""
+    lines = list(dict.fromkeys(map(str, mistakes)))
+    if rest := lines[_LISTED:]:
+        lines[_LISTED:] = [f"And {len(rest)} more; `warmcron check` lists them all."]
+    return "\n".join(lines)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """Builds the settings and the schedules from their tables, and collects every mistake."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -46,6 +47,7 @@ class Validator:
             self.problems += error.problems
 
     def settings(self, stack: Stack) -> Settings | None:
+        """The settings, without any table of [tools] or [mcp] that has a mistake. None for any other."""
         table = merge({"runtime": {}, "budget": {"timezone": self._host_zone}}, stack.merged())
         table = {key: value for key, value in table.items() if key not in ("defaults", "schedules")}
         if isinstance(table.get("context"), dict):
@@ -53,6 +55,8 @@ class Validator:
             self.problems += self._inline_file(table["context"], "system", stack.within("context"))
         settings, found = self._validate(Settings, table)
         self._report(found, stack)
+        if settings is None and (rest := _without_broken_tools(table, found)):
+            settings, _ = self._validate(Settings, rest)
         if settings is None:
             return None
         self._runtime = settings.runtime
@@ -141,3 +145,13 @@ class Validator:
         except ConfigError as error:
             return [stack.problem(file_key, f"{each.file} {each.cause}") for each in error.problems]
         return []
+
+
+def _without_broken_tools(table: Table, found: list[FieldError]) -> Table | None:
+    rest = dict(table)
+    for error in found:
+        kind, name, *_ = *re.split(r"[.\[]", error.key), ""
+        if kind not in ("tools", "mcp") or not name:
+            return None
+        rest[kind] = {key: value for key, value in rest[kind].items() if key != name}
+    return rest

@@ -11,7 +11,7 @@ from warmcron.config.settings import Runtime
 from warmcron.config.timetable import EPOCH
 from warmcron.daemon.service import Daemon
 from warmcron.daemon.workspaces import clear_workspaces
-from warmcron.delivery.outbox import FINE, Audience, alert_on_change
+from warmcron.delivery.outbox import FINE, Audience, alert_on_change, named, raise_alert
 from warmcron.store import retention
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
@@ -71,7 +71,32 @@ async def _make_room(store: Store, config: Config) -> bool:
         await _prune(store, reached, "max_journal_mb")
         await clear_workspaces(store, config)  # while the rows that name them are still there
         await _forget(store, runtime.max_journal_mb * _BARE_ROWS_PER_MB)
+    if await _is_over(store, runtime):
+        await _give_up_results(store, runtime, latest)
     return not await _is_over(store, runtime)
+
+
+async def _give_up_results(store: Store, runtime: Runtime, until: datetime) -> None:
+    """Prune the oldest undelivered results, since nothing else is left to go, and say so."""
+    lost: list[str] = []
+
+    def dismiss(tx: Tx) -> list[str]:
+        results = retention.dismiss_oldest_results(tx, until)
+        for name, key in results:  # a pruned occurrence loses its own events
+            tx.log("delivery.dropped", name, "error", occurrence=key)
+        if results and not lost:
+            names = named(sorted({name for name, _ in results}))
+            text = (
+                f"The journal is over runtime.max_journal_mb = {runtime.max_journal_mb}, so the oldest "
+                f"undelivered results are being deleted, starting with those of {names}. "
+                "Resend the rest, or raise the limit. See: warmcron logs --event delivery.dropped"
+            )
+            raise_alert(tx, Audience(runtime.notify), "results", "dropped", text)
+        return [key for _, key in results]
+
+    while await _is_over(store, runtime, _LOW_WATER) and (keys := await store.write(dismiss)):
+        lost += keys
+        await _prune(store, until, "max_journal_mb")
 
 
 async def _prune(store: Store, until: datetime, limit: str) -> None:
@@ -103,7 +128,8 @@ async def _repeat(store: Store, step: Callable[[Tx], int]) -> int:
 def _alert(runtime: Runtime, is_full: bool, tx: Tx) -> None:
     text = (
         f"The journal is over runtime.max_journal_mb = {runtime.max_journal_mb}, and holds only runs in "
-        "flight or just ended, undelivered results and totals. Raise the limit, or have the tools print less."
+        "flight or just ended, results on their way and totals. Raise the limit, or have the tools "
+        "print less."
     )
     alert_on_change(
         tx, Audience(runtime.notify), "journal", "full" if is_full else FINE, text if is_full else ""

@@ -1,4 +1,4 @@
-"""Applies edits to the config while the daemon runs. A bad edit leaves the last good config live."""
+"""Applies edits to the config while the daemon runs. What a bad edit touches goes on as it was."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -12,13 +12,13 @@ import sqlalchemy as sa
 from warmcron.config.loader import Config
 from warmcron.config.location import read_config
 from warmcron.config.masking import Masker
-from warmcron.config.problems import ConfigError, Problem
+from warmcron.config.problems import ConfigError, Problem, listed
 from warmcron.config.secrets import secret_values
-from warmcron.daemon.endpoints import check_endpoints
+from warmcron.daemon.loading import callable_part, sound_part, with_last_good
 from warmcron.daemon.service import Daemon, Sidecar
 from warmcron.delivery.outbox import FINE, Audience, alert_on_change
 from warmcron.runs.definition import Catalog
-from warmcron.runs.validation import catalog_of, load_catalog
+from warmcron.runs.validation import catalog_of
 from warmcron.store.schema import sessions
 from warmcron.store.states import LIVE
 from warmcron.store.transaction import Tx, digest
@@ -28,9 +28,9 @@ _POLLS = 4  # the shortest interval between polls; a file that is the same acros
 # Files for each such interval. More files lengthen the wait, so that an idle daemon stays under 1% of a core.
 _POLLED_FILES = 1000
 _RETRIED_FILES = 10  # for loading a refused edit again, which costs far more than a poll
+_RETRY_SHARE = 0.02  # of the time, at most, since a file can stay broken for weeks
 _UNSETTLED_POLLS = 60  # after so many, the operator hears why edits are not applied
 _STAMP_LAG_SECONDS = 0.02  # the kernel stamps files from a coarser clock
-_SHOWN_LINES = 20  # keeps one mistake in thousands of files from flooding a chat
 
 
 _Stamp = tuple[float, int, int] | None  # when it last changed, its size and its inode; None if absent
@@ -61,14 +61,19 @@ class _Reloader:
 
     async def serve(self) -> None:
         await self._daemon.services.store.write(self._forget_old_alerts)
+        if why := _not_applied(self._live.config):
+            await self._refuse(why)
         self._seen = await _in_thread(self._first_poll)
         retry_at = 0.0
         while True:
             stamps = await _in_thread(self._poll)
             # A refused edit can be put right by a file or a program that no loaded config names.
-            if stamps != self._seen or (self._refusal and anyio.current_time() >= retry_at):
-                await self._reload(await self._settled(stamps))
-                retry_at = anyio.current_time() + self._pause * len(stamps) / _RETRIED_FILES
+            has_mistakes = self._refusal or self._live.config.problems
+            if stamps != self._seen or (has_mistakes and anyio.current_time() >= retry_at):
+                stamps, began = await self._settled(stamps), anyio.current_time()
+                await self._reload(stamps)
+                now = anyio.current_time()
+                retry_at = now + max(self._pause * len(stamps) / _RETRIED_FILES, (now - began) / _RETRY_SHARE)
             await anyio.sleep(self._pause * max(1, len(stamps) / _POLLED_FILES))
 
     def _first_poll(self) -> _Stamps:
@@ -116,9 +121,9 @@ class _Reloader:
             if self._had_content and not has_content:
                 cause = "is gone or empty. To run on the defaults, restart the daemon."
                 raise ConfigError([Problem(old.config.path, "", cause)])
-            new = load_catalog(old.config.path, self._environ)
-            check_endpoints(new)
+            new = callable_part(sound_part(old.config.path, self._environ))
             new, kept = _keep_restart_settings(new, old.config)
+            new = with_last_good(new, old)
         except Exception as error:  # whatever an edit sets off, it must not stop the daemon
             return str(error) or repr(error)
         self._watched, self._had_content = _sources(new.config), has_content
@@ -128,10 +133,7 @@ class _Reloader:
         if why == self._refusal:
             return
         self._refusal = why
-        lines = why.splitlines()
-        if len(lines) > _SHOWN_LINES:
-            lines[_SHOWN_LINES:] = [f"And {len(lines) - _SHOWN_LINES} more; `warmcron check` lists them all."]
-        shown = "\n".join(lines)
+        shown = listed(why.splitlines())
 
         def report(tx: Tx) -> None:
             tx.log("config.rejected", None, "error", error=shown)
@@ -141,7 +143,7 @@ class _Reloader:
         await self._daemon.services.store.write(report)
 
     async def _accept(self, catalog: Catalog, kept: list[str]) -> None:
-        store, old, self._refusal = self._daemon.services.store, self._live, None
+        store, old = self._daemon.services.store, self._live
         gone: set[str] = set()
         if catalog is not old:
             secrets, before = await _in_thread(
@@ -151,6 +153,10 @@ class _Reloader:
             catalog.mask = Masker(secrets.union(gone, *(values for values, _ in self._retired)))
             self._daemon.adopt(catalog)
         live = await store.write(partial(self._report, catalog is not old, kept))
+        if why := _not_applied(catalog.config):
+            await self._refuse(why)
+        else:
+            self._refusal = None
         self._retired = [each for each in (*self._retired, (gone, live)) if each[0] and each[1] & live]
 
     def _report(self, changed: bool, kept: list[str], tx: Tx) -> set[str]:
@@ -158,7 +164,8 @@ class _Reloader:
         if changed:
             enabled = sum(schedule.enabled for schedule in self._live.config.schedules.values())
             tx.log("config.reloaded", schedules=enabled, registry_version=self._live.registry.version)
-        self._alert(tx, "config", FINE, "The config is sound again, and is live.")
+        if not _not_applied(self._live.config):
+            self._alert(tx, "config", FINE, "The config is sound again, and is live.")
         names = " and ".join(kept)
         text = f"A change to {names} needs a restart. Until then the old value holds."
         self._alert(tx, "restart", names or FINE, text if kept else "")
@@ -172,6 +179,13 @@ class _Reloader:
 
     def _alert(self, tx: Tx, topic: str, state: str, text: str) -> None:
         alert_on_change(tx, Audience(self._live.config.settings.runtime.notify), topic, state, text)
+
+
+def _not_applied(config: Config) -> str:
+    """The mistakes that stop no schedule. Those that do have their own alert."""
+    stopping = {each for name in config.stopped for each in config.broken[name]}
+    kept = {each for name in config.broken.keys() - config.stopped for each in config.broken[name]}
+    return "\n".join(str(each) for each in config.problems if each in kept or each not in stopping)
 
 
 async def _in_thread[T](work: Callable[[], T]) -> T:

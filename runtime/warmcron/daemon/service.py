@@ -17,8 +17,11 @@ from warmcron.runs.definition import Catalog
 from warmcron.runs.lease import Services
 from warmcron.scheduling import admission
 from warmcron.scheduling.timers import Timers
+from warmcron.store.store import Store
 from warmcron.store.transaction import Topic
 from warmcron.workers.worker import EVERY_OCCURRENCE, working
+
+_TROUBLE_POLLS = 4
 
 
 @dataclass(frozen=True)
@@ -77,12 +80,26 @@ async def _exit_if_store_fails(services: Services, stop: anyio.Event) -> None:
     raise WarmcronError(trouble)
 
 
+async def _show_store_trouble(store: Store) -> None:
+    """Let `status` see that writes fail, which the journal cannot tell it."""
+    pause = store.clock.poll_seconds * _TROUBLE_POLLS
+    with presence.trouble_flag(store.state_dir) as show:
+        had_trouble = False
+        while True:
+            # A nearly full disk takes a small write now and then, so one good poll is no recovery.
+            show(bool(store.trouble) or had_trouble)
+            had_trouble = bool(store.trouble)
+            await anyio.sleep(pause)
+
+
 async def _work(daemon: Daemon, stop: anyio.Event, sidecars: Sequence[Sidecar], alone: bool) -> None:
     services = daemon.services
     async with anyio.create_task_group() as background:
+        background.start_soon(_show_store_trouble, services.store)
         background.start_soon(Courier(services.store, lambda: services.catalog.config).serve)
         for sidecar in sidecars:
             background.start_soon(sidecar, daemon)
+        await daemon.timers.register()  # before a worker can start what a removed schedule had queued
         async with (
             working(services, EVERY_OCCURRENCE, is_daemon=True, alone=alone),
             anyio.create_task_group() as timers,

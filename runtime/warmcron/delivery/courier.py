@@ -76,7 +76,16 @@ class Courier:
     async def flush(self, schedule_id: str) -> None:
         """Try once each due delivery of a schedule's file or of the daemon, and any alert that follows."""
         name, file = deliveries.c.schedule_id, file_of(schedule_id)
-        await self._try_once(sa.or_(name == file, is_member(name, file), name.is_(None)))
+        own = sa.or_(name == file, is_member(name, file), name.is_(None))
+        gathering = (deliveries.c.state == DeliveryState.PENDING, deliveries.c.tries == 0)
+
+        def release(tx: Tx) -> None:
+            for alert in tx.where(Delivery, own, *gathering, deliveries.c.due_at > tx.now, lock=True):
+                alert.due_at = tx.now
+
+        await self._try_once(own)
+        await self._store.write(release)  # nobody would be left to send an alert that waits for others
+        await self._try_once(own, *gathering)
 
     async def see_through(self, occurrence_ids: Sequence[str]) -> None:
         """Return once each of these occurrences' due results has had a try, here or in another process."""

@@ -13,6 +13,7 @@ from warmcron.store.transaction import Topic, Tx, digest
 FINE = "fine"  # the state of a topic that there is nothing to say about
 # In one hour, on one topic, to the same targets. What befalls a whole fleet must not send thousands.
 MOST_FLEET_ALERTS = 10
+MOST_NAMED = 50  # schedules in one alert
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,16 @@ def post_result(tx: Tx, occurrence: Occurrence, targets: Sequence[str]) -> None:
     _post(tx, DeliveryKind.RESULT, audience, title, occurrence.result or "", facts)
 
 
-def post_deadman(tx: Tx, occurrence: Occurrence, url: str) -> None:
-    audience = Audience([url], occurrence.schedule_id)
-    _post(tx, DeliveryKind.DEADMAN, audience, occurrence.schedule_id, occurrence.status, _facts(occurrence))
+def post_deadman(tx: Tx, occurrence: Occurrence, url: str, *, failed: bool) -> None:
+    audience, facts = Audience([url], occurrence.schedule_id), _facts(occurrence) | {"failed": failed}
+    _post(tx, DeliveryKind.DEADMAN, audience, occurrence.schedule_id, occurrence.status, facts)
 
 
-def post_alert(tx: Tx, audience: Audience, text: str, **facts: Any) -> None:
+def post_alert(tx: Tx, audience: Audience, text: str, **facts: Any) -> list[Delivery]:
     title = f"warmcron: {audience.schedule_id}" if audience.schedule_id else "warmcron"
-    _post(tx, DeliveryKind.ALERT, audience, title, text, {"schedule_id": audience.schedule_id, **facts})
+    return _post(
+        tx, DeliveryKind.ALERT, audience, title, text, {"schedule_id": audience.schedule_id, **facts}
+    )
 
 
 def alert_on_change(tx: Tx, audience: Audience, topic: str, state: str, text: str, **facts: Any) -> None:
@@ -50,16 +53,31 @@ def alert_on_change(tx: Tx, audience: Audience, topic: str, state: str, text: st
         return
     tx.put(Alert(id=key, state=state))
     if text:
-        level = "info" if state == FINE else "warning"
-        tx.log("alert.raised", audience.schedule_id, level, topic=topic, state=state, text=text)
-        fleet = fleet_of(audience.schedule_id or "")
-        count = _count_alert(tx, fleet, audience, topic, state) if fleet else 1
-        if count == MOST_FLEET_ALERTS:
-            text += (
-                f"\nMore like this from {fleet} are only logged in this hour. See: warmcron status {fleet}"
-            )
-        if count <= MOST_FLEET_ALERTS:
-            post_alert(tx, audience, text, topic=topic, state=state, **facts)
+        raise_alert(tx, audience, topic, state, text, **facts)
+
+
+def raise_alert(
+    tx: Tx, audience: Audience, topic: str, state: str, text: str, **facts: Any
+) -> list[Delivery]:
+    """Log a change of state, and post it unless its fleet has sent too many like it."""
+    level = "info" if state == FINE else "warning"
+    tx.log("alert.raised", audience.schedule_id, level, topic=topic, state=state, text=text)
+    fleet = fleet_of(audience.schedule_id or "")
+    count = _count_alert(tx, fleet, audience, topic, state) if fleet else 1
+    if count == MOST_FLEET_ALERTS:
+        text += f"\nMore like this from {fleet} are only logged in this hour. See: warmcron status {fleet}"
+    return (
+        post_alert(tx, audience, text, topic=topic, state=state, **facts)
+        if count <= MOST_FLEET_ALERTS
+        else []
+    )
+
+
+def named(names: Sequence[str], total: int = 0) -> str:
+    """List the first of `total` schedules for an alert, and count the rest."""
+    shown = sorted(names[:MOST_NAMED])
+    rest = (total or len(names)) - len(shown)
+    return ", ".join(shown) + f" and {rest:,} more" * bool(rest)
 
 
 def _count_alert(tx: Tx, fleet: str, audience: Audience, topic: str, state: str) -> int:
@@ -86,8 +104,8 @@ def _facts(occurrence: Occurrence) -> dict[str, Any]:
 
 def _post(
     tx: Tx, kind: DeliveryKind, audience: Audience, title: str, body: str, facts: dict[str, Any]
-) -> None:
-    for target in dict.fromkeys(audience.targets):
+) -> list[Delivery]:
+    posted = [
         tx.add(
             Delivery(
                 id=new_id(),
@@ -103,4 +121,8 @@ def _post(
                 due_at=tx.now,
             )
         )
+        for target in dict.fromkeys(audience.targets)
+    ]
+    if posted:
         tx.notify(Topic.OUTBOX)
+    return posted

@@ -3,11 +3,15 @@
 from datetime import datetime, timedelta
 from typing import Any
 
+import sqlalchemy as sa
+
 from warmcron.config.loader import Config
+from warmcron.delivery import incidents
 from warmcron.delivery.failures import Failure, FailureKind
-from warmcron.delivery.outbox import FINE, Audience, alert_on_change
+from warmcron.delivery.outbox import FINE, Audience
 from warmcron.delivery.targets import label
 from warmcron.store.records import Delivery, Occurrence
+from warmcron.store.schema import deliveries
 from warmcron.store.states import DeliveryKind, DeliveryState
 from warmcron.store.transaction import Tx, digest
 
@@ -99,4 +103,14 @@ def _alert(tx: Tx, config: Config, delivery: Delivery) -> None:
     others = [each for each in schedule.deliver if each != delivery.target] if schedule else []
     audience = Audience(config.settings.runtime.notify or others, delivery.schedule_id)
     topic = f"delivery:{digest(delivery.target.encode())[:8]}"  # two targets can share a label
-    alert_on_change(tx, audience, topic, state, text, occurrence_id=delivery.occurrence_id)
+
+    def took_one_since(moment: datetime) -> bool:
+        row = deliveries.c
+        ours = (row.schedule_id == delivery.schedule_id, row.target == delivery.target)
+        taken = sa.exists().where(*ours, row.state == DeliveryState.DELIVERED, row.created_at > moment)
+        return bool(tx.scalar(sa.select(taken)))
+
+    key = delivery.occurrence_id
+    incidents.alert(
+        tx, audience, topic, state, text, cause=state, worked_since=took_one_since, occurrence_id=key
+    )

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 from typing import Any
+from urllib.parse import urlsplit
 
 import aiohttp
 
@@ -29,6 +30,10 @@ async def call(delivery: Delivery, url: str, store: Store) -> Failure | None:
         method, body = "POST", _streamed(parts, delivery, store)
         # Many receivers cannot read a chunked request.
         headers |= {"Content-Type": "application/json", "Content-Length": str(sum(map(_length, parts)))}
+    elif delivery.facts.get("failed"):
+        # Healthchecks began this convention. A monitor that lacks it sees no ping, and complains of that.
+        address = urlsplit(url)
+        url = address._replace(path=f"{address.path.rstrip('/')}/fail").geturl()
     try:
         async with (
             aiohttp.ClientSession(trust_env=True, max_field_size=_MAX_HEADER_BYTES) as client,

@@ -1,7 +1,7 @@
 """What a run keeps from the config, so that later edits do not reach it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from warmcron.config.secrets import secret_values
 from warmcron.config.settings import Delegation
 from warmcron.delivery.outbox import Audience
 from warmcron.store.transaction import digest
+from warmcron.tools.sandbox.layout import boundaries_for
 from warmcron.tools.toolset import Toolset, toolset_for
 
 
@@ -157,6 +158,13 @@ class Catalog:
             delegation=settings.delegation,
             notify=settings.runtime.notify,
         )
+
+    def take_skills(self, other: Catalog, files: Iterable[str]) -> None:
+        """Use the skills that another catalog has read for these files, whatever is on disk now."""
+        for file in files:
+            if (toolset := other._first_toolsets.get(file)) and toolset.skills:
+                boundaries = boundaries_for(self.config, self.config.named(file)[0])
+                self._first_toolsets[file] = toolset.model_copy(update={"boundaries": boundaries})
 
     def _shares_text(self, schedule: Schedule) -> bool:
         """Whether the shared text is worth a breakpoint. A fleet may gain more from one after its prompt."""

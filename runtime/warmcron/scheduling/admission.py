@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from warmcron.budget import tracker
 from warmcron.config.inputs import InputError
+from warmcron.config.names import file_of
 from warmcron.config.schedule import Schedule
 from warmcron.delivery.outbox import Audience, post_alert
 from warmcron.runs.definition import Catalog
@@ -21,6 +22,7 @@ from warmcron.store.store import Store
 from warmcron.store.transaction import Topic, Tx, digest
 
 _POLLS = 4  # for what another process has done, such as a `resume`
+_TRIED_EVERY: dict[Reason | None, int] = {Reason.SPEND_LIMIT: 3600, Reason.PROVIDER_OUTAGE: 60}  # seconds
 _BATCH = 50  # schedules in one transaction, so that the first runs start while the rest are admitted
 
 
@@ -83,7 +85,7 @@ def _start(tx: Tx, catalog: Catalog, schedule: Schedule, event: Occurrence) -> N
 def _due(tx: Tx, catalog: Catalog, name: str, paused: str | None) -> Occurrence | None:
     """The oldest event of a schedule with no live run, unless it must go on waiting."""
     schedule = catalog.config.schedules.get(name)
-    if schedule and (paused or not schedule.enabled):
+    if file_of(name) in catalog.config.stopped or (schedule and (paused or not schedule.enabled)):
         return None
     event = backlog.oldest(tx, name)
     if event and schedule is None:  # its file may come back, or may not have reached this node yet
@@ -100,11 +102,11 @@ def _due(tx: Tx, catalog: Catalog, name: str, paused: str | None) -> Occurrence 
 def _terms(tx: Tx, catalog: Catalog, schedule: Schedule, event: Occurrence) -> str:
     """A digest of what decides whether a run can afford its first call, so that each try has a chance.
 
-    It changes each day. The provider's own limit cannot be seen, and so is tried each hour.
+    It changes each day. The provider's own limit or outage cannot be seen, and so is tried again in time.
     """
-    hour = tx.now.hour if event.reason is Reason.SPEND_LIMIT else None
+    period = tx.now.timestamp() // _TRIED_EVERY[event.reason] if event.reason in _TRIED_EVERY else None
     caps = tracker.in_force(tx, tracker.period_caps(schedule, catalog.config.settings.budget, tx.now))
-    return digest(f"{caps} {hour} {catalog.registry.version}".encode() + catalog.define(schedule).encoded())
+    return digest(f"{caps} {period} {catalog.registry.version}".encode() + catalog.define(schedule).encoded())
 
 
 def _give_up(tx: Tx, catalog: Catalog, name: str) -> None:

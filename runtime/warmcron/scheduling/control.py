@@ -10,6 +10,8 @@ from warmcron.store.schema import schedules
 from warmcron.store.states import LIVE, Reason, Status
 from warmcron.store.transaction import Topic, Tx
 
+_BY_THE_OPERATOR = "The operator paused it."
+
 
 def cancel(tx: Tx, occurrence: Occurrence) -> None:
     """Cancel an occurrence. It ends at once, or as soon as its worker has stopped what is in flight."""
@@ -23,11 +25,12 @@ def cancel(tx: Tx, occurrence: Occurrence) -> None:
 
 
 def pause(tx: Tx, schedule_id: str) -> None:
-    """Pause a schedule or a fleet, so that its due times are skipped and its events wait. Live runs go on."""
+    """Pause a schedule or a fleet: due times are skipped, queued runs are cancelled, and events wait."""
     if states := [each for each in _states(tx, schedule_id) if not each.paused]:
         for state in states:
-            state.paused = "The operator paused it."
+            state.paused = _BY_THE_OPERATOR
         tx.log("schedule.paused", schedule_id)
+        ending.withdraw_queued(tx, {each.id for each in states}, Reason.PAUSED, _BY_THE_OPERATOR)
 
 
 def resume(tx: Tx, schedule_id: str) -> None:

@@ -7,12 +7,14 @@ from functools import cache
 from itertools import islice
 
 from warmcron.config.durations import format_duration
+from warmcron.config.names import file_of
 from warmcron.config.schedule import Schedule
 from warmcron.config.timetable import EPOCH, Timetable, timetable_of
-from warmcron.delivery.outbox import FINE, alert_on_change
+from warmcron.delivery import incidents
+from warmcron.delivery.outbox import FINE
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle.schedule_state import pause_of_fleet
-from warmcron.scheduling import intake, renames
+from warmcron.scheduling import broken, intake, removals, renames
 from warmcron.scheduling.triggers import Firing
 from warmcron.store.records import Outcome, ScheduleState
 from warmcron.store.states import Reason, Status
@@ -33,7 +35,11 @@ class Roster:
 
 
 def register(tx: Tx, catalog: Catalog) -> None:
-    """Store each enabled schedule's timetable. No earlier time is owed, except that of an `at` schedule."""
+    """Store each enabled schedule's timetable. No earlier time is owed, except that of an `at` schedule.
+
+    A broken file's schedules keep their place, and so owe their due times once it is mended.
+    """
+    mended = broken.account_for(tx, catalog.config)
     known = {state.id: state for state in tx.where(ScheduleState)}
     new = []
     for schedule in catalog.config.schedules.values():
@@ -46,12 +52,15 @@ def register(tx: Tx, catalog: Catalog) -> None:
                     ScheduleState(id=schedule.id, timetable=timetable, accounted_until=since, paused=paused)
                 )
             elif state.timetable != timetable:
+                if state.timetable and not schedule.at:
+                    since = mended.get(file_of(schedule.id), since)
                 state.timetable, state.accounted_until = timetable, since
     tx.add_all(new)
-    for gone in known.values():
-        if gone.timetable:
-            gone.timetable, gone.accounted_until = "", tx.now
-    renames.carry_over(tx, catalog.config.schedules)
+    gone = [
+        each for each in known.values() if each.timetable and file_of(each.id) not in catalog.config.stopped
+    ]
+    removals.retire(tx, catalog.config, gone)
+    renames.carry_over(tx, catalog.config)
 
 
 def roster(tx: Tx, catalog: Catalog) -> Roster:
@@ -88,9 +97,10 @@ def account_for(tx: Tx, catalog: Catalog, schedule: Schedule, awake_since: datet
         else:
             intake.start(tx, catalog, schedule, firing)
     if not state.paused:
-        text = f"{schedule.id} missed {missed} due time{'s' * (missed != 1)}, as the daemon was not running."
+        times = f"{missed} due time{'s' * (missed != 1)}"
+        text = f"{schedule.id} missed {times}, as the daemon was not running, or could not run it."
         audience = catalog.define(schedule).audience
-        alert_on_change(tx, audience, "missed", "missed" if missed else FINE, text if missed else "")
+        incidents.alert(tx, audience, "missed", "missed" if missed else FINE, text * bool(missed), cause="")
 
 
 def _why_not(

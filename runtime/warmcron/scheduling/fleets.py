@@ -44,12 +44,12 @@ async def start_all(
 
 
 def cancel_all(tx: Tx, fleet: str) -> list[Occurrence]:
-    """Cancel every occurrence of a fleet's members that has not ended."""
+    """Cancel every occurrence of a schedule, or of a fleet's members, that has not ended."""
     theirs = (occurrences.c.status.in_(LIVE), covers(occurrences.c.schedule_id, fleet))
     # The newest go first, so that none is woken by the end of the one before it.
     live = tx.where(Occurrence, *theirs, order=[occurrences.c.scheduled_for.desc()])
     if not live:
-        raise WarmcronError(f"No member of {fleet} has an occurrence to cancel.")
+        raise WarmcronError(f"{fleet} has no occurrence to cancel.")
     for each in live:
         control.cancel(tx, each)
     return live

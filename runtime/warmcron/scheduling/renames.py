@@ -4,9 +4,10 @@ A mark, "at TASK NAME", records the task that each schedule had when the daemon 
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
 
 from warmcron.config.inputs import as_json
+from warmcron.config.loader import Config
+from warmcron.config.names import file_of
 from warmcron.config.schedule import Schedule
 from warmcron.scheduling import intake
 from warmcron.scheduling.triggers import Firing
@@ -16,18 +17,22 @@ from warmcron.store.states import Reason, Status
 from warmcron.store.transaction import Tx, digest
 
 _PREFIX = "at "
+_SETTLED = (Reason.RENAMED, Reason.REQUESTED)  # though it never started, the task is no longer owed
 
 
-def carry_over(tx: Tx, schedules: Mapping[str, Schedule]) -> None:
+def carry_over(tx: Tx, config: Config) -> None:
     """Skip the time of each new `at` schedule whose task had its occurrence under a name that has gone.
 
     Each old name accounts for one new name, so schedules that exist side by side each run.
     """
+    schedules = config.schedules
     current = {_mark_id(each): each for each in schedules.values() if each.at}
     known = {mark.id: mark for mark in tx.where(Mark, marks.c.id.startswith(_PREFIX))}
     gone: defaultdict[str, list[str]] = defaultdict(list)
     for key in sorted(known.keys() - current.keys()):
-        gone[key.rpartition(" ")[0]].append(key)
+        task, _, name = key.rpartition(" ")
+        if file_of(name) not in config.stopped:
+            gone[task].append(key)
 
     for key, schedule in current.items():
         if key in known or not schedule.enabled or schedule.at is None:
@@ -36,7 +41,8 @@ def carry_over(tx: Tx, schedules: Mapping[str, Schedule]) -> None:
         candidates = gone[key.rpartition(" ")[0]]
         while candidates:
             tx.delete(known[old := candidates.pop()])
-            if earlier := intake.occurrence_of(tx, old.rpartition(" ")[2], Firing.due_at(schedule.at)):
+            earlier = intake.occurrence_of(tx, old.rpartition(" ")[2], Firing.due_at(schedule.at))
+            if earlier and (earlier.started_at or earlier.reason in _SETTLED):
                 _skip(tx, schedule, earlier)
                 break
 

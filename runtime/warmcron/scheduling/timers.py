@@ -42,6 +42,7 @@ class Timers:
     def __init__(self, store: Store, catalog: Callable[[], Catalog]) -> None:
         self._store = store
         self._catalog = catalog
+        self._registered: Catalog | None = None
         self._jobs: dict[Timetable, Job] = {}
         self._fired: set[Timetable] = set()
         self._due: dict[str, None] = {}
@@ -52,13 +53,19 @@ class Timers:
         """Check now whether the config has been replaced."""
         self._wake.set()
 
+    async def register(self) -> Catalog:
+        """Bring the journal in line with the config, and return that config's catalog."""
+        if (catalog := self._catalog()) is not self._registered:
+            await self._store.write(partial(_register, catalog))
+            self._registered = catalog
+        return catalog
+
     async def serve(self) -> None:
         scheduler = AsyncIOScheduler(timezone=UTC, job_defaults=_NEVER_DROPPED)
         scheduler.start()
         try:
             while True:
-                catalog = self._catalog()
-                await self._store.write(partial(_register, catalog))
+                catalog = await self.register()
                 roster = await self._store.read(partial(due_times.roster, catalog=catalog))
                 self._due |= dict.fromkeys(roster.owed)
                 self._sync_jobs(scheduler, roster.names, roster.at)
@@ -91,6 +98,7 @@ class Timers:
             before, self.ticked_at = self.ticked_at, clock.now()
             if self.ticked_at < before - _STEP_BACK:
                 self._sync_jobs(scheduler, (), self.ticked_at)
+                self._registered = None
                 return
             fired, self._fired = self._fired, set()
             self._due |= dict.fromkeys(sorted(name for each in fired for name in roster.names.get(each, ())))

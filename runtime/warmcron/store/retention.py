@@ -33,7 +33,7 @@ from warmcron.store.schema import (
     waits,
 )
 from warmcron.store.sqlite import DATABASE_FILE
-from warmcron.store.states import AttemptState, Trigger
+from warmcron.store.states import GIVEN_UP, AttemptState, DeliveryKind, DeliveryState, Trigger
 from warmcron.store.transaction import Tx
 
 # These keep a transaction short, so that runs get their turn at the store.
@@ -49,6 +49,9 @@ _LONGEST_LOG_BYTES = 16_000_000  # four times what SQLite lets it reach when no 
 _READER_WAIT_SECONDS = 0.25  # writers wait too
 
 _UNPRUNED = occurrences.c.pruned == sa.false()
+_owed = deliveries.alias()
+_IS_GIVEN_UP = _owed.c.state.in_(GIVEN_UP) & (_owed.c.kind == DeliveryKind.RESULT)
+_IS_OWED = _owed.c.due_at.is_not(None) | _IS_GIVEN_UP
 _BLOB_USES = (
     *(sessions.c[name] for name in ("definition", "registry", "tools", "plan")),
     *(attempts.c[name] for name in ("registry", "plan")),
@@ -92,13 +95,32 @@ def end_of_oldest(tx: Tx, share: float, after: datetime, until: datetime) -> dat
 
 
 def prune_deliveries(tx: Tx, until: datetime) -> int:
-    """Delete old deliveries. A delivery that is still being tried has a due time, and stays."""
-    keys = _keys(tx, deliveries, _SMALL_ROWS, deliveries.c.due_at.is_(None), deliveries.c.created_at <= until)
+    """Delete old deliveries. While a target lacks a result, all of its stay, to say who has it."""
+    is_owed = sa.exists().where(_owed.c.occurrence_id == deliveries.c.occurrence_id, _IS_OWED)
+    old = (
+        deliveries.c.due_at.is_(None),
+        deliveries.c.created_at <= until,
+        (deliveries.c.kind != DeliveryKind.RESULT) | ~is_owed,
+    )
+    keys = _keys(tx, deliveries, _SMALL_ROWS, *old)
     # A run that was pruned while this was on its way has kept its result, and has had events since.
     theirs = sa.select(deliveries.c.occurrence_id).where(deliveries.c.id.in_(keys))
     _lock_schedules(tx, theirs)
     tx.connection.execute(occurrences.update().where(occurrences.c.id.in_(theirs)).values(pruned=False))
-    return _delete(tx, deliveries.c.id, keys)
+    return _delete_some(tx, deliveries, _SMALL_ROWS, deliveries.c.id.in_(keys), *old)
+
+
+def dismiss_oldest_results(tx: Tx, until: datetime) -> set[tuple[str, str]]:
+    """Give up a few undelivered results, as a last resort. Returns each one's schedule and occurrence."""
+    oldest = sa.select(_owed.c.occurrence_id).where(_IS_GIVEN_UP, _owed.c.created_at <= until)
+    keys = tx.connection.scalars(oldest.order_by(_owed.c.created_at).limit(_RUNS)).all()
+    row = deliveries.c
+    theirs = (row.occurrence_id.in_(keys), row.state.in_(GIVEN_UP), row.kind == DeliveryKind.RESULT)
+    dismiss = deliveries.update().where(*theirs).values(state=DeliveryState.DISMISSED)
+    return {
+        (name, key)
+        for name, key in tx.connection.execute(dismiss.returning(row.schedule_id, row.occurrence_id))
+    }
 
 
 def prune_runs(tx: Tx, until: datetime) -> int:
@@ -129,9 +151,7 @@ def prune_runs(tx: Tx, until: datetime) -> int:
     theirs = _keys(tx, sessions, None, sessions.c.occurrence_id.in_(keys))
     if _delete_some(tx, outputs, _LARGE_ROWS, outputs.c.session_id.in_(theirs)) == _LARGE_ROWS:
         return _LARGE_ROWS
-    on_its_way = sa.exists().where(
-        deliveries.c.occurrence_id == occurrences.c.id, deliveries.c.due_at.is_not(None)
-    )
+    on_its_way = sa.exists().where(_owed.c.occurrence_id == occurrences.c.id, _IS_OWED)
     sent = _keys(tx, occurrences, None, occurrences.c.id.in_(keys), ~on_its_way)
     # The result goes first, so that no list names a file that is partly gone.
     no_result = {"result": None, "data": None, "files": ()}

@@ -1,9 +1,12 @@
 """What a person should look at, so that the terminal and the web page agree."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from warmcron.config.names import file_of
+from warmcron.delivery.outbox import named
 from warmcron.money import dollars, is_nearly_spent
 from warmcron.store.states import GATE_SKIPS, DeliveryState, Reason, Status, WaitKind
 from warmcron.store.transaction import Mask
@@ -15,7 +18,7 @@ from warmcron.views.troubles import Undelivered
 from warmcron.views.wording import cap, counted, gist, short, since
 
 # Endings that the schedule or a person asked for.
-_INTENDED = (None, *GATE_SKIPS, Reason.PAUSED, Reason.REQUESTED, Reason.REPLACED)
+_INTENDED = (None, *GATE_SKIPS, Reason.PAUSED, Reason.REQUESTED, Reason.REPLACED, Reason.REMOVED)
 _UNDELIVERED = 20  # concerns; more are only counted, unless a schedule is asked about
 _OF_ONE_FLEET = 5  # concerns; more are only counted, unless the fleet is asked about
 
@@ -35,7 +38,7 @@ class Concern:
 def concerns(shown: Overview, now: datetime, mask: Mask, *, in_full: bool = False) -> list[Concern]:
     """List what needs attention: open requests first, then errors, then warnings."""
     alone = (each for row in shown.schedules if not row.fleet for each in _of_a_schedule(row, mask))
-    found = [*_of_the_daemon(shown), *alone]
+    found = [*_of_the_daemon(shown), *_stopped(shown, mask), *alone, *_of_sources(shown)]
     lost = [each for results in shown.troubles.undelivered for each in _undelivered(results, mask)]
     found += lost if in_full else lost[:_UNDELIVERED]
     if not in_full and lost[_UNDELIVERED:]:
@@ -59,6 +62,11 @@ def _request(request: Approval, now: datetime) -> Concern:
 
 
 def _of_the_daemon(shown: Overview) -> Iterator[Concern]:
+    if shown.troubles.journal:
+        yield Concern(shown.troubles.journal, level=Level.ERROR)
+    if dropped := shown.troubles.dropped_results:
+        text = f"The journal's size limit has taken {counted(dropped, 'undelivered result')}."
+        yield Concern(text, "logs --event delivery.dropped", Level.ERROR)
     if shown.edit_refused:
         text = "The daemon refused an edit to the config, and runs the last good one."
         yield Concern(text, "check", Level.ERROR)
@@ -74,6 +82,28 @@ def _of_the_daemon(shown: Overview) -> Iterator[Concern]:
     if shown.lost_alerts:
         text = f"{counted(shown.lost_alerts, 'alert')} could not be delivered."
         yield Concern(text, "logs --event delivery.failed", Level.ERROR)
+
+
+def _stopped(shown: Overview, mask: Mask) -> Iterator[Concern]:
+    """One concern for each mistake, however many files it stops."""
+    files = defaultdict(list)
+    for name, mistakes in shown.troubles.stopped.items():
+        files[mistakes[0] if mistakes else ""].append(name)
+    for mistake, names in files.items():
+        yield Concern(
+            f"A mistake keeps {named(names)} from running. {mask(mistake)}".rstrip(), "check", Level.ERROR
+        )
+
+
+def _of_sources(shown: Overview) -> Iterator[Concern]:
+    """The schedules with a dead source, but for those whose last ending says so already."""
+    failing, files = set(shown.troubles.failing_sources), defaultdict(list)
+    for each in shown.schedules:
+        is_told = each.last and each.last.reason is Reason.SOURCE_FAILED
+        if each.schedule_id in failing and each.state is Activity.ACTIVE and not is_told:
+            files[file_of(each.schedule_id)].append(each.schedule_id)
+    for names in files.values():
+        yield Concern(f"A source of {named(names)} cannot be read.", "logs --event source.failed")
 
 
 def _of_a_fleet(
@@ -98,10 +128,16 @@ def _of_a_schedule(schedule: ScheduleView, mask: Mask, with_pause: bool = True) 
     name, last, run = schedule.schedule_id, schedule.last, schedule.last_run
     if with_pause and schedule.state is Activity.PAUSED:
         yield _pause(name, schedule.paused, mask)
+    if schedule.state is Activity.REMOVED:
+        text = f"{name} has left the config, with {counted(len(schedule.live), 'occurrence')} not ended."
+        yield Concern(text, f"cancel {name} --all", occurrence_id=schedule.live[0].occurrence_id)
     yield from _of_caps(schedule, f"{name} has", f"costs {name}")
     if held := next((each for each in schedule.live if each.reason), None):
         text = f"{name} holds its events back. {gist(held.detail or '', mask)}"
-        yield Concern(text, f"costs {name}", occurrence_id=held.occurrence_id)
+        command = (
+            f"show {short(held.occurrence_id)}" if held.reason is Reason.PROVIDER_OUTAGE else f"costs {name}"
+        )
+        yield Concern(text, command, occurrence_id=held.occurrence_id)
     if last:
         yield from _of_an_ending(last, mask)
     # A skip says nothing of the run before it, except that a gate which failed works again.
@@ -121,6 +157,9 @@ def _of_an_ending(ended: Summary, mask: Mask) -> Iterator[Concern]:
         text = f"{name}: {ended.status} ({ended.reason}). {gist(ended.detail or '', mask)}".rstrip()
         level = Level.ERROR if ended.status is Status.FAILED else Level.WARNING
         yield Concern(text, f"show {short(key)}", level, key)
+    if ended.lapsed:
+        text = f"{name}: {counted(ended.lapsed, 'request')} expired with no answer."
+        yield Concern(text, f"show {short(key)}", occurrence_id=key)
 
 
 def _undelivered(results: Undelivered, mask: Mask) -> Iterator[Concern]:

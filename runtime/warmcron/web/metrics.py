@@ -70,6 +70,8 @@ def _of_journal(shown: Overview) -> Iterator[Metric]:
     yield _metric("occurrences_live", "schedule status", "Occurrences that have not ended.", live)
     paused = {(name,): each.state is Activity.PAUSED for name, each in schedules.items()}
     yield _metric("schedule_paused", "schedule", "Whether it is paused.", paused)
+    broken = {(name,): each.state is Activity.BROKEN for name, each in schedules.items()}
+    yield _metric("schedule_broken", "schedule", "Whether a mistake keeps it from running.", broken)
     failed = {(name,): each.last.status is Status.FAILED for name, each in schedules.items() if each.last}
     yield _metric("schedule_last_failed", "schedule", "Whether its last occurrence failed.", failed)
     due = {(name,): each.next_due.timestamp() for name, each in schedules.items() if each.next_due}

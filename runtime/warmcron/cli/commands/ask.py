@@ -14,10 +14,10 @@ from warmcron.cli.invocation import ANSWERED, Invocation
 from warmcron.cli.screen import Screen, styled
 from warmcron.cli.signals import until_signalled
 from warmcron.daemon import foreground
+from warmcron.daemon.loading import sound_part
 from warmcron.daemon.wiring import Dependencies, open_store
 from warmcron.errors import UsageError
 from warmcron.money import dollars
-from warmcron.runs.validation import load_catalog
 from warmcron.store.transaction import Mask
 from warmcron.views import lookup
 from warmcron.views.wording import counted
@@ -32,7 +32,7 @@ def ask_command(
     cli = Invocation(ctx)
     if not question.strip():
         raise UsageError("The question is blank.")
-    catalog = load_catalog(cli.config_file, os.environ)
+    catalog = sound_part(cli.config_file, os.environ)
     stream = None if cli.json else _Stream(cli.out, catalog.mask)
     with closing(open_store(catalog, Dependencies())) as store:
         occurrence = store.query(lambda tx: lookup.occurrence(tx, name, prefer=lookup.HAS_TALKED))

@@ -1,6 +1,7 @@
 """`warmcron cancel`, `pause` and `resume`."""
 
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -16,11 +17,19 @@ from warmcron.views.wording import counted, short
 from warmcron.workers.recovery import recover
 
 
-def cancel_command(ctx: typer.Context, name: OccurrenceName) -> None:
+def cancel_command(
+    ctx: typer.Context,
+    name: OccurrenceName,
+    everything: Annotated[
+        bool, typer.Option("--all", help="All that a schedule has under way or waiting.")
+    ] = False,
+) -> None:
     """A schedule's name means its latest occurrence that has not ended, and a fleet's means all of those."""
     cli = Invocation(ctx)
-    if cli.store.query(lambda tx: is_fleet(tx, name)):
-        _cancel_fleet(cli, name)
+    if everything:
+        cli.require_schedule(name)
+    if everything or cli.store.query(lambda tx: is_fleet(tx, name)):
+        _cancel_all(cli, name)
         return
 
     def cancel(tx: Tx) -> Summary:
@@ -34,7 +43,7 @@ def cancel_command(ctx: typer.Context, name: OccurrenceName) -> None:
     cli.confirm(shown, f"Cancelled {shown.schedule_id} {short(shown.occurrence_id)}.{stopping}")
 
 
-def _cancel_fleet(cli: Invocation, name: str) -> None:
+def _cancel_all(cli: Invocation, name: str) -> None:
     def cancel(tx: Tx) -> list[Summary]:
         cancelled = fleets.cancel_all(tx, name)
         recover(tx, cli.state_dir)
@@ -49,7 +58,7 @@ def _cancel_fleet(cli: Invocation, name: str) -> None:
 
 
 def pause_command(ctx: typer.Context, name: ScheduleName) -> None:
-    """A run in flight goes on, and `warmcron run` still works."""
+    """Queued runs are cancelled. A run in flight goes on, and `warmcron run` still works."""
     _switch(Invocation(ctx), name, control.pause, f"{name} is paused. To go on: warmcron resume {name}")
 
 

@@ -11,11 +11,11 @@ from warmcron.cli.invocation import Invocation
 from warmcron.cli.signals import stop_on_signal
 from warmcron.daemon import service
 from warmcron.daemon.housekeeping import housekeeping
+from warmcron.daemon.loading import callable_part, sound_part
 from warmcron.daemon.relay import relay
 from warmcron.daemon.reload import reloading
 from warmcron.daemon.wiring import Dependencies
 from warmcron.runs.definition import Catalog
-from warmcron.runs.validation import load_catalog
 from warmcron.web.sidecar import web
 
 
@@ -30,7 +30,7 @@ SIDECARS: list[service.Sidecar] = [_freeze_heap, reloading(os.environ), relay, h
 def daemon_command(ctx: typer.Context) -> None:
     """SIGTERM or Ctrl-C lets work in flight finish first. A second signal leaves at once."""
     cli = Invocation(ctx)
-    catalog = load_catalog(cli.config_file, os.environ)
+    catalog = callable_part(sound_part(cli.config_file, os.environ))
     with event_log(cli.json) as announce:
         anyio.run(_serve, catalog, Dependencies(announce=announce))
 

@@ -16,13 +16,15 @@ from warmcron.cli.commands.dry_run import dry_run
 from warmcron.cli.commands.run_fleet import run_fleet
 from warmcron.cli.invocation import ANSWERED, Invocation
 from warmcron.cli.signals import stop_on_signal
-from warmcron.config.schedule import Effort
+from warmcron.config.schedule import Effort, Schedule
 from warmcron.daemon import foreground
 from warmcron.daemon.foreground import Watch
+from warmcron.daemon.loading import sound_part
 from warmcron.daemon.wiring import Dependencies, open_store
 from warmcron.errors import UsageError
 from warmcron.money import dollars
 from warmcron.runs import validation
+from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle.status import live_runs
 from warmcron.scheduling import by_hand, control
 from warmcron.scheduling.by_hand import Options
@@ -85,6 +87,14 @@ def rerun_command(
     _start(cli, original.schedule_id, given, original, dry=dry, trial=trial, model=model, effort=effort)
 
 
+def _load(cli: Invocation, name: str) -> tuple[Catalog, list[Schedule]]:
+    catalog = sound_part(cli.config_file, os.environ)
+    schedules = validation.all_runnable(catalog, name)
+    if catalog.config.problems:
+        cli.err.say((f"The config has mistakes that do not touch {name}. See: warmcron check", "yellow"))
+    return catalog, schedules
+
+
 def _start(
     cli: Invocation,
     name: str,
@@ -96,8 +106,7 @@ def _start(
     model: str | None,
     effort: Effort | None,
 ) -> None:
-    catalog = validation.load_catalog(cli.config_file, os.environ)
-    schedules = validation.all_runnable(catalog, name)
+    catalog, schedules = _load(cli, name)
     schedule, is_fleet = schedules[0], name in catalog.config.fleets
     if is_fleet and (original or (trial and not dry)):
         what = "rerun" if original else "trial"

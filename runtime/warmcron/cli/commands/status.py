@@ -9,6 +9,7 @@ from warmcron.cli.arguments import AnySchedule
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen, Span, styled
 from warmcron.config.problems import ConfigError
+from warmcron.errors import WarmcronError
 from warmcron.money import dollars
 from warmcron.store.transaction import Mask
 from warmcron.views.attention import concerns, nearly_spent
@@ -23,6 +24,7 @@ from warmcron.views.overview import (
     overview,
 )
 from warmcron.views.timeline import span
+from warmcron.views.troubles import journal_trouble
 from warmcron.views.wording import cap, counted, short, since, tally
 
 _LISTED_MEMBERS = 10  # a larger fleet has one row, unless it is asked about
@@ -37,8 +39,15 @@ def status_command(ctx: typer.Context, name: AnySchedule = None) -> None:
         config = cli.config
     except ConfigError as error:
         problems = [str(each) for each in error.problems]
-    shown = cli.read_masked(lambda tx: overview(tx, config, cli.state_dir))
+    try:
+        shown = cli.read_masked(lambda tx: overview(tx, config, cli.state_dir))
+    except WarmcronError as error:  # on a full disk, SQLite may not even open
+        if cli.state_dir.is_dir() and (cause := journal_trouble(cli.state_dir)):
+            raise WarmcronError(f"{cause}\n{error}") from error
+        raise
     shown = shown if name is None else only(shown, name)
+    if config:
+        problems = [str(each) for each in config.problems]
     if cli.json:
         cli.emit(vars(shown) | {"config_problems": problems})
     else:
@@ -63,7 +72,9 @@ def _print(
         rows = {(each.fleet or each.schedule_id, each.schedule_id): _row(each, now) for each in listed}
         rows |= {(fleet.fleet, ""): _fleet_row(fleet, members, now) for fleet, members in fleets.items()}
         out.table(("schedule", "next", "last", "today", "month"), [rows[key] for key in sorted(rows)])
-    notes = [styled("error", f"The config does not load: {each}") for each in problems]
+    told = {mistakes[0] for mistakes in shown.troubles.stopped.values() if mistakes}
+    what = "does not load" if shown.today is None else "has a mistake"
+    notes = [styled("error", f"The config {what}: {each}") for each in problems if each not in told]
     for each in concerns(shown, now, mask, in_full=in_full):
         notes.append(
             styled(each.level, each.text + (f" Try: warmcron {each.command}" if each.command else ""))

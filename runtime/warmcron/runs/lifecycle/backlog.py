@@ -10,17 +10,20 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from warmcron.budget import tracker
 from warmcron.config.names import file_of
+from warmcron.delivery import incidents
 from warmcron.delivery.outbox import FINE, Audience, alert_on_change
 from warmcron.runs.lifecycle.schedule_state import state_of
 from warmcron.sources import seen
 from warmcron.store.records import Occurrence, Outcome, ScheduleState, Session, new_id
 from warmcron.store.schema import occurrences
-from warmcron.store.states import EVENTS, SHARED_CAPS, Reason, Status, Trigger
+from warmcron.store.states import EVENTS, SHARED_CAPS, Reason, Status, Trigger, WaitKind
 from warmcron.store.transaction import Topic, Tx
 
 LONGEST = 1000  # for one schedule, so that a sender cannot pile up paid work without end
 _FULL, _HELD = "backlog", "held"  # topics of alerts
+_WITHDRAWN = (Reason.PAUSED, Reason.REMOVED)  # from the queue, before it started
 
 IS_WAITING = (occurrences.c.status == Status.QUEUED) & occurrences.c.trigger.in_(EVENTS)
 _OURS = IS_WAITING & (occurrences.c.schedule_id == sa.bindparam("name"))
@@ -80,9 +83,8 @@ def drop(tx: Tx, occurrence: Occurrence, outcome: Outcome) -> None:
     tx.notify(Topic.ENDINGS)
 
 
-def add_followers(tx: Tx, ended: Occurrence, session: Session, alerted: Audience) -> None:
+def add_followers(tx: Tx, ended: Occurrence, followers: Mapping[str, bool], alerted: Audience) -> None:
     """Queue the schedules that follow an occurrence, if it has succeeded and is no trial."""
-    followers = session.progress.followers
     if ended.status is not Status.SUCCEEDED or ended.trial or not followers:
         return
     names = ", ".join(dict.fromkeys(map(file_of, followers)))
@@ -102,25 +104,44 @@ def add_followers(tx: Tx, ended: Occurrence, session: Session, alerted: Audience
             drop(tx, follower, Outcome(Status.SKIPPED, Reason.BACKLOG, f"{LONGEST:,} events already wait."))
 
 
-def must_wait_for_money(occurrence: Occurrence, session: Session, outcome: Outcome) -> bool:
-    """Whether an event's session has made no call, for a daily or monthly cap or the provider's own."""
-    is_capped = outcome.reason in (*SHARED_CAPS, Reason.SPEND_LIMIT)
-    return occurrence.trigger in EVENTS and is_capped and not session.progress.model_calls
+def met_an_outage(session: Session) -> bool:
+    """Whether a session ended because its provider was down, for all of its retries or all of its time."""
+    reason = session.outcome and session.outcome.reason
+    was_retrying = session.streaks.failing_since is not None or session.waits_for is WaitKind.RETRY
+    return reason is Reason.PROVIDER_OUTAGE or (reason is Reason.RUN_TIME and was_retrying)
+
+
+def must_wait(tx: Tx, occurrence: Occurrence, session: Session, outcome: Outcome) -> bool:
+    """Whether an event's session ended before its first reply, for a cause that will pass."""
+    if occurrence.trigger not in EVENTS or session.progress.model_calls:
+        return False
+    if met_an_outage(session):
+        return not tracker.spent_by(tx, session.id)  # tries that are charged must not go on without end
+    return outcome.reason in (*SHARED_CAPS, Reason.SPEND_LIMIT, *_WITHDRAWN)
 
 
 def put_back(tx: Tx, occurrence: Occurrence, session: Session, outcome: Outcome, audience: Audience) -> None:
     """Return an event to the head of the backlog, where a due time would have been skipped."""
     occurrence.status, occurrence.session_id, occurrence.started_at = Status.QUEUED, None, None
-    occurrence.reason, occurrence.detail = outcome.reason, outcome.detail
     occurrence.inputs = {key: occurrence.inputs[key] for key in session.progress.inherited}
     seen.settle(tx, session, reported=False)
-    tx.log("occurrence.held", session, "warning", reason=outcome.reason, detail=outcome.detail)
-    text = f"{session.schedule_id} holds its events until the cap is raised or starts anew. {outcome.detail}"
-    alert_on_change(tx, audience, _HELD, str(outcome.reason), text, occurrence_id=occurrence.id)
+    if outcome.reason in _WITHDRAWN:
+        return
+    name, is_outage = session.schedule_id, met_an_outage(session)
+    reason = Reason.PROVIDER_OUTAGE if is_outage else outcome.reason
+    occurrence.reason, occurrence.detail = reason, outcome.detail
+    tx.log("occurrence.held", session, "warning", reason=reason, detail=outcome.detail)
+    until = "the provider answers again" if is_outage else "the cap is raised or starts anew"
+    text = f"{name} holds its events until {until}. {outcome.detail}"
+    if is_outage:  # as the outage's other victims are, and so with their notice of recovery
+        incidents.alert(tx, audience, "outcome", _HELD, text, cause=reason, occurrence_id=occurrence.id)
+    else:
+        cause = f"{reason} {file_of(name) if reason in (Reason.DAILY_USD, Reason.MONTHLY_USD) else ''}"
+        incidents.alert(tx, audience, _HELD, str(reason), text, cause=cause, occurrence_id=occurrence.id)
 
 
 def note_end(tx: Tx, occurrence: Occurrence, audience: Audience) -> None:
     """Have the next event looked at, now that an occurrence of its schedule has ended."""
     if occurrence.trigger in EVENTS and occurrence.model_calls:
-        alert_on_change(tx, audience, _HELD, FINE, "")
+        incidents.alert(tx, audience, _HELD, FINE, "")
     tx.notify(Topic.BACKLOG)

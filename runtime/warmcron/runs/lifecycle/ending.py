@@ -1,5 +1,6 @@
 """Ends a session in two steps: its outcome is decided, and it closes once nothing is in flight."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from warmcron.budget import tracker
@@ -10,7 +11,16 @@ from warmcron.runs.lifecycle import backlog, on_finished
 from warmcron.runs.lifecycle.status import live_children, live_runs, wake, wake_those_waiting_for_money
 from warmcron.runs.tools import waits
 from warmcron.store import result_files
-from warmcron.store.records import ZERO, Attempt, Batch, KeepAlive, Occurrence, Outcome, Session
+from warmcron.store.records import (
+    ZERO,
+    Attempt,
+    Batch,
+    KeepAlive,
+    Occurrence,
+    Outcome,
+    ScheduleState,
+    Session,
+)
 from warmcron.store.states import AttemptState, Reason, Source, Status
 from warmcron.store.transaction import Topic, Tx
 
@@ -67,6 +77,15 @@ def close_if_idle(tx: Tx, session: Session) -> None:
             wake(tx, parent)
 
 
+def withdraw_queued(tx: Tx, schedule_ids: Container[str], reason: Reason, detail: str) -> None:
+    """Cancel these schedules' runs that have not started. An event among them returns to its backlog."""
+    queued = tx.find_by(Session, status=Status.QUEUED, source=Source.SCHEDULED)
+    # The newest go first, so that none is woken by the end of the one before it.
+    for session in sorted(queued, key=lambda each: each.created_at, reverse=True):
+        if session.schedule_id in schedule_ids and not (session.trial or session.started_at):
+            decide(tx, session, Outcome(Status.CANCELLED, reason, detail))
+
+
 def open_attempts(tx: Tx, session: Session) -> list[Attempt]:
     return tx.find_by(Attempt, session_id=session.id, state=AttemptState.OPEN)
 
@@ -88,7 +107,7 @@ def _close_occurrence(tx: Tx, session: Session, outcome: Outcome) -> None:
     occurrence = tx.get(Occurrence, session.occurrence_id)
     recipients = snapshots.recipients(tx, session.definition)
     audience = audience_of(recipients, session.schedule_id)
-    if backlog.must_wait_for_money(occurrence, session, outcome):
+    if backlog.must_wait(tx, occurrence, session, outcome):
         backlog.put_back(tx, occurrence, session, outcome, audience)
         return
     occurrence.status, occurrence.reason = outcome.status, outcome.reason
@@ -101,9 +120,13 @@ def _close_occurrence(tx: Tx, session: Session, outcome: Outcome) -> None:
     _log(tx, "occurrence.finished", session, outcome)
     if occurrence.trial:
         return  # nothing follows from it
+    state = tx.get(ScheduleState, occurrence.schedule_id)
+    was_paused = state.paused
     on_finished.apply(tx, occurrence, session, recipients)
+    if state.paused and not was_paused:
+        withdraw_queued(tx, {state.id}, Reason.PAUSED, state.paused)
     backlog.note_end(tx, occurrence, audience)
-    backlog.add_followers(tx, occurrence, session, audience)
+    backlog.add_followers(tx, occurrence, session.progress.followers, audience)
 
 
 def _log(tx: Tx, event: str, session: Session, outcome: Outcome) -> None:

@@ -1,11 +1,15 @@
 """What an ended occurrence means for its schedule: delivery, memory, seen news, alerts and the pause."""
 
-from warmcron.delivery.outbox import FINE, alert_on_change, post_deadman, post_result
+import re
+
+from warmcron.config.names import file_of
+from warmcron.delivery import incidents
+from warmcron.delivery.outbox import FINE, post_deadman, post_result
 from warmcron.runs.definition import Recipients, audience_of
 from warmcron.runs.lifecycle import backlog
 from warmcron.sources import seen
 from warmcron.store.records import Occurrence, ScheduleState, Session
-from warmcron.store.states import DONE, EVENTS, NO_NEWS, Reason, Status
+from warmcron.store.states import DONE, EVENTS, GATE_SKIPS, NO_NEWS, REPORTED, Reason, Status
 from warmcron.store.transaction import Tx
 
 FAILURES_BEFORE_PAUSE = 5
@@ -24,16 +28,22 @@ _PERMANENT = frozenset(
 )
 # These may pass, but take no time, and so would use up a whole backlog before anyone could act.
 _BEFORE_THE_MODEL = (Reason.GATE_FAILED, Reason.TOOL_SETUP, Reason.NOT_RECEIVED)
+# Schedules that end for one of these, in the same words, have met the same fault.
+_SHARED_IF_ALIKE = (Reason.PROVIDER_ERROR, Reason.TOOL_SETUP, Reason.UNPRICED, Reason.GATE_FAILED)
+_SHARED = (Reason.SPEND_LIMIT, Reason.BUDGET_DAILY_USD, Reason.BUDGET_MONTHLY_USD)
+_SHARED_BY_A_FLEET = (Reason.DAILY_USD, Reason.MONTHLY_USD)
+_ID = re.compile(r"\breq_\w+|(?=[\w-]*\d)[\w-]{16,}")  # of a request, which differs each time
 
 
 def apply(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipients) -> None:
     """Queue an ended occurrence's deliveries and alerts, and update its schedule's state."""
     schedule = recipients.schedule
-    delivered = occurrence.status in (Status.SUCCEEDED, Status.PARTIAL) and occurrence.has_result
+    delivered = occurrence.status in REPORTED and occurrence.has_result
     if delivered:
         post_result(tx, occurrence, schedule.deliver)
-    if schedule.deadman:
-        post_deadman(tx, occurrence, schedule.deadman)
+    if schedule.deadman and occurrence.status is not Status.CANCELLED:
+        is_fine = delivered or occurrence.status in DONE or occurrence.reason in GATE_SKIPS
+        post_deadman(tx, occurrence, schedule.deadman, failed=not is_fine)
 
     state = tx.get(ScheduleState, occurrence.schedule_id)
     # A run that reported nothing must not remember that it did.
@@ -48,7 +58,7 @@ def apply(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipien
         # Forget the gate's last output, so that trouble which clears and comes back is reported again.
         seen.forget_gate(tx, state.id)
     elif occurrence.status is Status.FAILED and _counts(tx, occurrence):
-        _count_failure(tx, state, occurrence, recipients)
+        _count_failure(tx, state, occurrence, session, recipients)
     _alert(tx, occurrence, session, recipients, delivered)
 
 
@@ -59,14 +69,30 @@ def _counts(tx: Tx, failed: Occurrence) -> bool:
     return failed.reason in _PERMANENT
 
 
-def _count_failure(tx: Tx, state: ScheduleState, occurrence: Occurrence, recipients: Recipients) -> None:
+def _count_failure(
+    tx: Tx, state: ScheduleState, occurrence: Occurrence, session: Session, recipients: Recipients
+) -> None:
     """Count a permanent failure, and pause the schedule after too many in a row."""
     state.failures += 1
     if state.failures >= FAILURES_BEFORE_PAUSE and not state.paused:
         state.paused = why = f"It failed {state.failures} times in a row. {occurrence.detail}"
         tx.log("schedule.paused", state.id, "error", detail=why)
         text = f"{state.id} is paused. {why} When that is put right, run: warmcron resume {state.id}"
-        alert_on_change(tx, audience_of(recipients, occurrence.schedule_id), "pause", occurrence.id, text)
+        audience, cause = audience_of(recipients, state.id), _cause(occurrence, session, recipients)
+        incidents.alert(tx, audience, "pause", occurrence.id, text, cause=cause)
+
+
+def _cause(occurrence: Occurrence, session: Session, recipients: Recipients) -> str | None:
+    """What an ending has in common with those of the other schedules that the same fault strikes."""
+    reason = occurrence.reason
+    if backlog.met_an_outage(session):
+        return Reason.PROVIDER_OUTAGE
+    if reason in _SHARED_IF_ALIKE:
+        gate = recipients.schedule.gate if reason is Reason.GATE_FAILED else ()
+        return " ".join([reason, *gate, _ID.sub("", occurrence.detail or "")])
+    if reason in _SHARED_BY_A_FLEET:
+        return f"{reason} {file_of(occurrence.schedule_id)}"
+    return reason if reason in _SHARED else None
 
 
 def _alert(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipients, delivered: bool) -> None:
@@ -75,7 +101,8 @@ def _alert(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipie
     trouble += f"\nSee: warmcron show {occurrence.id}"
 
     def say(topic: str, state: str, text: str) -> None:
-        alert_on_change(tx, audience, topic, state, text, occurrence_id=occurrence.id)
+        cause = _cause(occurrence, session, recipients)
+        incidents.alert(tx, audience, topic, state, text, cause=cause, occurrence_id=occurrence.id)
 
     if occurrence.status is Status.CANCELLED:
         return

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from warmcron.delivery.outbox import FINE, alert_on_change
+from warmcron.delivery import incidents
+from warmcron.delivery.outbox import FINE
 from warmcron.errors import WarmcronError
 from warmcron.runs.cache import ttl_review
 from warmcron.runs.lease import RunLease
@@ -93,9 +94,8 @@ def _report_left_out(tx: Tx, run: Run) -> None:
         text = "\n".join([f"{run.schedule.id} runs without some of its tools.", *reasons.values()])
     else:
         state, text = FINE, f"{run.schedule.id} has all of its tools again."
-    alert_on_change(
-        tx, run.definition.audience, "tools", state, text, occurrence_id=run.session.occurrence_id
-    )
+    audience, key = run.definition.audience, run.session.occurrence_id
+    incidents.alert(tx, audience, "tools", state, text, cause=state, occurrence_id=key)
 
 
 def log_frozen(tx: Tx, run: Run) -> None:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from functools import partial
 
-from warmcron.delivery.outbox import FINE, alert_on_change
+from warmcron.delivery import incidents
+from warmcron.delivery.outbox import FINE
 from warmcron.runs.lease import RunLease
 from warmcron.runs.start import excerpts, gate, received, replay
 from warmcron.runs.start.received import Received
@@ -115,9 +116,8 @@ def record(tx: Tx, run: Run, survey: Survey) -> None:
         text = f"{run.schedule.id} cannot read {len(failing)} of its sources.\n{_causes(failing)}"
     else:
         state, text = FINE, f"{run.schedule.id} can read all of its sources again."
-    alert_on_change(
-        tx, run.definition.audience, "sources", state, text, occurrence_id=run.session.occurrence_id
-    )
+    audience, key = run.definition.audience, run.session.occurrence_id
+    incidents.alert(tx, audience, "sources", state, text, cause=state, occurrence_id=key)
 
 
 def shown(tx: Tx, run: Run, survey: Survey) -> str:
