@@ -21,7 +21,7 @@ from warmcron.store.transaction import Mask, Tx
 from warmcron.views import lookup
 from warmcron.views.encoding import json_line
 lazy from warmcron.cli.screen import Screen
-lazy from warmcron.config.loader import Config, load
+lazy from warmcron.config.loader import Config, PartlyBroken, load
 
 ANSWERED = (Status.SUCCEEDED, Status.QUIET, Status.PARTIAL)  # `run` and `ask` exit with 0 on these
 
@@ -50,7 +50,11 @@ class Invocation:
 
     @cached_property
     def config(self) -> Config:
-        return load(self.config_file, os.environ)
+        """The config. A mistake that touches only some schedules is in it, and is not raised."""
+        try:
+            return load(self.config_file, os.environ)
+        except PartlyBroken as error:
+            return error.config
 
     @cached_property
     def _journal(self) -> tuple[Path, str | None]:
