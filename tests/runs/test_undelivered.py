@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from tests.support.inbox import inbox
+from warmcron.daemon.housekeeping import housekeeping
 from warmcron.delivery import undelivered
 from warmcron.delivery.courier import Courier
 from warmcron.errors import WarmcronError
@@ -87,3 +88,37 @@ async def test_an_occurrence_without_a_result_cannot_be_resent(world):
     world.script(Say(finish("", "quiet")))
     with pytest.raises(WarmcronError, match="is quiet, and has no result"):
         await resend(world, await world.run())
+
+
+async def test_age_never_takes_an_undelivered_result_or_the_record_of_who_has_it(world):
+    world.prices = None  # the ledger is being pruned
+    async with inbox() as box:
+        deliver(world, box, "/wrong", "/other", config='[runtime]\nretention = "1h"')
+        async with world.daemon(housekeeping):
+            refused = await world.start()
+            await world.sleep("6h")
+            assert in_sight(world) == [refused.id]
+            box.refusing = {}
+            await resend(world, refused)
+            await world.sleep("3h")
+    assert [each["text"] for each in box.at("/wrong", "result")] == ["Done."] * 2
+    assert len(box.at("/other", "result")) == 1
+    assert [each.result for each in world.occurrences()] == [None]
+
+
+async def test_the_size_limit_takes_undelivered_results_last_and_says_so(world, database_url):
+    if database_url:
+        pytest.skip("only age counts on PostgreSQL")
+    world.prices = None
+    world.script(Say(finish("word " * 4000)))
+    async with inbox() as box:
+        deliver(world, box, "/wrong", config=f'[runtime]\nmax_journal_mb = 1\nnotify = ["{box.url}/ops"]')
+        for _ in range(45):
+            await world.run()
+        await world.sleep("2m")
+        async with world.daemon(housekeeping):
+            await world.sleep("10m")
+    kept = [bool(each.result) for each in world.occurrences()]
+    assert kept == sorted(kept)
+    assert 0 < len(world.events("delivery.dropped")) == kept.count(False) < 45
+    assert sum("undelivered results are being deleted" in text for text in box.texts()) == 1
