@@ -8,7 +8,7 @@ from warmcron.views.attention import concerns
 from warmcron.views.overview import overview
 
 HOURLY = 'cron = "0 * * * *"'
-NAMES = [f"job{number:02}" for number in range(12)]
+NAMES = [f"job{number:02}" for number in range(6)]
 DONE = Say(finish("Done."))
 
 

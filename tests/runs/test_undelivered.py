@@ -9,9 +9,11 @@ from tests.support.inbox import inbox
 from warmcron.daemon.housekeeping import housekeeping
 from warmcron.delivery import undelivered
 from warmcron.delivery.courier import Courier
+from warmcron.delivery.outbox import post_result
 from warmcron.errors import WarmcronError
 from warmcron.simulator.script import Say, finish
-from warmcron.store.records import Occurrence
+from warmcron.store.records import Occurrence, new_id
+from warmcron.store.states import Status
 from warmcron.views.attention import concerns
 from warmcron.views.overview import overview
 
@@ -109,16 +111,24 @@ async def test_age_never_takes_an_undelivered_result_or_the_record_of_who_has_it
 async def test_the_size_limit_takes_undelivered_results_last_and_says_so(world, database_url):
     if database_url:
         pytest.skip("only age counts on PostgreSQL")
-    world.prices = None
-    world.script(Say(finish("word " * 4000)))
+
+    def refused(tx):
+        ended = Occurrence(
+            id=new_id(), schedule_id="job", scheduled_for=tx.now, ended_at=tx.now, status=Status.SUCCEEDED
+        )
+        tx.add(ended).result = "word " * 2500
+        post_result(tx, ended, [f"{box.url}/wrong"])
+
     async with inbox() as box:
         deliver(world, box, "/wrong", config=f'[runtime]\nmax_journal_mb = 1\nnotify = ["{box.url}/ops"]')
-        for _ in range(45):
-            await world.run()
+        async with world.daemon():
+            for _ in range(30):
+                await world.do(refused)
+                await world.sleep("1s")
         await world.sleep("2m")
         async with world.daemon(housekeeping):
             await world.sleep("10m")
     kept = [bool(each.result) for each in world.occurrences()]
     assert kept == sorted(kept)
-    assert 0 < len(world.events("delivery.dropped")) == kept.count(False) < 45
+    assert 0 < len(world.events("delivery.dropped")) == kept.count(False) < 30
     assert sum("undelivered results are being deleted" in text for text in box.texts()) == 1

@@ -148,7 +148,7 @@ async def test_a_bad_edit_keeps_its_schedule_as_it_was_and_holds_up_no_other_edi
     world.schedule('skills = ["tidy"]', when='every = "5m"')
     async with watching(world):
         await world.sleep("10s")
-        (world.root / broken).write_bytes(b"---\n[")
+        (world.root / broken).write_bytes(b"\0[" if broken.endswith(".md") else b"[")
         await world.sleep("30s")
         world.schedule(name="new", when='every = "5m"')
         await world.sleep("6m")

@@ -67,9 +67,9 @@ def normal_cron(text: str) -> str:
 
 def _explain_count(fields: list[str]) -> str:
     extra = fields[len(_FIELDS) :]
+    if extra and not _FIELD.fullmatch(fields[0]):
+        return 'starts with something other than a minute. Write only the five fields, as in "0 7 * * *".'
     if len(extra) > _MOST_EXTRA_FIELDS or not all(map(_FIELD.fullmatch, extra)):
-        if not _FIELD.fullmatch(fields[0]):
-            return f'starts with {quoted(fields[0])}. Write only the five fields, as in "0 7 * * *".'
         return _more_than_a_time(" ".join(extra))
     advice = ' For seconds, use every = "30s".' if extra else ""
     if extra and re.fullmatch(r"\d{4}", extra[-1]):
