@@ -25,7 +25,10 @@ def test_one_broken_file_leaves_the_others_running_and_fails_the_check(warmcron)
     daemon = warmcron.daemon()
     until(lambda: daemon.events("schedule.broken"))
     (shown,) = warmcron.json("status")
-    assert {each["schedule_id"]: each["state"] for each in shown["schedules"]} == {"bad": "broken", "good": "active"}
+    assert {each["schedule_id"]: each["state"] for each in shown["schedules"]} == {
+        "bad": "broken",
+        "good": "active",
+    }
     assert "A mistake keeps bad from running" in words(warmcron("status").out)
 
 
@@ -51,6 +54,10 @@ def test_status_says_when_the_disk_is_full(warmcron):
     script = f'{fill} && {{ cat /dev/zero > .warmcron/filler; "$@" status; }}'
     done = subprocess.run(
         [*private, "sh", "-c", script, "sh", *PROGRAM],
-        cwd=warmcron.root, env=warmcron.environ, capture_output=True, text=True, check=False,
+        cwd=warmcron.root,
+        env=warmcron.environ,
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert "is full, so nothing can run" in words(done.stdout + done.stderr)

@@ -120,6 +120,8 @@ async def test_ntfy_gets_every_line_of_a_long_report(office, ntfy, word):
 
 
 async def test_ntfy_gets_the_report_without_a_file_that_is_too_large_for_it(office, ntfy):
-    assert (await office.send(REPORT, ntfy.target, files={"big.csv": b"1,2\n" * 800_000})).state == "delivered"
+    assert (
+        await office.send(REPORT, ntfy.target, files={"big.csv": b"1,2\n" * 800_000})
+    ).state == "delivered"
     (message,) = ntfy.messages()
     assert "Not attached, since they are too large" in message["message"]

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.inbox import inbox
+from warmcron.delivery.outbox import MOST_FLEET_ALERTS
 from warmcron.simulator.script import Fail, Say, finish, tool_use
 from warmcron.views.attention import concerns
 from warmcron.views.overview import overview
@@ -97,6 +98,18 @@ async def test_different_faults_are_each_told(world):
             world.script(Fail(status))
             await world.run(name)
     assert len(box.texts()) == 2
+
+
+async def test_a_fleets_separate_failures_do_not_flood(world):
+    members = ", ".join(f"{{ name = {number} }}" for number in range(MOST_FLEET_ALERTS + 1))
+    async with inbox() as box:
+        world.configure(f'[runtime]\nnotify = ["{box.url}/ops"]')
+        world.schedule(f"for_each = [{members}]", when='cron = "1 * * * *"')
+        world.script(Say(finish("No access.", "failed")))
+        async with world.daemon():
+            await world.sleep("5m")
+    assert len(box.texts()) == MOST_FLEET_ALERTS
+    assert sum("only logged" in text for text in box.texts()) == 1
 
 
 async def test_one_refusing_target_is_one_alert_and_one_recovery(world):

@@ -30,7 +30,10 @@ MISTAKES = {
     "member": ("", 'for_each = [{ name = "a" }, { nom = "b" }]'),
     "program": ('[tools.t]\ndescription = "T."\ncommand = ["./absent"]', 'tools = ["t"]'),
     "tool's table": ('[tools.t]\ndescription = "T."\ncomand = ["true"]', 'tools = ["t"]'),
-    "tool's secret": ('[tools.t]\ndescription = "T."\ncommand = ["true"]\nsecrets = ["UNSET"]', 'tools = ["t"]'),
+    "tool's secret": (
+        '[tools.t]\ndescription = "T."\ncommand = ["true"]\nsecrets = ["UNSET"]',
+        'tools = ["t"]',
+    ),
     "server": ('[mcp.desk]\ncommand = ["./absent"]', 'tools = ["desk__list"]'),
     "server's table": ("[mcp.desk]\nurl = 7", 'tools = ["desk"]'),
     "model's key": (OWN_MODEL, 'model = "claude-haiku-4-5"'),
@@ -127,7 +130,9 @@ async def test_a_mended_follower_runs_for_each_success_that_it_missed(world):
     await serve(world, "2h")
     world.schedule(when='after = "good"')
     await serve(world, "5m")
-    assert [each.follows for each in world.occurrences("job")] == [each.id for each in world.occurrences("good")]
+    assert [each.follows for each in world.occurrences("job")] == [
+        each.id for each in world.occurrences("good")
+    ]
     assert statuses(world, "job") == ["succeeded"] * 3
 
 

@@ -9,7 +9,6 @@ from tests.sources.support import alerts
 from tests.support.world import SONNET
 from tests.web.support import FREE_PORT, visiting
 from warmcron.daemon.reload import reloading
-from warmcron.delivery.outbox import MOST_FLEET_ALERTS
 from warmcron.scheduling import control
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.simulator.tokens import text_of
@@ -107,7 +106,7 @@ async def test_one_cap_covers_all_members_and_its_alerts_do_not_flood(world, cap
     assert Decimal("0.07") < world.sim.bill(SONNET) <= Decimal("0.1")
     assert len([each for each in alerts(world) if each.startswith("job has spent")]) <= 1
     skips = [each for each in alerts(world) if "skipped" in each]
-    assert len(skips) == MOST_FLEET_ALERTS < reasons.count(cap)
+    assert len(skips) == 1 < reasons.count(cap)
     assert sum("See: warmcron status job" in each for each in skips) == 1
 
 

@@ -102,7 +102,9 @@ async def test_a_stranded_backlog_is_told_of_and_can_be_cancelled_at_once(world)
         await world.sleep("5m")
         (alert,) = alerts(world)
         assert "job has left the config, with events still waiting: 3." in alert
-        assert [each.command for each in concerns(shown(world), world.clock.now(), str)] == ["cancel job --all"]
+        assert [each.command for each in concerns(shown(world), world.clock.now(), str)] == [
+            "cancel job --all"
+        ]
         await world.do(lambda tx: fleets.cancel_all(tx, "job"))
     assert statuses(world) == ["succeeded"] + ["cancelled"] * 3
 

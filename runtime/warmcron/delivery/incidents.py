@@ -79,7 +79,9 @@ def alert(
     if state == FINE:
         if old and is_open:
             tx.delete(tx.get(Alert, old_key))
-            text, facts = text and text + _also(old, name, "had struck"), facts | {"schedules": old.names}
+            for message in _unsent(tx, old):  # or the recovery would overtake it
+                message.due_at = tx.now
+            text, facts = text and text + _struck(old, "had"), facts | {"schedules": old.names}
         if text and (is_open or not membership):
             raise_alert(tx, audience, topic, state, text, **facts)
         return
@@ -119,22 +121,28 @@ def alert(
 
 def _gather(tx: Tx, incident: _Incident, newest: str) -> None:
     """Have an alert that has not gone out yet name all the schedules so far, and wait if more may come."""
-    unsent = [each for each in tx.lock_rows(Delivery, incident.messages) if each.due_at and not each.tries]
-    if not unsent:
+    if not (unsent := _unsent(tx, incident)):
         incident.messages = []
         return
     more_may_come = tx.scalar(sa.select(_OTHER_RUNS | _OTHER_RESULTS), name=newest)
     for message in unsent:
-        message.body = incident.text + _also(incident, str(message.schedule_id), "has struck")
+        message.body = incident.text + _struck(incident, "has")
         message.facts = message.facts | {"schedules": incident.names}
         latest = incident.told_at + _LONGEST_GATHERING
         message.due_at = min(tx.now + _GATHERING, latest) if more_may_come else tx.now
     tx.notify(Topic.OUTBOX)
 
 
-def _also(incident: _Incident, name: str, verb: str) -> str:
-    others = [each for each in incident.names if each != name]
-    return f"\nThe same fault {verb} {named(others, incident.count - 1)}." if incident.count > 1 else ""
+def _unsent(tx: Tx, incident: _Incident) -> list[Delivery]:
+    return [each for each in tx.lock_rows(Delivery, incident.messages) if each.due_at and not each.tries]
+
+
+def _struck(incident: _Incident, verb: str) -> str:
+    if incident.count == 1:
+        return ""
+    return (
+        f"\nThis fault {verb} struck {incident.count:,} schedules: {named(incident.names, incident.count)}."
+    )
 
 
 def _has_run_well(tx: Tx, name: str, since: datetime, facts: dict[str, Any]) -> bool:

@@ -33,7 +33,7 @@ def post_result(tx: Tx, occurrence: Occurrence, targets: Sequence[str]) -> None:
     _post(tx, DeliveryKind.RESULT, audience, title, occurrence.result or "", facts)
 
 
-def post_deadman(tx: Tx, occurrence: Occurrence, url: str, *, failed: bool) -> None:
+def post_deadman(tx: Tx, occurrence: Occurrence, url: str, *, failed: bool = False) -> None:
     audience, facts = Audience([url], occurrence.schedule_id), _facts(occurrence) | {"failed": failed}
     _post(tx, DeliveryKind.DEADMAN, audience, occurrence.schedule_id, occurrence.status, facts)
 
