@@ -172,7 +172,8 @@ async def test_a_partial_result_is_delivered_once_while_nothing_changes(world, w
     world.configure()
     world.tool()
     world.schedule(
-        f'{watched}\nonly_on_change = true\ntools = ["work"]\ndeliver = ["file://reports"]\nlimits.model_calls = 2'
+        f'{watched}\nonly_on_change = true\ntools = ["work"]\n'
+        'deliver = ["file://reports"]\nlimits.model_calls = 2'
     )
     world.script(Say(tool_use("work")), Say(finish("Half of it.")))
     assert [(await world.run()).status for _ in range(3)] == ["partial", "skipped", "skipped"]

@@ -107,7 +107,7 @@ async def test_one_cap_covers_all_members_and_its_alerts_do_not_flood(world, cap
     assert len([each for each in alerts(world) if each.startswith("job has spent")]) <= 1
     skips = [each for each in alerts(world) if "skipped" in each]
     assert len(skips) == 1 < reasons.count(cap)
-    assert sum("See: warmcron status job" in each for each in skips) == 1
+    assert f"has struck {reasons.count(cap)} schedules" in skips[0]
 
 
 async def test_a_pause_of_the_fleet_holds_a_member_that_is_added_later(world):

@@ -155,7 +155,8 @@ class Config:
         file = Path(problem.file)
         if problem.schedule:
             return {problem.schedule}
-        if file.parent == self.settings.runtime.schedules_dir and file != self.path and file.suffix:
+        is_in_folder = file.parent == self.settings.runtime.schedules_dir and file != self.path
+        if is_in_folder and file.suffix.lower() == ".toml":
             return {file.stem}
         if not (table := _TABLE.match(problem.key)):
             return None

@@ -70,22 +70,21 @@ def alert(
     membership = tx.find(Alert, f"{name}/{topic}/incident")
     old_key, old_id, old_told = membership.state.split(" ") if membership else ("", "", "")
     old = _load(tx, old_key) if membership else None
-    is_open = old is not None and old.id == old_id
-    if state == before and (is_open or not membership):
+    old = old if old and old.id == old_id else None
+    was_told_of_recovery = membership and not old
+    if state == before and not was_told_of_recovery:
         return
     tx.put(Alert(id=f"{name}/{topic}", state=state))
     if membership:
         tx.delete(membership)
     if state == FINE:
-        if old and is_open:
-            tx.delete(tx.get(Alert, old_key))
-            for message in _unsent(tx, old):  # or the recovery would overtake it
-                message.due_at = tx.now
+        if old:
+            _close(tx, old_key, old)
             text, facts = text and text + _struck(old, "had"), facts | {"schedules": old.names}
-        if text and (is_open or not membership):
+        if text and not was_told_of_recovery:
             raise_alert(tx, audience, topic, state, text, **facts)
         return
-    if old and is_open:
+    if old:
         old.count, old.names = old.count - 1, [each for each in old.names if each != name]
         _save(tx, old_key, old)
     if cause is None:
@@ -117,6 +116,12 @@ def alert(
     _gather(tx, incident, name)
     _save(tx, key, incident)
     tx.put(Alert(id=f"{name}/{topic}/incident", state=f"{key} {incident.id} {incident.told_at.isoformat()}"))
+
+
+def _close(tx: Tx, key: str, incident: _Incident) -> None:
+    tx.delete(tx.get(Alert, key))
+    for message in _unsent(tx, incident):  # or the recovery would overtake it
+        message.due_at = tx.now
 
 
 def _gather(tx: Tx, incident: _Incident, newest: str) -> None:

@@ -32,7 +32,7 @@ _BEFORE_THE_MODEL = (Reason.GATE_FAILED, Reason.TOOL_SETUP, Reason.NOT_RECEIVED)
 _SHARED_IF_ALIKE = (Reason.PROVIDER_ERROR, Reason.TOOL_SETUP, Reason.UNPRICED, Reason.GATE_FAILED)
 _SHARED = (Reason.SPEND_LIMIT, Reason.BUDGET_DAILY_USD, Reason.BUDGET_MONTHLY_USD)
 _SHARED_BY_A_FLEET = (Reason.DAILY_USD, Reason.MONTHLY_USD)
-_ID = re.compile(r"\breq_\w+|(?=[\w-]*\d)[\w-]{16,}")  # of a request, which differs each time
+_ID = re.compile(r"request-id: \S+|(?=[\w-]*\d)[\w-]{16,}")  # of a request, which differs each time
 
 
 def apply(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipients) -> None:
