@@ -194,7 +194,7 @@ class Tx:
                 schedule_id=schedule_id,
                 occurrence_id=occurrence_id,
                 session_id=session_id,
-                fields=_masked(fields, self.mask),
+                fields=masked(fields, self.mask),
                 from_daemon=self._in_daemon,
             )
         )
@@ -265,12 +265,13 @@ def _ids(about: Subject) -> tuple[str | None, str | None, str | None]:
     return about, None, None
 
 
-def _masked(value: Any, mask: Mask) -> Any:
+def masked(value: Any, mask: Mask) -> Any:
+    """A JSON value with all its texts masked."""
     match value:
         case str():
             return mask(value)
         case dict():
-            return {key: _masked(each, mask) for key, each in value.items()}
+            return {key: masked(each, mask) for key, each in value.items()}
         case list() | tuple():
-            return [_masked(each, mask) for each in value]
+            return [masked(each, mask) for each in value]
     return value

@@ -12,7 +12,7 @@ from warmcron.runs.tools import waits
 from warmcron.store.states import WaitKind, WaitState
 from warmcron.views import lookup
 from warmcron.views.approvals import Approval, approval, open_approvals
-from warmcron.views.wording import short, spelled_out
+from warmcron.views.wording import short
 
 RequestName = Annotated[
     str, typer.Argument(metavar="ID", help="A request's id, or the start of it.", callback=valid_text)
@@ -63,9 +63,16 @@ def _answer(cli: Invocation, name: str, state: WaitState, text: str = "") -> Non
 
 def _print(out: Screen, request: Approval) -> None:
     key = short(request.approval_id)
-    who = f"  {request.schedule_id} (occurrence {short(request.occurrence_id)}) calls "
+    place = ", ".join(filter(None, (f"occurrence {short(request.occurrence_id)}", request.session)))
+    who = f"  {request.schedule_id} ({place}) calls "
     out.say((request.approval_id, "bold"), who, (request.tool, "bold"))
-    out.block(spelled_out(request.input), indent=2)
+    for label, text in request.notes.items():
+        out.say((f"  {label}: ", "dim"), " ".join(text.split()), hang=4)
+    for part in request.parts:
+        out.say((f"  {part.label}:", "dim"))
+        for line in part.lines:
+            # Where a line wraps, its rest hangs further in, and so cannot pass for the next line.
+            out.say(f"    {line.expandtabs(4)}", hang=12)
     answer = f"approve {key}" if request.kind is WaitKind.APPROVAL else f"reply {key} TEXT"
     out.say(
         f"  By {local(request.expires_at, '%a %H:%M')}: warmcron {answer}, or warmcron deny {key}", hang=2
