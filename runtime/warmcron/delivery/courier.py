@@ -15,7 +15,7 @@ from anyio.abc import TaskGroup
 
 from warmcron.config.loader import Config
 from warmcron.config.names import file_of
-from warmcron.delivery import attachments, folders, webhooks
+from warmcron.delivery import attachments, folders, links, webhooks
 from warmcron.delivery.failures import Failure, FailureKind, describe
 from warmcron.delivery.settlement import log_files_refused, record_try
 from warmcron.delivery.targets import Address, Channel, address_of
@@ -139,7 +139,7 @@ class Courier:
         abandoned = delivery.state is DeliveryState.SENDING
         delivery.state, delivery.tries = DeliveryState.SENDING, delivery.tries + 1
         delivery.due_at = tx.now + timeout + _CLAIM_MARGIN
-        return _Claim(delivery, address, timeout, abandoned)
+        return _Claim(links.with_link(tx, config, delivery), address, timeout, abandoned)
 
     async def _deliver(self, config: Config, claim: _Claim) -> None:
         failure: Failure | None = _CUT_SHORT

@@ -10,7 +10,7 @@ from warmcron.errors import abridged
 from warmcron.runs import children, prompts
 from warmcron.runs.start import replay
 from warmcron.runs.state import Run
-from warmcron.runs.tools import finishing, outputs, permission, waits
+from warmcron.runs.tools import asking, finishing, outputs, permission, waits
 from warmcron.runs.tools.own_tools import DELEGATE, FINISH, LOAD_SKILL, READ_OUTPUT, REMEMBER
 from warmcron.store.records import Call, Wait
 from warmcron.store.states import CallState, WaitKind, WaitState
@@ -128,7 +128,7 @@ def _run_own_tool(tx: Tx, run: Run, call: Call) -> Output:
 
 
 def _open_wait(tx: Tx, run: Run, call: Call, kind: WaitKind, expires_at: datetime) -> None:
-    call.wait_id = waits.open_wait(tx, run.session, run.definition, call, kind, expires_at).id
+    call.wait_id = asking.open_wait(tx, run, call, kind, expires_at).id
     call.state = CallState.WAITING
 
 
