@@ -13,6 +13,7 @@ from warmcron.daemon.wiring import Dependencies, services_on
 from warmcron.delivery.courier import Courier
 from warmcron.runs import follow_up
 from warmcron.runs.definition import Catalog
+from warmcron.runs.lease import Services
 from warmcron.runs.lifecycle import ending
 from warmcron.scheduling import by_hand, fleets
 from warmcron.scheduling.by_hand import Options
@@ -121,22 +122,28 @@ async def _run_trial(
     """Run a trial in this process, where it takes no real run's slot. It does not outlive the process."""
     check_endpoints(catalog, schedule.id)
     async with services_on(store, catalog, dependencies) as services:
-
-        def start(tx: Tx) -> Occurrence:
-            started = by_hand.start(tx, catalog, schedule, options)
-            if started.session_id:
-                tx.get(Session, started.session_id).owner = services.owner
-            return started
-
-        trial = await store.write(start)
+        trial = await store.write(partial(start_trial, services.owner, catalog, schedule, options))
         if trial.status not in LIVE:
             return trial
-        scope = [sessions.c.occurrence_id == trial.id]
-        async with watch(trial), working(services, scope, alone=dependencies.alone):
-            try:
-                return await _until_ended(store, trial)
-            finally:
-                await store.write(partial(_withdraw, trial.session_id))
+        async with watch(trial):
+            return await work_on_trial(services, trial, alone=dependencies.alone)
+
+
+def start_trial(owner: str, catalog: Catalog, schedule: Schedule, options: Options, tx: Tx) -> Occurrence:
+    """Queue a trial for one process alone."""
+    started = by_hand.start(tx, catalog, schedule, options)
+    if started.session_id:
+        tx.get(Session, started.session_id).owner = owner
+    return started
+
+
+async def work_on_trial(services: Services, trial: Occurrence, *, alone: bool) -> Occurrence:
+    """Advance a trial to its end. If this is stopped sooner, the trial is cancelled."""
+    async with working(services, [sessions.c.occurrence_id == trial.id], alone=alone):
+        try:
+            return await _until_ended(services.store, trial)
+        finally:
+            await services.store.write(partial(_withdraw, trial.session_id))
 
 
 async def ask(

@@ -47,6 +47,11 @@ def to_cancel(tx: Tx, name: str) -> Occurrence:
     return found if found.status in LIVE else occurrence(tx, name, prefer=IS_LIVE)
 
 
+def to_repeat(tx: Tx, name: str) -> Occurrence:
+    """Find what `rerun` means. A schedule's name means its latest real run."""
+    return occurrence(tx, name, prefer=HAS_TALKED & ~occurrences.c.trial)
+
+
 def wait(tx: Tx, name: str) -> Wait:
     """Find an approval request or a device call by its id, or the start of its id."""
     if found := _by_id(tx, Wait, name):

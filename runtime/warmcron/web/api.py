@@ -3,19 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-import anyio
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from warmcron.config.inputs import InputError
-from warmcron.daemon.endpoints import check_endpoints
-from warmcron.runs import validation
 from warmcron.runs.tools import waits
-from warmcron.scheduling import by_hand, control, fleets
+from warmcron.scheduling import control, fleets
 from warmcron.store.fleets import is_fleet
-from warmcron.store.states import WaitState
+from warmcron.store.states import Via, WaitState
 from warmcron.store.transaction import Tx
 from warmcron.views import lookup
 from warmcron.views.advice.report import advise
@@ -24,6 +19,11 @@ from warmcron.views.details import details
 from warmcron.views.occurrences import Summary, history, summaries, summary
 from warmcron.views.overview import overview
 from warmcron.web import inputs
+from warmcron.delivery import undelivered
+from warmcron.store.records import Occurrence
+from warmcron.views.comparison import compare, pair
+from warmcron.web.guard import bearer_of
+from warmcron.web.starting import start
 from warmcron.web.responses import Responses
 from warmcron.web.site import Site
 
@@ -39,11 +39,16 @@ class Api:
             Route("/api/occurrences", self._occurrences),
             Route("/api/occurrences/{name}", self._occurrence),
             Route("/api/approvals", self._approvals),
+            Route("/api/approvals/{name}", self._approval),
+            Route("/api/compare", self._compare),
             Route("/api/advice", self._advice),
             action("/api/schedules/{name}/run", self._run),
             action("/api/schedules/{name}/pause", partial(self._switch, control.pause)),
             action("/api/schedules/{name}/resume", partial(self._switch, control.resume)),
             action("/api/occurrences/{name}/cancel", self._cancel),
+            action("/api/occurrences/{name}/rerun", self._rerun),
+            action("/api/occurrences/{name}/resend", partial(self._settle, self._resend)),
+            action("/api/occurrences/{name}/dismiss", partial(self._settle, undelivered.dismiss)),
             action("/api/approvals/{name}/approve", partial(self._answer, WaitState.APPROVED)),
             action("/api/approvals/{name}/deny", partial(self._answer, WaitState.DENIED)),
             action("/api/approvals/{name}/reply", partial(self._answer, WaitState.REPLIED)),
@@ -72,24 +77,39 @@ class Api:
         name = wanted.schedule and inputs.schedule(catalog.config, wanted.schedule).id
         return await self._json(await self._site.read(lambda tx: advise(tx, catalog, name)))
 
+    async def _approval(self, request: Request) -> Response:
+        name = inputs.name(request)
+        return await self._json(await self._site.read(lambda tx: approval(tx, lookup.wait(tx, name))))
+
+    async def _compare(self, request: Request) -> Response:
+        wanted = inputs.query(request, inputs.Pair)
+        shown = await self._site.read(lambda tx: compare(tx, *pair(tx, wanted.first, wanted.second)))
+        return await self._json(shown)
+
     async def _run(self, request: Request) -> Response:
-        catalog = self._site.catalog
-        name = inputs.schedule(catalog.config, inputs.name(request)).id
-        given = await inputs.given_inputs(request)
-        schedules = await anyio.to_thread.run_sync(validation.all_runnable, catalog, name)
-        try:
-            checked = await anyio.to_thread.run_sync(validation.checked_inputs, catalog, schedules, given)
-        except InputError as error:
-            raise HTTPException(400, str(error)) from None
-        await anyio.to_thread.run_sync(check_endpoints, catalog, schedules[0].id)
-        options = by_hand.Options(checked)
-        if name in catalog.config.fleets:
-            started = await fleets.start_all(self._site.write, catalog, schedules, options)
-            return await self._json(await self._site.read(lambda tx: summaries(tx, started)), 202)
-        queued = await self._site.write(
-            lambda tx: summary(tx, by_hand.start(tx, catalog, schedules[0], options).id)
-        )
-        return await self._json(queued, 202)
+        name = inputs.schedule(self._site.config, inputs.name(request)).id
+        return await self._json(await start(self._site, name, await inputs.start(request)), 202)
+
+    async def _rerun(self, request: Request) -> Response:
+        name, wanted = inputs.name(request), await inputs.start(request)
+        original = await self._site.read(lambda tx: lookup.to_repeat(tx, name))
+        return await self._json(await start(self._site, original.schedule_id, wanted, original), 202)
+
+    async def _settle(self, change: Callable[[Tx, Occurrence], list[str]], request: Request) -> Response:
+        name = inputs.name(request)
+
+        def settle(tx: Tx) -> list[dict[str, object]] | dict[str, object]:
+            def settled(occurrence: Occurrence) -> dict[str, object]:
+                return {"targets": change(tx, occurrence)} | vars(summary(tx, occurrence.id))
+
+            if lookup.is_known(tx, name):
+                return list(map(settled, undelivered.of_schedule(tx, name)))
+            return settled(lookup.occurrence(tx, name))
+
+        return await self._json(await self._site.write(settle))
+
+    def _resend(self, tx: Tx, occurrence: Occurrence) -> list[str]:
+        return undelivered.resend(tx, self._site.config, occurrence)
 
     async def _switch(self, change: Callable[[Tx, str], None], request: Request) -> Response:
         name = inputs.schedule(self._site.config, inputs.name(request)).id
@@ -110,12 +130,13 @@ class Api:
 
     async def _answer(self, state: WaitState, request: Request) -> Response:
         name, text = inputs.name(request), ""
+        via = Via.API if bearer_of(request) else Via.PAGE
         if state is WaitState.REPLIED:
             text = (await inputs.body(request, inputs.Reply)).text
         elif state is WaitState.DENIED:
             text = (await inputs.body(request, inputs.Denial)).text
 
         def answer(tx: Tx) -> Approval:
-            return approval(tx, waits.answer(tx, lookup.wait(tx, name), state, text))
+            return approval(tx, waits.answer(tx, lookup.wait(tx, name), state, text, via))
 
         return await self._json(await self._site.write(answer))

@@ -5,13 +5,16 @@ import re
 import socket
 from contextlib import suppress
 from ipaddress import ip_address
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from warmcron.delivery.links import ANSWER_PATH
+from warmcron.web import inputs
 from warmcron.web.responses import Responses
 from warmcron.web.site import Site
 
@@ -36,8 +39,10 @@ class Guard:
 
     def __init__(self, app: ASGIApp, site: Site, responses: Responses) -> None:
         self._app, self._responses, self._token = app, responses, site.access.token
-        listen = urlsplit(f"//{site.config.settings.web.listen}").hostname
-        self._names = {"localhost", socket.gethostname().lower(), listen}
+        web = site.config.settings.web
+        self._public_url = web.public_url or ""
+        hosts = (urlsplit(each).hostname for each in (f"//{web.listen}", self._public_url))
+        self._names = {"localhost", socket.gethostname().lower(), *hosts, *web.allowed_hosts}
         # A browser keeps one jar for all ports of a host, so each daemon has its own cookie.
         self._cookie = f"warmcron-{urlsplit(site.access.address).port}"
         self._cookie_value = hmac.new(self._token.encode(), b"cookie", "sha256").hexdigest()
@@ -45,36 +50,57 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_protected(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                if scope["path"].startswith(ANSWER_PATH):  # its address holds a secret
+                    headers.update({"Referrer-Policy": "no-referrer", "X-Robots-Tag": "noindex"})
             await send(message)
 
-        answer = await self._intercept(Request(scope)) or self._app
+        request = Request(scope, receive)
+        try:
+            answer = await self._intercept(request) or self._app
+        except HTTPException as refusal:
+            answer = await self._responses.problem(request, refusal.status_code, refusal.detail)
         await answer(scope, receive, send_protected)
 
     async def _intercept(self, request: Request) -> Response | None:
-        """The refusal or the sign-in redirect for a request, or None to let it through."""
-        refuse, path = self._responses.problem, request.scope["path"]
-        if path.startswith(HOOKS):  # each has a secret that no browser holds, so any name may lead to it
+        """The answer that signs a visitor in or asks for that, or None to let the request through."""
+        path = request.scope["path"]
+        # A webhook has a secret that no browser holds, and a probe learns nothing, so any name will do.
+        if path.startswith(HOOKS) or path == "/healthz":
             return None
         if not self._is_ours(request.headers.get("host", "")):
-            why = "This server does not go by that name. Use its IP address, or the host in web.listen."
-            return await refuse(request, 403, why)
-        if _is_cross_site(request):
-            return await refuse(request, 403, "A page of another site may not send requests here.")
-        if path == "/healthz" or path.startswith("/static/"):
+            why = "This server does not go by that name. Use its IP address, or add it to web.allowed_hosts."
+            raise HTTPException(403, why)
+        if path.startswith(ANSWER_PATH):  # its own secret opens it, and a cookie counts for nothing there
             return None
-        if path == "/" and is_same(request.query_params.get("token", "").strip(), self._token):
-            response = RedirectResponse("/", 303)  # takes the token out of the address bar
-            response.set_cookie(
-                self._cookie, self._cookie_value, _COOKIE_SECONDS, httponly=True, samesite="lax"
-            )
-            return response
+        if self._is_cross_site(request):
+            raise HTTPException(403, "A page of another site may not send requests here.")
+        if path.startswith("/static/"):
+            return None
+        offered = None if path.startswith(inputs.API) else await _offered_token(request)
+        if offered and is_same(offered, self._token):
+            return self._signed_in(request)
         if is_same(bearer_of(request), self._token):
             return None
         if is_same(request.cookies.get(self._cookie, ""), self._cookie_value):
-            return None
-        why = "The token is missing or wrong. `warmcron web` prints it."
-        return await refuse(request, 401, why, {"WWW-Authenticate": "Bearer"})
+            return None if offered is None else _onward(request)
+        if "text/html" in request.headers.get("accept", ""):
+            refusal = await self._responses.page("sign_in", 401, tried=offered is not None)
+        else:
+            why = "The token is missing or wrong. `warmcron web` prints it."
+            refusal = await self._responses.problem(request, 401, why)
+        refusal.headers["WWW-Authenticate"] = "Bearer"
+        return refusal
+
+    def _signed_in(self, request: Request) -> Response:
+        response = _onward(request)
+        is_https = request.headers.get("origin", "").startswith("https://")
+        is_https |= self._public_url == f"https://{request.headers['host']}"
+        response.set_cookie(
+            self._cookie, self._cookie_value, _COOKIE_SECONDS, secure=is_https, httponly=True, samesite="lax"
+        )
+        return response
 
     def _is_ours(self, header: str) -> bool:
         """Whether a Host header is an IP address or one of this server's names.
@@ -86,19 +112,32 @@ class Guard:
         host = found[1] or found[2]
         with suppress(ValueError):
             return bool(ip_address(host))
-        return host in self._names
+        return host.removesuffix(".") in self._names
+
+    def _is_cross_site(self, request: Request) -> bool:
+        """Whether a page of another site sent the request, other than by a link that was followed.
+
+        Only a browser sends these headers, and no page can change them.
+        """
+        headers = request.headers
+        if site := headers.get("sec-fetch-site"):
+            is_link = request.method == "GET" and headers.get("sec-fetch-mode") == "navigate"
+            return site not in ("same-origin", "none") and not is_link
+        origin = headers.get("origin")
+        return bool(origin and origin != self._public_url and origin.partition("://")[2] != headers["host"])
 
 
-def _is_cross_site(request: Request) -> bool:
-    """Whether a page of another site sent the request, other than by a link that was followed.
+async def _offered_token(request: Request) -> str | None:
+    """The token in a link, or in the sign-in form, where the whole link may have been pasted."""
+    fields = await inputs.form(request) if request.method == "POST" else request.query_params
+    return fields["token"].rpartition("token=")[2].strip() if "token" in fields else None
 
-    Only a browser sends these headers, and no page can change them.
-    """
-    headers = request.headers
-    if site := headers.get("sec-fetch-site"):
-        is_link = request.method == "GET" and headers.get("sec-fetch-mode") == "navigate"
-        return site not in ("same-origin", "none") and not is_link
-    return "origin" in headers and headers["origin"].partition("://")[2] != headers["host"]
+
+def _onward(request: Request) -> Response:
+    """Lead to the page that was asked for, with no token in its address."""
+    query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
+    path = quote(request.scope["path"].lstrip("/"))  # after two slashes, it would name another site
+    return RedirectResponse(f"/{path}?{query}".removesuffix("?"), 303)
 
 
 def bearer_of(request: Request) -> str:

@@ -7,18 +7,20 @@ from datetime import date
 from typing import Annotated, Any
 
 import anyio
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, StrictStr, ValidationError
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, StrictStr, ValidationError
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from warmcron.config.loader import Config
 from warmcron.config.problems import quoted, suggest
-from warmcron.config.schedule import Schedule, ScheduleId
+from warmcron.config.schedule import Effort, Schedule, ScheduleId
 from warmcron.store.states import Status
 from warmcron.store.transaction import Tx
 from warmcron.views.lookup import NotFound, is_known
 from warmcron.views.occurrences import Selection
 
+API = "/api/"
 MOST_BODY_BYTES = 1_000_000  # far above any answer that a model is shown whole
 _BODY_SECONDS = 10  # a sender that stalls must not keep a connection
 _NAME = r"^[ -~]+$"  # of an occurrence or a schedule
@@ -38,6 +40,9 @@ class Reply(_Input):
 
 class Start(_Input):
     inputs: dict[str, Any] = {}
+    trial: StrictBool = False
+    model: StrictStr | None = None
+    effort: Effort | None = None
 
 
 def _restore_plus(time: str) -> str:
@@ -54,7 +59,15 @@ class Listing(_Input):
 
 class Paging(_Input):
     page: Annotated[int, Field(ge=1, le=10_000)] = 1
-    token: str = ""  # from an old link, in a browser that is already let in
+    fleet: ScheduleId | None = None
+    find: Annotated[str, Field(max_length=200)] = ""
+    status: Status | None = None
+
+
+class Starting(_Input):
+    schedule: ScheduleId | None = None
+    repeats: Annotated[str, Field(pattern=_NAME)] | None = None
+    trial: bool = False
 
 
 class Pair(_Input):
@@ -96,8 +109,19 @@ class Place(_Input):
 
 
 def query[Input: _Input](request: Request, kind: type[Input]) -> Input:
-    """Validate the query parameters. A blank field, as a form sends it, counts as absent."""
-    return _valid(kind.model_validate, {key: value for key, value in request.query_params.items() if value})
+    """Validate the query parameters. A blank field, as a form sends it, counts as absent.
+
+    Mail and chat services add parameters of their own to a link, so only the API refuses unknown ones.
+    """
+    given = {key: value for key, value in request.query_params.items() if value}
+    if not request.scope["path"].startswith(API):
+        given = {key: value for key, value in given.items() if key in kind.model_fields}
+    return _valid(kind.model_validate, given)
+
+
+async def form(request: Request) -> dict[str, str]:
+    """The fields of a form that a browser has posted."""
+    return dict(QueryParams((await raw_body(request)).decode(errors="replace")))
 
 
 async def body[Input: _Input](request: Request, kind: type[Input]) -> Input:
@@ -119,13 +143,13 @@ async def raw_body(request: Request) -> bytes:
     return bytes(received)
 
 
-async def given_inputs(request: Request) -> dict[str, Any]:
-    """The inputs of a start by hand. Anything else in the request is refused, since no run would get it."""
+async def start(request: Request) -> Start:
+    """What a start by hand asks for. Anything else in the request is refused, since no run would get it."""
     shape = 'This route takes only a body such as {"inputs": {"days": 30}}. Events go to /hooks/NAME.'
     if request.query_params:
         raise HTTPException(400, f"The query would be ignored. {shape}")
     try:
-        return (await body(request, Start)).inputs
+        return await body(request, Start)
     except HTTPException as error:
         raise HTTPException(error.status_code, f"{error.detail} {shape}") from None
 

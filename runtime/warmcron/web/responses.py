@@ -62,9 +62,7 @@ class Responses:
     ) -> Response:
         """An error response: a page for a browser, and JSON for any other client."""
         if "text/html" in request.headers.get("accept", ""):
-            name = "sign_in" if status == 401 else "problem"
-            tried = "token" in request.query_params
-            response = await self.page(name, status, title=HTTPStatus(status).phrase, text=text, tried=tried)
+            response = await self.page("problem", status, title=HTTPStatus(status).phrase, text=text)
         else:
             response = await self.json({"error": text}, status)
         response.headers.update(headers or {})

@@ -33,9 +33,12 @@ class Part:
     is_code: bool  # the order of its words decides what it does
 
     @property
-    def pieces(self) -> list[tuple[Look, str]]:
-        """Its text in pieces, with the hidden characters written as escapes."""
-        return [(look, _escaped(text) if look is Look.HIDDEN else text) for look, text in _split(self.text)]
+    def pieces(self) -> list[list[tuple[Look, str]]]:
+        """Each of its lines in pieces, with the hidden characters written as escapes."""
+        return [
+            [(look, _escaped(text) if look is Look.HIDDEN else text) for look, text in _split(line)]
+            for line in self.text.split("\n")
+        ]
 
     @property
     def lines(self) -> list[str]:

@@ -1,9 +1,12 @@
 // Keeps the page current, and sends its forms to the JSON API.
 
 import { morph } from "./morph.js";
+import { close, isInView, lingers, settle, steadily } from "./steady.js";
 
 const PATIENCE_MS = 20_000;
 const TOAST_MS = 6_000;
+const REFUSAL_MS = 15_000;
+const FOLLOW_MS = [200, 300, 500, 1_000, 2_000, 4_000, 8_000, 16_000];
 const IDLE_SHARE = 10; // a page that is slow to make is asked for less often
 
 const main = document.querySelector("main");
@@ -38,7 +41,7 @@ async function refresh() {
     warning = `${error.message} This page may be out of date.`;
   }
   if (turn !== newest) return;
-  if (stale.textContent !== warning) stale.textContent = warning;
+  if (stale.textContent !== warning) steadily(() => (stale.textContent = warning));
   refreshLater(Math.min((performance.now() - began) * IDLE_SHARE, PATIENCE_MS));
 }
 
@@ -47,47 +50,97 @@ function refreshLater(atLeastMs) {
 }
 
 function show(fresh) {
-  const focused = document.activeElement;
-  morph(main, fresh.querySelector("main"));
+  const known = new Set(main.querySelectorAll(".request"));
+  for (const closed of main.querySelectorAll(".closed")) {
+    if (fresh.getElementById(closed.id)) closed.removeAttribute("id"); // it is back, as a new element
+  }
+  steadily(() => morph(main, fresh.querySelector("main"), stays));
   document.title = fresh.title;
-  if (!focused.isConnected) main.focus({ preventScroll: true });
+  const unseen = [...main.querySelectorAll(".request")].find((each) => !known.has(each) && !isInView(each));
+  if (unseen) say(`A new request waits further ${unseen.getBoundingClientRect().top < 0 ? "up" : "down"}.`);
+}
+
+function stays(node) {
+  if (!node.matches?.("[data-lingers]")) return false;
+  if (node.matches(".closed")) return lingers(node);
+  tellFate(close(node), node.dataset.lingers);
+  return true;
+}
+
+async function tellFate(line, url) {
+  line.textContent = "No longer listed.";
+  const request = url && (await read(url).catch(() => null));
+  if (!request) return;
+  const how = request.answered_via ? ` through the ${request.answered_via}` : "";
+  line.textContent = request.state === "open" ? "Others expire sooner, and come first." : `This is ${request.state}${how}.`;
+}
+
+async function read(url) {
+  return (await ask(url)).json();
 }
 
 function say(text, failed) {
   clearTimeout(toastTimer);
   toast.textContent = text;
   toast.className = failed ? "refused" : "";
-  toastTimer = setTimeout(() => (toast.textContent = ""), TOAST_MS);
+  toastTimer = setTimeout(() => (toast.textContent = ""), failed ? REFUSAL_MS : TOAST_MS);
+}
+
+// A field named inputs.KEY is sent only if it was changed, since the page may show it masked.
+function bodyOf(form) {
+  const body = {};
+  for (const field of form.querySelectorAll("[name]")) {
+    const [, input] = field.name.split(/^inputs\./);
+    if (field.type === "checkbox") body[field.name] = field.checked;
+    else if (input && field.value !== field.defaultValue) body.inputs = { ...body.inputs, [input]: field.value };
+    else if (!input && field.value && field.checkVisibility()) body[field.name] = field.value;
+  }
+  return JSON.stringify(body);
+}
+
+// A queued run may yet be skipped, for a cap or by its gate, or fail before its first call.
+async function follow(run) {
+  for (const pause of FOLLOW_MS) {
+    if (run.ended_at || run.model_calls) break;
+    await new Promise((resolve) => setTimeout(resolve, pause));
+    run = await read(`/api/occurrences/${run.occurrence_id}`);
+  }
+  if (run.status === "skipped") say(`${run.schedule_id} was skipped. ${run.detail}`, true);
+  else if (run.status === "failed" && !run.model_calls) say(`${run.schedule_id} failed. ${run.detail}`, true);
+}
+
+function conclude({ done, then }, answer) {
+  if (then === "open" && !Array.isArray(answer)) return location.assign(`/occurrences/${answer.occurrence_id}`);
+  if (then === "open") return location.assign(`/?fleet=${answer[0].schedule_id.split(".")[0]}`);
+  const skipped = Array.isArray(answer) ? answer.filter((each) => each.status === "skipped") : [];
+  if (skipped.length) say(`${skipped.length} of ${answer.length} were skipped. ${skipped[0].detail}`, true);
+  else say(done);
+  if (then === "follow") follow(answer).catch((error) => say(error.message, true));
 }
 
 document.addEventListener("submit", async (event) => {
   const form = event.target;
-  if (form.method !== "post") return;
+  if (!form.matches("[action^='/api/']")) return;
   event.preventDefault();
-  const { done, confirm: question } = form.dataset;
-  const url = form.action; // a refresh may change the form while the question is open
-  if (sending.has(form) || (question && !confirm(question))) return;
+  if (sending.has(form) || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
   sending.add(form);
   try {
-    const body = JSON.stringify(Object.fromEntries(new FormData(form)));
-    const response = await ask(url, { method: "POST", headers: { "Content-Type": "application/json" }, body });
-    const answer = await response.json();
-    const skipped = answer.status === "skipped";
-    say(skipped ? `Skipped. ${answer.detail}` : done, skipped);
+    const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: bodyOf(form) };
+    conclude(form.dataset, await (await ask(form.action, options)).json());
   } catch (error) {
     say(error.message, true);
   }
   await refresh();
+  settle(form.querySelector("button")); // or a double tap would start a quick run twice
   sending.delete(form);
 });
 
-// By the second click of a double click, or a key's repeat, the button may be the next request's Approve.
-function dropRepeat(event) {
-  const isRepeat = event.detail > 1 || (event.repeat && event.key === "Enter");
-  if (isRepeat && event.target.closest("form[method=post] button")) event.preventDefault();
-}
+// As in a chat, Enter sends an answer, and Shift+Enter starts a new line.
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing || !event.target.matches(".answers textarea")) return;
+  event.preventDefault();
+  if (!event.repeat) event.target.form.requestSubmit();
+});
 
-document.addEventListener("click", dropRepeat);
-document.addEventListener("keydown", dropRepeat);
 document.addEventListener("visibilitychange", refresh);
 refreshLater(0);
