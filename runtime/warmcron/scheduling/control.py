@@ -11,6 +11,7 @@ from warmcron.store.states import LIVE, Reason, Status
 from warmcron.store.transaction import Topic, Tx
 
 _BY_THE_OPERATOR = "The operator paused it."
+BY_THE_OPERATOR = "The operator paused it."
 
 
 def cancel(tx: Tx, occurrence: Occurrence) -> None:

@@ -12,6 +12,7 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from warmcron.web.answers import Answers
 from warmcron.web.api import Api
 from warmcron.web.downloads import BYTES_SENT, Downloads
 from warmcron.web.guard import Guard
@@ -56,6 +57,7 @@ async def serve(site: Site, listener: socket.socket) -> None:
             *Records(site, responses).routes(),
             *Pages(site, responses).routes(),
             *Api(site, responses).routes(),
+            *Answers(site, responses).routes(),
             *Hooks(site, responses).routes(),
             *Downloads(site).routes(),
             *Health(site).routes(),

@@ -31,7 +31,6 @@ from warmcron.scheduling.by_hand import Options
 from warmcron.store.cursor import Cursor
 from warmcron.store.nodes import daemon_is_up, live_nodes
 from warmcron.store.records import Event, Occurrence
-from warmcron.store.schema import occurrences
 from warmcron.store.states import GATE_SKIPS, LIVE, Reason
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
@@ -39,8 +38,6 @@ from warmcron.views import lookup, timeline
 from warmcron.views.occurrences import Entry, Summary, entries
 from warmcron.views.wording import counted, short
 from warmcron.workers.recovery import recover
-
-_WORTH_REPEATING = lookup.HAS_TALKED & ~occurrences.c.trial
 
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Show the first request and what is new, and send nothing.")
@@ -83,7 +80,7 @@ def rerun_command(
     Without --trial, its result is delivered. A schedule's name means its latest real run.
     """
     cli = Invocation(ctx)
-    original = cli.store.query(lambda tx: lookup.occurrence(tx, name, prefer=_WORTH_REPEATING))
+    original = cli.store.query(lambda tx: lookup.to_repeat(tx, name))
     _start(cli, original.schedule_id, given, original, dry=dry, trial=trial, model=model, effort=effort)
 
 
