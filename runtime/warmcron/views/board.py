@@ -50,7 +50,9 @@ class Row:
         return min((each.next_due for each in self.schedules if each.next_due), default=None)
 
 
-def rows(shown: Overview, fleet: str | None = None, find: str = "", status: Status | None = None) -> list[Row]:
+def rows(
+    shown: Overview, fleet: str | None = None, find: str = "", status: Status | None = None
+) -> list[Row]:
     """The rows by name. A fleet is one row, unless its members are asked for or searched."""
     if fleet or find or status:
         found = (Row(each.schedule_id, [each]) for each in shown.schedules)

@@ -7,25 +7,25 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from warmcron.delivery import undelivered
 from warmcron.runs.tools import waits
 from warmcron.scheduling import control, fleets
 from warmcron.store.fleets import is_fleet
+from warmcron.store.records import Occurrence
 from warmcron.store.states import Via, WaitState
 from warmcron.store.transaction import Tx
 from warmcron.views import lookup
 from warmcron.views.advice.report import advise
 from warmcron.views.approvals import Approval, approval, open_approvals
+from warmcron.views.comparison import compare, pair
 from warmcron.views.details import details
 from warmcron.views.occurrences import Summary, history, summaries, summary
 from warmcron.views.overview import overview
 from warmcron.web import inputs
-from warmcron.delivery import undelivered
-from warmcron.store.records import Occurrence
-from warmcron.views.comparison import compare, pair
 from warmcron.web.guard import bearer_of
-from warmcron.web.starting import start
 from warmcron.web.responses import Responses
 from warmcron.web.site import Site
+from warmcron.web.starting import start
 
 
 class Api:

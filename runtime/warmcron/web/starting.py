@@ -24,7 +24,9 @@ async def start(
     site: Site, name: str, wanted: Start, original: Occurrence | None = None
 ) -> Summary | list[Summary]:
     """Queue an occurrence, or one for each member of a fleet."""
-    catalog, schedules, options = await anyio.to_thread.run_sync(_checked, site.catalog, name, wanted, original)
+    catalog, schedules, options = await anyio.to_thread.run_sync(
+        _checked, site.catalog, name, wanted, original
+    )
     if options.trial:
         started = [await _start_trial(site, catalog, schedules[0], options)]
     else:
@@ -46,7 +48,9 @@ def _checked(
     if is_varied and not wanted.trial:
         raise HTTPException(400, "Only a trial takes a model or an effort. For real runs, edit the schedule.")
     try:
-        given = validation.checked_inputs(catalog, schedules, wanted.inputs, original.inputs if original else None)
+        given = validation.checked_inputs(
+            catalog, schedules, wanted.inputs, original.inputs if original else None
+        )
         if is_varied:
             catalog = by_hand.varied(catalog, first, wanted.model, wanted.effort)
             schedules = [catalog.config.schedule(first.id)]
@@ -56,7 +60,9 @@ def _checked(
     return catalog, schedules, by_hand.Options(given, wanted.trial, original.id if original else None)
 
 
-async def _start_trial(site: Site, catalog: Catalog, schedule: Schedule, options: by_hand.Options) -> Occurrence:
+async def _start_trial(
+    site: Site, catalog: Catalog, schedule: Schedule, options: by_hand.Options
+) -> Occurrence:
     """Start a trial on a worker of its own in this daemon, where it takes no real run's slot."""
     services = replace(site.daemon.services)  # a worker drains the services that it is given
     trial = await site.write(partial(foreground.start_trial, services.owner, catalog, schedule, options))
