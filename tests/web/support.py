@@ -24,6 +24,16 @@ approval = true
 description = "Asks a device."
 device = true
 """
+PURGE = """
+[tools.purge]
+description = "Deletes old backups."
+command = ["echo", "purge", "{path}", "--days={days}", "--force={force}"]
+parameters.days = { type = "integer" }
+parameters.path = { type = "string", default = "/srv/backups" }
+parameters.force = { type = "boolean", default = true }
+approval = true
+"""
+SCRIPT = "\n".join([*(f"echo step {number}" for number in range(11)), "# only looks", "rm -f old.log"])
 PLAIN_HTTP = {"trust_env": False, "verify": False}  # or each request would parse the machine's certificates
 AS_BROWSER = {"Accept": "text/html"}
 on_both_databases = pytest.mark.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
@@ -39,10 +49,10 @@ def obedient(asked):
 
 
 class Visitor:
-    def __init__(self, warmcron, daemon):
+    def __init__(self, warmcron, daemon, state=".warmcron"):
         self.warmcron, self.daemon = warmcron, daemon
         until(lambda: daemon.events("web.listening"))
-        access = published(warmcron.root / ".warmcron")
+        access = published(warmcron.root / state)
         self.address, self.token, self.link = access.address, access.token, access.link
         self.bearer = {"Authorization": f"Bearer {self.token}"}
 
@@ -91,6 +101,8 @@ def serving(root, **environ):
         warmcron.schedule('tools = ["deploy"]', "release")
         warmcron.schedule('tools = ["sensor"]', "measure")
         warmcron.schedule('result_schema = {}\nworkspace = "figures"', "report")
+        warmcron.schedule('tools = ["shell"]\ninputs = { days = 7, note = "a\\nb" }', "tidy")
+        warmcron.schedule("limits.daily_usd = 0.0001", "unfunded")
         warmcron.sim.model = obedient
         yield Visitor(warmcron, warmcron.daemon(**environ))
 

@@ -33,6 +33,7 @@ def test_an_approval_lets_the_call_run_and_counts_once(site):
     request = site.waiting("release")
     path = f"/api/approvals/{request['approval_id']}"
     assert site.post(f"{path}/approve")["state"] == "approved"
+    assert site.get(path).json()["answered_via"] == "api"
     assert "deployed v2" in site.ended(request["occurrence_id"])["result"]
     assert "it is approved" in site.post(f"{path}/deny", 409)["error"]
 
@@ -112,12 +113,24 @@ def test_a_bad_address_is_refused_with_its_cause(site, path, status, cause):
 
 
 def test_every_documented_route_exists_and_needs_the_token(site):
-    assert len(DOCUMENTED) == 13
+    assert len(DOCUMENTED) == 18
     wrong = [{}, {"Authorization": "Bearer"}, {"Authorization": f"Bearer {site.token[:-1]}"}]
     wrong += [{"Authorization": "Bearer é".encode()}, {"Cookie": f"warmcron-{site.address.split(':')[2]}=x"}]
     for method, path in [*DOCUMENTED, ("GET", "/metrics"), *(("GET", each) for each in PAGES)]:
         assert {site.ask(path, method, headers=each).status_code for each in wrong} == {401}, path
         assert "Not Found" not in site.ask(path, method, headers=site.bearer).text, path
+
+
+def test_a_page_ignores_the_parameters_that_a_mail_adds_and_the_api_refuses_them(site):
+    key = site.ended(site.start("job"))["occurrence_id"]
+    for path in ("/?", "/history?", "/spend?", f"/occurrences/{key}?", f"/compare?first={key}&second={key}&"):
+        site.get(f"{path}utm_source=x&fbclid=y")
+    assert "utm_source" in site.get("/api/occurrences?utm_source=x", 400).json()["error"]
+
+
+def test_signing_in_never_leads_to_another_site(site):
+    for path in ("//other.example/", "/%2Fother.example/", "/%5Cother.example/"):
+        assert re.match(r"/[^/\\]", site.ask(f"{path}?token={site.token}").headers["location"])
 
 
 def test_the_link_trades_its_token_for_a_private_cookie(site):

@@ -1,5 +1,6 @@
 """The page in real Chromium."""
 
+import re
 import shutil
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -7,7 +8,10 @@ from threading import Thread
 
 import pytest
 
-from tests.support.command import PATIENCE
+from tests.cluster.support import cluster_on
+from tests.support.command import PATIENCE, until
+from tests.support.sinks import WebhookSink
+from tests.web.support import CONFIG, SCRIPT, Visitor, obedient
 from tests.support.results import report
 from warmcron.simulator.script import Say, finish, tool_use
 
@@ -24,6 +28,8 @@ OFFLINE = [
     "--disable-sync",
     "--disable-quic",
 ]
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
+at_both_sizes = pytest.mark.parametrize("page", [{}, PHONE], ids=["desktop", "phone"], indirect=True)
 MARKUP = '</pre></title><img src="/x"><script>document.title = "ran"</script>{{ 7 * 7 }}'
 
 
@@ -34,9 +40,9 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, site):
+def page(browser, site, request):
     """Signed in. No script may fail, and nothing may break the content policy."""
-    page, complaints = browser.new_page(), []
+    page, complaints = browser.new_page(**getattr(request, "param", {})), []
     page.on("pageerror", complaints.append)
     page.on("console", lambda line: "Content Security" in line.text and complaints.append(line.text))
     page.goto(site.link)
@@ -66,7 +72,7 @@ def test_the_link_leaves_no_token_in_the_address_and_a_pasted_one_works_too(page
 def test_a_run_is_started_approved_and_seen_to_end_by_keyboard_alone(page):
     tab_to(page, page.get_by_role("button", name="Run now: release"))
     page.keyboard.press("Enter")
-    expect(page.locator(".request pre")).to_contain_text('"what": "v2"')
+    expect(page.locator(".request pre")).to_contain_text(["echo deployed v2"])
     tab_to(page, page.get_by_role("button", name="Approve"))
     page.keyboard.press("Enter")
     outcome = page.get_by_role("link", name="release: succeeded")
@@ -89,34 +95,6 @@ def test_typed_text_and_focus_outlast_updates_above_and_below(page, site):
     assert site.ended(request["occurrence_id"])["result"] == "Got: 21 degrees"
 
 
-def test_a_double_click_does_not_approve_the_request_that_moves_under_the_pointer(page, site):
-    site.warmcron.script(Say(tool_use("deploy", what="v2"), tool_use("deploy", what="v3")))
-    site.start("release")
-    expect(page.locator(".request")).to_have_count(2)
-    page.get_by_role("button", name="Approve").first.click()
-    expect(page.locator(".request")).to_have_count(1)
-    sent = []
-    page.on("request", lambda request: request.method == "POST" and sent.append(request.url))
-    page.mouse.down(click_count=2)
-    page.mouse.up(click_count=2)
-    page.get_by_role("button", name="Pause: job").click()
-    expect(page.get_by_role("button", name="Resume: job")).to_be_visible()
-    assert sent == [f"{site.address}/api/schedules/job/pause"]
-
-
-def test_holding_enter_acts_once(page):
-    sent = []
-    page.on("request", lambda request: request.method == "POST" and sent.append(request.url))
-    page.get_by_role("button", name="Pause: job").focus()
-    page.keyboard.down("Enter")
-    expect(page.get_by_role("button", name="Resume: job")).to_be_focused()
-    page.keyboard.down("Enter")  # a key that is already down repeats
-    page.keyboard.up("Enter")
-    page.get_by_role("button", name="Pause: release").click()
-    expect(page.get_by_role("button", name="Resume: release")).to_be_visible()
-    assert [each.rpartition("/")[2] for each in sent] == ["pause", "pause"]
-
-
 def test_enter_in_the_reason_denies(page, site):
     request = site.waiting("release")
     page.get_by_label("Reason for denying").fill("Too late.")
@@ -124,9 +102,7 @@ def test_enter_in_the_reason_denies(page, site):
     assert "Too late." in site.ended(request["occurrence_id"])["result"]
 
 
-def test_pause_keeps_the_focus_for_resume_and_cancel_asks_first(page, site):
-    page.get_by_role("button", name="Pause: job").click()
-    expect(page.get_by_role("button", name="Resume: job")).to_be_focused()
+def test_cancel_asks_first(page, site):
     key = site.waiting("release")["occurrence_id"]
     page.goto(f"{site.address}/occurrences/{key}")
     page.get_by_role("button", name="Cancel").click()  # the question is dismissed
@@ -153,7 +129,7 @@ def test_what_a_model_writes_stays_text_and_fits_a_phone(page, site):
     site.ended(site.start("job"))
     site.warmcron.script(Say(tool_use("deploy", what=f"{text}\u202e")))
     site.waiting("release")
-    expect(page.locator(".request pre")).to_contain_text("w\\u202e")
+    expect(page.locator(".request pre").first).to_contain_text("w\\u202e")
     page.set_viewport_size({"width": 340, "height": 700})
     for path in ("/", "/history", "/occurrences/job", "/occurrences/release", "/spend"):
         page.goto(site.address + path)
@@ -241,3 +217,231 @@ def test_a_trial_is_marked_in_history_and_compared_with_its_original(page, site,
     expect(page).to_have_url(f"{site.address}/compare?first={first}&second={tried['occurrence_id']}")
     for query, status in (("", 400), ("first=%00", 400), (f"first={first}&second=nothing", 404)):
         site.get(f"/compare?{query}", status)
+
+
+# No button changes its meaning
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name).first
+
+
+def aimed_at(page, target):
+    """Rest the pointer on a button, and return what presses that place, whatever is there by then."""
+    expect(target).to_be_enabled()
+    target.scroll_into_view_if_needed()
+    box = target.bounding_box()
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    if page.viewport_size == PHONE["viewport"]:
+        return partial(page.touchscreen.tap, x, y)
+    page.mouse.move(x, y)
+    return partial(page.mouse.click, x, y)
+
+
+def posts_of(page):
+    sent = []
+    page.on("request", lambda request: request.method == "POST" and sent.append(request.url.split("/api/")[1]))
+    return sent
+
+
+def settled(page):
+    expect(page.locator("[aria-disabled]")).to_have_count(0)
+
+
+def two_requests(page, site):
+    site.warmcron.script(Say(tool_use("deploy", what="v2"), tool_use("deploy", what="v3")))
+    site.start("release")
+    until(lambda: site.get("/api/approvals").json())
+    page.reload()
+    return site.get("/api/approvals").json()[0]["approval_id"]
+
+
+@at_both_sizes
+def test_a_second_tap_does_not_approve_the_next_request(page, site):
+    first, sent = two_requests(page, site), posts_of(page)
+    press = aimed_at(page, button(page, "Approve"))
+    press()
+    page.wait_for_timeout(500)
+    press()
+    expect(page.locator(".closed")).to_contain_text("approved through the page")
+    settled(page)
+    press()
+    button(page, "Clear").click()
+    expect(page.locator(".closed")).to_have_count(0)
+    assert sent == [f"approvals/{first}/approve"]
+
+
+@at_both_sizes
+def test_a_request_that_is_answered_elsewhere_leaves_its_place_and_the_focus_to_no_other(page, site):
+    first, sent = two_requests(page, site), posts_of(page)
+    press = aimed_at(page, button(page, "Approve"))
+    button(page, "Approve").focus()
+    site.post(f"/api/approvals/{first}/deny")
+    expect(page.locator(".closed")).to_contain_text("denied through the api")
+    settled(page)
+    page.keyboard.press("Enter")
+    press()
+    tab_to(page, button(page, "Approve"))
+    assert sent == []
+
+
+@at_both_sizes
+def test_a_request_that_arrives_above_does_not_take_the_place_of_the_one_being_read(page, site):
+    first, sent = two_requests(page, site), posts_of(page)
+    press = aimed_at(page, button(page, "Approve"))
+    site.warmcron.sim.model = obedient
+    site.waiting("measure")
+    expect(page.locator(".request").first).to_contain_text("sensor")
+    settled(page)
+    press()
+    expect(page.locator(".closed")).to_have_count(1)
+    assert sent == [f"approvals/{first}/approve"]
+
+
+@at_both_sizes
+def test_pause_moves_no_row_and_does_not_turn_into_resume(page):
+    sent, press = posts_of(page), aimed_at(page, button(page, "Pause: job"))
+    before = button(page, "Pause: measure").bounding_box()
+    press()
+    expect(button(page, "Resume: job")).to_be_enabled()
+    press()
+    page.keyboard.press("Enter")
+    assert button(page, "Pause: measure").bounding_box() == before
+    assert sent == ["schedules/job/pause"]
+
+
+@at_both_sizes
+def test_cancel_does_not_turn_into_run_now(page, site):
+    key = site.waiting("release")["occurrence_id"]
+    page.reload()
+    page.on("dialog", lambda question: question.accept())
+    sent, press = posts_of(page), aimed_at(page, button(page, "Cancel: release"))
+    press()
+    expect(button(page, "Run now: release")).to_be_enabled()
+    press()
+    page.keyboard.press("Enter")
+    settled(page)
+    assert sent == [f"occurrences/{key}/cancel"]
+
+
+def test_a_button_that_has_just_appeared_ignores_the_pointer_for_a_moment(page, site):
+    sent = posts_of(page)
+    page.clock.install()
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 60)
+    site.waiting("release")
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    button(page, "Approve").click(force=True)
+    page.clock.resume()
+    settled(page)
+    assert sent == []
+
+
+# Everyday tasks
+
+
+@at_both_sizes
+def test_a_script_has_its_own_lines_and_its_arguments_stay_in_order(page, site):
+    site.warmcron.script(Say(tool_use("shell", command=f"{SCRIPT}\nmv אב גד ١ ٢")))
+    site.waiting("tidy")
+    page.reload()
+    assert page.inner_text(".request pre").splitlines()[:13] == SCRIPT.splitlines()
+    lines = [each.bounding_box()["y"] for each in page.locator(".line").all()]
+    words = [each.bounding_box()["x"] for each in page.locator(".line bdi").all()]
+    assert (len(set(lines)), len(words), words) == (14, 4, sorted(words))
+
+
+def test_pasted_lines_reach_the_model_unchanged(page, site):
+    request, text = site.waiting("measure"), "one\n\n  two\tcolumns\nthree"
+    page.get_by_role("textbox", name="Reply").focus()
+    page.keyboard.insert_text(text)
+    page.keyboard.press("Shift+Enter")
+    page.keyboard.type("four\n")
+    assert site.ended(request["occurrence_id"])["result"] == f"Got: {text}\nfour"
+
+
+def test_a_link_opened_while_signed_out_leads_to_its_occurrence(page, site):
+    address = f"{site.address}/occurrences/{site.ended(site.start('job'))['occurrence_id']}?utm_source=x"
+    page.context.clear_cookies()
+    page.goto(address)
+    page.get_by_label("Token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.locator(".note")).to_contain_text("not this daemon's token")
+    page.get_by_label("Token").fill(site.link)
+    page.keyboard.press("Enter")
+    expect(page.locator("#result")).to_contain_text("Done.")
+    assert page.url == address
+
+
+def test_run_now_with_no_room_under_a_cap_says_skipped_and_why(page):
+    button(page, "Run now: unfunded").click()
+    expect(page.get_by_role("status")).to_contain_text(re.compile("skipped.*daily_usd"))
+
+
+@at_both_sizes
+def test_a_run_is_started_with_other_inputs_and_then_tried_on_another_model(page, site):
+    page.get_by_role("link", name="Options for a run of tidy").click()
+    page.get_by_label("days").fill("many")
+    button(page, "Start").click()
+    expect(page.get_by_role("status")).to_contain_text("The input days must be")
+    page.get_by_label("days").fill("30")
+    button(page, "Start").click()
+    page.get_by_role("link", name="Trial").click()
+    expect(page.get_by_label("days")).to_have_value("30")
+    page.get_by_label("Model").select_option("claude-haiku-5-5")
+    button(page, "Start").click()
+    expect(page.locator("h1")).to_contain_text(re.compile("succeeded.*trial"))
+    tried = site.get(f"/api/occurrences/{page.url.rpartition('/')[2]}").json()
+    assert (tried["inputs"], tried["changed"]) == ({"days": 30, "note": "a\nb"}, ["model"])
+
+
+def test_every_action_works_from_either_of_two_nodes(browser, postgres_server, tmp_path):
+    with postgres_server.database() as url, cluster_on(url, tmp_path) as cluster, WebhookSink() as hook:
+        warmcron = cluster.warmcron
+        warmcron.configure(f'[runtime]\nnotify = "{hook.url}/ops"\n{CONFIG}')
+        warmcron.schedule('tools = ["deploy"]', "release")
+        warmcron.schedule('tools = ["deploy"]\nlimits.approval_wait = "3s"', "hasty")
+        warmcron.schedule(f'deliver = "{hook.url}/team"')
+        warmcron.schedule('for_each = ["a", "b"]', "shops")
+        warmcron.sim.model = obedient
+        web = {"WARMCRON_WEB__ENABLED": "true", "WARMCRON_WEB__PUBLIC_URL": "https://agents.example.com"}
+        one, two = (Visitor(warmcron, each, f"node-{at}") for at, each in enumerate(cluster.start(2, **web)))
+        with browser.new_context() as desk, browser.new_context(**PHONE) as signed_out:
+            here, there, phone = desk.new_page(), desk.new_page(), signed_out.new_page()
+            for page, node in ((here, one), (there, two)):
+                page.goto(node.link)
+                page.on("dialog", lambda question: question.accept())
+
+            hook.answer(404)
+            button(here, "Run now: job").click()
+            button(there, "Resend").click()
+            until(lambda: one.get("/api/occurrences/job").json()["delivery"] == "delivered")
+            there.goto(f"{two.address}/occurrences/job")
+            button(there, "Rerun").click()
+            expect(there.locator("h1")).to_contain_text(re.compile("succeeded.*rerun"))
+            there.get_by_role("link", name="Trial").click()
+            button(there, "Start").click()
+            expect(there.locator("h1")).to_contain_text(re.compile("succeeded.*trial"))
+            there.goto(two.address)
+
+            button(here, "Run now: release").click()
+            (alert,) = until(lambda: [each.json for each in hook.received if "approval_id" in each.json])
+            expect(button(here, "Approve")).to_be_visible()
+            phone.goto(alert["link"].replace("https://agents.example.com", two.address))
+            button(phone, "Approve").tap()
+            expect(phone.locator("h1")).to_have_text("Approved")
+            expect(here.locator(".card.closed")).to_contain_text("approved through the link")
+            assert "deployed v2" in one.ended(alert["occurrence_id"])["result"]
+
+            button(here, "Pause: shops").click()
+            button(there, "Resume: shops").click()
+            button(there, "Run all: shops").click()
+            expect(here.locator("#schedule-shops")).to_contain_text("2 succeeded")
+            button(here, "Run now: release").click()
+            button(there, "Cancel: release").click()
+            expect(here.get_by_role("link", name="release: cancelled")).to_be_visible()
+
+            one.waiting("hasty")
+            here.reload()
+            expect(here.locator(".closed")).to_contain_text("expired")
+            expect(there.locator("#schedule-hasty")).to_contain_text("lapsed")
+        assert cluster.ledger == cluster.bill
