@@ -26,7 +26,9 @@ async def test_a_rerun_and_a_trial_repeat_an_occurrence_and_can_be_compared(worl
         again = await post(client, f"occurrences/{first['occurrence_id']}/rerun", 202)
         await world.sleep("1m")
         compared = (await client.get(f"/api/compare?first={trial['occurrence_id']}")).json()
-    assert trial["repeats"] == again["repeats"] == compared["first"]["occurrence_id"] == first["occurrence_id"]
+    assert (
+        trial["repeats"] == again["repeats"] == compared["first"]["occurrence_id"] == first["occurrence_id"]
+    )
     assert [(each.status, each.inputs) for each in world.occurrences()] == [("succeeded", {"days": 30})] * 3
     assert [each.asked.body["model"].split("-")[1] for each in world.calls] == ["sonnet", "haiku", "sonnet"]
     assert compared["second"]["delivery"] is None
@@ -83,7 +85,9 @@ async def test_an_undelivered_result_is_resent_or_dismissed_with_no_model_call(w
             assert (await client.get("/")).text.count(">Resend<") == 2
             box.refusing.clear()
             assert (await post(client, f"occurrences/{first}/dismiss"))["delivery"] == "dismissed"
-            assert [each["occurrence_id"] for each in await post(client, "occurrences/job/resend")] == [second]
+            assert [each["occurrence_id"] for each in await post(client, "occurrences/job/resend")] == [
+                second
+            ]
             await world.sleep("1m")
             assert (await post(client, f"occurrences/{second}/resend"))["targets"] == []
             assert "Nothing needs your attention" in (await client.get("/")).text
@@ -150,6 +154,8 @@ async def test_probes_pass_under_any_name_and_all_else_under_a_listed_one(world)
             assert "store_writable" in (await client.get("/healthz", headers={"Host": host})).json()
         through_a_proxy = {"Origin": "https://agents.example.com"}
         token = client.headers.pop("Authorization").split()[1]
-        signed_in = await client.post("/history?status=failed", data={"token": token}, headers=through_a_proxy)
+        signed_in = await client.post(
+            "/history?status=failed", data={"token": token}, headers=through_a_proxy
+        )
     assert (signed_in.status_code, signed_in.headers["location"]) == (303, "/history?status=failed")
     assert "Secure" in signed_in.headers["set-cookie"]

@@ -26,10 +26,9 @@ LINK = re.compile(rf"{PUBLIC}(/\S+)")
 async def waiting(world, notify=("/ops",), deliver=("/team",), reply=None):
     """A daemon whose one run waits for approval. Yields the inbox, the operator and a stranger."""
     async with inbox() as box:
-        world.configure(
-            f'{FREE_PORT}public_url = "{PUBLIC}/"\n[runtime]\nnotify = {[box.url + each for each in notify]}\n{PURGE}'
-        )
-        world.schedule(f'tools = ["purge", "shell"]\ndeliver = {[box.url + each for each in deliver]}')
+        notify, deliver = ([box.url + each for each in paths] for paths in (notify, deliver))
+        world.configure(f'{FREE_PORT}public_url = "{PUBLIC}/"\n[runtime]\nnotify = {notify}\n{PURGE}')
+        world.schedule(f'tools = ["purge", "shell"]\ndeliver = {deliver}\nlimits.approval_wait = "5m"')
         world.script(reply or Say("The disk is full.", tool_use("purge", days=30)), DONE)
         world.tools["purge"] = lambda **given: "purged"
         async with (
@@ -52,7 +51,12 @@ async def test_the_command_its_defaults_and_the_models_reason_are_in_the_api_the
     assert request["command"] == ["echo", "purge", "/srv/backups", "--days=30", "--force=true"]
     assert (request["input"], request["defaults"]) == ({"days": 30}, {"path": "/srv/backups", "force": True})
     for shown in (*pages, box.texts()[0]):
-        for fact in (shlex.join(request["command"]), "Deletes old backups.", "The disk is full.", "the default"):
+        for fact in (
+            shlex.join(request["command"]),
+            "Deletes old backups.",
+            "The disk is full.",
+            "the default",
+        ):
             assert fact in shown
 
 
@@ -74,7 +78,9 @@ async def test_a_child_that_asks_is_named_with_its_task(world):
         if asked.results or "Count" in asked.first_text:
             return DONE
         tasks = [{"objective": "Count the files."}, {"objective": "Free some room."}]
-        return Say(tool_use("purge", days=1) if "Free" in asked.first_text else tool_use("delegate", tasks=tasks))
+        return Say(
+            tool_use("purge", days=1) if "Free" in asked.first_text else tool_use("delegate", tasks=tasks)
+        )
 
     world.configure(FREE_PORT + PURGE)
     world.schedule('tools = ["purge", "delegate"]')
@@ -124,9 +130,8 @@ async def test_what_expires_first_comes_first(world):
 @on_both_databases
 async def test_a_request_that_expires_marks_its_occurrence_as_lapsed(world):
     async with waiting(world) as (box, operator, stranger):
-        await world.sleep("3h")
+        await world.sleep("6m")
         (row,) = (await operator.get("/api/occurrences")).json()
-        await world.sleep("20h")
         for path in ("/", "/history", f"/occurrences/{row['occurrence_id']}"):
             assert ">lapsed<" in (await operator.get(path)).text, path
         gone = await stranger.get(link_in(box))
@@ -172,7 +177,9 @@ async def test_the_links_secret_opens_nothing_else_and_is_shown_nowhere(world):
             assert (await stranger.post(wrong, data={"answer": "approve"})).status_code == 404
         assert (await operator.get(first)).status_code == 404
         for path in (f"/?token={secret}", f"/history?key={secret}", "/api/approvals"):
-            assert (await stranger.get(path, headers={"Authorization": f"Bearer {secret}"})).status_code == 401
+            assert (
+                await stranger.get(path, headers={"Authorization": f"Bearer {secret}"})
+            ).status_code == 401
         paths = ("/", "/occurrences/job", "/api/status", "/api/approvals", "/api/occurrences/job", "/metrics")
         shown = [(await operator.get(path, follow_redirects=True)).text for path in paths]
     assert secret not in repr([shown, world.all(Event), world.all(Delivery), world.all(Wait)])
@@ -208,7 +215,9 @@ def test_the_terminal_shows_a_script_by_its_lines_and_keeps_arguments_in_order(s
 
 
 def test_no_text_hides_a_character_or_reorders_a_command():
-    alphabet = "a '\"\\\n\r\t\0\x1b\x85\xa0\xad\u034f\u200b\u200f\u2028\u202e\u2066\u2800\u3164\ufe0f\U000e0041אب١é"
+    alphabet = (
+        "a '\"\\\n\r\t\0\x1b\x85\xa0\xad\u034f\u200b\u200f\u2028\u202e\u2066\u2800\u3164\ufe0f\U000e0041אب٣é"
+    )
     generator = random.Random(16)
     for _ in range(300):
         text = "".join(generator.choices(alphabet, k=12))
@@ -216,4 +225,4 @@ def test_no_text_hides_a_character_or_reorders_a_command():
         assert set("".join(command.lines) + value.label) <= set(map(chr, range(32, 127))) | {"\t", "é"}
         on_the_page = [piece for line in value.pieces for look, piece in line if look != "reversed"]
         assert all(unicodedata.bidirectional(each) not in ("R", "AL", "AN") for each in "".join(on_the_page))
-        assert set("".join(value.lines)) <= set(map(chr, range(32, 127))) | set("\tאب١é")
+        assert set("".join(value.lines)) <= set(map(chr, range(32, 127))) | set("\tאب٣é")

@@ -10,9 +10,9 @@ import pytest
 
 from tests.cluster.support import cluster_on
 from tests.support.command import PATIENCE, until
+from tests.support.results import report
 from tests.support.sinks import WebhookSink
 from tests.web.support import CONFIG, SCRIPT, Visitor, obedient
-from tests.support.results import report
 from warmcron.simulator.script import Say, finish, tool_use
 
 playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
@@ -240,7 +240,9 @@ def aimed_at(page, target):
 
 def posts_of(page):
     sent = []
-    page.on("request", lambda request: request.method == "POST" and sent.append(request.url.split("/api/")[1]))
+    page.on(
+        "request", lambda request: request.method == "POST" and sent.append(request.url.split("/api/")[1])
+    )
     return sent
 
 
@@ -341,7 +343,7 @@ def test_a_button_that_has_just_appeared_ignores_the_pointer_for_a_moment(page, 
 
 @at_both_sizes
 def test_a_script_has_its_own_lines_and_its_arguments_stay_in_order(page, site):
-    site.warmcron.script(Say(tool_use("shell", command=f"{SCRIPT}\nmv אב גד ١ ٢")))
+    site.warmcron.script(Say(tool_use("shell", command=f"{SCRIPT}\nmv אב גד ٣ ٢")))
     site.waiting("tidy")
     page.reload()
     assert page.inner_text(".request pre").splitlines()[:13] == SCRIPT.splitlines()
