@@ -16,6 +16,7 @@ from warmcron.config.names import file_of, fleet_of
 from warmcron.config.schedule import Schedule
 from warmcron.config.timetable import Timetable, timetable_of
 from warmcron.delivery.outbox import FINE
+from warmcron.store import schema
 from warmcron.store.nodes import daemon_is_up, live_nodes, out_of_step
 from warmcron.store.records import Alert, Occurrence, ScheduleState
 from warmcron.store.schema import deliveries, occurrences
@@ -27,11 +28,22 @@ from warmcron.views.occurrences import Summary, summaries
 from warmcron.views.troubles import Troubles, troubles
 
 _OURS = (occurrences.c.schedule_id == sa.bindparam("name")) & ~occurrences.c.trial
-_LAST_ENDED = (
-    occurrences.select()
-    .where(_OURS, occurrences.c.ended_at.is_not(None))
-    .order_by(occurrences.c.scheduled_for.desc(), occurrences.c.ended_at.desc())
-    .limit(1)
+# One statement, with one look at the index for each schedule, since a fleet can have thousands.
+_THEIRS = occurrences.alias()
+_LAST_OF_EACH = occurrences.select().where(
+    occurrences.c.id.in_(
+        sa.select(
+            sa.select(_THEIRS.c.id)
+            .where(
+                _THEIRS.c.schedule_id == schema.schedules.c.id,
+                ~_THEIRS.c.trial,
+                _THEIRS.c.ended_at.is_not(None),
+            )
+            .order_by(_THEIRS.c.scheduled_for.desc(), _THEIRS.c.ended_at.desc())
+            .limit(1)
+            .scalar_subquery()
+        ).select_from(schema.schedules)
+    )
 )
 # One look at the index for each status, however many skips have come since.
 _NEWEST_OF_EACH = sa.union_all(
@@ -42,9 +54,12 @@ _NEWEST_OF_EACH = sa.union_all(
         for status in RAN
     )
 ).subquery()
-_LAST_RUN = _LAST_ENDED.where(
-    occurrences.c.status.in_(RAN),
-    occurrences.c.scheduled_for == sa.select(sa.func.max(_NEWEST_OF_EACH.c.due)).scalar_subquery(),
+_LAST_RUN = (
+    occurrences.select()
+    .where(_OURS, occurrences.c.status.in_(RAN))
+    .where(occurrences.c.scheduled_for == sa.select(sa.func.max(_NEWEST_OF_EACH.c.due)).scalar_subquery())
+    .order_by(occurrences.c.ended_at.desc())
+    .limit(1)
 )
 _STUCK_AFTER = timedelta(minutes=1)  # a message that is simply on its way needs nobody's attention
 _LOST_ALERT_SHOWN = timedelta(days=3)  # from when it was raised; its tries can take one of these
@@ -113,8 +128,11 @@ class Overview:
     troubles: Troubles
 
 
-def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
-    """The state of the daemon and of each schedule. Without a config, only what the journal knows."""
+def overview(tx: Tx, config: Config | None, state_dir: Path, *, members_spend: bool = True) -> Overview:
+    """The state of the daemon and of each schedule. Without a config, only what the journal knows.
+
+    Whoever shows few of a fleet's members can leave out `members_spend`, and ask `with_spend` for those.
+    """
     states = {each.id: each for each in tx.where(ScheduleState)}
     schedules = config.schedules if config else {}
     fleets = Counter(filter(None, map(fleet_of, schedules if config else states)))
@@ -122,7 +140,7 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
     wrong = troubles(tx, config, state_dir)
     listed = {*schedules, *config.broken} if config else states.keys()
     names = sorted(listed - fleets.keys() | {each.schedule_id for each in at_work})
-    ended = [row for name in names if name in states for row in tx.select(Occurrence, _LAST_ENDED, name=name)]
+    ended = tx.select(Occurrence, _LAST_OF_EACH)
     last = {each.schedule_id: each for each in summaries(tx, ended)}
     not_run = [name for name, each in last.items() if each.status not in RAN]
     earlier = [row for name in not_run for row in tx.select(Occurrence, _LAST_RUN, name=name)]
@@ -131,7 +149,8 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
     for each in summaries(tx, sorted(at_work, key=lambda row: row.scheduled_for)):
         live.setdefault(each.schedule_id, []).append(each)
 
-    caps = {name: tracker.own_caps(each, tx.now) for name, each in schedules.items()}
+    counted = (each for each in schedules.values() if members_spend or not each.fleet)
+    caps = {each.id: tracker.own_caps(each, tx.now) for each in counted}
     caps |= {name: tracker.own_caps(config.written[name], tx.now) for name in fleets if config}
     budget = tracker.daemon_caps(config.settings.budget, tx.now) if config else None
     spent = tracker.spent_under(tx, (cap for pair in (budget or (), *caps.values()) for cap in pair))
@@ -178,6 +197,14 @@ def overview(tx: Tx, config: Config | None, state_dir: Path) -> Overview:
         nodes=_nodes(tx),
         troubles=wrong,
     )
+
+
+def with_spend(tx: Tx, config: Config, view: ScheduleView) -> ScheduleView:
+    if view.today or view.schedule_id not in config.schedules:
+        return view
+    caps = tracker.own_caps(config.schedules[view.schedule_id], tx.now)
+    today, month = _spend(caps, tracker.spent_under(tx, caps))
+    return replace(view, today=today, month=month)
 
 
 def members_of(shown: Overview) -> dict[FleetView, list[ScheduleView]]:

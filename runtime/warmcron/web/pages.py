@@ -9,19 +9,19 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from warmcron.store.transaction import Tx
 from warmcron.config.inputs import NAME, as_json
 from warmcron.config.problems import quoted
 from warmcron.config.schedule import Effort
 from warmcron.scheduling.control import BY_THE_OPERATOR
-from warmcron.views.lookup import NotFound
+from warmcron.store.transaction import Tx
 from warmcron.views import board, lookup
 from warmcron.views.agenda import hours_ahead
 from warmcron.views.attention import concerns
 from warmcron.views.comparison import compare, pair
 from warmcron.views.conversations import media_file
+from warmcron.views.lookup import NotFound
 from warmcron.views.occurrences import recent_runs
-from warmcron.views.overview import only, overview
+from warmcron.views.overview import only, overview, with_spend
 from warmcron.web import inputs
 from warmcron.web.responses import Responses
 from warmcron.web.site import Site
@@ -48,12 +48,15 @@ class Pages:
             raise NotFound(f"There is no fleet named {quoted(wanted.fleet)}.")
 
         def read(tx: Tx) -> dict[str, Any]:
-            shown = overview(tx, config, self._site.store.state_dir)
+            shown = overview(tx, config, self._site.store.state_dir, members_spend=False)
             shown = only(shown, wanted.fleet) if wanted.fleet else shown
             found = board.rows(shown, wanted.fleet, wanted.find, wanted.status)
             page_count = ceil(len(found) / SCHEDULES_A_PAGE) or 1
             page_number = min(wanted.page, page_count)
-            rows = found[(page_number - 1) * SCHEDULES_A_PAGE :][:SCHEDULES_A_PAGE]
+            rows = [
+                row if row.fleet else board.Row(row.name, [with_spend(tx, config, row.schedules[0])])
+                for row in found[(page_number - 1) * SCHEDULES_A_PAGE :][:SCHEDULES_A_PAGE]
+            ]
             coming = (each for each in shown.schedules if each.next_due)
             troubles = concerns(shown, tx.now, tx.mask, in_full=bool(wanted.fleet))
             return {
