@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 from itertools import batched
+from itertools import batched
 from typing import Any
 
 import sqlalchemy as sa
@@ -166,6 +167,10 @@ def summary(tx: Tx, occurrence_id: str) -> Summary:
 
 def summaries(tx: Tx, found: Sequence[Occurrence]) -> list[Summary]:
     states = _delivery_states(tx, [each.id for each in found if each.has_result])
+    at_work = (each.session_id for each in found if each.status in LIVE and each.session_id)
+    for keys in batched(at_work, BATCH, strict=False):  # in few queries, for a fleet's sake
+        tx.get_many(Session, keys)
+        tx.get_many(Account, list(map(session_account, keys)))
     return [_summary(tx, each, states.get(each.id)) for each in found]
 
 

@@ -99,7 +99,7 @@ class Records:
             key = _key(tx, request)
             return {
                 "shown": details(tx, key),
-                "approvals": [each for each in open_approvals(tx) if each.occurrence_id == key],
+                "approvals": open_approvals(tx, key),
                 "media": media_of(tx, key),
                 "passages": exchange(tx, key, call) if call else [],
             }
