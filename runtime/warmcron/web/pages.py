@@ -2,7 +2,7 @@
 
 from math import ceil
 from operator import attrgetter
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import urlencode
 
 from starlette.requests import Request
@@ -97,7 +97,7 @@ class Pages:
             given={key: value if isinstance(value, str) else as_json(value) for key, value in given.items()},
             trial=wanted.trial,
             models=sorted(catalog.registry.models),
-            efforts=list(Effort),
+            efforts=get_args(Effort),
         )
 
     async def _compare(self, request: Request) -> Response:
