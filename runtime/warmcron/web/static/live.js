@@ -4,6 +4,7 @@ import { morph } from "./morph.js";
 import { close, isInView, lingers, settle, steadily } from "./steady.js";
 
 const PATIENCE_MS = 20_000;
+const ACTION_PATIENCE_MS = 60_000; // starting a fleet of thousands takes a while
 const TOAST_MS = 6_000;
 const REFUSAL_MS = 15_000;
 const FOLLOW_MS = [200, 300, 500, 1_000, 2_000, 4_000, 8_000, 16_000];
@@ -19,9 +20,9 @@ let refreshTimer, toastTimer;
 async function ask(url, options) {
   let response;
   try {
-    response = await fetch(url, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
+    response = await fetch(url, { ...options, signal: AbortSignal.timeout(options ? ACTION_PATIENCE_MS : PATIENCE_MS) });
   } catch {
-    throw new Error("The daemon does not answer.");
+    throw new Error(`The daemon does not answer.${options ? " Check whether this took effect." : ""}`);
   }
   if (response.ok) return response;
   const body = await response.json().catch(() => ({}));
