@@ -10,7 +10,6 @@ from warmcron.store.schema import schedules
 from warmcron.store.states import LIVE, Reason, Status
 from warmcron.store.transaction import Topic, Tx
 
-_BY_THE_OPERATOR = "The operator paused it."
 BY_THE_OPERATOR = "The operator paused it."
 
 
@@ -29,9 +28,9 @@ def pause(tx: Tx, schedule_id: str) -> None:
     """Pause a schedule or a fleet: due times are skipped, queued runs are cancelled, and events wait."""
     if states := [each for each in _states(tx, schedule_id) if not each.paused]:
         for state in states:
-            state.paused = _BY_THE_OPERATOR
+            state.paused = BY_THE_OPERATOR
         tx.log("schedule.paused", schedule_id)
-        ending.withdraw_queued(tx, {each.id for each in states}, Reason.PAUSED, _BY_THE_OPERATOR)
+        ending.withdraw_queued(tx, {each.id for each in states}, Reason.PAUSED, BY_THE_OPERATOR)
 
 
 def resume(tx: Tx, schedule_id: str) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 from itertools import batched
-from itertools import batched
 from typing import Any
 
 import sqlalchemy as sa
