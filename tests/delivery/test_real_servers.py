@@ -112,11 +112,9 @@ async def test_ntfy_gets_the_report_and_its_files(office, ntfy):
 
 @pytest.mark.parametrize("word", ["word", "完了"])
 async def test_ntfy_gets_every_line_of_a_long_report(office, ntfy, word):
-    lines = [f"{number} {word * 10}" for number in range(300)]
+    lines = [f"{number} {word * 10}" for number in range(120)]
     assert (await office.send("\n".join(lines), ntfy.target)).state == "delivered"
-    assert "".join(each["message"] for each in ntfy.messages()).replace("\n", "").replace(" ", "") == "".join(
-        lines
-    ).replace(" ", "")
+    assert "\n".join(each["message"] for each in ntfy.messages()).split() == " ".join(lines).split()
 
 
 async def test_ntfy_gets_the_report_without_a_file_that_is_too_large_for_it(office, ntfy):

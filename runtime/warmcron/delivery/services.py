@@ -24,6 +24,7 @@ _MENTION = re.compile(r"(?<![^\W_])(?<!/)@(?=\S)|@(?=everyone|here)|<(?=!)")
 _ZERO_WIDTH_SPACE = "\u200b"
 
 _ATTACH = re.compile(r"[?&;]attach(ments?)?=", re.IGNORECASE)
+_OVERFLOW = re.compile(r"[?&;]overflow=(truncate|attach)", re.IGNORECASE)
 
 
 class _Attachment(AttachMemory):
@@ -46,6 +47,8 @@ def load(url: str) -> NotifyBase:
         raise UsageError(
             "attach= would attach nothing; remove it, and have the prompt say which files to attach"
         )
+    if not _OVERFLOW.search(url):  # by default, ntfy would turn a long report into a file that expires
+        service.overflow_mode = OverflowMode.SPLIT
     return service
 
 
@@ -88,8 +91,6 @@ def _send_mail(service: NotifyEmail, delivery: Delivery, mail: Mail) -> Failure 
 
 
 def _send_message(service: NotifyBase, delivery: Delivery, content: Content) -> Failure | None:
-    if service.overflow_mode == OverflowMode.UPSTREAM:
-        service.overflow_mode = OverflowMode.SPLIT
     text = delivery.body
     if delivery.files:  # some services pass over all but images, or all but the first, without a word
         text += f"\n\n{attachments.listed(delivery)}"
