@@ -223,7 +223,9 @@ async def test_sources_with_nothing_new_are_named_or_counted(world):
     await world.run()
     async with serve(world) as client:
         shown = words(await page(client, "/occurrences/job"), 'id="sources"', "</dd>")
-    assert re.search(r"news file://22.txt .* nothing new file://0.txt .* 2 other sources had nothing new", shown)
+    assert re.search(
+        r"news file://22.txt .* nothing new file://0.txt .* 2 other sources had nothing new", shown
+    )
 
 
 async def test_results_that_no_later_call_was_sent_are_shown(world):

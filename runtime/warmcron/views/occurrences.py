@@ -120,7 +120,9 @@ def history(tx: Tx, selection: Selection, limit: int) -> list[Entry]:
     found = [
         occurrence
         for part in parts or [selection]
-        for occurrence in tx.where(Occurrence, *_narrowed(tx, part, limit).tests(), order=NEWEST_FIRST, limit=limit)
+        for occurrence in tx.where(
+            Occurrence, *_narrowed(tx, part, limit).tests(), order=NEWEST_FIRST, limit=limit
+        )
     ]
     found.sort(key=lambda each: (each.scheduled_for, each.ended_at or tx.now), reverse=True)
     return entries(tx, found[:limit])
