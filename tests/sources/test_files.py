@@ -288,3 +288,14 @@ async def test_a_link_to_the_secrets_that_appears_after_the_config_was_checked_i
     watch(world, "file://notes.txt", more='gate = ["ln", "-s", ".env", "notes.txt"]')
     message = await shown(world)
     assert ("off limits" in message, "not to be shown" in message) == (True, False)
+
+
+async def test_a_rotation_is_followed_in_a_folder_whose_listing_was_kept(log, monkeypatch):
+    monkeypatch.setattr(logs, "_STAMP_SECONDS", -1)  # as if the folder had last changed long ago
+    log.add("one\n")
+    log.add("another's\n", "app2.log.1")
+    assert await log.news() == "one"
+    log.add("two\n")
+    log.move("app.log.1")
+    log.add("three\n")
+    assert await log.news() == "two\nthree"

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from hashlib import blake2b
 from importlib import import_module
 from io import BytesIO
@@ -32,6 +32,7 @@ _SETTLED_SECONDS = 600
 _BLOCK = 1_000_000
 _FINGERPRINT_BYTES = 4096
 _BOOKMARKS = 10
+_STAMP_SECONDS = 2  # on the coarsest file systems, two changes within this time leave the same stamp
 
 _LOG_NAME = re.compile(r"(?i)(^|[._-])(log|syslog)$|\.(jsonl|ndjson|out|err)$")
 _DOCUMENT_NAME = re.compile(r"(?i)\.(html?|json|md|toml|xml|ya?ml)$")
@@ -121,13 +122,31 @@ def new_lines(
 def _siblings(path: Path) -> dict[Path, int]:
     """The files that a log may have been rotated to, with their modification times, the oldest first."""
     found = {}
-    for each in path.parent.iterdir() if os.access(path.parent, os.R_OK) else ():
-        if re.match(rf"{re.escape(path.name)}[._-]", each.name) or _is_rotation(each.name, path):
+    after_stem, after_name = (tuple(start + mark for mark in "._-") for start in (path.stem, path.name))
+    for name in [
+        name for name in _names_in(path.parent) if name.startswith(after_stem) and name != path.name
+    ]:
+        if name.startswith(after_name) or _is_rotation(name, path):
+            each = path.with_name(name)
             with suppress(FileNotFoundError):  # it is being rotated just now
                 if S_ISREG((status := each.lstat()).st_mode) and os.access(each, os.R_OK):
                     found[each] = status.st_mtime_ns
     # Where times are equal, the higher number is the older file.
     return dict(sorted(sorted(found.items(), reverse=True), key=lambda each: each[1]))
+
+
+def _names_in(folder: Path) -> Sequence[str]:
+    """List a folder. Thousands of a fleet's logs can lie in one, so a listing serves all of one second."""
+    if not os.access(folder, os.R_OK):
+        return ()
+    changed, now = folder.stat().st_ctime, time.time()
+    listing = _listing if now - changed > _STAMP_SECONDS else _listing.__wrapped__
+    return listing(folder, (changed, int(now)))
+
+
+@lru_cache(maxsize=8)
+def _listing(folder: Path, _version: object) -> Sequence[str]:
+    return os.listdir(folder)  # noqa: PTH208 (a Path for each name costs more than the listing)
 
 
 def _is_rotation(name: str, log: Path) -> bool:
@@ -175,10 +194,10 @@ def _read_on(file: _File, backlog: Backlog, text_filter: TextFilter, is_settled:
         offset += len(block)
         # A log that was truncated while open starts with a hole, which reads as NULs.
         text = block.decode(form.encoding, form.errors).replace("\0", "").replace("\r\n", "\n")
-        *lines, rest = f"{cut_mark() * is_cut}{text}".split(form.newline[-1])
-        is_cut = bool(rest) and offset < end
-        lines += [rest + cut_mark() * is_cut] * bool(rest)
-        if kept := "\n".join(line for line in lines if line.strip() and text_filter.passes(line)):
+        text, separator = cut_mark() * is_cut + text, form.newline[-1]
+        is_cut = not text.endswith(separator) and bool(text) and offset < end
+        lines = text_filter.lines_of(text + cut_mark() * is_cut, separator)
+        if kept := "\n".join(filter(str.strip, lines)):
             doubt = doubt or form.caveats(kept)
             backlog.extend(text_filter.mask(shown(kept)).split("\n"))
     return offset, doubt

@@ -76,7 +76,7 @@ class TextFile:
 
 
 def shown(text: str) -> str:
-    return re.sub(f"[{UNSHOWABLE}]", UNREADABLE, text)
+    return text.replace("\0", UNREADABLE) if text.isascii() else re.sub(f"[{UNSHOWABLE}]", UNREADABLE, text)
 
 
 @contextmanager
