@@ -20,8 +20,8 @@ CUT = re.compile(r"\[\.\.\. (?:[\d,]+ bytes )?cut \.\.\.\]")
 # In a URL that is known to be secret, any long part is masked.
 _LONG_PART = re.compile(r".{16,}|(?=.*\d).{10,}")
 # What wraps, indents or escapes encoded text.
-_GAPS = ("\\n", "\\r", "\\", "\n", "\r", " ")
-_GAP = f"(?:{'|'.join(map(re.escape, _GAPS))}){{0,40}}"
+_ESCAPED_GAPS, _PLAIN_GAPS = ("\\n", "\\r"), "\\\n\r "
+_GAP = f"(?:{'|'.join(map(re.escape, (*_ESCAPED_GAPS, *_PLAIN_GAPS)))}){{0,40}}"
 _BASE64_DIGIT = r"(?:%2[BF]|[A-Za-z0-9+/_-])"
 # Beside a cut, this much of either end of a secret is masked, and this much of its middle.
 _SHORTEST_END, _SHORTEST_MIDDLE = 4, 16
@@ -73,10 +73,9 @@ class Masker:
             for secret in self._punctuated:
                 if secret.replace("\\", "") in plain:
                     yield r"\\?".join(map(re.escape, secret))
-        for gap in _GAPS:
-            text = text.replace(gap, "")
+        packed = _without_gaps(text) if self._encoded else ""
         for form, shares_first, shares_last in self._encoded:
-            if form in text:
+            if form in packed:
                 before = f"(?:{_BASE64_DIGIT}{_GAP})?" if shares_first else ""
                 after = f"(?:{_GAP}{_BASE64_DIGIT})?" if shares_last else ""
                 yield before + _GAP.join(map(re.escape, form)) + after
@@ -98,6 +97,14 @@ class Masker:
             for at in range(len(spelling) - _SHORTEST_END + 1):
                 places[spelling[at : at + _SHORTEST_END]].append((spelling, at))
         return places
+
+
+def _without_gaps(text: str) -> str:
+    """A text as it is searched for encoded forms, which are ASCII. Bytes are the quickest to delete from."""
+    data = text.encode("ascii", "replace")
+    for escape in _ESCAPED_GAPS if "\\" in text else ():
+        data = data.replace(escape.encode(), b"")
+    return data.translate(None, _PLAIN_GAPS.encode()).decode()
 
 
 def _shared(part: str, text: str) -> int:

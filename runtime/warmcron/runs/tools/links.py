@@ -18,6 +18,7 @@ from warmcron.tools.toolset import Toolset
 _FETCH = "fetch"
 # A bracket ends a URL in Markdown and in prose, but can be part of one in a log.
 _URLS = (re.compile(r"(?i)https?://[^\s<>\"'`\\()\[\]|]+"), re.compile(r"(?i)https?://[^\s<>\"`\\]+"))
+_ADDRESS = re.compile(r"://\S+")
 # What a composed URL may hold if the links on its page are to count: nothing that could spell another URL.
 _PLAIN = re.compile(r"[\w/=&?+,~-]*", re.ASCII)
 _HARMLESS = re.compile(r"(?i)^https?://[\w.-]+(:\d+)?|\.(html?|xml|json|rss|atom|php|aspx|txt)(?=$|\?)|%20")
@@ -89,7 +90,11 @@ def _key(url: str) -> str:
 def _urls_in(text: str) -> list[str]:
     # Undo the escapes with which JSON and HTML write a URL.
     plain = text.replace("\\/", "/").replace("\\u0026", "&").replace("&amp;", "&")
-    found = (url for pattern in _URLS for url in pattern.findall(plain))
+    # This takes place inside a commit, and a search for a literal is many times quicker than the patterns.
+    near = " ".join(
+        plain[max(0, each.start() - len("https")) : each.end()] for each in _ADDRESS.finditer(plain)
+    )
+    found = (url for pattern in _URLS for url in pattern.findall(near))
     return list(dict.fromkeys(each for url in found for each in (url, url.rstrip(".,;:!?*"))))
 
 
