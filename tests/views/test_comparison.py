@@ -109,3 +109,8 @@ def test_a_long_text_shows_its_changed_lines_and_counts_those_left_out():
         *((" ", "line 499"), ("-", "line 500"), ("+", "new"), (" ", "line 501"))
     ]
     assert changed_lines(Difference("news", None, "\n".join(lines)))[-1][1].startswith("800 more lines")
+
+
+def test_changes_that_lie_apart_have_a_gap_between_them_and_close_ones_have_none():
+    shown = changed_lines(Difference("news", "\n".join("abcdefghi"), "\n".join("bcDefgI")))
+    assert "".join(mark + line for mark, line in shown) == "-a b c-d+D e… g-h-i+I"

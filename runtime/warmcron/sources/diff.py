@@ -48,7 +48,7 @@ class Changes:
     doubt: str
 
 
-class _Hunk(NamedTuple):
+class Hunk(NamedTuple):
     """New lines, and the old ones in whose place they stand."""
 
     new: range
@@ -116,6 +116,12 @@ def compare(output: IO[bytes], earlier: Seen, text_filter: TextFilter) -> Change
     return Changes(_joined(whole), _joined(diff), added, removed, seen, not old, form.doubt)
 
 
+def hunks_between(old: Sequence[str], new: Sequence[str]) -> Iterator[Hunk]:
+    """Where two lists of lines differ. Unlike with difflib, the time does not grow with their square."""
+    numbers = {line: number for number, line in enumerate(chain(old, new))}
+    return _hunks(_origins([numbers[line] for line in old], [numbers[line] for line in new]), len(old))
+
+
 def _origins(old: Sequence[int], new: Sequence[int]) -> array[int]:
     """For each line of the new output, its position in the old one or `_NEW`, by a patience diff.
 
@@ -173,16 +179,16 @@ def _unique(lines: Sequence[int], places: range, stride: int) -> dict[int, int]:
     return found
 
 
-def _hunks(origins: Sequence[int], old_count: int) -> Iterator[_Hunk]:
+def _hunks(origins: Sequence[int], old_count: int) -> Iterator[Hunk]:
     start = old_start = 0
     for at, origin in enumerate(chain(origins, [old_count])):
         if origin != _NEW:
             if at > start or origin > old_start:
-                yield _Hunk(range(start, at), range(old_start, origin))
+                yield Hunk(range(start, at), range(old_start, origin))
             start, old_start = at + 1, origin + 1
 
 
-def _diff(lines: Iterator[str], hunks: Iterable[_Hunk], count: int, old: Sequence[str]) -> Iterator[str]:
+def _diff(lines: Iterator[str], hunks: Iterable[Hunk], count: int, old: Sequence[str]) -> Iterator[str]:
     """Each hunk's lines, among those that show where it lies. `old` is empty if its text was not kept."""
     at = after = 0
     for hunk in hunks:

@@ -3,14 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
-from difflib import unified_diff
-from itertools import islice
 
 from warmcron.budget.pricing import token_price
 from warmcron.budget.usage import Tokens
 from warmcron.errors import UsageError
 from warmcron.runs import snapshots
 from warmcron.runs.start.briefing import briefing_of
+from warmcron.sources.diff import hunks_between
 from warmcron.store.records import ZERO, Attempt, Event, Occurrence, Session
 from warmcron.store.states import LIVE, AttemptState, Source
 from warmcron.store.transaction import Tx
@@ -23,7 +22,6 @@ from warmcron.views.timeline import span
 from warmcron.views.wording import price, short, size, spelled_out
 
 _CHANGED_LINES = 200  # of one text; more would bury the results
-_CONTEXT_LINES = 1
 
 
 @dataclass(frozen=True)
@@ -208,7 +206,13 @@ def changed_lines(difference: Difference) -> list[tuple[str, str]]:
     before, after = ((text or "").splitlines() for text in (difference.first, difference.second))
     if before == after:  # they differ in line ends, or in a secret
         return [("…", "The difference cannot be shown.")]
-    lines = list(islice(unified_diff(before, after, n=_CONTEXT_LINES, lineterm=""), 3, None))
-    marked = [("…", "") if line.startswith("@@") else (line[0], line[1:]) for line in lines[:_CHANGED_LINES]]
-    left = len(lines) - len(marked)
-    return marked + [("…", f"{left:,} more lines, which --json has.")] * bool(left)
+    marked: list[tuple[str, str]] = []
+    at = 0
+    for hunk in hunks_between(before, after):
+        same = [(" ", line) for line in after[at : hunk.new.start]]
+        marked += same[-1:] if not marked else same if len(same) <= 2 else [same[0], ("…", ""), same[-1]]
+        marked += [*(("-", before[n]) for n in hunk.old), *(("+", after[n]) for n in hunk.new)]
+        at = hunk.new.stop
+    marked += [(" ", line) for line in after[at : at + 1]]
+    left = len(marked[_CHANGED_LINES:])
+    return marked[:_CHANGED_LINES] + [("…", f"{left:,} more lines, which --json has.")] * bool(left)
