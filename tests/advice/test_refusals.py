@@ -64,7 +64,7 @@ def tries(*calls):
             'tools = ["work", "remember"]',
             [tool_use("remember", text="x" * (MEMORY_CHARS + 1))],
             "Keep your memory well under 8,000 characters.",
-            "the input of remember was not valid (text: the value is too long)",
+            "the input of remember was not valid (text: the value is too long, and the limit is 8,000)",
         ),
     ],
     ids=["host and name", "useless tool", "named tool", "input"],

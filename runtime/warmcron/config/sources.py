@@ -96,9 +96,13 @@ def listed(value: object) -> object:
     return [value] if isinstance(value, str | dict) else value
 
 
-def _few_and_distinct(sources: tuple[Source, ...]) -> tuple[Source, ...]:
-    if len(sources) > MAX_SOURCES:
+def _few(sources: object) -> object:
+    if isinstance(sources, list | tuple) and len(sources) > MAX_SOURCES:
         raise ValueError(f"lists {len(sources):,} sources, and the limit is {MAX_SOURCES}.")
+    return sources
+
+
+def _distinct(sources: tuple[Source, ...]) -> tuple[Source, ...]:
     first: dict[str, int] = {}
     for at, source in enumerate(sources):
         if (earlier := first.setdefault(source.key, at)) != at:
@@ -109,5 +113,6 @@ def _few_and_distinct(sources: tuple[Source, ...]) -> tuple[Source, ...]:
 Sources = Annotated[
     tuple[Annotated[Source, BeforeValidator(from_url)], ...],
     BeforeValidator(listed),
-    AfterValidator(_few_and_distinct),
+    BeforeValidator(_few),
+    AfterValidator(_distinct),
 ]

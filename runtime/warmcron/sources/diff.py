@@ -23,6 +23,7 @@ from warmcron.tools.output import HeadAndTail
 
 # Protects the journal, which keeps a hash of each line.
 MAX_LINES = 2_000_000
+_TOO_LONG = f"It has over {MAX_LINES:,} lines, which is too many to compare."
 _NEW = -1  # in place of a line's old position
 _MOST_ANCHORS = 200_000  # protects memory; with fewer, a few lines between two changes may count as new
 _LONGEST_SECRET = 20_000
@@ -89,19 +90,23 @@ def compare(output: IO[bytes], earlier: Seen, text_filter: TextFilter) -> Change
     output.seek(0)
     form = format_of(output)
 
-    def lines() -> Iterator[str]:
+    def blocks() -> Iterator[str]:
         output.seek(len(form.bom))
-        blocks = codecs.iterdecode(iter(partial(output.read, _BLOCK), b""), form.encoding, "replace")
+        return codecs.iterdecode(iter(partial(output.read, _BLOCK), b""), form.encoding, "replace")
+
+    def lines() -> Iterator[str]:
         return (
             line
-            for line in _lines(blocks, form.newline[-1], text_filter)
+            for line in _lines(blocks(), form.newline[-1], text_filter)
             if text_filter.passes(line.rstrip("\r\n"))
         )
 
+    if not text_filter.match and sum(each.count(form.newline[-1]) for each in blocks()) > MAX_LINES:
+        raise WarmcronError(_TOO_LONG)  # at once, and not after seconds of hashing at every run
     whole, old, new = HeadAndTail[str](), array("q", earlier.hashes or b""), array("q")
     for line in lines():
         if len(new) == MAX_LINES:
-            raise WarmcronError(f"It has over {MAX_LINES:,} lines, which is too many to compare.")
+            raise WarmcronError(_TOO_LONG)
         whole.add(line)
         new.frombytes(hashlib.blake2b(line.rstrip("\r\n").encode(), digest_size=new.itemsize).digest())
     origins = _origins(old, new)

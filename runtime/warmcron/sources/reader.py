@@ -180,7 +180,7 @@ class Reader:
         if any(isinstance(each.source, Path) for each in result.attachments):
             raise WarmcronError("It gives an image or a PDF, and a source can compare only text.")
         if is_capped(result.text):
-            raise WarmcronError("Its result is over a megabyte, so a change at its end would go unnoticed.")
+            raise WarmcronError("Its result is over a megabyte, so a change in it could go unnoticed.")
         text = "" if result.text == NO_OUTPUT else result.text
         for each in result.attachments:
             if isinstance(each.source, bytes):  # so that a new picture is news

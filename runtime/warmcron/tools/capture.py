@@ -5,7 +5,7 @@ from anyio.abc import ByteReceiveStream
 from warmcron.config.masking import cut_mark
 from warmcron.tools.decoding import NotText, decode, detect
 from warmcron.tools.marks import UNREADABLE, note
-from warmcron.tools.output import CONTENT_BYTES, HeadAndTail
+from warmcron.tools.output import CONTENT_BYTES, NO_MIDDLE, HeadAndTail
 
 # Cuts fall on a multiple of this, which keeps UTF-16 and UTF-32 in step.
 _WIDEST_UNIT = 4
@@ -42,7 +42,7 @@ class Capture(HeadAndTail[bytes]):
         start = head.decode(encoding, "replace")
         end = (head + tail).decode(encoding, "replace")[len(start) :]
         remark = (
-            f"The output is {self.size:,} bytes, so its middle is left out. To see that, send it to a file "
+            f"The output is {self.size:,} bytes, {NO_MIDDLE}. To see that, send it to a file "
             f"or filter it. {doubt}"
         )
         cut = cut_mark(self.size - len(head) - len(tail))

@@ -141,6 +141,8 @@ def _worded(error: ValidationError) -> str:
     # The model has the value already, and it may be very long.
     value = repr(error.instance)
     message = _brief(error.message.replace(value, "the value") if len(value) > 80 else error.message)
+    if error.validator in ("maxItems", "maxLength"):
+        message += f", and the limit is {error.validator_value:,}"
     return f"{'.'.join(map(str, error.absolute_path))}: {message}" if error.absolute_path else message
 
 

@@ -11,6 +11,8 @@ OUTPUT_BYTES = 1_000_000
 GATHER_BYTES = OUTPUT_BYTES + 100_000
 # What a tool that cuts its own output keeps, so that its notes fit too.
 CONTENT_BYTES = OUTPUT_BYTES - 2000
+_NEARLY_FULL_BYTES = CONTENT_BYTES - 8000  # such a tool stops at the end of a line
+NO_MIDDLE = "so its middle is left out"  # in the note before a command's output
 # How far a cut steps back to reach a space, which keeps an encoded form of a secret whole too.
 _WORD_BYTES = 1000
 
@@ -52,7 +54,9 @@ def capped(text: str, secrets: Collection[str], limit: int = OUTPUT_BYTES) -> st
 
 
 def is_capped(text: str) -> bool:
-    return text.endswith(_cut_note(OUTPUT_BYTES))
+    """Whether a result was cut for its size, here or by its tool."""
+    is_full = len(_encoded(text)) > _NEARLY_FULL_BYTES
+    return is_full or text.endswith(_cut_note(OUTPUT_BYTES)) or NO_MIDDLE in text.partition("\n")[0]
 
 
 def _cut_note(limit: int) -> str:
