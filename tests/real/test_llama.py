@@ -78,3 +78,14 @@ def test_a_scheduled_occurrence_uses_a_tool_and_reads_the_servers_cache(warmcron
     assert asking["cache_read_input_tokens"] == 0
     assert answering["cache_read_input_tokens"] >= locker.prompt_tokens(asking) > 0
     assert daemon.events("model.response.completed") == [asking, answering]
+
+
+def test_a_live_check_finds_a_cache_that_takes_no_markers(warmcron):
+    warmcron.configure(f"{MODEL}min_cacheable_tokens = 1")
+    results = warmcron.json("check", "--live", status=1)
+    held, failed = (
+        {each["assumption"] for each in results if each["verdict"] == verdict}
+        for verdict in ("held", "failed")
+    )
+    assert held == {"key", "model", "usage", "tool_round_trip", "token_counting", "cache_read"}, results
+    assert failed == {"cache_write"}

@@ -52,3 +52,10 @@ def test_the_server_keeps_to_the_output_limit(warmcron, model):
     events = warmcron.json("logs", occurrence["occurrence_id"])
     (response,) = (each for each in events if each["event"] == "model.response.completed")
     assert (response["stop_reason"], response["output_tokens"]) == ("max_tokens", 2)
+
+
+def test_a_live_check_tests_what_the_api_has(warmcron, model):
+    warmcron.configure(model)
+    results = warmcron.json("check", "--live")
+    held = {each["assumption"] for each in results if each["verdict"] == "held"}
+    assert held == {"key", "model", "usage", "tool_round_trip"}, results

@@ -1,13 +1,14 @@
 """Compares the expected cache read with the real one, and prices the difference."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 
 from warmcron.budget.pricing import MILLION
 from warmcron.budget.registry import Model
 from warmcron.budget.usage import Tokens
-from warmcron.store.states import Ttl
+from warmcron.store.states import Assumption, Ttl
 
 _FRAMING_TOKENS = 32  # counts of the same bytes differ by a few tokens from one request to the next
 
@@ -22,6 +23,14 @@ class Cause(StrEnum):
 
 
 @dataclass(frozen=True)
+class Reliance:
+    """The assumption without which an entry would be gone, and when a model call last used that entry."""
+
+    on: Assumption
+    since: datetime
+
+
+@dataclass(frozen=True)
 class Expectation:
     """What a cache that never expired would read, and what is known to stand in the way."""
 
@@ -29,6 +38,7 @@ class Expectation:
     cause: Cause = Cause.UNEXPLAINED
     detail: str = "The request extends one that should still be cached."
     slack: int = _FRAMING_TOKENS  # a smaller shortfall is an error of the prediction
+    relies: Reliance | None = None
 
 
 @dataclass(frozen=True)

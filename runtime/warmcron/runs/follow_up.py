@@ -2,7 +2,7 @@
 
 from warmcron.context.transcript import Message, ToolResult
 from warmcron.errors import WarmcronError
-from warmcron.runs import prompts
+from warmcron.runs import findings, prompts
 from warmcron.runs.definition import Catalog
 from warmcron.runs.start.setup import log_frozen
 from warmcron.runs.state import Run
@@ -34,7 +34,7 @@ def ask(tx: Tx, catalog: Catalog, occurrence: Occurrence, question: str, owner: 
         trial=source.trial,
         created_at=tx.now,
         definition=source.definition,
-        registry=tx.put_blob(catalog.registry.encoded) if priced_now else source.registry,
+        registry=tx.put_blob(findings.registry(tx, catalog).encoded) if priced_now else source.registry,
         tools=source.tools,
         plan=tx.put_blob(plan.encoded),
         allowed=tuple(name for name, tool in ended.tools.items() if tool.read_only and not tool.approval),

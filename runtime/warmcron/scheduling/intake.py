@@ -6,6 +6,7 @@ from datetime import datetime
 from warmcron.config.inputs import InputError
 from warmcron.config.schedule import Overlap, Schedule
 from warmcron.delivery.outbox import Audience, alert_on_change
+from warmcron.runs import findings
 from warmcron.runs.definition import Catalog, Definition
 from warmcron.runs.lifecycle import ending
 from warmcron.runs.lifecycle.schedule_state import state_of
@@ -83,7 +84,7 @@ def open_session(
             # Order in the queue must not depend on the clock.
             created_at=max([tx.now, *(each.created_at + datetime.resolution for each in earlier)]),
             definition=tx.put_blob(definition.encoded()),
-            registry=tx.put_blob(catalog.registry.encoded),
+            registry=tx.put_blob(findings.registry(tx, catalog).encoded),
             cap_usd=definition.schedule.limits.cost_usd,
             wake_at=None if earlier else tx.now,  # the run before it wakes it on closing
             progress=SessionProgress(receives=bool(occurrence.payload or occurrence.follows)),

@@ -26,6 +26,12 @@ class Visit:
     renewed: dict[bytes, _Entry]
     written: dict[bytes, _Entry]
 
+    def for_five_minutes(self, now: datetime) -> Visit:
+        """The same bill, for entries that last no longer than that."""
+        short = {key: _Entry(entry.ttl, now + FIVE_MINUTES) for key, entry in self.renewed.items()}
+        written = {key: _Entry(entry.ttl, now + FIVE_MINUTES) for key, entry in self.written.items()}
+        return Visit(self.billed, short, written)
+
 
 class PromptCache:
     def __init__(self, rules: Rules) -> None:

@@ -23,6 +23,7 @@ from warmcron.simulator.billing import Billed, Prices
 from warmcron.simulator.cache import PromptCache
 from warmcron.simulator.conversation import check_conversation
 from warmcron.simulator.diagnostics import Fingerprints
+from warmcron.simulator.flaws import Flaw, Flaws
 from warmcron.simulator.prompt import lay_out
 from warmcron.simulator.rejection import Rejected, error_body, invalid
 from warmcron.simulator.request import check_parameters, decode_body, read_request
@@ -88,6 +89,7 @@ class Simulator:
         self.model = model
         self.on_ping = on_ping
         self.offers_counts = True  # not every gateway does
+        self.flaws = Flaws()
         self.counts = 0  # requests to count tokens
         self.exchanges: list[Exchange] = []
         # A running total, so that a long soak can empty `exchanges` and keep its bill.
@@ -102,6 +104,7 @@ class Simulator:
         self._keep_bodies = keep_bodies
         self._cache = PromptCache(rules)
         self._batch_cache = PromptCache(rules)
+        self._ping_cache = PromptCache(rules)
         self._batched_requests = itertools.count()
         self._processing: set[asyncio.Task[None]] = set()
         self._fingerprints = Fingerprints()
@@ -159,7 +162,8 @@ class Simulator:
             accepted = self._accept(http.headers, decode_body(await _read(http)), counting=True)
         except Rejected as rejected:
             return error_response(rejected.fail, request_id)
-        return json_response({"input_tokens": accepted.prompt.tokens}, request_id)
+        tokens = accepted.prompt.tokens // (2 if Flaw.UNDERCOUNTS in self.flaws else 1)
+        return json_response({"input_tokens": tokens}, request_id)
 
     async def _messages(self, http: web.Request) -> web.StreamResponse:
         serial = next(self._serials)
@@ -265,12 +269,22 @@ class Simulator:
         return Accepted(request, facts, prompt)
 
     async def _generate(self, asked: Asked, exchange: Exchange, serial: str) -> _Generated:
+        if Flaw.DROPS_TOOLS in self.flaws:
+            asked = replace(asked, body=asked.body | {"tools": []})
         accepted = self._accept(asked.headers, asked.body, counting=False)
         request, cache = accepted.request, self._cache
         if exchange.is_batched and not self.batching.shares_cache:
             cache = self._batch_cache
-        readable = PromptCache(self._rules) if exchange.is_batched and self._misses() else cache
-        visit = readable.look_up(accepted.prompt, accepted.facts.min_cacheable_tokens, exchange.started_at)
+        if exchange.is_ping and Flaw.PINGS_MISS in self.flaws:
+            cache = self._ping_cache
+        misses = self._misses() if exchange.is_batched else self.flaws.misses()
+        prompt = self.flaws.as_received(accepted.prompt, is_ping=exchange.is_ping)
+        readable = PromptCache(self._rules) if misses else cache
+        visit = readable.look_up(prompt, accepted.facts.min_cacheable_tokens, exchange.started_at)
+        if Flaw.HOUR_IS_SHORT in self.flaws:
+            visit = visit.for_five_minutes(exchange.started_at)
+        if exchange.is_ping and Flaw.PINGS_DO_NOT_RENEW in self.flaws:
+            visit = replace(visit, renewed={})
         # A client that leaves while the script is still deciding has paid for its input.
         self._charge(exchange, visit.billed)
 

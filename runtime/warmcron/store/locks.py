@@ -9,6 +9,7 @@ from warmcron.store.records import (
     Alert,
     Attempt,
     Batch,
+    Finding,
     KeepAlive,
     Mark,
     Node,
@@ -31,6 +32,6 @@ def lock_for(record: object) -> str | None:
             return record.schedule_id
         case PrefixUser() | SourceState():
             return record.schedule_id
-        case ScheduleState() | Alert() | Mark() | Node() | Account():
+        case ScheduleState() | Alert() | Mark() | Node() | Account() | Finding():
             return record.id
     return None

@@ -1,13 +1,15 @@
 """`warmcron check`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
+from typing import Annotated
 
 import anyio
 import typer
 
+from warmcron.cli.endpoint_lines import print_endpoint
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen
 from warmcron.cli.toolbox import describe, open_toolbox
@@ -16,38 +18,65 @@ from warmcron.daemon.endpoints import models_of
 from warmcron.errors import UsageError
 from warmcron.money import dollars
 from warmcron.providers.endpoint import unset_key
+from warmcron.runs import findings
 from warmcron.runs.definition import Catalog
 from warmcron.runs.validation import load_catalog
 from warmcron.store.database import StoreUnavailable
 from warmcron.store.records import ZERO
+from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Tool
 from warmcron.tools.toolset import Toolset
 from warmcron.views import cap_advice
 from warmcron.views.advice.advice import listed
+from warmcron.views.endpoints import EndpointView, endpoints
 from warmcron.views.outlook import DAYS, Outlook, outlooks
 from warmcron.views.wording import counted
+lazy from warmcron.cli.commands.check_live import check_live
+
+Live = Annotated[bool, typer.Option("--live", help="Spend a few cents to test the real endpoint.")]
+Wait = Annotated[
+    bool, typer.Option("--wait", help="With --live, take seven minutes to show that pings and the hour work.")
+]
 
 
-def check_command(ctx: typer.Context) -> None:
-    """It imports Python tools and tries the sandbox. It starts no MCP server or gate, and sends nothing."""
+def check_command(ctx: typer.Context, live: Live = False, wait: Wait = False) -> None:
+    """It imports Python tools and tries the sandbox. It starts no MCP server or gate, and sends nothing.
+
+    With --live it tests each model's endpoint instead. It then exits with 1 if anything failed, and with 3 if
+    it was stopped or a model gave no answer.
+    """
+    if wait and not live:
+        raise UsageError("--wait goes with --live.")
     cli = Invocation(ctx)
     catalog = load_catalog(cli.config_file, os.environ)
+    if live:
+        check_live(cli, catalog, waits=wait)
+        return
     tools, now = anyio.run(_tools, catalog), datetime.now(UTC)
     if problems := list(cap_advice.problems(catalog, tools, now)):
         raise ConfigError(problems)
-    found = None
+
+    def look(tx: Tx | None) -> tuple[list[Outlook], dict[str, EndpointView]]:
+        left = findings.applied(tx, catalog) if tx else catalog
+        return outlooks(tx, left, tools, now), endpoints(tx, catalog, _models_in_use(catalog))
+
+    seen = None
     try:
         if cli.has_journal:
-            found = cli.store.query(lambda tx: outlooks(tx, catalog, tools, now))
+            seen = cli.store.query(look)
     except StoreUnavailable as error:
         cli.err.say((str(error), "yellow"))
-    found = found or outlooks(None, catalog, tools, now)
+    found, served = seen or look(None)
     if cli.json:
-        cli.emit(*found)
+        cli.emit(*(vars(each) | {"endpoint": served.get(each.model)} for each in found))
     else:
-        _print(cli.out, catalog, found)
+        _print(cli.out, catalog, found, served.values())
     for variable in sorted(_unset_keys(catalog)):
         cli.err.say((f"{variable} is not set. Runs need it, in the environment or in .env.", "yellow"))
+
+
+def _models_in_use(catalog: Catalog) -> set[str]:
+    return {name for each in catalog.config.schedules.values() if each.enabled for name in models_of(each)}
 
 
 def _unset_keys(catalog: Catalog) -> set[str]:
@@ -55,10 +84,8 @@ def _unset_keys(catalog: Catalog) -> set[str]:
 
     They are no mistake in the config, which may be checked on a machine that has no key.
     """
-    config = catalog.config
-    models = {name for each in config.schedules.values() if each.enabled for name in models_of(each)}
-    variables = (unset_key(catalog.registry.models[name], config.environment) for name in models)
-    return set(filter(None, variables))
+    models, environment = catalog.registry.models, catalog.config.environment
+    return set(filter(None, (unset_key(models[name], environment) for name in _models_in_use(catalog))))
 
 
 async def _tools(catalog: Catalog) -> dict[str, Sequence[Tool]]:
@@ -97,10 +124,14 @@ def _likeness(toolset: Toolset) -> object:
     return toolset.tools, toolset.options, toolset.sandbox
 
 
-def _print(out: Screen, catalog: Catalog, found: list[Outlook]) -> None:
+def _print(out: Screen, catalog: Catalog, found: list[Outlook], served: Iterable[EndpointView]) -> None:
     for name, group in groupby(found, key=lambda each: each.fleet or each.schedule_id):
         if (members := list(group))[0].enabled:
             _print_file(out, name, members)
+            out.say()
+    for endpoint in served:
+        if endpoint.lacks or endpoint.failures:
+            print_endpoint(out, endpoint)
             out.say()
     if disabled := [each.fleet or each.schedule_id for each in found if not each.enabled]:
         out.say(("Disabled: ", "dim"), ", ".join(dict.fromkeys(disabled)))

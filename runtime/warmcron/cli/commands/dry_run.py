@@ -13,6 +13,7 @@ from warmcron.cli.toolbox import describe, open_toolbox
 from warmcron.clock import Clock
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.money import dollars
+from warmcron.runs import findings
 from warmcron.runs.definition import Catalog, Definition
 from warmcron.runs.start import survey
 from warmcron.runs.validation import definition_with
@@ -35,7 +36,8 @@ def dry_run(
     tools, readings = anyio.run(_read, catalog, definition, stored, last_success)
 
     def build(tx: Tx | None) -> Preview:
-        return preview(tx, catalog, definition, tools, readings, Clock().now(), shown_again)
+        left = findings.applied(tx, catalog) if tx else catalog
+        return preview(tx, left, definition, tools, readings, Clock().now(), shown_again)
 
     shown = cli.store.query(build) if cli.has_journal else build(None)
     if cli.json:

@@ -28,7 +28,7 @@ from warmcron.store.transaction import Topic, Tx
 _SUBMIT_TIMEOUT = timedelta(seconds=60)
 _FAILURES_BEFORE_GOING_LIVE = 3  # in a row; going live writes the whole context again
 _LONGEST_RETRY_AFTER = timedelta(minutes=1)  # live calls have rate limits of their own
-_NO_SUCH_ROUTE = (404, 405, 501)
+NO_SUCH_ROUTE = (404, 405, 501)
 _UNFINISHED = 2  # a batch that never ended is taken to need this many times as long as it was given
 _BY_CHANCE = Expectation(cause=Cause.BATCH, detail="In a batch, the provider does not promise a hit.")
 
@@ -62,7 +62,7 @@ def record(submitted: BatchSubmitted, tx: Tx, run: Run) -> None:
     attempt, outcome, run.open_call = tx.attach(submitted.attempt), submitted.outcome, None
     stats = learning.stats_of(tx, run)
     if isinstance(outcome, Failure):
-        if is_refused := outcome.status in _NO_SUCH_ROUTE:
+        if is_refused := outcome.status in NO_SUCH_ROUTE:
             stats.refused_at = tx.now
             outcome = Failure(Fault.PERMANENT, f"The endpoint answered {outcome.status} to a batch.")
         attempts.failed(tx, attempt, run.registry, outcome, submitted.progress)

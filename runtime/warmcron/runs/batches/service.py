@@ -152,7 +152,7 @@ def _record(polled: Batch, news: BatchResult | Failure | None, tx: Tx) -> None:
     attempt = tx.get(Attempt, batch.id)
     session, facts = tx.get(Session, attempt.session_id), {"attempt_id": attempt.id}
     if isinstance(news, BatchResult):
-        _settle(tx, batch, attempt, session, (news, _charge(tx, attempt, news)))
+        _settle(tx, batch, attempt, session, (news, charge(tx, attempt, news)))
     elif tx.now < batch.cancel_at:
         return
     elif batch.cancelled_at is None:
@@ -172,7 +172,7 @@ def _record(polled: Batch, news: BatchResult | Failure | None, tx: Tx) -> None:
         )
 
 
-def _charge(tx: Tx, attempt: Attempt, result: BatchResult) -> str | None:
+def charge(tx: Tx, attempt: Attempt, result: BatchResult) -> str | None:
     """Charge a batch's attempt. Returns which price is missing, if the reply's usage has none."""
     registry, unpriced = snapshots.registry(tx, attempt.registry), None
     if result.reply:

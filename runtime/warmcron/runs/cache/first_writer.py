@@ -67,7 +67,7 @@ def written(sent_at: datetime, tx: Tx, run: Run) -> None:
     if led := [row for row in _led(tx, run) if row.leader_until]:
         for row in led:
             row.entry_ttl, row.warm_until = Ttl.FIVE_MINUTES, sent_at + Ttl.FIVE_MINUTES.lifetime
-            row.leader_until = None
+            row.called_at, row.leader_until = sent_at, None
         _wake_followers(tx, run.session, led)
 
 

@@ -11,9 +11,10 @@ import sqlalchemy as sa
 
 from warmcron.cache.misses import Expectation, found_its_entry
 from warmcron.providers.provider import Failure, Fault, Progress, Reply
-from warmcron.runs.cache import prefix_pings, run_pings, session_cache
+from warmcron.runs.cache import evidence, prefix_pings, run_pings, session_cache
 from warmcron.runs.cache.next_use import NextUses
 from warmcron.runs.cache.ping import Ping
+from warmcron.runs.findings import Target
 from warmcron.runs.lease import Services
 from warmcron.runs.lifecycle import ending
 from warmcron.runs.model import attempts
@@ -98,7 +99,7 @@ class KeepAliveService:
         next_uses, pings = NextUses(tx, catalog), []
         for timer in tx.get_many(KeepAlive, [each.id for each in waiting]):
             if timer.ping_at and timer.ping_at <= tx.now:
-                pings.append(run_pings.plan(tx, timer, catalog.config.settings.budget, owner))
+                pings.append(run_pings.plan(tx, timer, catalog, owner))
         for row in idle:
             if row.ping_at and row.ping_at <= tx.now:
                 pings.append(prefix_pings.plan(tx, row, next_uses, owner))
@@ -106,12 +107,13 @@ class KeepAliveService:
 
     async def _send(self, ping: Ping) -> None:
         store, progress = self.services.store, Progress()
+        target = Target.of(self.services.catalog, ping.attempt.model, ping.model)
         outcome: Reply | Failure = Failure(Fault.PERMANENT, "It was stopped before its reply came.")
         try:
             with store.clock.move_on_at(store.clock.now() + _TIMEOUT):
                 outcome = await self.services.provider.send(ping.request, ping.model, progress)
         finally:
-            await store.write(partial(_record, ping, outcome, progress))
+            await store.write(partial(_record, ping, target, outcome, progress))
 
 
 def _drop_timer(timer: Timer, fault: str, tx: Tx) -> None:
@@ -123,7 +125,7 @@ def _drop_timer(timer: Timer, fault: str, tx: Tx) -> None:
     tx.log("cache.keepalive.stopped", about, "error", detail=f"It hit a fault in warmcron.\n{fault}")
 
 
-def _record(ping: Ping, outcome: Reply | Failure, progress: Progress, tx: Tx) -> None:
+def _record(ping: Ping, target: Target, outcome: Reply | Failure, progress: Progress, tx: Tx) -> None:
     """Charge a ping, and set its timer again if the entry was renewed or the ping can be retried."""
     tx.lock(ping.attempt.schedule_id)
     attempt = tx.find(Attempt, ping.attempt.id)
@@ -142,6 +144,7 @@ def _record(ping: Ping, outcome: Reply | Failure, progress: Progress, tx: Tx) ->
             tx.log("cache.keepalive.stopped", attempt, "warning", detail="The entry was gone.")
             cached = Expectation(outcome.first_pass.cache_read + outcome.first_pass.cache_write)
             session_cache.note_miss(tx, attempt, cached, outcome, ping.model)
+    evidence.note_ping(tx, target, attempt, ping.relies, outcome)
     if session := tx.find(Session, attempt.session_id):
         ending.close_if_idle(tx, session)
     tx.notify(Topic.PINGS)

@@ -10,7 +10,7 @@ from warmcron.cache.keepalive import is_warm
 from warmcron.config.schedule import CachePolicy, Schedule
 from warmcron.config.timetable import timetable_of
 from warmcron.context.plan import Breakpoint, Place
-from warmcron.runs import snapshots
+from warmcron.runs import findings, snapshots
 from warmcron.runs.cache import prefixes
 from warmcron.runs.cache.coming_events import ComingEvents
 from warmcron.runs.definition import Catalog
@@ -45,6 +45,7 @@ class NextUses:
 
     def __init__(self, tx: Tx, catalog: Catalog) -> None:
         self.catalog = catalog
+        self.registry = findings.registry(tx, catalog)
         self._tx = tx
         self.users_of = cache(lambda prefix_id: prefixes.users_of(tx, prefix_id, _MOST_USERS))
         self._sample_of = cache(lambda prefix_id: prefixes.users_of(tx, prefix_id, _SAMPLE))
@@ -90,7 +91,7 @@ class NextUses:
         schedule = self.catalog.config.schedules.get(user.schedule_id)
         if schedule is None or not schedule.enabled or schedule.cache.policy is not CachePolicy.AUTO:
             return None
-        if not self.catalog.registry.models[schedule.model].pings:  # it has moved to another provider since
+        if not self.registry.models[schedule.model].pings:  # it has moved since, or they have failed
             return None
         present = _definition_digest(self.catalog, schedule)
         edited = present != user.definition and present != _usual_digest(self._tx, user.definition)

@@ -9,6 +9,7 @@ from warmcron.budget import tracker
 from warmcron.budget.pricing import Exposure, likely_case, worst_case
 from warmcron.budget.registry import Model, Registry
 from warmcron.budget.tracker import Cap
+from warmcron.cache.misses import Reliance
 from warmcron.context.request import Request
 from warmcron.runs import snapshots
 from warmcron.runs.model import attempts
@@ -33,6 +34,7 @@ class Ping:
     request: Request
     registry: Registry
     keeps: str | int  # a prefix's hash, or the id of the model call that it repeats
+    relies: Reliance | None
 
     @property
     def model(self) -> Model:
@@ -40,7 +42,13 @@ class Ping:
 
 
 def reserve(
-    tx: Tx, draft: Attempt, request: Request, exposure: Exposure, caps: Sequence[Cap], keeps: str | int
+    tx: Tx,
+    draft: Attempt,
+    request: Request,
+    exposure: Exposure,
+    caps: Sequence[Cap],
+    keeps: str | int,
+    relies: Reliance | None,
 ) -> Ping | NoRoom:
     """Reserve a ping, or say why the caps have no room for it.
 
@@ -56,4 +64,4 @@ def reserve(
     headroom = tracker.headroom(tx, caps, session)
     if needed > headroom.free_now():
         return NoRoom.SPENT if needed > headroom.left() else NoRoom.RESERVED
-    return Ping(attempts.begin(tx, draft, caps, worst), request, registry, keeps)
+    return Ping(attempts.begin(tx, draft, caps, worst), request, registry, keeps, relies)

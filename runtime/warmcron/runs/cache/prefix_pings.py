@@ -8,10 +8,9 @@ from warmcron.budget.pricing import Exposure
 from warmcron.cache.keepalive import PingPrices, is_warm, pays_until_next_use, ping_time
 from warmcron.context.request import prefix_ping
 from warmcron.runs import snapshots
-from warmcron.runs.cache import ping
+from warmcron.runs.cache import evidence, ping
 from warmcron.runs.cache.next_use import NextUses, Use
 from warmcron.runs.cache.ping import NoRoom, Ping
-from warmcron.runs.definition import Catalog
 from warmcron.runs.model import sizing
 from warmcron.store.records import Attempt, Prefix, PrefixUser
 from warmcron.store.states import Source, Ttl
@@ -30,7 +29,7 @@ def plan(tx: Tx, row: Prefix, next_uses: NextUses, owner: str) -> Ping | None:
     turn = row.pings % len(beneficiaries) if beneficiaries else 0
     refusals = set()
     for user, use in (*beneficiaries[turn:], *beneficiaries[:turn]):
-        reserved = _reserve(tx, user, use, row, next_uses.catalog, owner)
+        reserved = _reserve(tx, user, use, row, next_uses, owner)
         if isinstance(reserved, Ping):
             return reserved
         refusals.add(reserved)
@@ -64,6 +63,9 @@ def _use_served(tx: Tx, user: PrefixUser, row: Prefix, next_uses: NextUses) -> U
         return None
     # A five-minute entry must lapse before the prefix can be written for an hour.
     if use.session is None and (row.entry_ttl, row.ttl) == (Ttl.FIVE_MINUTES, Ttl.ONE_HOUR):
+        return None
+    model = next_uses.registry.models[next_uses.catalog.config.schedules[user.schedule_id].model]
+    if row.entry_ttl is Ttl.ONE_HOUR and not model.prices_one_hour:  # the hour has failed since
         return None
     chain = [tx.get(Prefix, key) for key in user.chain]
     for end in range(len(chain), user.chain.index(row.id), -1):
@@ -100,8 +102,11 @@ def _at_risk(tx: Tx, chain: Sequence[Prefix], use: Use, next_uses: NextUses) -> 
     return row.tokens
 
 
-def _reserve(tx: Tx, user: PrefixUser, use: Use, row: Prefix, catalog: Catalog, owner: str) -> Ping | NoRoom:
+def _reserve(
+    tx: Tx, user: PrefixUser, use: Use, row: Prefix, next_uses: NextUses, owner: str
+) -> Ping | NoRoom:
     assert row.entry_ttl
+    config = next_uses.catalog.config
     plan, session = snapshots.plan(tx, user.plan), use.session
     request = prefix_ping(plan.with_ttls({each.hash: row.entry_ttl for each in plan.breakpoints}), row.id)
     draft = Attempt(
@@ -111,16 +116,19 @@ def _reserve(tx: Tx, user: PrefixUser, use: Use, row: Prefix, catalog: Catalog, 
         owner=owner,
         source=Source.RUN_KEEPALIVE if session else Source.PREFIX_KEEPALIVE,
         model=plan.model,
-        registry=session.registry if session else tx.put_blob(catalog.registry.encoded),
+        registry=session.registry if session else tx.put_blob(next_uses.registry.encoded),
         plan=user.plan,
         max_tokens=0,
         started_at=tx.now,
     )
     tokens = sizing.prefix_at_most(plan, request.plan.breakpoints[-1].size)
     exposure = Exposure(tokens, sizing.one_hour_at_most(request.plan))
-    schedule, budget = catalog.config.schedules[user.schedule_id], catalog.config.settings.budget
+    schedule, budget = config.schedules[user.schedule_id], config.settings.budget
     if session:
         caps = tracker.caps_of(tx, session, schedule, budget)
     else:
         caps = tracker.period_caps(schedule, budget, tx.now)
-    return ping.reserve(tx, draft, request, exposure, caps, keeps=row.id)
+    relies = evidence.reliance_on_prefix(
+        tx.get_many(Prefix, user.chain[: user.chain.index(row.id) + 1]), tx.now
+    )
+    return ping.reserve(tx, draft, request, exposure, caps, row.id, relies)

@@ -145,7 +145,7 @@ def note_visit(tx: Tx, run: Run, rows: Sequence[Prefix], sent_at: datetime, seen
             continue
         ttl, warm_until = _after_read(row, mark, sent_at) if at == hit else _after_write(mark, sent_at, seen)
         cached = seen.cache_read + seen.cache_write > 0 and row.tokens >= run.model.min_cacheable_tokens
-        row.entry_ttl, row.warm_until = ttl, warm_until
+        row.entry_ttl, row.warm_until, row.called_at = ttl, warm_until, sent_at
         row.ping_at = ping_time(warm_until) if cached and run.can_ping else None
     for row in rows:
         if row.leader == run.session.id:

@@ -7,10 +7,11 @@ import sqlalchemy as sa
 
 from warmcron.budget import tracker
 from warmcron.cache.keepalive import OpenWait, PingPrices, is_warm, pays_during, ping_time
-from warmcron.config.settings import Budget
 from warmcron.context.request import Request
-from warmcron.runs.cache import ping, prefixes
+from warmcron.runs import findings
+from warmcron.runs.cache import evidence, ping, prefixes
 from warmcron.runs.cache.ping import NoRoom, Ping
+from warmcron.runs.definition import Catalog
 from warmcron.runs.model import sizing
 from warmcron.runs.state import Run
 from warmcron.store.records import Attempt, KeepAlive, Session
@@ -33,13 +34,15 @@ _RECENT = timedelta(days=30)  # bounds the search for recorded waits
 _A_MOMENT = timedelta(seconds=1)
 
 
-def plan(tx: Tx, timer: KeepAlive, budget: Budget, owner: str) -> Ping | None:
+def plan(tx: Tx, timer: KeepAlive, catalog: Catalog, owner: str) -> Ping | None:
     """Reserve the ping that is due, or log why there is none."""
     set_timer(tx, timer, None)
     run = Run.load(tx, session := tx.get(Session, timer.id))
     last, ends_by = tx.get(Attempt, session.progress.last_attempt), session.wait_ends_by
     if not is_warm(timer.warm_until, tx.now):
         return _stop(tx, session, "The entry has already expired.")
+    if not findings.registry(tx, catalog).models.get(last.model, run.model).pings:
+        return _stop(tx, session, "Pings do not work on the model's endpoint.")
     if ends_by and tx.now <= ends_by and is_warm(timer.warm_until, ends_by + _A_MOMENT):
         timer.ping_at = ends_by + _A_MOMENT  # another wait may follow this one
         return None
@@ -56,9 +59,10 @@ def plan(tx: Tx, timer: KeepAlive, budget: Budget, owner: str) -> Ping | None:
         max_tokens=0,
         started_at=tx.now,
     )
-    caps = tracker.caps_of(tx, session, run.schedule, budget)
+    caps = tracker.caps_of(tx, session, run.schedule, catalog.config.settings.budget)
     assert last.id
-    reserved = ping.reserve(tx, draft, request, exposure, caps, keeps=last.id)
+    relies = evidence.reliance(last.started_at, Ttl.FIVE_MINUTES, tx.now)
+    reserved = ping.reserve(tx, draft, request, exposure, caps, last.id, relies)
     if reserved is NoRoom.RESERVED:
         timer.ping_at = tx.now + ping.LOOK_AGAIN
         return None

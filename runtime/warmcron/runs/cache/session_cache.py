@@ -11,7 +11,8 @@ from warmcron.context.drift import first_difference
 from warmcron.money import exact
 from warmcron.providers.provider import Reply
 from warmcron.runs import snapshots
-from warmcron.runs.cache import first_writer, prefixes
+from warmcron.runs.cache import evidence, first_writer, prefixes
+from warmcron.runs.findings import Target
 from warmcron.runs.model.media_limits import brings_first_image
 from warmcron.runs.state import Run
 from warmcron.store.records import Attempt, KeepAlive, Prefix, PrefixUser
@@ -37,7 +38,7 @@ def expect(tx: Tx, run: Run) -> Expectation:
         )
     if brings_first_image(run):
         return Expectation(tokens, Cause.CHANGED, "The first image has the provider cache the messages anew.")
-    return Expectation(tokens)
+    return Expectation(tokens, relies=evidence.reliance(previous.started_at, Ttl.FIVE_MINUTES, tx.now))
 
 
 def warm_tokens(tx: Tx, run: Run) -> int:
@@ -69,7 +70,9 @@ def _expect_prefix(tx: Tx, run: Run) -> Expectation:
     if rows and _is_passed_over(rows[-1], run):
         detail = "A later one-hour marker cannot read a five-minute entry, so the prefix is written again."
         return Expectation(warm, Cause.REWRITE, detail, slack=warm // 2)
-    return Expectation(warm, slack=warm // 2)
+    is_cached = rows and not cold and warm >= run.model.min_cacheable_tokens
+    relies = evidence.reliance_on_prefix(rows, tx.now) if is_cached else None
+    return Expectation(warm, slack=warm // 2, relies=relies)
 
 
 def _is_passed_over(row: Prefix, run: Run) -> bool:
@@ -121,7 +124,7 @@ def on_failure(tx: Tx, run: Run, before: KeepAlive) -> None:
     first_writer.stop_leading(tx, run)
 
 
-def on_reply(tx: Tx, run: Run, expected: Expectation, reply: Reply, is_first: bool) -> None:
+def on_reply(tx: Tx, run: Run, expected: Expectation, reply: Reply, target: Target, is_first: bool) -> None:
     """Record what a reply's usage says is cached, for the session and its prefixes, and log any miss."""
     attempt, tokens, seen = run.last_call, run.session.tokens, reply.first_pass
     assert attempt
@@ -136,7 +139,9 @@ def on_reply(tx: Tx, run: Run, expected: Expectation, reply: Reply, is_first: bo
     if is_first:
         first_writer.written(attempt.started_at, tx, run)
         prefixes.note_first_reply(tx, run, attempt.started_at, seen)
+        evidence.note_first_write(tx, target, run, reply)
     miss = note_miss(tx, attempt, expected, reply, run.model)
+    evidence.note_read(tx, target, attempt, expected.relies, miss)
     if miss and not is_first and (miss.cause is Cause.EXPIRED or not seen.cache_read):
         prefixes.note_visit(tx, run, prefixes.records_of(tx, run), attempt.started_at, seen)
 

@@ -14,6 +14,7 @@ from warmcron.providers.provider import Failure, Fault, Progress, Reply
 from warmcron.runs.actions import CallModel, Draft
 from warmcron.runs.batches import learning, routing
 from warmcron.runs.cache import first_writer, session_cache, unread
+from warmcron.runs.findings import Target
 from warmcron.runs.lease import RunLease
 from warmcron.runs.lifecycle import deadlines
 from warmcron.runs.model import attempts, limits, replies, retries, sizing
@@ -34,6 +35,7 @@ class ModelCalled:
     call: OpenCall
     outcome: Reply | Failure
     progress: Progress
+    target: Target
 
 
 def open_call(tx: Tx, run: Run, action: CallModel, owner: str) -> None:
@@ -108,6 +110,7 @@ async def call_model(lease: RunLease) -> ModelCalled:
     assert call
     clock, started = services.store.clock, anyio.Event()
     request = Request.of(call.attempt, run.plan, run.messages, run.payloads)
+    target = Target.of(services.catalog, run.plan.model, run.model)
     progress = Progress(on_start=started.set, on_text=services.on_text)
     outcome: Reply | Failure = Failure(Fault.TRANSIENT, "It was stopped before its reply was complete.")
 
@@ -121,9 +124,9 @@ async def call_model(lease: RunLease) -> ModelCalled:
     except anyio.get_cancelled_exc_class():
         # A cancel is no failure of the provider's, so it is charged but not counted as one.
         stopped = _charge if isinstance(outcome, Failure) else record
-        await lease.commit(partial(stopped, ModelCalled(call, outcome, progress)))
+        await lease.commit(partial(stopped, ModelCalled(call, outcome, progress, target)))
         raise
-    return ModelCalled(call, outcome, progress)
+    return ModelCalled(call, outcome, progress, target)
 
 
 async def _watch_start(attempt: Attempt, lease: RunLease, started: anyio.Event) -> None:
@@ -145,7 +148,9 @@ def record(called: ModelCalled, tx: Tx, run: Run) -> None:
     """Charge the attempt, and act on its reply or its failure."""
     previous, unpriced = run.last_call, _charge(called, tx, run)
     if isinstance(called.outcome, Reply):
-        session_cache.on_reply(tx, run, called.call.expected, called.outcome, is_first=previous is None)
+        session_cache.on_reply(
+            tx, run, called.call.expected, called.outcome, called.target, is_first=previous is None
+        )
         learning.note_live_reply(tx, run, previous)
         replies.take(tx, run, called.outcome, unpriced)
     elif not run.session.outcome:

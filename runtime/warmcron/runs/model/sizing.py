@@ -68,6 +68,12 @@ def one_hour_at_most(plan: Plan) -> int:
     return prefix_at_most(plan, max(sizes)) if sizes else 0
 
 
+def counted_at_most(count: int, messages: Sequence[Message]) -> int:
+    """An upper bound on the tokens of messages that the provider has counted."""
+    framing = _REPLY_FRAMING + _BLOCK_FRAMING * sum(len(message.blocks) for message in messages)
+    return round(count * _COUNT_MARGIN) + framing
+
+
 def usual_tokens(size: int) -> int:
     """Estimate the tokens in `size` bytes of ordinary text."""
     return size // _USUAL_BYTES_PER_TOKEN
@@ -103,12 +109,11 @@ def _prompt_tokens(run: Run, unseen: tuple[Message, ...]) -> tuple[int, int, int
         likely = counted.total or _dense_tokens(plan.prefix_size)
         outside_a_count, countable = _server_preamble(plan), size + plan.prefix_size
     if count := run.counts.get(unseen):
-        framing = _REPLY_FRAMING + _BLOCK_FRAMING * sum(len(message.blocks) for message in unseen)
-        counted_at_most = outside_a_count + round(count * _COUNT_MARGIN) + framing
-        return min(at_most + size, counted_at_most), outside_a_count + count, 0
+        by_count = outside_a_count + counted_at_most(count, unseen)
+        return min(at_most + size, by_count), outside_a_count + count, 0
     likely += _dense_tokens(sum(message.size for message in unseen))
     likely += sum(likely_tokens(each) for message in unseen for each in message.media)
-    return at_most + size, likely, 0 if None in run.counts.values() else countable
+    return at_most + size, likely, countable if run.model.counting and None not in run.counts.values() else 0
 
 
 def _likely_one_hour(run: Run, prompt_tokens: int) -> int:
