@@ -43,6 +43,7 @@ _CREDENTIAL_NAME = re.compile(
 )
 # A part of a URL that looks generated.
 _TOKEN = re.compile(r"(?=.*[\dA-Z])[\w%+-]{16,}")
+_BASE_URL_NAME = re.compile(r"ANTHROPIC_(\w+_)?BASE_URL")
 _NOTHING = re.compile("(?!)")
 _URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]*)://(?:(?P<login>[^/?#]*)@)?(?P<host>[^/?#]*)(?P<rest>.*)")
 
@@ -81,6 +82,7 @@ def secret_values(config: LoadedConfig) -> set[str]:
         values.update(config.environment.get(name, "") for _, name in variables_of(table))
         for key, template in templates_of(table):
             values.update(_literal_secrets(key, template))
+        values.update(url_secrets(getattr(table, "base_url", None) or "", _TOKEN))
         for source in getattr(table, "sources", ()):
             values.update(named_secrets(REFERENCE.sub("", source.url or "")))
     return values - {""}
@@ -94,6 +96,8 @@ def credentials(environment: Mapping[str, str], dotenv: Mapping[str, str], files
         values.update(source.get(name, "") for name in names)
         for header, value in header_lines(source.get(CUSTOM_HEADERS, "")):
             values.update(_literal_secrets(f"headers.{header}", value) if value else ())
+        for name in filter(_BASE_URL_NAME.fullmatch, source):
+            values.update(url_secrets(source[name].strip(), _TOKEN))
     passwords = proxies.passwords(environment) | proxies.passwords(dotenv)
     return values.union(passwords, map(unquote, passwords)) - {""}
 

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from warmcron.config.names import file_of
-from warmcron.store.records import ZERO
+from warmcron.store.records import LIVE_CHECK, ZERO
 from warmcron.store.schema import attempts, occurrences, schedules
 from warmcron.store.states import DONE, RAN, Source, Status
 from warmcron.store.transaction import Tx
@@ -72,7 +72,7 @@ def costs(tx: Tx, selection: Selection) -> list[ScheduleCosts]:
     of_status = _with_status(selection)
     wanted = set(tx.connection.scalars(of_status)) if selection.statuses else None
     replayed = defaultdict(list)
-    for each in baselines.replay(tx, sums, selection):
+    for each in baselines.replay(tx, sums.keys() - {LIVE_CHECK}, selection):
         if wanted is None or each.attempt.occurrence_id in wanted:
             replayed[each.attempt.schedule_id].append(each)
     ended = _endings(tx, selection)
@@ -109,7 +109,8 @@ def _names(selection: Selection) -> Any:
     """The ids of the selected schedules. Naming them lets an index on schedule and time skip older rows."""
     if selection.schedule_id and not selection.is_fleet:
         return [selection.schedule_id]
-    return sa.select(schedules.c.id).where(*selection.of_schedule(schedules.c.id))
+    names = sa.select(schedules.c.id).where(*selection.of_schedule(schedules.c.id))
+    return names if selection.schedule_id else names.union_all(sa.select(sa.literal(LIVE_CHECK)))
 
 
 def _endings(tx: Tx, selection: Selection) -> dict[str, Counter[Status]]:

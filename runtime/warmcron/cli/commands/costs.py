@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -9,6 +10,7 @@ from decimal import Decimal
 import typer
 
 from warmcron.cli.arguments import AnySchedule, Since, Statuses, Until, selection_of
+from warmcron.cli.endpoint_lines import print_endpoint
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.screen import Screen
 from warmcron.cli.text import local
@@ -19,6 +21,7 @@ from warmcron.views.advice.advice import Advice
 from warmcron.views.advice.report import advise
 from warmcron.views.baselines import Comparison, together
 from warmcron.views.costs import ScheduleCosts, by_file, costs, pruned_usd, total_usd
+from warmcron.views.endpoints import endpoints
 from warmcron.views.wording import counted, price
 
 _USUAL_PERIOD = timedelta(days=30)
@@ -55,6 +58,11 @@ def costs_command(
     if report:
         cli.out.say()
         cli.out.say(("The other policies' prices are estimates, from replaying the same calls.", "dim"))
+    with suppress(ConfigError):  # only the config says which endpoints are in use
+        catalog = Catalog(cli.config)
+        for endpoint in cli.store.query(lambda tx: endpoints(tx, catalog)).values():
+            cli.out.say()
+            print_endpoint(cli.out, endpoint)
     for one in advice:
         cli.out.say()
         _print_advice(cli.out, one)
