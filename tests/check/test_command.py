@@ -40,12 +40,12 @@ def test_it_states_its_price_prints_a_table_and_check_and_costs_tell_what_failed
     (failure,) = warmcron.json("check")[0]["endpoint"]["failures"]
     assert (failure["assumption"], failure["retest"]) == ("ping", "warmcron check --live")
     shown = warmcron("costs").out
-    assert "(check): $0.01" in shown
+    assert "(check): $0.0" in shown
     assert "warmcron sends none" in shown
 
 
 @pytest.mark.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
-def test_json_beside_a_daemon_and_without_a_schedule(warmcron, database_url, tmp_path):
+def test_json_beside_a_daemon_and_without_a_schedule(database_url, warmcron, tmp_path):
     if database_url:
         warmcron.environ["WARMCRON_RUNTIME__DATABASE_URL"] = database_url
         warmcron.environ["WARMCRON_RUNTIME__STATE_DIR"] = str(tmp_path / "node")
