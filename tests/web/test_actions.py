@@ -1,9 +1,14 @@
 """Reruns, trials, resends and fleets through the API and on the overview. On virtual time."""
 
+from datetime import timedelta
+
 import pytest
 
 from tests.support.inbox import inbox
+from tests.support.world import START
 from tests.web.support import FREE_PORT, on_both_databases, visiting
+from tests.web.test_pages import skipped
+from warmcron.daemon.loading import callable_part, sound_part
 from warmcron.simulator.script import Say, finish, tool_use
 
 
@@ -159,3 +164,28 @@ async def test_probes_pass_under_any_name_and_all_else_under_a_listed_one(world)
         )
     assert (signed_in.status_code, signed_in.headers["location"]) == (303, "/history?status=failed")
     assert "Secure" in signed_in.headers["set-cookie"]
+
+
+async def test_a_broken_schedule_has_a_row_and_a_note_but_no_button_to_run_it(world):
+    world.configure(FREE_PORT)
+    world.schedule()
+    world.schedule("promt = 1", "typo")
+    world.catalog = lambda: callable_part(sound_part(world.root / "config.toml", world.environ))
+    async with visiting(world) as client:
+        shown = (await client.get("/")).text
+    for fact in (">broken<", "promt", "Run now: job"):
+        assert fact in shown
+    assert "Run now: typo" not in shown
+
+
+async def test_the_overview_does_not_walk_through_the_skips_since_the_last_run(world, steps):
+    world.configure(FREE_PORT)
+    world.schedule()
+    world.script(Say(finish("It broke.", "failed")))
+    await world.run()
+    skips = [skipped(each, "job", START + timedelta(seconds=1 + each)) for each in range(20_000)]
+    world.store.transact(lambda tx: tx.add_all(skips))
+    async with visiting(world) as client:
+        steps.clear()
+        assert "It broke." in (await client.get("/")).text
+        assert len(steps) * 1000 < len(skips)

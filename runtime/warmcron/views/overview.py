@@ -1,11 +1,14 @@
 """Whether everything is all right: each schedule's state and spend, and what waits for a person."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from functools import cache
+from itertools import batched
+from operator import attrgetter
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -20,47 +23,13 @@ from warmcron.store import schema
 from warmcron.store.nodes import daemon_is_up, live_nodes, out_of_step
 from warmcron.store.records import Alert, Occurrence, ScheduleState
 from warmcron.store.schema import deliveries, occurrences
-from warmcron.store.states import RAN, DeliveryKind, DeliveryState
+from warmcron.store.states import RAN, DeliveryKind, DeliveryState, Status
 from warmcron.store.transaction import Tx
 from warmcron.views.approvals import Approval, open_approvals
 from warmcron.views.lookup import IS_LIVE
-from warmcron.views.occurrences import Summary, summaries
+from warmcron.views.occurrences import BATCH, Summary, summaries
 from warmcron.views.troubles import Troubles, troubles
 
-_OURS = (occurrences.c.schedule_id == sa.bindparam("name")) & ~occurrences.c.trial
-# One statement, with one look at the index for each schedule, since a fleet can have thousands.
-_THEIRS = occurrences.alias()
-_LAST_OF_EACH = occurrences.select().where(
-    occurrences.c.id.in_(
-        sa.select(
-            sa.select(_THEIRS.c.id)
-            .where(
-                _THEIRS.c.schedule_id == schema.schedules.c.id,
-                ~_THEIRS.c.trial,
-                _THEIRS.c.ended_at.is_not(None),
-            )
-            .order_by(_THEIRS.c.scheduled_for.desc(), _THEIRS.c.ended_at.desc())
-            .limit(1)
-            .scalar_subquery()
-        ).select_from(schema.schedules)
-    )
-)
-# One look at the index for each status, however many skips have come since.
-_NEWEST_OF_EACH = sa.union_all(
-    *(
-        sa.select(sa.func.max(occurrences.c.scheduled_for).label("due")).where(
-            _OURS, occurrences.c.status == status
-        )
-        for status in RAN
-    )
-).subquery()
-_LAST_RUN = (
-    occurrences.select()
-    .where(_OURS, occurrences.c.status.in_(RAN))
-    .where(occurrences.c.scheduled_for == sa.select(sa.func.max(_NEWEST_OF_EACH.c.due)).scalar_subquery())
-    .order_by(occurrences.c.ended_at.desc())
-    .limit(1)
-)
 _STUCK_AFTER = timedelta(minutes=1)  # a message that is simply on its way needs nobody's attention
 _LOST_ALERT_SHOWN = timedelta(days=3)  # from when it was raised; its tries can take one of these
 
@@ -140,10 +109,12 @@ def overview(tx: Tx, config: Config | None, state_dir: Path, *, members_spend: b
     wrong = troubles(tx, config, state_dir)
     listed = {*schedules, *config.broken} if config else states.keys()
     names = sorted(listed - fleets.keys() | {each.schedule_id for each in at_work})
-    ended = tx.select(Occurrence, _LAST_OF_EACH)
-    last = {each.schedule_id: each for each in summaries(tx, ended)}
+    last = {each.schedule_id: each for each in summaries(tx, _last_ended(tx, names))}
     not_run = [name for name, each in last.items() if each.status not in RAN]
-    earlier = [row for name in not_run for row in tx.select(Occurrence, _LAST_RUN, name=name)]
+    # One look at the index for each status, however many skips have come since.
+    candidates = (row for status in RAN for row in _last_ended(tx, not_run, status))
+    in_order = sorted(candidates, key=attrgetter("scheduled_for", "ended_at"))
+    earlier = list({row.schedule_id: row for row in in_order}.values())
     ran = {each.schedule_id: each for each in (*last.values(), *summaries(tx, earlier)) if each.status in RAN}
     live: dict[str, list[Summary]] = {}
     for each in summaries(tx, sorted(at_work, key=lambda row: row.scheduled_for)):
@@ -197,6 +168,28 @@ def overview(tx: Tx, config: Config | None, state_dir: Path, *, members_spend: b
         nodes=_nodes(tx),
         troubles=wrong,
     )
+
+
+def _last_ended(tx: Tx, names: Sequence[str], status: Status | None = None) -> list[Occurrence]:
+    """Each schedule's newest real occurrence that has ended, in few statements, for a fleet's sake."""
+    statement = _last_ended_statement(status)
+    parts = batched(names, BATCH, strict=False)
+    return [row for some in parts for row in tx.select(Occurrence, statement, names=some)]
+
+
+@cache
+def _last_ended_statement(status: Status | None) -> sa.Executable:
+    name, theirs = schema.schedules.c.id, occurrences.alias().c
+    newest = (
+        sa.select(theirs.id)
+        .where(theirs.schedule_id == name, ~theirs.trial, theirs.ended_at.is_not(None))
+        .where(theirs.status == status if status else sa.true())
+        .order_by(theirs.scheduled_for.desc(), theirs.ended_at.desc())
+        .limit(1)
+        .scalar_subquery()
+    )
+    keys = sa.select(newest).where(name.in_(sa.bindparam("names", expanding=True)))
+    return occurrences.select().where(occurrences.c.id.in_(keys))
 
 
 def with_spend(tx: Tx, config: Config, view: ScheduleView) -> ScheduleView:
