@@ -146,7 +146,8 @@ async def test_a_bad_edit_is_reported_once_and_the_last_good_config_stays_live(w
         await world.sleep("3s")
         (world.root / name).unlink() if text is None else write(world, name, text)
         await world.sleep("30s")
-        assert live(world) is good
+        for part in ("settings", "schedules", "environment"):
+            assert getattr(live(world), part) == getattr(good, part)
     (alert,) = alerts(world)
     assert cause in alert
     assert len(world.events("config.rejected")) == 1

@@ -152,19 +152,24 @@ class _Reloader:
             gone = before - secrets
             catalog.mask = Masker(secrets.union(gone, *(values for values, _ in self._retired)))
             self._daemon.adopt(catalog)
-        live = await store.write(partial(self._report, catalog is not old, kept))
+        live = await store.write(partial(self._report, old, kept))
         if why := _not_applied(catalog.config):
             await self._refuse(why)
         else:
             self._refusal = None
         self._retired = [each for each in (*self._retired, (gone, live)) if each[0] and each[1] & live]
 
-    def _report(self, changed: bool, kept: list[str], tx: Tx) -> set[str]:
+    def _report(self, old: Catalog, kept: list[str], tx: Tx) -> set[str]:
         """Log the reload and update its alerts. Returns the occurrences in flight."""
-        if changed:
-            enabled = sum(schedule.enabled for schedule in self._live.config.schedules.values())
+        config = self._live.config
+        if fresh := [
+            each for name in sorted(config.stopped - old.config.stopped) for each in config.broken[name]
+        ]:
+            tx.log("config.rejected", None, "error", error=listed(fresh))
+        if self._live is not old:
+            enabled = sum(schedule.enabled for schedule in config.schedules.values())
             tx.log("config.reloaded", schedules=enabled, registry_version=self._live.registry.version)
-        if not _not_applied(self._live.config):
+        if not _not_applied(config):
             self._alert(tx, "config", FINE, "The config is sound again, and is live.")
         names = " and ".join(kept)
         text = f"A change to {names} needs a restart. Until then the old value holds."
