@@ -7,9 +7,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.command import until
-from tests.support.sinks import SmtpSink
-from tests.support.site import Site, posts_in, rss
-from warmcron.cli.demo import model
 from warmcron.simulator.script import Say, finish, tool_use
 
 GITHUB_STAND_IN = f"""\
@@ -61,46 +58,39 @@ def test_the_examples_check_as_shipped_and_only_those_that_need_nothing_are_enab
     assert outcome(warmcron, "weekly-notes") == ("skipped", "unchanged")
 
 
-def test_the_briefing_is_shown_each_item_once_opens_a_page_and_arrives_by_mail(warmcron):
-    with SmtpSink() as mail, Site() as site:
-        enable(warmcron, "briefing")
-        edit(warmcron, "briefing", '"https://', f'"{site.url}/')
-        edit(warmcron, "briefing", "[limits]", f"{site.allowed}\n[limits]")
-        warmcron.write(".env", f"BRIEFING_URL={mail.url}")
-        feeds = ("news.ycombinator.com/rss", "lwn.net/headlines/rss", "www.postgresql.org/news.rss")
-        site.pages |= {f"/{path}": rss(n) for n, path in enumerate(feeds)} | {"/release": "It is out."}
-        warmcron.script(Say(tool_use("fetch", url=f"{site.url}/release")), Say(finish("A release is out.")))
-        assert outcome(warmcron, "briefing") == ("succeeded", None)
-        first, second = (each.asked for each in warmcron.sim.exchanges)
-        assert (posts_in(first.first_text), second.results[0].text) == ([0, 1, 2], "It is out.")
-        assert "A release is out." in mail.wait_for()[0].get_body("plain").get_content()
-        assert outcome(warmcron, "briefing") == ("skipped", "unchanged")
-
-
-def test_the_log_monitor_is_free_until_a_new_error_and_fails_when_it_cannot_see(warmcron):
-    enable(warmcron, "log-watch")
-    warmcron.write("workspaces/logs/app.log", "INFO db: fine\n")
-    assert outcome(warmcron, "log-watch") == ("skipped", "unchanged")
-    warmcron.write("workspaces/logs/app.log", "INFO db: fine\nERROR db: /checkout answered 503\n")
-    assert outcome(warmcron, "log-watch") == ("succeeded", None)
-    assert outcome(warmcron, "log-watch") == ("skipped", "unchanged")
-    (warmcron.root / "workspaces/logs/app.log").unlink()
-    warmcron("run", "log-watch")
-    assert outcome(warmcron, "log-watch", status=1) == ("failed", "source_failed")
-    assert len(warmcron.sim.exchanges) == 2
-
-
 def test_the_disk_monitor_speaks_of_a_full_disk_only(warmcron):
     def disks(percent):
         rows = ["Filesystem", "/dev/loop0 9 9 0 100% /snap", f"/dev/sda1 9 9 0 {percent}% /mnt/my disk"]
         install(warmcron, "df", "#!/bin/sh\ncat <<END\n" + "\n".join(rows) + "\nEND\n")
 
-    warmcron.sim.model = model.answer
+    def answer(asked):
+        full = re.search(r"<gate_output>\n(.*)", asked.first_text)[1]
+        return Say(finish(full) if asked.turn else tool_use("disk_usage", path="."))
+
+    warmcron.sim.model = answer
     disks(89)
     assert outcome(warmcron, "disk-watch") == ("skipped", "gate")
     disks(95)
     assert warmcron("run", "disk-watch").out == "/mnt/my disk is at least 94% full\n"
     assert "schedules" in warmcron.sim.exchanges[-1].asked.results[0].text
+
+
+def test_the_weekly_review_delegates_a_changed_note_and_counts_the_days(warmcron):
+    warmcron.write("workspaces/notes/billing/invoices.md", "Deadline: 2027-01-21")
+
+    def answer(asked):
+        if "child agent" in asked.first_text:
+            path = asked.first_text.split()[-1]
+            return Say(finish(asked.results[0].text) if asked.turn else tool_use("read_file", path=path))
+        if not asked.turn:
+            note = re.search(r"\./(\S+\.md)", asked.first_text)[1]
+            return Say(tool_use("delegate", tasks=[{"objective": f"Read {note}"}]))
+        if deadline := re.search(r"Deadline: ([\d-]+)", asked.results[0].text):
+            return Say(tool_use("days_between", start="2027-01-09", end=deadline[1]))
+        return Say(finish(asked.results[0].text))
+
+    warmcron.sim.model = answer
+    assert warmcron("run", "weekly-notes").out == "12 days, of which 9 are Monday to Friday.\n"
 
 
 @pytest.fixture

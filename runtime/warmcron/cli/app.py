@@ -19,7 +19,7 @@ lazy from warmcron.config.problems import quoted, suggest
 # Heading, then name: (module, summary). The summaries are here so that --help imports no command.
 _COMMANDS = {
     "Set up": {
-        "demo": ("demo", "Run the examples against a simulated provider. No key needed."),
+        "demo": ("demo", "See it work against a simulated provider. No key needed."),
         "init": ("init", "Write a starter config and schedule."),
         "check": ("check", "Validate everything; show next times, cache plans and a forecast."),
         "next": ("due_times", "List a schedule's coming due times."),

@@ -1,5 +1,6 @@
 """`warmcron demo`."""
 
+import json
 import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +10,7 @@ import anyio
 import typer
 
 from warmcron.cli import timeline_lines
+from warmcron.cli.demo.samples import HANDBOOK_TOKENS
 from warmcron.cli.demo.story import Scene, perform
 from warmcron.cli.demo.week import serve_week
 from warmcron.cli.invocation import Invocation
@@ -31,52 +33,60 @@ def demo_command(
         return
     played: list[Details] = []
 
-    def show(scene: Scene, shown: Details) -> None:
-        played.append(shown)
+    def show(scene: Scene) -> None:
+        played.extend(scene.played)
         if cli.json:
-            cli.emit(vars(shown) | {"simulated": True})
+            cli.emit(*(vars(each) | {"simulated": True} for each in scene.played))
         else:
-            _print_scene(cli.out, scene, shown)
+            _print_scene(cli.out, scene)
 
     if not cli.json:
-        cli.out.say("The real daemon and real tools, against a ", ("simulated", "bold"), " provider.")
-        cli.out.say("Every token count and price below is simulated. Nothing is spent.")
+        cli.out.say("The real daemon and real tools, at a made-up shop, with a scripted model.")
+        cli.out.say(f"Each prompt starts with the shop's handbook, of {HANDBOOK_TOKENS:,} tokens.")
+        cli.out.say("Every token count and price below is ", ("simulated", "bold"), ". Nothing is spent.")
     with TemporaryDirectory(prefix="warmcron-demo-") as folder:
         anyio.run(until_signalled, lambda: perform(Path(folder), show), "The demo was stopped.")
     if not cli.json:
-        _print_totals(cli.out, played)
+        cli.out.say()
+        cli.out.say("To look around a simulated week in a browser: warmcron demo --serve")
+        cli.out.say("To write a schedule of your own: warmcron init my-schedules")
     if any(each.status is Status.FAILED for each in played):
         raise typer.Exit(1)
 
 
-def _print_scene(out: Screen, scene: Scene, shown: Details) -> None:
+def _print_scene(out: Screen, scene: Scene) -> None:
     out.say()
-    out.say((scene.schedule_id, "bold"), f": {scene.caption}")
-    if shown.attempts:
-        timeline_lines.print_head(out)
-        # The children's tool calls would crowd out the figures.
-        steps = [each for each in shown.timeline if not (each.actor and each.event.startswith("tool."))]
-        timeline_lines.print_steps(out, steps, shown.scheduled_for)
-    else:
-        out.say("  ", timeline_lines.outcome(shown), f": {shown.detail}", hang=2)
-    if shown.result:
-        out.block(shown.result, indent=timeline_lines.HANG)
+    out.say((f"{scene.title}. ", "bold"), scene.caption)
+    for line in scene.typed:
+        out.say("  ", (line, "cyan"), hang=4)
+    if scene.labels:
+        _print_rows(out, scene)
+    elif len(scene.played) == 1:
+        _print_timeline(out, scene.played[0])
+    for one in scene.advice:
+        out.say(f"  {one.title}, to save ", (one.saving, "bold"), " a month (simulated)", hang=2)
+        for edit in one.edits:
+            out.say("  ", (f"+ {edit.new}", "green"), hang=4)
 
 
-def _print_totals(out: Screen, played: list[Details]) -> None:
-    rows = [
-        (
-            each.schedule_id,
-            styled(each.status),
-            str(len(each.attempts)),
-            *timeline_lines.tokens_of(each.attempts)[:2],
-            price(each.cost_usd),
-        )
-        for each in played
-    ]
-    out.say()
-    heads = ("schedule", "status", "calls", "cache reads", "cache writes", "simulated cost")
-    out.table(heads, rows, right={2, 3, 4, 5})
-    out.say()
-    out.say("To look around a simulated week in a browser: warmcron demo --serve")
-    out.say("To write a schedule of your own: warmcron init my-schedules")
+def _print_rows(out: Screen, scene: Scene) -> None:
+    heads = _row("", "calls", "cache reads", "cache writes", "simulated cost")
+    out.say((heads, "dim"))
+    for label, each in zip(scene.labels, scene.played, strict=True):
+        reads, writes, *_ = timeline_lines.tokens_of(each.attempts)
+        out.say(_row(label, str(len(each.attempts)), reads, writes, price(each.cost_usd)))
+        data = json.dumps(each.data) if each.data else None
+        parts = filter(None, (each.result, each.detail, data, *(file.name for file in each.files)))
+        out.say("    ", styled(each.status), *(f"  {part}" for part in parts), hang=4)
+
+
+def _row(label: str, calls: str, reads: str, writes: str, cost: str) -> str:
+    return f"  {label:<24}{calls:>7}{reads:>14}{writes:>15}{cost:>17}"
+
+
+def _print_timeline(out: Screen, shown: Details) -> None:
+    timeline_lines.print_head(out)
+    # The children's tool calls would crowd out the figures.
+    steps = [each for each in shown.timeline if each.attempt or not (each.actor or "tool." in each.event)]
+    timeline_lines.print_steps(out, steps, shown.scheduled_for)
+    out.block(shown.result or "", indent=timeline_lines.HANG)

@@ -1,1 +1,1 @@
-"""The demo: the shipped examples, on sample files, against the simulator."""
+"""The demo: a made-up shop's schedules, on the real daemon, against the simulator."""
