@@ -13,7 +13,7 @@ from warmcron.config.variables import REFERENCE
 from warmcron.runs.validation import load_catalog
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 LINK = re.compile(r"\]\(([^)\s]+)|\b(?:src|href)=\"([^\"]+)\"")
 SECTIONS = {*Settings.model_fields, "defaults", "schedules"}
@@ -26,11 +26,17 @@ mcp.github.command = ["true"]
 URLS = {"DATABASE_URL": "postgresql://db.example.com/warmcron"}
 
 
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
 def examples():
     for page in PAGES:
+        if page.parent.name == "guide":  # tests/examples runs these whole, since a job can span several files
+            continue
         blocks = [text for language, text in FENCE.findall(page.read_text()) if language == "toml"]
         for number, text in enumerate(blocks, 1):
-            yield pytest.param(textwrap.dedent(text), id=f"{page.name}-{number}")
+            yield pytest.param(textwrap.dedent(text), id=f"{name_of(page)}-{number}")
 
 
 def values_of(table, *keys):
@@ -103,7 +109,7 @@ def test_every_toml_example_loads(tmp_path, text):
     assert "example" in load_catalog(tmp_path / "config.toml", environment).config.written
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_relative_link_resolves(page):
     links = ["".join(found) for found in LINK.findall(re.sub(r"`[^`\n]*`", "", prose(page)))]
     assert [link for link in links if not re.match(r"[a-z]+:", link) and not resolves(page, link)] == []
@@ -115,3 +121,13 @@ def test_every_test_that_a_guarantee_names_exists():
     source = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     assert named
     assert not {name for name in named if f"def test_{name}(" not in source}
+
+
+def test_every_file_and_name_that_the_page_on_extending_gives_exists():
+    package = ROOT / "runtime/warmcron"
+    spans = re.findall(r"`([\w./]+)`", prose(ROOT / "docs/internals/extending.md"))
+    words = set(re.findall(r"\w+", "".join(path.read_text() for path in package.rglob("*.py"))))
+    paths = [each for each in spans if "/" in each]
+    assert paths
+    assert [each for each in paths if not ((package / each).exists() or (ROOT / each).exists())] == []
+    assert [each for each in spans if each not in paths and not words.issuperset(each.split("."))] == []

@@ -1,10 +1,8 @@
-"""The two customer examples as one pipeline, from the usage files to the notes, in real processes."""
+"""The guide's two fleets as one pipeline, from the usage files to the notes, in real processes."""
 
 import re
 
-from tests.examples.test_schedules import enable
 from tests.runs.test_inputs import inputs_in
-from tests.support.command import until
 from tests.support.results import report
 from warmcron.simulator.script import Say, finish, tool_use
 
@@ -26,25 +24,23 @@ def both_steps(asked):
     return Say(finish(f"{inputs['language']}: {parts['text']} {parts['data']} {asked.results[0].text}"))
 
 
-def test_each_customer_gets_a_note_from_its_own_figures(warmcron):
-    for name in ("customer-usage", "customer-note"):
-        enable(warmcron, name)
-    for other in ("disk-watch", "weekly-notes"):
-        (warmcron.root / f"schedules/{other}.toml").unlink()
-    for name, count in REQUESTS.items():
-        warmcron.write(f"usage/{name}.csv", f"2027-01-04,search,{count}\n")
+def test_each_customer_gets_a_note_from_its_own_figures(follow):
+    reader = follow("guide/fleet.md")
+    warmcron = reader.warmcron
     warmcron.sim.model = both_steps
-    assert "3 members" in warmcron("check").out
-    warmcron.daemon()
-    warmcron("run", "customer-usage")
-    until(lambda: len(list(warmcron.root.glob("reports/*/*.md"))) == len(REQUESTS))
-    notes = {each.parent.name: each.read_text() for each in warmcron.root.glob("reports/*/*.md")}
+    reader.daemon("customer-usage")
+    reader.sees("customer-usage.acme", reader.types("mkdir usage"))
     for name, count in REQUESTS.items():
         language, over = "German" if name == "globex" else "English", "true" if name == "acme" else "false"
-        assert notes[name].startswith(f'{language}: Search leads. {{"requests":{count},"over_quota":{over}}}')
-        assert f"search,{count}" in notes[name]
+        (note,) = reader.reports(f"{name}/*.md")
+        assert note.startswith(f'{language}: Search leads. {{"requests":{count},"over_quota":{over}}}')
+        assert f"search,{count}" in note
 
     # A week with no new rows costs nothing in either step.
     assert {each["reason"] for each in warmcron.json("run", "customer-usage")} == {"unchanged"}
     assert [each["trigger"] for each in warmcron.json("history", "customer-note")] == ["after"] * 3
     assert len(warmcron.sim.exchanges) == 12
+
+    assert "3 occurrences of 3 members" in reader.types("warmcron status")
+    assert "search,12000" in reader.types("--trial")
+    assert len(reader.reports("**/*.md")) == 2 * len(REQUESTS)

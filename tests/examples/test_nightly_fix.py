@@ -1,4 +1,4 @@
-"""The shipped nightly job, with real git and pip against a forge on loopback, and a scripted model."""
+"""The guide's nightly job, with real git and pip against a forge on loopback, and a scripted model."""
 
 import re
 
@@ -74,21 +74,20 @@ def add_commit(origin):
     git("-C", origin, "update-ref", "refs/heads/main", commit)
 
 
-def replace_in(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
-
-
 @pytest.mark.skipif(bool(kernel.obstacle()), reason="this machine cannot enforce a sandbox")
-def test_the_nightly_fix_pushes_on_two_nights_and_what_the_model_planted_never_gets_out(warmcron):
-    root, outside = warmcron.root, warmcron.root / "escaped"
+def test_the_nightly_fix_pushes_on_two_nights_and_what_the_model_planted_never_gets_out(follow, tmp_path):
+    root, outside = tmp_path, tmp_path / "escaped"
     with forge(root / "forge") as server:
         origin = server.repository(PROJECT)
         add_commit(origin)  # so that a shallow clone lacks one
-        replace_in(root / "config.toml", "https://github.com/OWNER/PROJECT.git", f"{server.url}/project.git")
-        replace_in(root / "schedules/nightly-fix.toml", '["github.com",', f'["{server.host}",')
-        replace_in(root / "schedules/nightly-fix.toml", "\nenabled = false", "")
-        warmcron.write(".env", f"PUSH_TOKEN={PUSH_TOKEN}")
+        theirs = {
+            "https://github.com/OWNER/PROJECT.git": f"{server.url}/project.git",
+            '["github.com",': f'["{server.host}",',
+            "github_pat_...": PUSH_TOKEN,
+        }
+        reader = follow("guide/coding.md", theirs)
+        warmcron = reader.warmcron
+        reader.daemon("nightly-fix")
 
         for name in ("monday", "tuesday"):
             heard = []
@@ -97,6 +96,7 @@ def test_the_nightly_fix_pushes_on_two_nights_and_what_the_model_planted_never_g
             run = warmcron.start("--json", "run", "nightly-fix")
             until(lambda: "needs approval" in run.err or run.process.poll() is not None)  # noqa: B023
             (request,) = warmcron.json("approvals")
+            reader.sees("push_branch", reader.types("warmcron approvals"))
             assert name not in git("-C", origin, "branch")
             add_commit(origin)  # as happens while the push waits
             warmcron("approve", request["approval_id"])

@@ -1,5 +1,6 @@
-"""The on-call example, from Alertmanager's request to the chat's message, in real processes."""
+"""The guide's on-call job, from Alertmanager's request to the chat's message, in real processes."""
 
+import json
 import re
 
 import httpx2
@@ -10,7 +11,7 @@ from tests.support.sinks import WebhookSink
 from tests.web.support import PLAIN_HTTP, Visitor
 from warmcron.simulator.script import Say, finish, tool_use
 
-CAUSE = "00:00:01 ERROR checkout: the pool has no connection left"
+CAUSE = "03:12:01 ERROR checkout: the pool has no connection left"
 
 
 def triage(asked):
@@ -18,20 +19,16 @@ def triage(asked):
     if "<memory>" in asked.first_text:
         return Say(finish("", "quiet"))
     if not asked.turn:
-        return Say(tool_use("search_files", pattern=re.search(r'"service":"(\w+)"', asked.first_text)[1]))
+        return Say(tool_use("search_files", pattern=re.search(r'"service": ?"(\w+)"', asked.first_text)[1]))
     return Say(tool_use("remember", text="3b15fd163d36582e: the pool"), finish(asked.results[0].text))
 
 
-def test_an_alert_is_triaged_once_and_its_end_costs_nothing(warmcron):
-    path = warmcron.root / "schedules/on-call.toml"
-    path.write_text(path.read_text().replace("\nenabled = false", "\nenabled = true"))
-    warmcron.write("workspaces/logs/app.log", f"00:00:00 INFO search: fine\n{CAUSE}\n")
-    for other in ("disk-watch", "weekly-notes"):
-        path.with_stem(other).unlink()
-    warmcron.sim.model = triage
+def test_an_alert_is_triaged_once_and_its_end_costs_nothing(follow):
     with WebhookSink() as chat:
-        warmcron.write(".env", f"ALERT_TOKEN={SECRET}\nON_CALL_URL={chat.url}\n")
-        site = Visitor(warmcron, warmcron.daemon(WARMCRON_WEB__LISTEN="127.0.0.1:0"))
+        theirs = {"YOUR-SECRET": SECRET, "slack://TOKEN_A/TOKEN_B/TOKEN_C": chat.url}
+        reader = follow("guide/alerts.md", theirs | {"http://127.0.0.1:8477": "$DAEMON"})
+        warmcron, reader.sim.model = reader.warmcron, triage
+        site = Visitor(warmcron, reader.daemon())
 
         def notify(status):
             answer = httpx2.post(f"{site.address}/hooks/on-call", **from_alertmanager(status), **PLAIN_HTTP)
@@ -39,7 +36,8 @@ def test_an_alert_is_triaged_once_and_its_end_costs_nothing(warmcron):
             return answer.json()["occurrence_id"]
 
         warmcron("pause", "on-call")
-        keys = [notify(status) for status in ("firing", "firing", "resolved")]
+        reader.sees("occurrence_id", answer := reader.types("curl", DAEMON=site.address))
+        keys = [json.loads(answer)["occurrence_id"], notify("firing"), notify("resolved")]
         assert "with 2 more behind it" in warmcron("status").out
         for page in ("/", "/history", f"/occurrences/{keys[0]}", "/metrics"):
             assert "queued" in site.get(page).text
