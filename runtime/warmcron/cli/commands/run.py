@@ -232,6 +232,6 @@ def _report(cli: Invocation, ended: Entry) -> None:
 
 
 def _next_step(trial: Entry) -> str:
-    if trial.reason in GATE_SKIPS:
+    if trial.reason in GATE_SKIPS and not trial.repeats:
         return f" To try it on a past run's news: warmcron rerun {trial.schedule_id} --trial"
     return f" See: warmcron compare {short(trial.occurrence_id)}" if trial.baseline else ""

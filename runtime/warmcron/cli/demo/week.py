@@ -1,6 +1,5 @@
 """`demo --serve`: the real daemon lives through the past week on virtual time, then serves its page."""
 
-import os
 import shlex
 import shutil
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import anyio
 
-from warmcron.cli.demo.stage import KEY
+from warmcron.cli.demo.stage import KEY, environment
 from warmcron.cli.demo.week_cast import Cast
 from warmcron.cli.invocation import Invocation
 from warmcron.cli.signals import stop_on_signal, until_signalled
@@ -100,9 +99,7 @@ class _Week:
         announce: Callable[[Event], None] = lambda event: None,
     ) -> None:
         async with self._simulator.serve() as base_url:
-            environ = {name: os.environ[name] for name in ("PATH", "TZ") if name in os.environ}
-            environ |= {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": base_url}
-            catalog = load_catalog(self._root / CONFIG_NAME, environ)
+            catalog = load_catalog(self._root / CONFIG_NAME, environment(base_url))
             await service.serve(
                 catalog, Dependencies(self._clock, announce, self._cast.toolbox), stop, sidecars
             )
