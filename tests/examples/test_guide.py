@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import pytest
 
+from tests.check import support as check
 from tests.examples.reader import MAIL_URL, ROOT, files_of
 from tests.support.command import until
 from tests.support.sinks import SmtpSink, plain_text_of
@@ -44,6 +45,10 @@ def test_the_first_schedule_is_checked_run_by_hand_and_run_on_time(follow):
         return Say(finish(re.search("Open: .*", asked.results[0].text)[0]))
 
     reader = follow("guide/first-schedule.md")
+    reader.sim.model = check.model()
+    reader.sees("held", reader.types("--live"))
+    reader.sim.exchanges.clear()
+
     reader.sim.model = answer
     reader.sees("succeeded", reader.types("--dry-run"))
     assert (reader.reports(), len(reader.sim.exchanges)) == (["Open: book the dentist."], 3)
