@@ -127,7 +127,7 @@ def test_every_file_and_name_that_the_page_on_extending_gives_exists():
     package = ROOT / "runtime/warmcron"
     spans = re.findall(r"`([\w./]+)`", prose(ROOT / "docs/internals/extending.md"))
     words = set(re.findall(r"\w+", "".join(path.read_text() for path in package.rglob("*.py"))))
-    paths = [each for each in spans if "/" in each]
+    paths = [each for each in spans if "/" in each or each.endswith(".toml")]
     assert paths
     assert [each for each in paths if not ((package / each).exists() or (ROOT / each).exists())] == []
     assert [each for each in spans if each not in paths and not words.issuperset(each.split("."))] == []

@@ -30,7 +30,7 @@ def test_secrets_come_from_files_a_phone_approves_and_the_backup_restores(follow
         }
         reader = follow("guide/deploying.md", theirs)
         warmcron, reader.sim.model = reader.warmcron, tidy
-        del warmcron.environ["ANTHROPIC_API_KEY"]
+        del warmcron.environ["ANTHROPIC_API_KEY"], warmcron.environ["WARMCRON_SECRETS_DIR"]
         reader.add("reports/old.md", "Old news.")
         os.utime(old := reader.root / "reports/old.md", (0, 0))
         site = Visitor(warmcron, reader.daemon("tidy"))
