@@ -64,7 +64,10 @@ def test_history_memory_spend_and_a_parked_run_outlast_the_upgrade(warmcron, fir
     assert b'"name":"read_output"' not in warmcron.sim.exchanges[0].asked.raw  # it was the old code
 
     added = {"data": None, "files": [], "trigger": "manual", "inputs": {}, "trial": False, "repeats": None}
-    assert warmcron.json("history", "watch") == [watched | added | {"baseline": None, "changed": []}]
+    added |= {"baseline": None, "changed": [], "lapsed": 0, "estimated": False}
+    assert warmcron.json("history", "watch") == [watched | added]
+    charges = warmcron.json("show", "watch")[0]["charges"]
+    assert [each["item"] for each in charges][-2:] == ["input", "output"]
     new = warmcron.daemon()
     warmcron("approve", request["approval_id"])
     (ended,) = until(lambda: new.events("occurrence.finished"))

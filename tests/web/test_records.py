@@ -287,6 +287,23 @@ async def test_a_run_says_what_it_waits_for_and_until_when(world, reply, told):
         await world.sleep("2d")
 
 
+async def test_a_lapsed_approval_is_marked_and_an_answered_one_says_through_what(world):
+    world.configure()
+    world.tool(approval="true")
+    world.schedule('tools = ["work"]', when='cron = "0 0 29 2 *"')
+    world.script(Say(tool_use("work")), Say(tool_use("work", n=1)), DONE)
+    async with serve(world) as client:
+        await world.start()
+        await world.sleep("2m")
+        (request,) = (await client.get("/api/approvals")).json()
+        await client.post(f"/api/approvals/{request['approval_id']}/approve")
+        await world.sleep("2d")
+        shown = words(await page(client, "/occurrences/job"))
+        assert "lapsed" in words(await page(client, "/history"))
+    assert "work: approved after 2m 00s, through the API" in shown
+    assert "1 request expired with no answer" in shown
+
+
 @on_both_databases
 async def test_a_schedules_spend_is_counted_in_the_zone_that_the_page_names(world):
     world.configure('[budget]\ntimezone = "Asia/Bangkok"')

@@ -7,13 +7,11 @@ from decimal import ROUND_FLOOR, Decimal
 from enum import StrEnum, auto
 
 from warmcron.store.records import ZERO
-from warmcron.store.states import Source, Ttl
+from warmcron.store.states import Source
 from warmcron.store.transaction import Tx
 from warmcron.views.attempts import AttemptView
+from warmcron.views.price_list import PriceList, price_list
 from warmcron.views.wording import counted, price
-lazy from warmcron.budget.pricing import MILLION
-lazy from warmcron.budget.registry import Registry
-lazy from warmcron.runs import snapshots
 
 _LAST_PLACE = Decimal("0.0001")  # of a printed price
 
@@ -64,11 +62,10 @@ def charges(tx: Tx, attempts: Sequence[AttemptView]) -> list[Charge]:
     """An occurrence's bill, at the prices of its time. The lines add up to its cost exactly."""
     quantities: Counter[Item] = Counter()
     costs: defaultdict[Item, Decimal] = defaultdict(Decimal)
+    lists = {key: price_list(tx, key) for key in {each.registry_version for each in attempts}}
     for attempt in own(attempts):
-        try:
-            lines = list(_itemised(attempt, snapshots.registry(tx, attempt.registry_version)))
-        except snapshots.Unreadable:
-            lines = []
+        prices = lists[attempt.registry_version]
+        lines = list(_itemised(attempt, prices)) if prices else []
         if rest := attempt.cost_usd - sum(usd for *_, usd in lines):
             lines.append((Item.OTHER, 1, rest))
         for item, quantity, usd in lines:
@@ -77,21 +74,21 @@ def charges(tx: Tx, attempts: Sequence[AttemptView]) -> list[Charge]:
     return [Charge(item, quantities[item], costs[item]) for item in Item if quantities[item]]
 
 
-def _itemised(attempt: AttemptView, registry: Registry) -> Iterator[tuple[Item, int, Decimal]]:
+def _itemised(attempt: AttemptView, prices: PriceList) -> Iterator[tuple[Item, int, Decimal]]:
     if attempt.estimated:
         yield Item.ESTIMATE, 1, attempt.cost_usd
         return
     hour, written = attempt.cache_write_1h_input_tokens, attempt.cache_write_input_tokens
     read, fresh = attempt.cache_read_input_tokens, attempt.input_tokens
-    tier = registry.models[attempt.model].tier(read + written + fresh)
+    tier = prices.rates(attempt.model, read + written + fresh)
     rates = [
         (Item.CACHE_READ, read, tier.read),
-        (Item.CACHE_WRITE_1H, hour, tier.write(Ttl.ONE_HOUR)),
+        (Item.CACHE_WRITE_1H, hour, tier.write_1h or tier.write_5m),
         (Item.CACHE_WRITE_5M, written - hour, tier.write_5m),
         (Item.INPUT, fresh, tier.input),
         (Item.OUTPUT, attempt.output_tokens, tier.output),
     ]
-    tokens = [(item, count, count * rate / MILLION) for item, count, rate in rates]
+    tokens = [(item, count, count * rate / 1_000_000) for item, count, rate in rates]
     listed = sum((usd for *_, usd in tokens), ZERO)
     if listed and not attempt.cost_usd:
         yield Item.FREE_REFUSAL, 1, ZERO
@@ -99,7 +96,7 @@ def _itemised(attempt: AttemptView, registry: Registry) -> Iterator[tuple[Item, 
     yield from tokens
     yield Item.WEB_SEARCH, attempt.web_searches, attempt.web_search_usd
     if attempt.batched and listed:
-        yield Item.BATCH_DISCOUNT, 1, listed * (registry.batch_multiplier - 1)
+        yield Item.BATCH_DISCOUNT, 1, listed * (prices.batch_multiplier - 1)
 
 
 def rounded(amounts: Sequence[Decimal]) -> list[Decimal]:
