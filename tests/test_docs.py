@@ -116,7 +116,8 @@ def test_every_relative_link_resolves(page):
 
 
 def test_every_test_that_a_guarantee_names_exists():
-    rows = [line for line in (ROOT / "docs/guarantees.md").read_text().splitlines() if line.endswith("` |")]
+    page = (ROOT / "docs/reference/guarantees.md").read_text()
+    rows = [line for line in page.splitlines() if line.endswith("` |")]
     named = {name for row in rows for name in re.findall(r"`(\w+)`", row.split("|")[2])}
     source = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     assert named

@@ -151,7 +151,7 @@ def _decode[T](text: bytes, shape: type[T], place: str) -> T:
     try:
         return msgspec.json.decode(text, type=shape)
     except msgspec.DecodeError as error:
-        raise UsageError(f"{place}: {error}. docs/cost-benchmark.md describes the format.") from None
+        raise UsageError(f"{place}: {error}. docs/benchmarks/cost.md describes the format.") from None
 
 
 def _of_shape(shape: _Shape, common: _Shapes) -> Workload:

@@ -83,7 +83,7 @@ def test_version_names_the_release(warmcron):
 
 def test_the_manual_has_every_command(warmcron):
     commands = re.findall(r"^  ([a-z]+) {2,}\S", warmcron("--help").out, re.MULTILINE)
-    manual = (DOCS / "commands.md").read_text()
+    manual = (DOCS / "reference/commands.md").read_text()
     assert len(commands) >= 19
     assert [name for name in commands if not re.search(f"`{name}[ `]", manual)] == []
 

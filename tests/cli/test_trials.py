@@ -11,7 +11,7 @@ import pytest
 from tests.support.command import PATIENCE, until
 from warmcron.simulator.script import Broken, Say, finish
 
-MANUAL = Path(__file__).parents[2] / "docs/trials.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/trials.md"
 pytestmark = pytest.mark.usefixtures("existing_journal")
 
 

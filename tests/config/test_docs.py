@@ -10,7 +10,7 @@ from warmcron.config.causes import keys_of, tables_of
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import Settings
 
-PAGE = (Path(__file__).parents[2] / "docs/config.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/config.md").read_text()
 ROWS = dict(re.findall(r"^\| `([\w.]+)` \| (.*?) \|", PAGE, re.MULTILINE))
 
 

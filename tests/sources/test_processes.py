@@ -25,9 +25,9 @@ def warmcron(tmp_path, existing_journal):
 
 
 def test_the_manuals_example_is_shown_what_the_manual_says(warmcron):
-    example, message = re.findall(r"(?s)```(?:toml|text)\n(.*?)```", (ROOT / "docs/sources.md").read_text())[
-        :2
-    ]
+    example, message = re.findall(
+        r"(?s)```(?:toml|text)\n(.*?)```", (ROOT / "docs/reference/sources.md").read_text()
+    )[:2]
     with Site() as site:
         warmcron.write(
             "schedules/watch.toml", f"{example.replace('https://example.org', site.url)}{site.allowed}"

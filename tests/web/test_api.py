@@ -10,7 +10,7 @@ from tests.web.support import AS_BROWSER
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.web.inputs import MOST_BODY_BYTES
 
-MANUAL = (Path(__file__).parents[2] / "docs/web.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/web.md").read_text()
 DOCUMENTED = re.findall(r"^\| `(GET|POST) (/\S+)`", MANUAL, re.MULTILINE)
 PAGES = ("/", "/history", "/spend", "/occurrences/job")
 

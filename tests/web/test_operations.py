@@ -112,7 +112,7 @@ def test_metrics_agree_with_the_journal_and_are_all_documented(own_site):
     assert samples["warmcron_occurrences_live", "release", "waiting"] == 1
     assert samples["warmcron_budget_cap_usd", "month"] == 250
     assert samples["warmcron_approvals_open",] == 1
-    documented = set(re.findall(r"`(warmcron_\w+)`", (ROOT / "docs/web.md").read_text()))
+    documented = set(re.findall(r"`(warmcron_\w+)`", (ROOT / "docs/reference/web.md").read_text()))
     served = {key[0] for key in samples} | {one.name for one in families if not one.samples}
     assert documented == {name for name in served if name.startswith("warmcron_")}
 

@@ -1,1 +1,1 @@
-"""Runs a process inside a boundary that the kernel enforces. docs/sandbox.md describes the parts."""
+"""Runs a process inside a boundary that the kernel enforces. docs/reference/sandbox.md has the parts."""
