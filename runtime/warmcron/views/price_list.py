@@ -29,7 +29,7 @@ class _Priced:
 @dataclass(frozen=True)
 class PriceList:
     models: dict[str, _Priced]
-    batch_multiplier: Decimal
+    batch_multiplier: Decimal = Decimal(1)  # a registry from before batches has none
 
     def rates(self, model: str, prompt_tokens: int) -> Rates:
         return next(
