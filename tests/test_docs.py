@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.first_release import extract
 from warmcron.config.settings import Settings
 from warmcron.config.variables import REFERENCE
 from warmcron.runs.validation import load_catalog
@@ -34,9 +35,12 @@ def examples():
     for page in PAGES:
         if page.parent.name == "guide":  # tests/examples runs these whole, since a job can span several files
             continue
-        blocks = [text for language, text in FENCE.findall(page.read_text()) if language == "toml"]
-        for number, text in enumerate(blocks, 1):
-            yield pytest.param(textwrap.dedent(text), id=f"{name_of(page)}-{number}")
+        for number, text in enumerate(toml_in(page), 1):
+            yield pytest.param(text, id=f"{name_of(page)}-{number}")
+
+
+def toml_in(page):
+    return [textwrap.dedent(text) for language, text in FENCE.findall(page.read_text()) if language == "toml"]
 
 
 def values_of(table, *keys):
@@ -93,8 +97,7 @@ def resolves(page, link):
     return target.exists() and (not anchor or target.suffix != ".md" or anchor in anchors(target))
 
 
-@pytest.mark.parametrize("text", list(examples()))
-def test_every_toml_example_loads(tmp_path, text):
+def loads(tmp_path, text):
     table = tomllib.loads(text)
     if any(isinstance(table.get(key), dict) for key in SECTIONS):
         # A schedule that lists its tools, since only those in use are checked in full.
@@ -106,7 +109,32 @@ def test_every_toml_example_loads(tmp_path, text):
         write(tmp_path / f"schedules/{table['after']}.toml", completed(""))
     write(tmp_path / "schedules/example.toml", completed(schedule))
     environment = {"TZ": "UTC", "PATH": f"{tmp_path}/bin{os.pathsep}{os.defpath}", **provide(tmp_path, text)}
-    assert "example" in load_catalog(tmp_path / "config.toml", environment).config.written
+    return "example" in load_catalog(tmp_path / "config.toml", environment).config.written
+
+
+@pytest.mark.parametrize("text", list(examples()))
+def test_every_toml_example_loads(tmp_path, text):
+    assert loads(tmp_path, text)
+
+
+def test_every_toml_example_of_the_first_releases_manual_still_loads(tmp_path):
+    pages = sorted(extract(tmp_path / "old", "README.md", "docs").rglob("*.md"))
+    texts = [text for page in pages for text in toml_in(page)]
+    assert len(texts) > 10
+    assert [text for number, text in enumerate(texts) if not loads(tmp_path / str(number), text)] == []
+
+
+def test_the_first_releases_schedules_still_load_when_they_are_enabled(tmp_path):
+    files = sorted(extract(tmp_path, "config.toml", "schedules").glob("schedules/*.toml"))
+    names = REFERENCE.findall("".join(file.read_text() for file in files))
+    for file in files:
+        file.write_text(file.read_text().replace("enabled = false", "enabled = true"))
+    environment = provide(tmp_path, (tmp_path / "config.toml").read_text()) | dict.fromkeys(
+        names, "https://example.com/"
+    )
+    environment |= {"TZ": "UTC", "PATH": f"{tmp_path}/bin{os.pathsep}{os.defpath}"}
+    schedules = load_catalog(tmp_path / "config.toml", environment).config.schedules
+    assert [name for name, each in schedules.items() if each.enabled] == [file.stem for file in files]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -1,9 +1,6 @@
 """A journal that the first release really wrote opens whole, and its waiting runs go on."""
 
-import io
 import signal
-import subprocess
-import tarfile
 from decimal import Decimal
 from pathlib import Path
 
@@ -12,13 +9,13 @@ from procrastinate.schema import SchemaManager
 
 from tests.resilience.support import Held, finished
 from tests.support.command import command_in, until
+from tests.support.first_release import extract
 from tests.support.prefixes import cache_key
 from tests.support.sinks import WebhookSink
 from tests.support.world import SONNET
 from warmcron.simulator.script import Fail, Say, finish, in_order, tool_use, turns
 from warmcron.store.store import Store
 
-FIRST_RELEASE = "198a6ef"
 LONG_DUE = 'at = 2020-01-01T00:00:00Z\ncatch_up = "30000d"'
 CONFIG = """
 [web]
@@ -31,16 +28,7 @@ approval = true
 
 @pytest.fixture(scope="session")
 def first_release(tmp_path_factory):
-    """The folder of its source, out of the repository's history."""
-    archive = subprocess.run(
-        ["git", "archive", FIRST_RELEASE, "runtime"], cwd=Path(__file__).parents[2], capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip(f"this checkout lacks the commit {FIRST_RELEASE}")
-    folder = tmp_path_factory.mktemp("first-release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return str(folder / "runtime")
+    return str(extract(tmp_path_factory.mktemp("first-release"), "runtime") / "runtime")
 
 
 @pytest.fixture
