@@ -127,3 +127,11 @@ async def test_writers_in_separate_connections_lose_no_update(store, open_store)
         for _ in range(4):
             group.start_soon(anyio.to_thread.run_sync, spend)
     assert store.query(lambda tx: tx.get(Account, "a")).spent == 100
+
+
+@pytest.mark.parametrize("count", [0, 1, 16, 17, 2000])
+def test_any_number_of_records_is_found_by_key_in_order(store, count):
+    store.transact(lambda tx: tx.add_all(Account(id=str(number)) for number in range(count)))
+    keys = [str(number) for number in reversed(range(count))]
+    assert [each.id for each in store.query(lambda tx: tx.get_many(Account, keys))] == keys
+    assert [each.id for each in store.transact(lambda tx: tx.lock_rows(Account, [*keys, "none"]))] == keys

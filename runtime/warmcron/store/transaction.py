@@ -16,6 +16,7 @@ from warmcron.store.schema import TABLES
 
 Mask = Callable[[str], str]
 DIGEST_LENGTH = 24
+_FEW_VALUES = 16  # up to here each count has a statement of its own, which is kept for good
 Subject = Session | Occurrence | Attempt | str | None
 
 
@@ -218,8 +219,10 @@ class Tx:
     def _matching[R: Record](
         self, kind: type[R], allowed: Mapping[str, Collection[object]], for_update: bool = False
     ) -> list[R]:
-        shape = tuple((name, len(values)) for name, values in allowed.items())
-        values = {f"{name}{at}": value for name in allowed for at, value in enumerate(allowed[name])}
+        few = {name: each for name, each in allowed.items() if len(each) <= _FEW_VALUES}
+        shape = tuple((name, len(few[name]) if name in few else None) for name in allowed)
+        values = {f"{name}{at}": value for name in few for at, value in enumerate(few[name])}
+        values |= {name: list(each) for name, each in allowed.items() if name not in few}
         return self._read(kind, _select(TABLES[kind], shape, for_update), values)
 
     def _read[R: Record](
@@ -244,13 +247,16 @@ _INSERT_ATTEMPT = TABLES[Attempt].insert().returning(TABLES[Attempt].c.id)
 
 
 @cache
-def _select(table: sa.Table, shape: tuple[tuple[str, int], ...], for_update: bool) -> sa.Executable:
-    """Select by so many values for each column. Building a statement costs more than running it."""
-    tests = (
-        table.c[name].in_([sa.bindparam(f"{name}{at}", type_=table.c[name].type) for at in range(count)])
-        for name, count in shape
-    )
-    select = table.select().where(*tests)
+def _select(table: sa.Table, shape: tuple[tuple[str, int | None], ...], for_update: bool) -> sa.Executable:
+    """Select by so many values for each column, or by a list. Building this costs more than running it."""
+
+    def test(name: str, count: int | None) -> sa.ColumnElement[bool]:
+        column = table.c[name]
+        if count is None:
+            return column.in_(sa.bindparam(name, expanding=True))
+        return column.in_([sa.bindparam(f"{name}{at}", type_=column.type) for at in range(count)])
+
+    select = table.select().where(*(test(*each) for each in shape))
     return select.order_by(table.c.id).with_for_update() if for_update else select
 
 
