@@ -25,7 +25,7 @@ from warmcron.web.responses import Responses
 from warmcron.web.site import Site
 
 _MOST_CONNECTIONS = 200  # past this many, a request is answered with 503 at once
-_STALLED_SECONDS = 30  # longer than any request may take, or a download's chunk
+_STALLED_SECONDS = 30  # longer than a request may take to arrive, or a download's chunk to leave
 _SHUTDOWN_SECONDS = 1  # how long open requests can delay the daemon's exit
 
 
@@ -42,11 +42,17 @@ class _Server(uvicorn.Server):
             now = {
                 (each, each.cycle, each.cycle and each.cycle.scope.get(BYTES_SENT))
                 for each in self.server_state.connections
-                if isinstance(each, H11Protocol)
+                if isinstance(each, H11Protocol) and not _awaits_us(each)
             }
             for connection, *_ in now & before:
                 connection.transport.abort()
             before = set(now)
+
+
+def _awaits_us(connection: H11Protocol) -> bool:
+    """Whether its request has come whole and is being worked on, which for a large fleet can take long."""
+    cycle = connection.cycle
+    return bool(cycle and not (cycle.more_body or cycle.response_started or connection.flow.write_paused))
 
 
 async def serve(site: Site, listener: socket.socket) -> None:
