@@ -14,11 +14,12 @@ from warmcron.store.schema import sessions
 from warmcron.store.states import Status
 from warmcron.store.transaction import Topic, Tx
 
-_TO_STOP = sa.select(sessions.c.id).where(
-    sessions.c.id.in_(sa.bindparam("active")),
+# In the WHERE clause, the test would send SQLite by the index on `wake_at` through every ended session.
+_MUST_STOP = sa.select(
+    sessions.c.id,
     (sessions.c.status == Status.RUNNING) & sessions.c.outcome.is_not(None)
     | (sessions.c.owner != sa.bindparam("owner")) & sessions.c.wake_at.is_(None),
-)
+).where(sessions.c.id.in_(sa.bindparam("active")))
 
 
 class ActiveRun:
@@ -59,7 +60,8 @@ class ActiveRuns:
     def to_stop(self, tx: Tx) -> list[str]:
         """List the active runs that were cancelled, or that another process has taken over."""
         values = {"active": list(self.runs), "owner": self.services.owner}
-        return list(tx.connection.scalars(_TO_STOP, values)) if self.runs else []
+        rows = tx.connection.execute(_MUST_STOP, values) if self.runs else ()
+        return [run_id for run_id, must_stop in rows if must_stop]
 
     def stop(self, run_ids: list[str]) -> None:
         for run_id in run_ids:
