@@ -176,7 +176,8 @@ def summaries(tx: Tx, found: Sequence[Occurrence]) -> list[Summary]:
 
 
 def _summary(tx: Tx, occurrence: Occurrence, delivery: DeliveryState | None) -> Summary:
-    facts = {name: value for name, value in vars(occurrence).items() if name in Summary.__annotations__}
+    wanted = Summary.__annotations__
+    facts = {name: value for name, value in vars(occurrence).items() if name in wanted}
     if occurrence.status in LIVE and occurrence.session_id:  # an event in the backlog has none yet
         session = tx.get(Session, occurrence.session_id)
         progress, account = session.progress, tx.find(Account, session_account(session.id))
