@@ -2,6 +2,13 @@
 
 from dataclasses import dataclass
 
+_MOST_TOKENS = 2**31  # more is no real count, and its price could overflow the ledger
+
+
+def is_count(value: object) -> bool:
+    """Whether a figure from a provider can be a real count."""
+    return isinstance(value, int) and 0 <= value < _MOST_TOKENS
+
 
 @dataclass(frozen=True, slots=True)
 class Tokens:

@@ -61,6 +61,7 @@ def failure_of(
     message = f"The provider answered {where} ({kind}): {text}{_advice(status, text, model)}"
     if request_id := _request_id(body, headers):
         message += f" (request-id: {request_id})"
+    message = message.encode(errors="replace").decode()  # half a character could not be stored
 
     whole_error = str(error).lower()
     if status == 402 or any(words in whole_error for words in _OUT_OF_MONEY):

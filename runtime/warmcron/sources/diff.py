@@ -33,7 +33,7 @@ _GONE_LINES = 10  # shown at one place; the model has no use for a whole old pag
 _HEADING = re.compile(r"#{1,6} ")
 # A longer line, such as minified JSON or HTML, is compared in pieces that end where its elements do.
 _LONG_LINE = 2000
-_PIECE = re.compile(rf"[^}}>]{{1,{_LONG_LINE}}}[}}>]*,?|[}}>]+")
+_PIECE = re.compile(rf"[^}}>]{{1,{_LONG_LINE}}}[}}>]{{0,{_LONG_LINE}}},?|[}}>]{{1,{_LONG_LINE}}}")
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-import regex
-
 from warmcron.config.files import absolute
 from warmcron.config.loader import Config
 from warmcron.config.problems import Problem, quoted, suggest
@@ -20,6 +18,7 @@ from warmcron.tools.definitions import builtin_tools, declared_tool
 from warmcron.tools.hosts import Reach, reach_of
 from warmcron.tools.mistakes import program_mistakes, secret_mistakes
 from warmcron.tools.names import server_of
+from warmcron.tools.patterns import pattern_problem
 from warmcron.tools.protection import off_limits
 
 
@@ -33,10 +32,8 @@ def problems_of(config: Config, schedule: Schedule) -> list[Problem]:
 
 
 def _causes(config: Config, schedule: Schedule, source: Source) -> Iterator[str | None]:
-    try:
-        compiled(source.match)
-    except regex.error as error:
-        yield f"its match is not a regular expression: {error}."
+    if source.match and (problem := pattern_problem(source.match, compiled)):
+        yield f"its match is not a regular expression: {problem}."
     for _, cause in (*program_mistakes("", source.command, config), *secret_mistakes("", source.secrets)):
         yield cause
     if source.tool:

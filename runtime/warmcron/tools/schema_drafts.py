@@ -2,11 +2,10 @@
 
 import json
 import re
-from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-import regex
+from warmcron.tools.patterns import pattern_problem
 
 Schema = dict[str, Any]
 
@@ -149,10 +148,7 @@ def _type(schema: Schema) -> None:
 
 def _pattern(schema: Schema) -> None:
     """A pattern that cannot be compiled here would fail the check of every call."""
-    if "pattern" in schema:
-        with suppress(regex.error, TypeError):
-            regex.compile(schema["pattern"])
-            return
+    if "pattern" in schema and pattern_problem(schema["pattern"]):
         _tell(schema, f"It must match {schema.pop('pattern')}.")
 
 

@@ -1,8 +1,10 @@
 """Parses a message, whole or as a stream of events, into a reply with its usage."""
 
+from dataclasses import astuple
+
 import msgspec
 
-from warmcron.budget.usage import Tokens, Usage
+from warmcron.budget.usage import Tokens, Usage, is_count
 from warmcron.providers.provider import Json, Progress, Reply, Stop
 from warmcron.providers.tool_input import tool_input
 
@@ -15,28 +17,37 @@ _APPENDED = {
     "compaction_delta": ("content", "content"),
     "input_json_delta": ("partial_json", "input"),
 }
+# What the run reads of a block.
+_REQUIRED: dict[str, dict[str, type]] = {
+    "text": {"text": str},
+    "tool_use": {"id": str, "name": str, "input": dict},
+}
 
 
 def usage_of(usage: Json | None) -> Usage | None:
+    """The usage, or None if it is missing or has counts that cannot be real."""
     if not usage or usage.get("input_tokens") is None or usage.get("output_tokens") is None:
         return None
     # The top-level counts leave out compaction and advisor passes, so iterations replace them.
-    passes = usage.get("iterations") or [usage]
+    passes = tuple(filter(None, map(_tokens, reported := usage.get("iterations") or [usage])))
+    searches = (usage.get("server_tool_use") or {}).get("web_search_requests") or 0
+    if len(passes) < len(reported) or not is_count(searches):
+        return None
     return Usage(
-        passes=tuple(map(_tokens, passes)),
-        web_searches=(usage.get("server_tool_use") or {}).get("web_search_requests") or 0,
+        passes=passes,
+        web_searches=searches,
         us_geo=usage.get("inference_geo") == "us",
         fast=usage.get("speed") == "fast",
     )
 
 
-def _tokens(usage: Json) -> Tokens:
+def _tokens(usage: Json) -> Tokens | None:
     split = usage.get("cache_creation") or {}
     one_hour = split.get("ephemeral_1h_input_tokens") or 0
     written = usage.get("cache_creation_input_tokens")
     # Only the first pass reports its TTLs. What the server writes after that lasts five minutes.
     five_minutes = split.get("ephemeral_5m_input_tokens") or 0 if written is None else written - one_hour
-    return Tokens(
+    tokens = Tokens(
         input=usage.get("input_tokens") or 0,
         output=usage.get("output_tokens") or 0,
         cache_read=usage.get("cache_read_input_tokens") or 0,
@@ -44,6 +55,16 @@ def _tokens(usage: Json) -> Tokens:
         cache_write_1h=one_hour,
         model=usage.get("model"),
     )
+    return tokens if all(map(is_count, astuple(tokens)[:-1])) else None
+
+
+def _checked(content: list[Json]) -> list[Json]:
+    """A message's blocks. Raises ValueError for one that the run could neither read nor send back."""
+    for block in content:
+        required = {"type": str, **_REQUIRED.get(block["type"], {})}
+        if wrong := [key for key, kind in required.items() if not isinstance(block.get(key), kind)]:
+            raise ValueError(f"a block of its content has no valid {wrong[0]}")
+    return content
 
 
 def reply_of(message: Json, first_usage: Json | None = None, garbled: frozenset[str] = frozenset()) -> Reply:
@@ -52,11 +73,11 @@ def reply_of(message: Json, first_usage: Json | None = None, garbled: frozenset[
     refused = message["stop_reason"] == Stop.REFUSAL
     silent = not message["content"] and usage is not None and usage.total.output == 0
     return Reply(
-        id=message.get("id"),
-        content=message["content"],
+        id=str(message["id"]) if message.get("id") else None,
+        content=_checked(message["content"]),
         stop_reason=str(message["stop_reason"]),
         usage=usage,
-        first_pass=_tokens(first_usage or message.get("usage") or {}),
+        first_pass=_tokens(first_usage or message.get("usage") or {}) or Tokens(),
         billed=not (refused and silent and details.get("category") in _FREE_REFUSALS),
         refusal=details.get("explanation") or details.get("category"),
         miss_reason=((message.get("diagnostics") or {}).get("cache_miss_reason") or {}).get("type"),

@@ -3,6 +3,7 @@
 The API has no place for reasoning, so each server has its own. Some refuse a request that lacks theirs.
 """
 
+import json
 import re
 from collections.abc import Iterable
 
@@ -46,7 +47,7 @@ class Reasoning:
 
     def blocks(self) -> list[Json]:
         """A thinking block for the transcript, if there was any reasoning."""
-        fields = self._extra | ({_DETAILS: self._details} if self._details else {})
+        fields = mended(self._extra | ({_DETAILS: self._details} if self._details else {}))
         text = joined(self._text)
         return [{"type": "thinking", "thinking": text, "fields": fields}] if text or fields else []
 
@@ -70,3 +71,9 @@ def without_reasoning(text: str) -> str:
 def joined(pieces: list[str]) -> str:
     """Join text, and mend surrogate pairs: JSON can split one across chunks, and a half cannot be stored."""
     return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def mended(fields: Json) -> Json:
+    """The fields, with the surrogate pairs in all their text mended."""
+    whole: Json = json.loads(joined([json.dumps(fields, ensure_ascii=False)]))
+    return whole

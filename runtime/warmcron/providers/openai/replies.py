@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from warmcron.budget.usage import Tokens, Usage
-from warmcron.providers.openai.reasoning import EXTRA, Reasoning, joined, without_reasoning
+from warmcron.budget.usage import Tokens, Usage, is_count
+from warmcron.providers.openai.reasoning import EXTRA, Reasoning, joined, mended, without_reasoning
 from warmcron.providers.provider import Failure, Fault, Json, Progress, Reply, Stop
 from warmcron.providers.tool_input import tool_input
 
@@ -20,7 +20,6 @@ _STOPS = {
     "content_filter": Stop.REFUSAL,
 }
 _ABORTED = ("error", "abort")  # the server's own doing, so another try may work
-_MOST_TOKENS = 2**31  # more is no real count, and its price could overflow the ledger
 _NO_NAME = "unnamed"  # a call without one could not be sent back
 
 
@@ -30,7 +29,7 @@ def usage_of(usage: Json) -> Usage | None:
     required = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
     optional = [usage.get("total_tokens"), details.get("cached_tokens"), details.get("cache_write_tokens")]
     counts: list[Any] = required + [count or 0 for count in optional]
-    if not all(isinstance(count, int) and 0 <= count < _MOST_TOKENS for count in counts):
+    if not all(map(is_count, counts)):
         return None
     prompt, completion, total, read, written = counts
     if not prompt or read > prompt:
@@ -91,7 +90,7 @@ class Assembler:
         for piece in delta.get("tool_calls") or ():
             call = self._call_for(piece.get("index"), str(piece.get("id") or ""), piece.get("function") or {})
             if piece.get(EXTRA):
-                call.extra = {EXTRA: piece[EXTRA]}
+                call.extra = mended({EXTRA: piece[EXTRA]})
 
     def _extend_text(self, text: str) -> None:
         self._text.append(text)
@@ -125,7 +124,9 @@ class Assembler:
             self._streams = True
             self._progress.on_text(text)
         uses, garbled = self._tool_uses()
-        stop = Stop.REFUSAL if refusal else _STOPS.get(self._finish_reason, str(self._finish_reason))
+        stop = (
+            Stop.REFUSAL if refusal else _STOPS.get(self._finish_reason, joined([str(self._finish_reason)]))
+        )
         return Reply(
             id=self._id,
             content=[*self._reasoning.blocks(), *[{"type": "text", "text": text}] * bool(text), *uses],

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from urllib.parse import quote
 
 from warmcron.context.transcript import Block, Message
 
 # The API turns these tags into citations in a text block, but leaves them in a tool's input.
-_CITE = re.compile(r"[<(](?:antml:)?cite\s+index=[^<>]*>")
+_CITE = re.compile(r"[<(](?:antml:)?cite\s+index=[^<(>]*>")
 _END_OF_CITE = re.compile(r"</(?:antml:)?cite>")
 
 
@@ -40,5 +41,5 @@ def _mentions(answer: str, url: str) -> bool:
 
 def _link(title: str, url: str) -> str:
     text = re.sub(r"[\\\[\]<>]", r"\\\g<0>", " ".join(title.split()))
-    target = re.sub(r"[\s()<>]", lambda found: f"%{ord(found[0]):02X}", url)
+    target = re.sub(r"[\s()<>]", lambda found: quote(found[0]), url)
     return f"\n- [{text}]({target})"

@@ -78,7 +78,14 @@ def _were_shown(tx: Tx, run: Run, urls: Sequence[str]) -> set[str]:
 
 def _host_in(url: str, keys: Iterable[str]) -> bool:
     """Whether a URL's host occurs in any key. This quick test spares most URLs their normalising."""
-    host = url.split("/")[2].partition(":")[0].partition("?")[0].partition("#")[0].lower()
+    host = (
+        url.partition("://")[2]
+        .partition("/")[0]
+        .partition(":")[0]
+        .partition("?")[0]
+        .partition("#")[0]
+        .lower()
+    )
     return any(host in key for key in keys)
 
 

@@ -16,6 +16,7 @@ from referencing.jsonschema import DRAFT202012
 from warmcron.config.problems import quoted, suggest
 from warmcron.store.transaction import Mask
 from warmcron.tools.checks import input_problem
+from warmcron.tools.patterns import pattern_problem
 from warmcron.tools.schema_drafts import Schema, resolve, upgraded
 from warmcron.tools.tool import Kind, Tool
 
@@ -118,9 +119,7 @@ def _unchecked(schema: Schema) -> Iterator[str]:
         if "pattern" in part and "pattern" not in upgraded({"pattern": part["pattern"]}):
             yield f"has the pattern {quoted(str(part['pattern']))}, which is not a regular expression."
         for pattern in part.get("patternProperties", ()):
-            try:
-                re.compile(pattern)
-            except re.error:
+            if pattern_problem(pattern, re.compile):  # as jsonschema compiles these
                 yield f"has {quoted(pattern)} in patternProperties, which is not a regular expression."
 
 
@@ -128,7 +127,9 @@ def _parts(schema: Any) -> Iterator[Schema]:
     """A schema and each schema within it."""
     if isinstance(schema, dict):
         yield schema
-        filled = {key: value for key, value in schema.items() if value != []}  # PHP's empty object
+        filled = {
+            key: value for key, value in schema.items() if value not in (None, [])
+        }  # as `upgraded` does
         schema = [*DRAFT202012.subresources_of(filled), schema.get("additionalItems")]
     if isinstance(schema, list):  # which is also how older drafts list the items of a tuple
         for each in schema:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from calendar import timegm
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,11 +16,18 @@ lazy import feedparser  # type: ignore[import-untyped]  # a fifth of a worker's 
 from warmcron.tools.fetch.markdown import fragment_markdown
 from warmcron.tools.fetch.urls import link_target
 
+_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 _MALFORMED = "The feed is malformed, so parts may be missing."
 # feedparser lets these overwrite an entry's own description, whereas it keeps every <content>.
 _SECOND_SUMMARY = re.compile(r"(</?)(?:media:description|itunes:summary|dc:description)\b")
-# The commonest flaw in a feed. Left as it is, "&copy=2" in a link would be read as a copyright sign.
-_BARE_AMPERSAND = re.compile(r"(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!#?\w+;)", re.DOTALL)
+# feedparser keeps lists and tables of its own under these names, which a feed's element would replace.
+_RESERVED = re.compile(r"(</?(?:authors|contributors|enclosures|links|\w+_(?:detail|parsed)))(?=[\s/>])")
+# A bare & is the commonest flaw in a feed: "&copy=2" in a link would be read as a copyright sign.
+# The next is an emoji written as the two halves of UTF-16, at which feedparser raises.
+_FLAW = re.compile(
+    r"(?P<literal><!\[CDATA\[.*?(?:\]\]>|\Z))|(?P<numbered>(?:&#(?:[0-9]{5,20}|[xX][0-9a-fA-F]{4,20});)+)|&(?!#?\w+;)",
+    re.DOTALL,
+)
 # Fields that have a place of their own, or that mean nothing to a reader. Any other is shown by its name.
 _PLACED = frozenset(
     {"title", "link", "id", "summary", "published", "updated", "author", "comments", "href", "post-id"}
@@ -48,11 +56,28 @@ class Feed:
 
 
 def xml_feed(source: str, url: str) -> Feed | None:
-    """Read an RSS, Atom or RDF feed. None if the document is some other XML."""
-    source = _BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", source)
+    """Read an RSS, Atom or RDF feed. None if the document is other XML, or too far from the format."""
+    source = _RESERVED.sub(r"\1_", _SECOND_SUMMARY.sub(r"\1content", _FLAW.sub(_mended, source)))
+    try:
+        return _parsed_feed(source, url)
+    except _MISSHAPEN:
+        return None
+
+
+def _mended(flaw: re.Match[str]) -> str:
+    if not flaw["numbered"]:
+        return flaw["literal"] or "&amp;"
+    written = flaw[0].lower().replace("&#", "").split(";")[:-1]
+    numbers = (int(each[1:], 16) if each[0] == "x" else int(each) for each in written)
+    halves = "".join(chr(each) if each <= sys.maxunicode else "\ufffd" for each in numbers)
+    text = halves.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return "".join(f"&#{ord(each)};" for each in text)
+
+
+def _parsed_feed(source: str, url: str) -> Feed | None:
     parsed = feedparser.parse(
         # A stream, because feedparser takes anything else for the name of a file or a URL to open.
-        BytesIO(_SECOND_SUMMARY.sub(r"\1content", source).encode(errors="replace")),
+        BytesIO(source.encode(errors="replace")),
         response_headers={"content-location": url, "content-type": "application/xml; charset=utf-8"},
         sanitize_html=False,
         resolve_relative_uris=False,
@@ -99,7 +124,7 @@ def _entry_lines(entry: Any, url: str) -> Iterator[str]:
     )
     for name, value in fields.items():
         if name not in _PLACED and isinstance(value, str):
-            yield _field(name, [value])
+            yield _field(name.removesuffix("_"), [value])
     summary = entry.get("summary_detail") or {"value": entry.get("summary", ""), "type": "text/html"}
     yield from _distinct(_detail_text(detail, url) for detail in (summary, *entry.get("content", ())))
 
@@ -141,7 +166,7 @@ def json_feed(source: str, url: str) -> Feed | None:
             _field("Next page", [_target(feed.get("next_url"), url)]),
         ]
         return Feed(_block(head), [_json_entry(item, url) for item in feed["items"]])
-    except ValueError, LookupError, TypeError, AttributeError, RecursionError:
+    except _MISSHAPEN:
         return None
 
 

@@ -14,7 +14,7 @@ _BARE_CHARS = 200
 _FIRST_RESULT_CHARS = 31_000
 # Of the text on either side of the main content, this much comes before that cut.
 _EDGE_CHARS = 2_000
-_LINK = re.compile(r"\[[^\n]{0,300}?\]\(\S+\)")
+_LINK = re.compile(r"\[[^\n]{0,300}?\]\([^\s()]++\)")  # `link_target` escapes brackets
 # Advertising and tracking frames get a new token with each request.
 _FRAME_QUERY = re.compile(r"(\[iframe[^\]\n]{0,300}\]\([^\s?)]{1,2000})\?[^\s)]*")
 

@@ -9,7 +9,7 @@ from warmcron.errors import WarmcronError
 
 # Every later request carries an image again. The strictest platform takes seven times this.
 MAX_IMAGE_BYTES = 500_000
-_RANGE = re.compile(r"\s*(\d{1,9})\s*(?:(-|\N{EN DASH}|to|:|\.\.)\s*(\d{1,9})?\s*)?")
+_RANGE = re.compile(r"\s*(\d{1,9})\s*(?:(-|\N{EN DASH}|to|:|\.\.)\s*+(\d{1,9})?\s*)?")
 # Every later request pays for what is shown, so the model must ask for more than this.
 _PAGES_UNASKED = 20
 

@@ -105,6 +105,8 @@ class _Exchange(BaseHTTPRequestHandler):
         if not self.parse_request():
             return
         try:
+            if self.request_version == "HTTP/0.9":  # it has no headers, so it cannot name its host
+                raise ValueError("Its first line lacks HTTP/1.1.")
             url = urlsplit(f"//{self.path}" if self.command == "CONNECT" else self.path)
             if not url.hostname or not _HOST.fullmatch(url.hostname) or url.scheme not in ("", "http"):
                 raise ValueError("It takes CONNECT, or a request for a whole http:// URL.")
