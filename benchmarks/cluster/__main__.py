@@ -35,9 +35,8 @@ def main() -> None:
             audit = anyio.run(Ordeal(Path(folder), url, options.occurrences, options.seed).undergo)
 
     _show(f"Three nodes under fire, with seed {options.seed}", audit.figures)
-    for promise, breaches in audit.breaches.items():
-        print(f"{'BROKEN' if breaches else 'holds':<8}{promise}", *breaches, sep="\n          ")
-    sys.exit(any(audit.breaches.values()))
+    print(audit.verdicts)
+    sys.exit(bool(audit.broken))
 
 
 def _show(title: str, figures: Mapping[str, object]) -> None:

@@ -13,6 +13,7 @@ import anyio
 from benchmarks.cluster.fleet import Fleet, ended
 from benchmarks.crashes.audit import Audit, audit_with
 from benchmarks.crashes.outside import Outside
+from benchmarks.crashes.workloads.tools import Tools
 from warmcron.clock import Clock
 from warmcron.store.records import Attempt, Delivery, Event, Occurrence, Session
 from warmcron.store.schema import deliveries, sessions
@@ -30,7 +31,7 @@ class Ordeal:
     def __init__(self, root: Path, url: str, occurrences: int, seed: int) -> None:
         self._root, self._url = root, url
         self._random = random.Random(seed)
-        self._outside = Outside(root, Clock())
+        self._outside = Outside(root, Clock(), [Tools], seed)
         first = datetime.now(UTC) + _LEAD
         # One in ten delegates to three children.
         self._due = {
@@ -57,12 +58,11 @@ class Ordeal:
 
     def _configure(self) -> None:
         """The crash benchmark's own schedules follow a fast clock, so they stay off."""
-        self._outside.configure(enabled=False)
-        with (self._root / "config.toml").open("a") as config:
-            for name, due in self._due.items():
-                config.write(
-                    f'[schedules.{name}]\nenabled = true\nat = {due.isoformat()}\nprompt = "Do the {name}."\n'
-                )
+        tools = Tools(self._outside.scene)
+        once = (
+            tools.timed(name, "enabled = true", f"at = {due.isoformat()}") for name, due in self._due.items()
+        )
+        self._outside.configure(enabled=False, more="".join(once))
 
     async def _strike(self, fleet: Fleet, how: signal.Signals, well: list[int]) -> None:
         """A kill and a freeze can overlap, which leaves one node."""

@@ -1,25 +1,25 @@
-"""Holds the journal against the simulator's bill, the webhook's inbox and the tool's own record."""
+"""Holds the journal against the simulator's bill, the webhook's inbox and each workload's records."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
-from decimal import Decimal
+from datetime import datetime, timedelta
 from itertools import pairwise
 
 import sqlalchemy as sa
 
-from benchmarks.crashes.outside import PERIODS, Outside
+from benchmarks.crashes.bill import PRICES, bill_of
+from benchmarks.crashes.outside import Outside
 from warmcron.config.timetable import EPOCH
 from warmcron.context.transcript import text_of
 from warmcron.runs import snapshots
-from warmcron.simulator.server import Exchange, Prices
-from warmcron.store.records import Account, Attempt, Delivery, Event, Occurrence, Session, Wait
-from warmcron.store.states import LIVE, AttemptState, Status, WaitState
+from warmcron.simulator.server import Exchange
+from warmcron.store.records import Account, Attempt, Delivery, Event, Occurrence, Session
+from warmcron.store.states import LIVE, AttemptState
 from warmcron.store.transaction import Tx
 
-PRICES = Prices(*map(Decimal, ("2", "10", "0.1", "2.5", "4")))  # of the default model
+_SHOWN = 10  # breaches of one promise
 _MARKER = re.compile(rb',"cache_control":\{[^}]*\}')
 
 
@@ -28,32 +28,48 @@ class Audit:
     breaches: dict[str, list[str]]  # by promise
     figures: dict[str, object]
 
+    @property
+    def broken(self) -> dict[str, list[str]]:
+        return {promise: found for promise, found in self.breaches.items() if found}
 
-def audit(tx: Tx, outside: Outside, since: datetime, until: datetime) -> Audit:
-    damage = (row for row in tx.connection.scalars(sa.text("PRAGMA integrity_check")) if row != "ok")
-    own = {
-        "Every due time has one occurrence or is counted as missed": _due_times(tx, since, until),
-        "The database is sound": damage,
+    @property
+    def verdicts(self) -> str:
+        return "\n".join(
+            "\n          ".join([f"{'BROKEN' if found else 'holds':<8}{promise}", *found[:_SHOWN]])
+            for promise, found in self.breaches.items()
+        )
+
+
+def audit(tx: Tx, outside: Outside, since: datetime, until: datetime, strays: list[str]) -> Audit:
+    due_times = _due_times(tx, outside.periods, since, until)
+    own: dict[str, Iterable[str]] = {
+        "Every due time has one occurrence or is counted as missed": due_times,
+        "No process outlives its daemon": strays,
     }
+    if not tx.is_shared:
+        own["The database is sound"] = set(tx.connection.scalars(sa.text("PRAGMA integrity_check"))) - {"ok"}
     return audit_with(own, tx, outside)
 
 
-def audit_with(own: dict[str, Iterator[str]], tx: Tx, outside: Outside) -> Audit:
-    """Adds the checks that hold for any timetable and any database."""
+def audit_with(own: dict[str, Iterable[str]], tx: Tx, outside: Outside) -> Audit:
+    """Adds the checks that hold for any timetable and any database, and those of each workload."""
     checks = own | {
         "Every run reaches an end": _endings(tx),
         "No stored answer is paid for twice": _payments(tx, outside),
-        "No tool that is not idempotent runs twice, or unapproved": _effects(tx, outside),
         "Each request extends the one before it": _prefixes(outside),
         "The ledger equals the bill, but for estimates above it": _ledger(tx, outside),
         "Each result is delivered, under one key and as one file": _deliveries(tx, outside),
     }
-    return Audit({promise: list(found) for promise, found in checks.items()}, _figures(tx, outside))
+    figures = _figures(tx, outside)
+    for workload in outside.workloads:
+        checks |= workload.checks(tx)
+        figures |= workload.figures(tx)
+    return Audit({promise: list(found) for promise, found in checks.items()}, figures)
 
 
-def _due_times(tx: Tx, since: datetime, until: datetime) -> Iterator[str]:
+def _due_times(tx: Tx, periods: Mapping[str, timedelta], since: datetime, until: datetime) -> Iterator[str]:
     counted = tx.find_by(Event, event="schedule.missed")
-    for name, period in PERIODS.items():
+    for name, period in periods.items():
         slots = range((since - EPOCH) // period + 1, (until - EPOCH) // period + 1)
         stored = Counter(each.scheduled_for for each in tx.find_by(Occurrence, schedule_id=name))
         yield from (f"{name} at {due}" for due in stored if stored[due] > 1 or (due - EPOCH) % period)
@@ -87,24 +103,6 @@ def _payments(tx: Tx, outside: Outside) -> Iterator[str]:
             yield f"{turn} was sent {sent} times: {[each.state for each in turns[turn]]}"
 
 
-def _effects(tx: Tx, outside: Outside) -> Iterator[str]:
-    executed = Counter(outside.executed)
-    started = {
-        each.fields["input"].get("token")
-        for each in tx.find_by(Event, event="tool.call.started")
-        if each.fields["tool"] in ("record", "deploy")
-    }
-    approved = {each.input["token"] for each in tx.find_by(Wait, state=WaitState.APPROVED)}
-    for token, times in executed.items():
-        if times > 1 or token not in started or (token.startswith("deploy") and token not in approved):
-            yield f"{token} ran {times} times"
-    unknown = len(tx.find_by(Event, event="tool.call.unknown"))
-    failed = sum(each.fields["is_error"] for each in tx.find_by(Event, event="tool.call.completed"))
-    stopped = sum(each.outcome.status is not Status.SUCCEEDED for each in tx.where(Session) if each.outcome)
-    if (lost := len(started - set(executed))) > unknown + failed + 2 * stopped:
-        yield f"{lost} calls never ran, more than were reported as unknown or failed"
-
-
 def _prefixes(outside: Outside) -> Iterator[str]:
     """A keep-alive repeats a request, so it can arrive just behind the next one."""
     conversations: defaultdict[str, list[Exchange]] = defaultdict(list)
@@ -128,7 +126,7 @@ def _cache_key(exchange: Exchange) -> bytes:
 def _ledger(tx: Tx, outside: Outside) -> Iterator[str]:
     """Each exact charge is the bill of one request, and each other bill has an estimate that covers it."""
     attempts = tx.where(Attempt)
-    billed = Counter(cost for each in outside.sim.exchanges if (cost := each.billed.cost(PRICES)))
+    billed = Counter(cost for each in outside.sim.exchanges if (cost := bill_of(each)))
     exact = Counter(each.cost_usd for each in attempts if each.cost_usd and not each.estimated)
     yield from (f"{cost} was charged and not billed" for cost in exact - billed)
     estimates = sorted((each.cost_usd for each in attempts if each.estimated), reverse=True)
@@ -146,7 +144,7 @@ def _ledger(tx: Tx, outside: Outside) -> Iterator[str]:
 
 
 def _deliveries(tx: Tx, outside: Outside) -> Iterator[str]:
-    results = Counter(each.id for each in tx.find_by(Occurrence, status=Status.SUCCEEDED))
+    results = Counter(each.id for each in tx.where(Occurrence) if each.has_result and outside.delivers)
     keys = Counter(occurrence_id for occurrence_id, _ in set(outside.posted))
     yield from (
         f"{each} came under {keys[each]} keys" for each in results | keys if results[each] != keys[each]
@@ -163,14 +161,10 @@ def _figures(tx: Tx, outside: Outside) -> dict[str, object]:
     )
     return {
         "occurrences": ", ".join(f"{count} {end}" for end, count in ends.most_common()),
-        "children": sum(bool(each.parent_id) for each in tx.where(Session)),
-        "approvals": len(tx.find_by(Wait, state=WaitState.APPROVED)),
         "model calls": sum(not each.is_ping for each in exchanges),
         "keep-alives": sum(each.is_ping for each in exchanges),
-        "tool executions": len(outside.executed),
         "model calls cut short": sum(bool(each.max_tokens) for each in estimates),
         "keep-alives cut short": sum(not each.max_tokens for each in estimates),
-        "tool calls cut short": len(tx.find_by(Event, event="tool.call.unknown")),
         "deliveries tried again": sum(each.tries > 1 for each in tx.where(Delivery)),
         "simulated bill": f"${outside.sim.bill(PRICES):.4f}",
         "ledger": f"${sum(each.cost_usd for each in attempts):.4f}",

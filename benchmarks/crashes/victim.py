@@ -17,8 +17,10 @@ from warmcron.daemon.reload import reloading
 from warmcron.daemon.wiring import Dependencies
 from warmcron.runs.validation import load_catalog
 from warmcron.simulator.virtual_time import libraries_following
+from warmcron.tools import process_pool
+from warmcron.tools.fetch import fetcher
+from warmcron.web.sidecar import web
 
-SPEED = 60  # a minute in a second
 _START = datetime(2027, 1, 4, tzinfo=UTC).timestamp()
 
 
@@ -27,22 +29,28 @@ class FastTime:
     """Every process that is given the same one reads the same time."""
 
     origin: float
+    speed: int = 60  # a minute in a second
+    start: float = _START
 
     @property
     def clock(self) -> Clock:
         return Clock(self._now, poll_seconds=0.025)
 
     def _now(self) -> datetime:
-        return datetime.fromtimestamp(_START + (time.time() - self.origin) * SPEED, UTC)
+        return datetime.fromtimestamp(self.start + (time.time() - self.origin) * self.speed, UTC)
 
 
 def live(root: Path, environ: Mapping[str, str], fast: FastTime) -> None:
     async def serve() -> None:
-        catalog = load_catalog(root, environ)
+        catalog, sidecars = load_catalog(root, environ), [reloading(environ), housekeeping, web]
         async with stop_on_signal() as stop:
-            await service.serve(catalog, Dependencies(fast.clock), stop, [reloading(environ), housekeeping])
+            await service.serve(catalog, Dependencies(fast.clock), stop, sidecars)
 
+    os.chdir(root)  # which marks every process that it starts
     os.environ.clear()
     os.environ.update(environ)
+    # A worker starts and reads no faster for a fast clock, so its limits keep their real length.
+    fetcher._READ_TIME *= fast.speed
+    process_pool.IDLE_TIME *= fast.speed
     with libraries_following(fast.clock):
         anyio.run(serve)

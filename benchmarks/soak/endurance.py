@@ -15,7 +15,7 @@ from typing import Any, Self
 import anyio
 from anyio.from_thread import start_blocking_portal
 
-from benchmarks.crashes.audit import PRICES
+from benchmarks.crashes.bill import PRICES
 from benchmarks.soak import workload
 from warmcron.clock import Clock
 from warmcron.daemon import service

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import psycopg
 
-from benchmarks.crashes.audit import PRICES
+from benchmarks.crashes.bill import PRICES
 from tests.resilience.support import Held
 from tests.support.command import command_in, until
 from warmcron.clock import Clock

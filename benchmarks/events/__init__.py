@@ -1,1 +1,0 @@
-"""Webhook events, sent while their daemons are killed."""
