@@ -1,7 +1,7 @@
 """The JSON form of any view."""
 
 import json
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -37,7 +37,9 @@ def _shallow(value: object, mask: Mask) -> Any:
             return {str(key): each for key, each in value.items()}
         case list() | tuple():
             return list(value)
-    return dict(vars(value)) if is_dataclass(value) else value
+    if is_dataclass(value):  # a decoded one leaves its defaults to the class, where `vars` would miss them
+        return {each.name: getattr(value, each.name) for each in fields(value)}
+    return value
 
 
 def json_line(value: object) -> str:
