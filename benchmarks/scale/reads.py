@@ -1,6 +1,5 @@
 """The commands and pages that only read, with 1,000 stored occurrences and with 1,000,000."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
@@ -53,13 +52,10 @@ def measure(folder: Path, provider: Provider, _seconds: float) -> None:
         daemons = {project: stack.enter_context(project.daemon()) for project in projects}
         for daemon in daemons.values():
             daemon.settle()
-        (sdk,) = _best(partial(_cpu_of, [sys.executable, "-c", "import anthropic"]), projects[:1])
-        print(f"\n`import anthropic` takes {sdk * 1000:.0f} ms of CPU.")
         sizes = [f"{size:,}" for size in _SIZES]
-        heading("Command", *sizes, "Growth", "Share of the import")
+        heading("Command", *sizes, "Growth")
         for command in _COMMANDS:
-            few, many = _best(partial(_cpu_of, [WARMCRON, *command.split()]), projects)
-            row(f"`{command}`", *_compared(few, many), f"{few / sdk:.2f}")
+            row(f"`{command}`", *_compared(*_best(partial(_cpu_of, [WARMCRON, *command.split()]), projects)))
         heading("Page", *sizes, "Growth")
         for page in (each.format(earlier=datetime.now(UTC) - timedelta(hours=12)) for each in _PAGES):
             row(f"`{page}`", *_compared(*_best(partial(_cpu_to_serve, page, daemons), projects)))
