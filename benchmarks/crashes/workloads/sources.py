@@ -15,7 +15,7 @@ from warmcron.store.states import Reason
 from warmcron.store.transaction import Tx
 
 _ITEM = re.compile(r"(?:entry|line)-\d+")
-_LISTED = 200  # entries; one that leaves the feed before any reading is beyond any promise
+_STILL_LISTED = 10  # of the entries that the model has seen; one that leaves the feed unread would be lost
 _LINES_IN_A_FILE = 25
 _RUNS_TO_CATCH_UP = 20  # so that news which is repeated for ever is a breach, and not a hang
 
@@ -31,7 +31,7 @@ class Sources(Workload):
         self._log.touch()
         self._written = 0  # entries, and as many lines
         self._written_at = scene.clock.now()
-        self._was_read, self._rotations = False, 0
+        self._was_read, self._rotations, self._newest_shown = False, 0, 0
         scene.app.router.add_get("/feed.xml", self._feed)
 
     def config(self) -> str:
@@ -57,7 +57,7 @@ class Sources(Workload):
     async def _feed(self, _: web.Request) -> web.Response:
         self.scene.notify(Moment.READING)
         await anyio.sleep(SECONDS / 2)
-        listed = reversed(range(self._written)[-_LISTED:])
+        listed = reversed(range(max(self._newest_shown - _STILL_LISTED, 0), self._written))
         items = "".join(
             f"<item><guid>urn:x:{each}</guid><title>entry-{each}</title></item>" for each in listed
         )
@@ -67,6 +67,9 @@ class Sources(Workload):
     async def answer(self, job: str, asked: Asked) -> Say:
         self.scene.notify(Moment.NEWS)
         self._was_read = True
+        self._newest_shown = max(
+            [self._newest_shown, *map(int, re.findall(r"entry-(\d+)", asked.first_text))]
+        )
         return Say(finish(" ".join(["Seen:", *_ITEM.findall(asked.first_text)])), seconds=SECONDS)
 
     def is_done(self, tx: Tx) -> bool:
