@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.events import HOOK, all_ended, hooked, sending
 from warmcron.config.loader import PartlyBroken
 from warmcron.config.problems import ConfigError
 from warmcron.daemon.loading import callable_part, sound_part
@@ -16,6 +17,7 @@ from warmcron.views.overview import overview
 NOTIFY = '[runtime]\nnotify = ["file://alerts"]\n'
 HOURLY = 'cron = "0 * * * *"'
 OWN_MODEL = '[models."claude-haiku-4-5"]\napi_key_env = "OTHER_KEY"'
+HAIKU = 'model = "claude-haiku-4-5"'
 MISTAKES = {
     "syntax": ("", 'tools = ["read_file"'),
     "key": ("", "delivr = []"),
@@ -36,7 +38,11 @@ MISTAKES = {
     ),
     "server": ('[mcp.desk]\ncommand = ["./absent"]', 'tools = ["desk__list"]'),
     "server's table": ("[mcp.desk]\nurl = 7", 'tools = ["desk"]'),
-    "model's key": (OWN_MODEL, 'model = "claude-haiku-4-5"'),
+    "model's key": (OWN_MODEL, HAIKU),
+    "model's table": ('[models."claude-haiku-4-5"]\nbase_ulr = "http://localhost"', HAIKU),
+    "model's misspelt table": ('[models."claude-haiku-45"]\nbase_url = "http://localhost"', HAIKU),
+    "child's model": ('[models."qwen2.5"]\ninput_per_mtok = "free"', 'child_model = "qwen2.5"'),
+    "model's price": ('[models."qwen2.5"]\ninput_per_mtok = 0', 'model = "qwen2.5"'),
 }
 
 
@@ -172,6 +178,32 @@ async def test_an_edit_that_takes_a_tool_from_a_running_schedule_is_refused_whol
         await world.sleep("30s")
         assert "work" in daemon.services.catalog.config.settings.tools
     assert "no tool or MCP server" in alerts(world)[0]
+
+
+async def test_an_edit_that_breaks_a_running_schedules_model_is_refused_whole(world):
+    table = '[models."claude-haiku-4-5"]\ninput_per_mtok'
+    world.configure(f"{NOTIFY}{table} = 7")
+    world.schedule(HAIKU)
+    async with watching(world) as daemon:
+        await world.sleep("10s")
+        world.configure(f"{NOTIFY}{table}s = 7")
+        await world.sleep("30s")
+        assert daemon.services.catalog.config.settings.models["claude-haiku-4-5"].input_per_mtok == 7
+    assert "was not applied" in alerts(world)[0]
+
+
+async def test_a_broken_schedules_webhook_has_its_sender_try_again(world):
+    hooked(world, "[")
+    refused = []
+    async with sending(world) as post:
+        world.running.services.store.announce = refused.append
+        assert "retry-after" in (await post(status=503)).headers
+        assert [each.fields["webhook"] for each in refused] == ["job"]
+        world.schedule(when=HOOK)
+        world.running.adopt(world.catalog())
+        await post()
+        await all_ended(world)
+    assert statuses(world, "job") == ["succeeded"]
 
 
 async def test_a_schedule_that_was_broken_at_the_start_runs_once_its_program_appears(world):

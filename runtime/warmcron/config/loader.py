@@ -23,7 +23,7 @@ from warmcron.config.schedule import Schedule
 from warmcron.config.secret_files import SecretFiles, read_secret_files
 from warmcron.config.secrets import credentials
 from warmcron.config.settings import DeclaredTool, McpServer, ModelOverlay, Runtime, Settings
-from warmcron.config.validator import Validator
+from warmcron.config.validator import Validator, table_at
 from warmcron.config.values import Conflict
 from warmcron.config.variables import not_set, variables_of
 from warmcron.errors import UsageError
@@ -32,7 +32,7 @@ lazy from warmcron.config.overrides import override_table
 type Lookups = Callable[[Config], Iterable[Problem]]
 """Checks from a higher layer, such as for unknown tools and models, on the valid part of a config."""
 
-_TABLE = re.compile(r"(tools|mcp|schedules)\.([^.\[]+)")
+_INLINE_SCHEDULE = re.compile(r"schedules\.([^.\[]+)")
 
 
 @dataclass(frozen=True)
@@ -158,11 +158,11 @@ class Config:
         is_in_folder = file.parent == self.settings.runtime.schedules_dir and file != self.path
         if is_in_folder and file.suffix.lower() == ".toml":
             return {file.stem}
-        if not (table := _TABLE.match(problem.key)):
+        if inline := _INLINE_SCHEDULE.match(problem.key):
+            return {inline[1]}
+        if not (table := table_at(problem.key, self._top.merged())):
             return None
-        if table[1] == "schedules":
-            return {table[2]}
-        return {name for name, each in self.written.items() if _uses(each, table[2])}
+        return {name for name, each in self.written.items() if _uses(each, *table)}
 
     def stopping(self, problems: Collection[Problem]) -> Config:
         """A copy that has these mistakes too, and in which the schedules that they touch are disabled.
@@ -296,15 +296,18 @@ def _assemble(
         _lookups=lookups,
     )
     declared = {*stacks, *(file.stem for file in files)}
-    # A tool whose table has a mistake is left out of the settings, and must not be reported as unknown too.
-    left_out = {*top.within("tools").merged(), *top.within("mcp").merged()} - {*settings.tools, *settings.mcp}
-    users = {name for name, each in written.items() if any(_uses(each, tool) for tool in left_out)}
+    # A table that has a mistake is left out of the settings, and must not be reported as unknown too.
+    kept = {"tools": settings.tools, "mcp": settings.mcp, "models": settings.models}
+    left_out = [(kind, name) for kind in kept for name in top.within(kind).merged() if name not in kept[kind]]
+    users = {name for name, each in written.items() if any(_uses(each, *table) for table in left_out)}
     looked_up = (each for each in lookups(config) if each.schedule not in users)
     return config, [*validator.problems, *_trigger_problems(config, declared), *looked_up]
 
 
-def _uses(schedule: Schedule, table: str) -> bool:
-    """Whether a schedule uses the tool or the MCP server of this name."""
+def _uses(schedule: Schedule, kind: str, table: str) -> bool:
+    """Whether a schedule uses the tool, the MCP server or the model of this name."""
+    if kind == "models":
+        return table in (schedule.model, schedule.child_model)
     return any(table in (name, name.partition("__")[0]) for name in schedule.tools_used)
 
 

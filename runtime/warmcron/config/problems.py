@@ -42,9 +42,14 @@ def listed(mistakes: Iterable[Problem | str]) -> str:
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, naming the nearest choice; empty if none is near."""
+    meant = nearest(word, choices)
+    return f" Did you mean {quoted(meant)}?" if meant else ""
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
     spelled = {choice.casefold(): choice for choice in choices}
-    nearest = get_close_matches(word[:LONGEST_WORD].casefold(), spelled, n=1)
-    return f" Did you mean {quoted(spelled[nearest[0]])}?" if nearest else ""
+    near = get_close_matches(word[:LONGEST_WORD].casefold(), spelled, n=1)
+    return spelled[near[0]] if near else None
 
 
 def quoted(word: str) -> str:

@@ -1,6 +1,5 @@
 """Builds the settings and the schedules from their tables, and collects every mistake."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -47,7 +46,7 @@ class Validator:
             self.problems += error.problems
 
     def settings(self, stack: Stack) -> Settings | None:
-        """The settings, without any table of [tools] or [mcp] that has a mistake. None for any other."""
+        """The settings, without each tool, server or model that has a mistake. None for any other mistake."""
         table = merge({"runtime": {}, "budget": {"timezone": self._host_zone}}, stack.merged())
         table = {key: value for key, value in table.items() if key not in ("defaults", "schedules")}
         if isinstance(table.get("context"), dict):
@@ -55,7 +54,7 @@ class Validator:
             self.problems += self._inline_file(table["context"], "system", stack.within("context"))
         settings, found = self._validate(Settings, table)
         self._report(found, stack)
-        if settings is None and (rest := _without_broken_tools(table, found)):
+        if settings is None and (rest := _without_broken_tables(table, found)):
             settings, _ = self._validate(Settings, rest)
         if settings is None:
             return None
@@ -147,11 +146,21 @@ class Validator:
         return []
 
 
-def _without_broken_tools(table: Table, found: list[FieldError]) -> Table | None:
+def table_at(key: str, settings: Table) -> tuple[str, str] | None:
+    """The kind and the name of the tool, server or model that a dotted key lies in."""
+    kind = key.partition(".")[0]
+    if kind not in ("tools", "mcp", "models") or not isinstance(tables := settings.get(kind), dict):
+        return None
+    # A model's name can hold dots, and begin with another's.
+    names = [each for each in tables if f"{key}.".startswith(f"{kind}.{each}.")]
+    return (kind, max(names, key=len)) if names else None
+
+
+def _without_broken_tables(table: Table, found: list[FieldError]) -> Table | None:
     rest = dict(table)
     for error in found:
-        kind, name, *_ = *re.split(r"[.\[]", error.key), ""
-        if kind not in ("tools", "mcp") or not name:
+        if not (broken := table_at(error.key, table)):
             return None
+        kind, name = broken
         rest[kind] = {key: value for key, value in rest[kind].items() if key != name}
     return rest

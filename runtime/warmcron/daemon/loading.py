@@ -60,11 +60,14 @@ def with_last_good(new: Catalog, old: Catalog) -> Catalog:
     if not names:
         return new
     config = new.config.keeping(old.config, names)
-    for problem in set(config.mistakes()).difference(old.config.mistakes()):
+    # Without its table a built-in model would still run, but at another address or price.
+    in_tables = (each for each in config.problems if each.key.startswith("models."))
+    for problem in {*config.mistakes(), *in_tables}.difference(old.config.mistakes()):
         touched = config.touched_by(problem)
         if touched is None or not touched <= config.stopped:
             raise ConfigError(new.config.problems)
     catalog = Catalog(config)
+    catalog.read_at = new.read_at
     catalog.take_skills(new, config.written.keys() - set(names))
     catalog.take_skills(old, names)
     check_endpoints(catalog)

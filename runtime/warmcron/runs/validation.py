@@ -14,7 +14,7 @@ from warmcron.config.inputs import NAME, InputError, as_json, overrides
 from warmcron.config.loader import Config, load
 from warmcron.config.names import file_of
 from warmcron.config.platforms import CLOUDS, Platform
-from warmcron.config.problems import ConfigError, Problem, quoted, suggest
+from warmcron.config.problems import ConfigError, Problem, nearest, quoted, suggest
 from warmcron.config.schedule import Schedule
 from warmcron.delivery import targets
 from warmcron.runs.definition import Catalog, Definition, Usual
@@ -160,7 +160,10 @@ def _problems(config: Config) -> Iterator[Problem]:
     for name, overlay in config.settings.models.items():
         if missing := missing_prices(name, overlay):
             cause = f"A model that is not built in needs a price for {', '.join(missing)}."
-            yield config.problem(f"models.{name}", cause + suggest(name, catalog.registry.models))
+            problem = config.problem(f"models.{name}", cause + suggest(name, catalog.registry.models))
+            yield problem
+            if not config.touched_by(problem):
+                yield from _misspelt_for(config, name, nearest(name, catalog.registry.models))
     yield from targets.problems_of(config, None)
     for schedule in config.written.values():
         for key, cause in model_problems(catalog, schedule):
@@ -169,6 +172,15 @@ def _problems(config: Config) -> Iterator[Problem]:
             yield config.problem("result_schema", flaw, schedule_id=schedule.id)
         if schedule.enabled and (schedule.id in config.schedules or schedule.id in config.fleets):
             yield from _fleet_problems(config, config.named(schedule.id))
+
+
+def _misspelt_for(config: Config, table: str, meant: str | None) -> Iterator[Problem]:
+    """Stop the schedules that an unused table may be meant for, lest they call another address than its."""
+    for schedule in config.written.values():
+        for key, name in (("model", schedule.model), ("child_model", schedule.child_model)):
+            if name and name == meant and name not in config.settings.models:
+                cause = f'[models."{table}"] may be meant for {name}. Mend that table or remove it.'
+                yield config.problem(key, cause, schedule_id=schedule.id)
 
 
 def model_problems(catalog: Catalog, schedule: Schedule) -> Iterator[tuple[str, str]]:
