@@ -42,10 +42,37 @@ async def test_one_bad_key_is_one_alert_and_one_recovery_that_name_the_schedules
     assert (names_all(alert), names_all(recovery)) == (True, True)
 
 
-async def test_the_pauses_that_one_bad_key_brings_are_one_alert(world):
+@pytest.mark.parametrize(
+    "refusal", [Fail(401), Fail(403), Fail(400, message="The anthropic-workspace-id header is required.")]
+)
+async def test_a_refused_key_pauses_nothing_so_mending_it_brings_every_schedule_back(world, refusal):
+    async with inbox() as box:
+        many(world, box)
+        world.script(refusal)
+        async with world.daemon():
+            await world.sleep("430m")
+            world.script(DONE)
+            await world.sleep("1h")
+    assert [each.status for each in world.occurrences()][-len(NAMES) :] == ["succeeded"] * len(NAMES)
+    assert [each["state"] == "fine" for each in box.at("/ops")] == [False, True]
+
+
+async def test_an_alert_says_that_it_stands_for_the_schedules_that_are_struck_later(world):
     async with inbox() as box:
         many(world, box)
         world.script(Fail(401))
+        async with world.daemon():
+            for name in NAMES[:2]:
+                await world.run(name)
+                await world.sleep("5m")
+    (alert,) = box.texts()
+    assert "warmcron status" in alert
+
+
+async def test_the_pauses_that_one_retired_model_brings_are_one_alert(world):
+    async with inbox() as box:
+        many(world, box)
+        world.script(Fail(404))
         async with world.daemon():
             await world.sleep("6h")
     _, paused = box.texts()

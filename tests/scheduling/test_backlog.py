@@ -8,7 +8,7 @@ from tests.support.events import HOOK, all_ended, events_seen, hooked, sending
 from tests.support.trials import by_hand, memory, remembering
 from warmcron.daemon.housekeeping import housekeeping
 from warmcron.scheduling import control
-from warmcron.simulator.script import Say, finish, tool_use
+from warmcron.simulator.script import Fail, Say, finish, tool_use
 from warmcron.web.access import published
 
 
@@ -31,6 +31,24 @@ async def test_a_broken_gate_or_server_pauses_the_schedule_before_it_uses_up_the
         while "queued" in statuses(world) and len(world.events("schedule.paused")) < 2:
             await world.sleep("1s")
     assert statuses(world) == ["failed"] * 5 + ["queued"] * 2
+
+
+@pytest.mark.parametrize("mended_by", ["an edit", "the provider"])
+async def test_a_refused_key_uses_up_no_event_and_is_told_once(world, mended_by):
+    hooked(world)
+    world.schedule(when=f'cron = "30 * * * *"\n{HOOK}')
+    world.script(Fail(401))
+    async with sending(world) as post:
+        for number in range(7):
+            await post(str(number))
+        await world.sleep("190m")
+        assert (statuses(world).count("queued"), len(world.calls)) == (7, 2 + 3 + 3)
+        world.script(Say(finish("Done.")))
+        if mended_by == "an edit":
+            world.running.adopt(world.catalog())
+        await world.sleep("1m" if mended_by == "an edit" else "1h")
+    assert [each.status for each in world.occurrences() if each.trigger == "webhook"] == ["succeeded"] * 7
+    assert [each.fields["state"] == "fine" for each in world.events("alert.raised")] == [False, True]
 
 
 async def test_a_held_event_finds_its_fresh_workspace_empty_at_each_try(world):

@@ -70,7 +70,7 @@ async def test_no_queued_run_starts_if_its_file_was_removed_while_the_daemon_was
 
 
 async def test_an_automatic_pause_stops_the_queue_too(world):
-    world.script(Fail(401))
+    world.script(Fail(404))
     catalog = world.catalog()
     for _ in range(8):
         await world.sleep("1s")

@@ -4,6 +4,7 @@ The first schedule to meet a cause opens an incident and is told of. The others 
 to recover closes it, with one notice for all, and any that still fails after that is told of afresh.
 """
 
+import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
@@ -13,7 +14,7 @@ import sqlalchemy as sa
 
 from warmcron.delivery.outbox import FINE, MOST_NAMED, Audience, named, raise_alert
 from warmcron.store.records import Alert, Delivery, new_id
-from warmcron.store.schema import deliveries, occurrences, sessions
+from warmcron.store.schema import deliveries, occurrences, schedules, sessions
 from warmcron.store.states import DONE, DeliveryKind, DeliveryState, Status, WaitKind
 from warmcron.store.transaction import Topic, Tx, digest
 
@@ -21,6 +22,7 @@ from warmcron.store.transaction import Topic, Tx, digest
 _GATHERING = timedelta(seconds=10)
 _LONGEST_GATHERING = timedelta(minutes=1)
 _TOLD_AGAIN_AFTER = timedelta(days=1)  # an old alert does not speak for a schedule that fails only now
+_ID = re.compile(r"request-id: \S+|(?=[\w-]*\d)[\w-]{16,}")  # of a request, which differs each time
 
 _OTHER_RUNS = sa.exists().where(
     sessions.c.status.in_([Status.QUEUED, Status.RUNNING])
@@ -33,6 +35,8 @@ _OTHER_RESULTS = sa.exists().where(
     deliveries.c.error.is_(None),
     deliveries.c.schedule_id != sa.bindparam("name"),
 )
+_SCHEDULES = sa.select(sa.func.count()).select_from(schedules)
+_LATER = "\nOther schedules that meet this fault send no alert of their own. See: warmcron status"
 
 
 class _Incident(msgspec.Struct):
@@ -44,6 +48,11 @@ class _Incident(msgspec.Struct):
     messages: list[str] = []  # the deliveries that tell of it
     count: int = 0
     names: list[str] = []  # of its first schedules
+
+
+def cause_in(error: str | None, *kind: str) -> str:
+    """A cause that errors in the same words share, whatever requests they name."""
+    return " ".join([*kind, _ID.sub("", error or "")])
 
 
 def alert(
@@ -130,8 +139,9 @@ def _gather(tx: Tx, incident: _Incident, newest: str) -> None:
         incident.messages = []
         return
     more_may_come = tx.scalar(sa.select(_OTHER_RUNS | _OTHER_RESULTS), name=newest)
+    are_spared = tx.scalar(_SCHEDULES) > incident.count
     for message in unsent:
-        message.body = incident.text + _struck(incident, "has")
+        message.body = incident.text + _struck(incident, "has") + (_LATER if are_spared else "")
         message.facts = message.facts | {"schedules": incident.names}
         latest = incident.told_at + _LONGEST_GATHERING
         message.due_at = min(tx.now + _GATHERING, latest) if more_may_come else tx.now

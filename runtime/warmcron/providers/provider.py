@@ -52,6 +52,7 @@ class Failure:
     message: str
     retry_after: timedelta | None = None
     status: int | None = None  # of the HTTP response, where it was an error
+    of_the_key: bool = False  # the credentials were refused, and so any request would have been
 
 
 @dataclass

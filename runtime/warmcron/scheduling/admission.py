@@ -22,7 +22,11 @@ from warmcron.store.store import Store
 from warmcron.store.transaction import Topic, Tx, digest
 
 _POLLS = 4  # for what another process has done, such as a `resume`
-_TRIED_EVERY: dict[Reason | None, int] = {Reason.SPEND_LIMIT: 3600, Reason.PROVIDER_OUTAGE: 60}  # seconds
+_TRIED_EVERY: dict[Reason | None, int] = {  # seconds
+    Reason.SPEND_LIMIT: 3600,
+    Reason.PROVIDER_ERROR: 3600,
+    Reason.PROVIDER_OUTAGE: 60,
+}
 _BATCH = 50  # schedules in one transaction, so that the first runs start while the rest are admitted
 
 
@@ -100,13 +104,16 @@ def _due(tx: Tx, catalog: Catalog, name: str, paused: str | None) -> Occurrence 
 
 
 def _terms(tx: Tx, catalog: Catalog, schedule: Schedule, event: Occurrence) -> str:
-    """A digest of what decides whether a run can afford its first call, so that each try has a chance.
+    """A digest of what decides whether a run can make its first call, so that each try has a chance.
 
     It changes each day. The provider's own limit or outage cannot be seen, and so is tried again in time.
+    So is a refused key, and at once with each config that is loaded, which may hold a new one.
     """
     period = tx.now.timestamp() // _TRIED_EVERY[event.reason] if event.reason in _TRIED_EVERY else None
     caps = tracker.in_force(tx, tracker.period_caps(schedule, catalog.config.settings.budget, tx.now))
-    return digest(f"{caps} {period} {catalog.registry.version}".encode() + catalog.define(schedule).encoded())
+    loaded = catalog.read_at if event.reason is Reason.PROVIDER_ERROR else ""
+    terms = f"{caps} {period}{loaded} {catalog.registry.version}"
+    return digest(terms.encode() + catalog.define(schedule).encoded())
 
 
 def _give_up(tx: Tx, catalog: Catalog, name: str) -> None:

@@ -165,6 +165,7 @@ class SessionProgress(msgspec.Struct, omit_defaults=True):
     route: str | None = None  # why its calls go in batches or live, as last logged
     skill: str | None = None  # the newest one loaded, which narrows the tools that it may call
     memory: str | None = None  # for its schedule, if it ends well
+    key_refused: bool = False  # which ended it, through no fault of its schedule or its event
     corrections: int = 0  # how often its result was sent back for its data or its files
     handover: Handover | None = None
     receives: bool = False  # its occurrence has a payload or a predecessor

@@ -134,9 +134,8 @@ def _of_a_schedule(schedule: ScheduleView, mask: Mask, with_pause: bool = True) 
     yield from _of_caps(schedule, f"{name} has", f"costs {name}")
     if held := next((each for each in schedule.live if each.reason), None):
         text = f"{name} holds its events back. {gist(held.detail or '', mask)}"
-        command = (
-            f"show {short(held.occurrence_id)}" if held.reason is Reason.PROVIDER_OUTAGE else f"costs {name}"
-        )
+        is_of_the_provider = held.reason in (Reason.PROVIDER_OUTAGE, Reason.PROVIDER_ERROR)
+        command = f"show {short(held.occurrence_id)}" if is_of_the_provider else f"costs {name}"
         yield Concern(text, command, occurrence_id=held.occurrence_id)
     if last:
         yield from _of_an_ending(last, mask)

@@ -66,7 +66,7 @@ class SignIn:
         if is_passing or have_worked:
             return Failure(Fault.TRANSIENT, message)
         advice = "" if isinstance(error, UsageError) else f" {self._advice}"
-        return Failure(Fault.PERMANENT, f"{message.rstrip('.')}.{advice}", status=401)
+        return Failure(Fault.PERMANENT, f"{message.rstrip('.')}.{advice}", status=401, of_the_key=True)
 
 
 async def _in_thread[T](work: Callable[[], T]) -> T:

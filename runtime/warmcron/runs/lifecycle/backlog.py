@@ -117,7 +117,7 @@ def must_wait(tx: Tx, occurrence: Occurrence, session: Session, outcome: Outcome
         return False
     if met_an_outage(session):
         return not tracker.spent_by(tx, session.id)  # tries that are charged must not go on without end
-    return outcome.reason in (*SHARED_CAPS, Reason.SPEND_LIMIT, *_WITHDRAWN)
+    return session.progress.key_refused or outcome.reason in (*SHARED_CAPS, Reason.SPEND_LIMIT, *_WITHDRAWN)
 
 
 def put_back(tx: Tx, occurrence: Occurrence, session: Session, outcome: Outcome, audience: Audience) -> None:
@@ -131,13 +131,20 @@ def put_back(tx: Tx, occurrence: Occurrence, session: Session, outcome: Outcome,
     reason = Reason.PROVIDER_OUTAGE if is_outage else outcome.reason
     occurrence.reason, occurrence.detail = reason, outcome.detail
     tx.log("occurrence.held", session, "warning", reason=reason, detail=outcome.detail)
-    until = "the provider answers again" if is_outage else "the cap is raised or starts anew"
-    text = f"{name} holds its events until {until}. {outcome.detail}"
-    if is_outage:  # as the outage's other victims are, and so with their notice of recovery
-        incidents.alert(tx, audience, "outcome", _HELD, text, cause=reason, occurrence_id=occurrence.id)
+
+    def say(topic: str, state: str, cause: str, until: str) -> None:
+        text = f"{name} holds its events until {until}. {outcome.detail}"
+        incidents.alert(tx, audience, topic, state, text, cause=cause, occurrence_id=occurrence.id)
+
+    # The provider's faults are told as to its other victims, and so with their notice of recovery.
+    if is_outage:
+        say("outcome", _HELD, Reason.PROVIDER_OUTAGE, "the provider answers again")
+    elif session.progress.key_refused:
+        cause = incidents.cause_in(outcome.detail, Reason.PROVIDER_ERROR)
+        say("outcome", f"{outcome.status}: {reason}", cause, "its key is accepted")
     else:
         cause = f"{reason} {file_of(name) if reason in (Reason.DAILY_USD, Reason.MONTHLY_USD) else ''}"
-        incidents.alert(tx, audience, _HELD, str(reason), text, cause=cause, occurrence_id=occurrence.id)
+        say(_HELD, str(reason), cause, "the cap is raised or starts anew")
 
 
 def note_end(tx: Tx, occurrence: Occurrence, audience: Audience) -> None:

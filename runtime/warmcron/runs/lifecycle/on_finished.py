@@ -1,7 +1,5 @@
 """What an ended occurrence means for its schedule: delivery, memory, seen news, alerts and the pause."""
 
-import re
-
 from warmcron.config.names import file_of
 from warmcron.delivery import incidents
 from warmcron.delivery.outbox import FINE, post_deadman, post_result
@@ -32,7 +30,6 @@ _BEFORE_THE_MODEL = (Reason.GATE_FAILED, Reason.TOOL_SETUP, Reason.NOT_RECEIVED)
 _SHARED_IF_ALIKE = (Reason.PROVIDER_ERROR, Reason.TOOL_SETUP, Reason.UNPRICED, Reason.GATE_FAILED)
 _SHARED = (Reason.SPEND_LIMIT, Reason.BUDGET_DAILY_USD, Reason.BUDGET_MONTHLY_USD)
 _SHARED_BY_A_FLEET = (Reason.DAILY_USD, Reason.MONTHLY_USD)
-_ID = re.compile(r"request-id: \S+|(?=[\w-]*\d)[\w-]{16,}")  # of a request, which differs each time
 
 
 def apply(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipients) -> None:
@@ -57,13 +54,15 @@ def apply(tx: Tx, occurrence: Occurrence, session: Session, recipients: Recipien
     elif occurrence.reason is Reason.GATE:
         # Forget the gate's last output, so that trouble which clears and comes back is reported again.
         seen.forget_gate(tx, state.id)
-    elif occurrence.status is Status.FAILED and _counts(tx, occurrence):
+    elif occurrence.status is Status.FAILED and _counts(tx, occurrence, session):
         _count_failure(tx, state, occurrence, session, recipients)
     _alert(tx, occurrence, session, recipients, delivered)
 
 
-def _counts(tx: Tx, failed: Occurrence) -> bool:
+def _counts(tx: Tx, failed: Occurrence, session: Session) -> bool:
     """Whether a failure counts towards a pause."""
+    if session.progress.key_refused:  # it costs nothing, and one new key must bring back every schedule
+        return False
     if failed.trigger in EVENTS and failed.reason in _BEFORE_THE_MODEL:
         return backlog.oldest(tx, failed.schedule_id) is not None
     return failed.reason in _PERMANENT
@@ -89,7 +88,7 @@ def _cause(occurrence: Occurrence, session: Session, recipients: Recipients) -> 
         return Reason.PROVIDER_OUTAGE
     if reason in _SHARED_IF_ALIKE:
         gate = recipients.schedule.gate if reason is Reason.GATE_FAILED else ()
-        return " ".join([reason, *gate, _ID.sub("", occurrence.detail or "")])
+        return incidents.cause_in(occurrence.detail, reason, *gate)
     if reason in _SHARED_BY_A_FLEET:
         return f"{reason} {file_of(occurrence.schedule_id)}"
     return reason if reason in _SHARED else None

@@ -40,6 +40,7 @@ def after_failure(tx: Tx, run: Run, failure: Failure) -> None:
             run.end(tx, run.cut_short(Reason.CONTEXT_WINDOW, failure.message))
     else:
         reason = Reason.SPEND_LIMIT if failure.fault is Fault.SPEND_LIMIT else Reason.PROVIDER_ERROR
+        run.progress.key_refused = failure.of_the_key
         run.end(tx, run.failed(reason, failure.message))
 
 
