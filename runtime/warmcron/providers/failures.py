@@ -37,6 +37,7 @@ _TOO_LONG = (
     "maximum context length",
 )
 _TAKES_NO_IMAGES = "image input is not supported"  # llama.cpp says so with a 500
+_WORKSPACE_HEADER = "anthropic-workspace-id"
 _ID_HEADERS = ("request-id", "x-amzn-requestid", "apim-request-id", "x-request-id")
 _ACCESS = {
     Platform.BEDROCK: "Check that the AWS credentials are current, and may invoke this model's profile.",
@@ -72,7 +73,7 @@ def failure_of(
         return Failure(Fault.PERMANENT, message)
     if status in _TRANSIENT_STATUSES or status >= 500 or (status == 200 and kind not in _PERMANENT_TYPES):
         return Failure(Fault.TRANSIENT, message, _retry_after(headers))
-    return Failure(Fault.PERMANENT, message)
+    return Failure(Fault.PERMANENT, message, of_the_key=status in (401, 403) or _WORKSPACE_HEADER in text)
 
 
 def shortened(text: str, most: int) -> str:
@@ -94,7 +95,7 @@ def _request_id(body: Any, headers: Mapping[str, str]) -> str:
 
 
 def _advice(status: int, text: str, model: Model) -> str:
-    if status == 400 and "anthropic-workspace-id" in text:
+    if status == 400 and _WORKSPACE_HEADER in text:
         return (
             " Add that header to the model's headers." if model.base_url else " Set ANTHROPIC_WORKSPACE_ID."
         )

@@ -14,6 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from warmcron.config.names import file_of
 from warmcron.config.problems import quoted
 from warmcron.config.schedule import Schedule
 from warmcron.scheduling import webhooks
@@ -60,6 +61,11 @@ class Hooks:
 
     async def _post(self, request: Request) -> Response:
         name = inputs.name(request)
+        if (file := file_of(name)) in self._site.config.stopped:  # its secret may be what cannot be read
+            why = f"A mistake in the config keeps {file} from running. Send this event again later."
+            refusal = HTTPException(503, why, {"Retry-After": "60"})
+            self._report(file, refusal)
+            raise refusal
         hooked = [each for each in self._site.config.pipelines.named(name) if each.enabled and each.webhook]
         if not hooked:
             raise HTTPException(404, f"No enabled schedule named {quoted(name)} has a webhook.")
