@@ -46,11 +46,12 @@ async def test_one_bad_key_is_one_alert_and_one_recovery_that_name_the_schedules
     "refusal", [Fail(401), Fail(403), Fail(400, message="The anthropic-workspace-id header is required.")]
 )
 async def test_a_refused_key_pauses_nothing_so_mending_it_brings_every_schedule_back(world, refusal):
+    world.expects_rejections = True
     async with inbox() as box:
         many(world, box)
         world.script(refusal)
         async with world.daemon():
-            await world.sleep("430m")
+            await world.sleep("310m")
             world.script(DONE)
             await world.sleep("1h")
     assert [each.status for each in world.occurrences()][-len(NAMES) :] == ["succeeded"] * len(NAMES)

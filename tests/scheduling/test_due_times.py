@@ -128,7 +128,7 @@ async def test_after_an_outage_each_job_runs_once_a_few_at_a_time(world):
     assert (
         max(sum(other.started_at <= run.started_at < other.ended_at for other in runs) for run in runs) == 2
     )
-    assert len(world.events("alert.raised")) == 11
+    assert (len(world.events("alert.raised")), len(world.events("alert.joined"))) == (1, 10)
 
 
 async def test_a_suspend_is_noticed_within_a_tick(world):
