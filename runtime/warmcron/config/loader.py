@@ -297,7 +297,7 @@ def _assemble(
     )
     declared = {*stacks, *(file.stem for file in files)}
     # A table that has a mistake is left out of the settings, and must not be reported as unknown too.
-    kept = {"tools": settings.tools, "mcp": settings.mcp, "models": settings.models}
+    kept = {"tools": set(settings.tools), "mcp": set(settings.mcp), "models": set(settings.models)}
     left_out = [(kind, name) for kind in kept for name in top.within(kind).merged() if name not in kept[kind]]
     users = {name for name, each in written.items() if any(_uses(each, *table) for table in left_out)}
     looked_up = (each for each in lookups(config) if each.schedule not in users)
