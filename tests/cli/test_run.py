@@ -127,8 +127,18 @@ def test_a_dry_run_shows_the_real_request_and_leaves_no_trace(warmcron):
     assert dry["request"] | {"messages": None} == sent | {"messages": None}
     assert Decimal(dry["worst_case_usd"]) > Decimal(ran["cost_usd"])
     events = warmcron.json("logs")
-    assert "Worst case: $" in warmcron("run", "job", "--dry-run").out
+    read = warmcron("run", "job", "--dry-run").out
+    assert all(each in read for each in ("\nuser\nDo the job.\n", "read_file, ", "Worst case: $"))
+    assert "input_schema" not in read
     assert warmcron.json("logs") == events
+
+
+def test_a_dry_run_shows_a_sources_news_in_the_openai_format_too(warmcron):
+    sizes = "input_per_mtok = 0\noutput_per_mtok = 0\ncontext_window = 65536\nmax_output_tokens = 1024"
+    warmcron.configure(f'[models.local]\nprovider = "openai"\nbase_url = "http://127.0.0.1:1/v1"\n{sizes}')
+    warmcron.write("app.log", "ERROR disk\n")
+    warmcron.schedule('model = "local"\nsources = ["file://app.log"]')
+    assert "\nERROR disk\n</source>\n" in warmcron("run", "job", "--dry-run").out
 
 
 def test_ask_streams_its_answer_and_is_charged_apart(warmcron):

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 import httpx2
 import pytest
 
+from tests.support.command import command_in
 from tests.support.inbox import inbox
 from tests.support.world import KEY
 from tests.web.support import FREE_PORT, PURGE, SCRIPT, on_both_databases, visiting
@@ -192,6 +193,22 @@ async def test_a_reports_recipient_never_gets_the_link(world, notify):
         links = {path: LINK.search(body["text"])[1] for path, body in box.received}
         opens = {path: (await stranger.get(link)).status_code == 200 for path, link in links.items()}
     assert opens == {path: path == "/ops" for path in notify or ["/team"]}
+
+
+@pytest.mark.parametrize(("query", "opens"), [("?priority=high&Tags=bell", False), ("?to=ops", True)])
+async def test_a_target_is_told_from_a_reports_by_who_reads_it_and_not_by_its_priority(world, query, opens):
+    async with waiting(world, [f"/team{query}"]) as (box, _, stranger):
+        ((_, body),) = box.received
+        assert (await stranger.get(LINK.search(body["text"])[1])).is_success is opens
+
+
+def test_check_warns_of_a_target_that_would_get_no_link_to_a_request(tmp_path):
+    with command_in(tmp_path) as warmcron:
+        warmcron.configure(f'web.public_url = "{PUBLIC}"\nruntime.notify = ["file://ops", "file://team"]')
+        warmcron.schedule('deliver = ["file://team"]')
+        warning = warmcron("check").err
+    assert "file://team is in runtime.notify" in warning
+    assert "file://ops" not in warning
 
 
 async def test_other_alerts_link_to_their_occurrence_and_reports_to_nothing(world):

@@ -379,6 +379,17 @@ def test_run_now_with_no_room_under_a_cap_says_skipped_and_why(page):
     expect(page.get_by_role("status")).to_contain_text(re.compile("skipped.*daily_usd"))
 
 
+def test_run_all_with_no_room_under_a_cap_says_how_many_were_skipped_and_why(browser, own_site):
+    members = 'for_each = [{ name = "acme" }, { name = "globex" }]'
+    own_site.warmcron.schedule(f"{members}\nlimits.daily_usd = 0.0001", "shops")
+    until(lambda: own_site.daemon.events("config.reloaded"))
+    with browser.new_page() as page:
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.goto(own_site.link)
+        button(page, "Run all: shops").click()
+        expect(page.get_by_role("status")).to_contain_text(re.compile("2 of 2 .*skipped.*daily_usd"))
+
+
 @at_both_sizes
 def test_a_run_is_started_with_other_inputs_and_then_tried_on_another_model(page, site):
     page.get_by_role("link", name="Options for a run of tidy").click()

@@ -134,10 +134,19 @@ async def test_a_broken_streams_cost_is_marked_as_an_estimate_wherever_it_stands
     ended = await world.run()
     async with serve(world) as client:
         estimate = (await bill(client))["estimate"]
-        for path in ("/occurrences/job", "/history", "/spend"):
+        for path in (
+            "/occurrences/job",
+            "/history",
+            "/spend",
+            f"/compare?first={ended.id}&second={ended.id}",
+        ):
             assert f"~${ended.cost_usd:.4f}" in await page(client, path), path
+        legend = words(await page(client, "/occurrences/job"), '<ul class="legend">', "</ul>")
     (report,) = world.store.query(lambda tx: costs(tx, Selection()))
     assert report.estimated_usd == estimate > 0
+    (counted,) = (each for each in world.all(Attempt) if not each.estimated)
+    assert report.output_tokens == counted.output_tokens
+    assert legend.endswith(f"Output {counted.output_tokens}")
 
 
 def test_rounded_amounts_add_up_and_each_stays_within_its_last_place():

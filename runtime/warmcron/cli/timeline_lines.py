@@ -5,7 +5,7 @@ from datetime import datetime
 
 from warmcron.cli.screen import Screen, Span, styled
 from warmcron.store.records import ZERO, Occurrence
-from warmcron.views.attempts import AttemptView
+from warmcron.views.attempts import AttemptView, token_counts
 from warmcron.views.occurrences import Summary
 from warmcron.views.timeline import Step
 from warmcron.views.wording import price, since
@@ -53,12 +53,10 @@ def _usage(attempts: Sequence[AttemptView]) -> str:
 
 def tokens_of(attempts: Sequence[AttemptView]) -> tuple[str, str, str, str]:
     """The attempts' cached, written, fresh and output tokens, each summed and formatted."""
-    return (
-        f"{sum(each.cache_read_input_tokens for each in attempts):,}",
-        f"{sum(each.cache_write_input_tokens for each in attempts):,}",
-        f"{sum(each.input_tokens for each in attempts):,}",
-        f"{sum(each.output_tokens for each in attempts):,}",
-    )
+    if all(each.estimated for each in attempts):
+        return "-", "-", "-", "-"
+    read, hour, minutes, fresh, output = token_counts(attempts).values()
+    return f"{read:,}", f"{hour + minutes:,}", f"{fresh:,}", f"{output:,}"
 
 
 def _columns(cached: str, written: str, fresh: str, output: str, cost: str) -> str:

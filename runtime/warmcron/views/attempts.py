@@ -1,5 +1,6 @@
 """The requests that an occurrence sent, and the sessions that sent them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -50,6 +51,19 @@ def attempts_of(tx: Tx, occurrence_id: str) -> list[AttemptView]:
     family = sa.select(sessions.c.id).where(sessions.c.occurrence_id == occurrence_id)
     found = tx.where(Attempt, attempts.c.session_id.in_(family), order=[attempts.c.id])
     return [_view(number, each) for number, each in enumerate(found, 1)]
+
+
+def token_counts(attempts: Iterable[AttemptView]) -> dict[str, int]:
+    """Sum the tokens that the provider counted, by kind. An estimate's are only a bound."""
+    known = [each for each in attempts if not each.estimated]
+    hour = sum(each.cache_write_1h_input_tokens for each in known)
+    return {
+        "read": sum(each.cache_read_input_tokens for each in known),
+        "hour": hour,
+        "minutes": sum(each.cache_write_input_tokens for each in known) - hour,
+        "fresh": sum(each.input_tokens for each in known),
+        "output": sum(each.output_tokens for each in known),
+    }
 
 
 def sessions_of(tx: Tx, occurrence_id: str) -> list[tuple[str, Session]]:

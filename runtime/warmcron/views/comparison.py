@@ -18,8 +18,7 @@ from warmcron.views.attempts import sessions_of
 from warmcron.views.baselines import PINGS
 from warmcron.views.definitions import Difference
 from warmcron.views.occurrences import Summary, summary
-from warmcron.views.timeline import span
-from warmcron.views.wording import price, short, size, spelled_out
+from warmcron.views.wording import price, short, size, span, spelled_out
 
 _CHANGED_LINES = 200  # of one text; more would bury the results
 
@@ -28,6 +27,7 @@ _CHANGED_LINES = 200  # of one text; more would bury the results
 class Side(Summary):
     """One of two compared occurrences. What follows its summary counts its children in, and no question."""
 
+    estimated: bool  # a part of its cost is
     models: list[str]
     effort: str | None
     requests: int  # answered model calls
@@ -132,7 +132,8 @@ def _side(tx: Tx, occurrence: Occurrence) -> Side:
     }
     own = family.get(occurrence.session_id or "")
     schedule = snapshots.schedule_if_readable(tx, own.definition) if own else None
-    answered = tx.find_by(Attempt, session_id=tuple(family), state=AttemptState.ANSWERED) if family else []
+    sent = tx.find_by(Attempt, session_id=tuple(family)) if family else []
+    answered = (each for each in sent if each.state is AttemptState.ANSWERED)
     calls = sorted((each for each in answered if each.source not in PINGS), key=lambda each: each.started_at)
 
     def by_tool(event: str) -> dict[str, int]:
@@ -141,6 +142,7 @@ def _side(tx: Tx, occurrence: Occurrence) -> Side:
 
     return Side(
         **vars(summary(tx, occurrence.id)),
+        estimated=any(each.estimated for each in sent),
         models=list(
             dict.fromkeys([*([schedule.model] if schedule else []), *(each.model for each in calls)])
         ),
@@ -183,7 +185,7 @@ def _figures(side: Side) -> dict[str, str]:
         "model": ", ".join(side.models),
         "effort": side.effort or "",
         "status": f"{side.status} ({side.reason})" if side.reason else side.status,
-        "cost": price(side.cost_usd),
+        "cost": price(side.cost_usd, side.estimated),
         "cost, uncached": price(side.uncached_usd) if side.requests else "",
         "took": "" if took is None else span(took),
         "model calls": f"{side.requests or side.model_calls:,}",

@@ -19,16 +19,21 @@ from warmcron.views.occurrences import Selection
 
 # Each with its upper end in seconds. The last two ends are the lifetimes of a cache entry.
 _GAPS = {"under_1m": 60, "1m_to_5m": 300, "5m_to_1h": 3600, "over_1h": float("inf")}
-_SUMS = {
-    "cost_usd": attempts.c.cost_usd,
-    "miss_usd": attempts.c.miss_usd,
-    "estimated_usd": sa.case((attempts.c.estimated, attempts.c.cost_usd), else_=sa.literal_column("0")),
-    "web_search_usd": attempts.c.web_search_usd,
-    "web_searches": attempts.c.web_searches,
+_NOTHING: sa.ColumnElement[int] = sa.literal_column("0")
+_TOKENS = {
     "input_tokens": attempts.c.input_tokens,
     "output_tokens": attempts.c.output_tokens,
     "cache_read_input_tokens": attempts.c.cache_read_tokens,
     "cache_write_input_tokens": attempts.c.cache_write_5m_tokens + attempts.c.cache_write_1h_tokens,
+}
+_SUMS = {
+    "cost_usd": attempts.c.cost_usd,
+    "miss_usd": attempts.c.miss_usd,
+    "estimated_usd": sa.case((attempts.c.estimated, attempts.c.cost_usd), else_=_NOTHING),
+    "web_search_usd": attempts.c.web_search_usd,
+    "web_searches": attempts.c.web_searches,
+    # Nobody counted an estimate's tokens.
+    **{name: sa.case((attempts.c.estimated, _NOTHING), else_=count) for name, count in _TOKENS.items()},
 }
 
 

@@ -144,10 +144,8 @@ def recent_runs(tx: Tx, schedule_id: str, limit: int) -> list[Summary]:
 
 
 def entries(tx: Tx, found: Sequence[Occurrence]) -> list[Entry]:
-    known, estimated = (
-        baselines(tx, found),
-        _with_estimates(tx, [each.id for each in found if not each.pruned]),
-    )
+    known = baselines(tx, found)
+    estimated = _with_estimates(tx, [each.id for each in found if not each.pruned])
     return [
         Entry(**vars(each), **vars(known[each.occurrence_id]), estimated=each.occurrence_id in estimated)
         for each in summaries(tx, found)
@@ -193,9 +191,7 @@ def _delivery_states(tx: Tx, ids: Sequence[str]) -> dict[str, DeliveryState]:
     )
     rows = [
         (key, state)
-        for start in range(0, len(ids), BATCH)
-        for key, state in tx.connection.execute(
-            results.where(deliveries.c.occurrence_id.in_(ids[start : start + BATCH]))
-        )
+        for some in batched(ids, BATCH, strict=False)
+        for key, state in tx.connection.execute(results.where(deliveries.c.occurrence_id.in_(some)))
     ]
     return dict(sorted(rows, key=lambda row: _WORST_LAST.index(row[1])))

@@ -13,6 +13,7 @@ from warmcron.store.states import Source, WaitKind, WaitState
 from warmcron.store.transaction import Tx
 from warmcron.views import events
 from warmcron.views.attempts import AttemptView, attempts_of, sessions_of
+from warmcron.views.wording import span
 
 _ATTEMPT_WORDS = {Source.RUN_KEEPALIVE: "ping", Source.COMPACTION: "summary"}
 _WAITS_FOR = {
@@ -143,16 +144,3 @@ def _tool_result(facts: dict[str, Any]) -> str:
 
 def _as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def span(seconds: float) -> str:
-    """Format a length of time to about two figures: 0.4s, 42s, 7m 05s, 3h 20m, 2d 4h."""
-    if seconds < 9.95:
-        return f"{seconds:.1f}s"
-    minutes, rest = divmod(round(seconds), 60)
-    hours, days = minutes // 60, minutes // 1440
-    if days:
-        return f"{days}d {hours % 24}h"
-    if hours:
-        return f"{hours}h {minutes % 60:02}m"
-    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"

@@ -10,7 +10,6 @@ from warmcron.config.problems import printable
 from warmcron.errors import abridged
 from warmcron.money import dollars
 from warmcron.store.transaction import Mask
-from warmcron.views.timeline import span
 
 _SHORT_ID = 8
 _GIST_CHARS = 200  # keeps a model's long text from crowding out the rest
@@ -51,6 +50,19 @@ def size(count: int) -> str:
     if count < 1000:
         return counted(count, "byte")
     return f"{count / 1e3:.1f} kB" if count < 999_950 else f"{count / 1e6:.1f} MB"
+
+
+def span(seconds: float) -> str:
+    """Format a length of time to about two figures: 0.4s, 42s, 7m 05s, 3h 20m, 2d 4h."""
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, days = minutes // 60, minutes // 1440
+    if days:
+        return f"{days}d {hours % 24}h"
+    if hours:
+        return f"{hours}h {minutes % 60:02}m"
+    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
 
 
 def since(moment: datetime, start: datetime) -> str:

@@ -1,6 +1,6 @@
 """The filters and tests that the templates use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -14,12 +14,11 @@ from warmcron.delivery.markup import as_html
 from warmcron.money import dollars
 from warmcron.store.states import LIVE
 from warmcron.views import wording
-from warmcron.views.attempts import AttemptView
+from warmcron.views.attempts import token_counts
 from warmcron.views.attention import nearly_spent
 from warmcron.views.comparison import changed_lines
 from warmcron.views.shares import cost_shares, own, printed, questions_usd
-from warmcron.views.timeline import span
-from warmcron.views.wording import cap, counted, price, short, since, size, spelled_out
+from warmcron.views.wording import cap, counted, price, short, since, size, span, spelled_out
 
 _OPENING_CHARS = 10_000
 _SCREEN_CHARS, _SCREEN_LINES = 2000, 30
@@ -58,18 +57,6 @@ def share(part: Decimal | float, whole: Decimal | float) -> str:
     return f"{min(float(part) / float(whole), 1) * 100:.2f}%" if whole else "0%"
 
 
-def tokens(attempts: Sequence[AttemptView]) -> dict[str, int]:
-    """Sum the attempts' tokens by kind, in the order of a stacked bar."""
-    hour = sum(each.cache_write_1h_input_tokens for each in attempts)
-    return {
-        "read": sum(each.cache_read_input_tokens for each in attempts),
-        "hour": hour,
-        "minutes": sum(each.cache_write_input_tokens for each in attempts) - hour,
-        "fresh": sum(each.input_tokens for each in attempts),
-        "output": sum(each.output_tokens for each in attempts),
-    }
-
-
 @pass_context
 def gist(context: Context, text: str) -> str:
     return wording.gist(text, context["mask"])
@@ -95,13 +82,16 @@ def rendered(context: Context, report: str) -> Markup:
     return Markup(as_html(context["mask"](report)))
 
 
+_BY_OWN_NAME: tuple[Callable[..., Any], ...] = (
+    *(local, dated, upcoming, relative, since),  # times
+    *(dollars, price, cap, share, size, counted),  # amounts
+    *(token_counts, own, printed, cost_shares, questions_usd),  # an occurrence's bill
+    *(gist, gist_of_error, opening, rendered, spelled_out, changed_lines, short, file_of),  # text
+)
 FILTERS: dict[str, Callable[..., Any]] = {
     "number": lambda count: f"{count:,}",
     "percent": lambda fraction: f"{fraction:.0%}",
-    **{each.__name__: each for each in (local, upcoming, relative, share, tokens, gist, rendered)},
-    **{each.__name__: each for each in (dollars, price, cap, counted, since, size, spelled_out)},
-    **{each.__name__: each for each in (cost_shares, questions_usd, short, changed_lines)},
-    **{each.__name__: each for each in (dated, gist_of_error, opening, own, printed, file_of)},
+    **{each.__name__: each for each in _BY_OWN_NAME},
 }
 TESTS: dict[str, Callable[..., bool]] = {
     "nearly_spent": nearly_spent,

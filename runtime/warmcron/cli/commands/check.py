@@ -15,6 +15,8 @@ from warmcron.cli.screen import Screen
 from warmcron.cli.toolbox import describe, open_toolbox
 from warmcron.config.problems import ConfigError, Problem
 from warmcron.daemon.endpoints import models_of
+from warmcron.delivery.links import shared_with_reports
+from warmcron.delivery.targets import label
 from warmcron.errors import UsageError
 from warmcron.money import dollars
 from warmcron.providers.endpoint import unset_key
@@ -73,6 +75,10 @@ def check_command(ctx: typer.Context, live: Live = False, wait: Wait = False) ->
         _print(cli.out, catalog, found, served.values())
     for variable in sorted(_unset_keys(catalog)):
         cli.err.say((f"{variable} is not set. Runs need it, in the environment or in .env.", "yellow"))
+    for target in shared_with_reports(catalog.config) if catalog.config.settings.web.public_url else ():
+        cause = f"{label(target)} is in runtime.notify and gets reports too"
+        cure = "To approve with one tap, give alerts a target of their own."
+        cli.err.say((f"{cause}, so its links to approval requests need a sign-in. {cure}", "yellow"))
 
 
 def _models_in_use(catalog: Catalog) -> set[str]:

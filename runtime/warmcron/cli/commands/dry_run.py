@@ -20,7 +20,10 @@ from warmcron.runs.validation import definition_with
 from warmcron.sources.reader import Reader, Reading
 from warmcron.store.transaction import Tx
 from warmcron.tools.tool import Tool
+from warmcron.views.blocks import parts_of
 from warmcron.views.previews import Preview, preview
+
+_PLUMBING = ("stream", "stream_options", "diagnostics")  # the same in every request
 
 
 def dry_run(
@@ -58,8 +61,7 @@ async def _read(
 
 def _print(cli: Invocation, shown: Preview, schedule: Schedule, *, lacks_gate: bool) -> None:
     out = cli.out
-    out.block(json.dumps(shown.request, indent=2, ensure_ascii=False))
-    out.say()
+    _print_request(out, shown.request)
     if shown.sources:
         _print_sources(out, shown)
     too_short = f"under the model's minimum of {shown.min_cacheable_tokens:,}"
@@ -84,11 +86,23 @@ def _print(cli: Invocation, shown: Preview, schedule: Schedule, *, lacks_gate: b
     out.say(f"Nothing was sent{', and nothing counts as seen' * bool(shown.sources)}.{gate}")
 
 
+def _print_request(out: Screen, request: Mapping[str, Any]) -> None:
+    """Print a request of either wire format: its text, its tools' names and its settings."""
+    for message in ({"role": "system", "content": request.get("system")}, *request["messages"]):
+        if content := message["content"]:
+            texts = [content] if isinstance(content, str) else [each.text for each in parts_of(content, {})]
+            out.say((message["role"], "bold"))
+            out.block("\n\n".join(texts) + "\n")
+    rest = {key: value for key, value in request.items() if key not in ("system", "messages", *_PLUMBING)}
+    rest["tools"] = ", ".join(each.get("function", each)["name"] for each in rest.get("tools", ()))
+    width = max(map(len, rest)) + 2
+    for key, value in rest.items():
+        out.field(key, value if isinstance(value, str) else json.dumps(value), width=width)
+    out.say(("--json has the whole request, with each tool's schema.", "dim"))
+    out.say()
+
+
 def _print_sources(out: Screen, shown: Preview) -> None:
-    """The news as the model would read it, which JSON has on one line, and then each source's state."""
-    _, tag, news = shown.request["messages"][0]["content"][-1]["text"].partition("\n<source>\n")
-    if news:
-        out.block(f"{tag.lstrip()}{news}\n")
     for each in shown.sources:
         state = (f"cannot be read. {each.error}", "red") if each.error else (each.new or "nothing new", "")
         out.say((each.source, "bold"), ": ", state, hang=2)

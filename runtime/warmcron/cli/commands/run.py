@@ -13,7 +13,7 @@ from warmcron import presence
 from warmcron.cli import result_lines, timeline_lines
 from warmcron.cli.arguments import InputOptions, OccurrenceName, ScheduleName, inputs_of, valid_text
 from warmcron.cli.commands.dry_run import dry_run
-from warmcron.cli.commands.run_fleet import run_fleet
+from warmcron.cli.commands.run_fleet import cancel_when, run_fleet
 from warmcron.cli.invocation import ANSWERED, Invocation
 from warmcron.cli.signals import stop_on_signal
 from warmcron.config.schedule import Effort, Schedule
@@ -26,18 +26,17 @@ from warmcron.money import dollars
 from warmcron.runs import validation
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle.status import live_runs
-from warmcron.scheduling import by_hand, control
+from warmcron.scheduling import by_hand
 from warmcron.scheduling.by_hand import Options
 from warmcron.store.cursor import Cursor
 from warmcron.store.nodes import daemon_is_up, live_nodes
 from warmcron.store.records import Event, Occurrence
-from warmcron.store.states import GATE_SKIPS, LIVE, Reason
+from warmcron.store.states import GATE_SKIPS, Reason
 from warmcron.store.store import Store
 from warmcron.store.transaction import Tx
 from warmcron.views import lookup, timeline
 from warmcron.views.occurrences import Entry, Summary, entries
 from warmcron.views.wording import counted, short
-from warmcron.workers.recovery import recover
 
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Show the first request and what is new, and send nothing.")
@@ -168,7 +167,7 @@ async def _watching(
     ended = anyio.Event()
     async with anyio.create_task_group() as following, anyio.create_task_group() as cancelling:
         following.start_soon(_follow, cli, store, occurrence, ended)
-        cancelling.start_soon(_cancel_when, stop, store, occurrence)
+        cancelling.start_soon(cancel_when, stop, store, [occurrence])
         yield
         cancelling.cancel_scope.cancel()
         ended.set()
@@ -190,16 +189,6 @@ async def _follow(cli: Invocation, store: Store, occurrence: Occurrence, ended: 
         await anyio.to_thread.run_sync(timeline_lines.print_steps, cli.err, steps, origin)
 
 
-async def _cancel_when(stop: anyio.Event, store: Store, occurrence: Occurrence) -> None:
-    def cancel(tx: Tx) -> None:
-        recover(tx, store.state_dir)
-        if (now := tx.get(Occurrence, occurrence.id)).status in LIVE:
-            control.cancel(tx, now)
-
-    await stop.wait()
-    await store.write(cancel)
-
-
 def _tell_store_trouble(cli: Invocation, event: Event) -> None:
     """Print that the store is unavailable, the one event that cannot be read from the store."""
     if event.event == "store.unavailable":
@@ -216,7 +205,7 @@ def _unattended(store: Store, schedule_id: str, tx: Tx) -> str | None:
 
 def _report(cli: Invocation, ended: Entry) -> None:
     calls = f"{counted(ended.model_calls, 'model call')}, {counted(ended.tool_calls, 'tool call')}"
-    cli.err.say(timeline_lines.outcome(ended), f": {calls}, {dollars(ended.cost_usd)}")
+    cli.err.say(timeline_lines.outcome(ended), f": {calls}, {'~' * ended.estimated}{dollars(ended.cost_usd)}")
     if ended.detail:
         cli.err.block(ended.detail)
     if cli.json:

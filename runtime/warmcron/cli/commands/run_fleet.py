@@ -36,7 +36,7 @@ async def run_fleet(
     async with stop_on_signal() as stop, anyio.create_task_group() as cancelling:
         started = await foreground.start_all(store, catalog, members, options)
         cli.err.say((str(members[0].fleet), "bold"), f": {counted(len(members), 'member')}")
-        cancelling.start_soon(_cancel_when, stop, store, started)
+        cancelling.start_soon(cancel_when, stop, store, started)
         ended = await foreground.run_all(store, catalog, dependencies, started, partial(_print_ending, cli))
         cancelling.cancel_scope.cancel()
     shown = await store.read(lambda tx: summaries(tx, ended))
@@ -44,7 +44,9 @@ async def run_fleet(
     return shown
 
 
-async def _cancel_when(stop: anyio.Event, store: Store, started: Sequence[Occurrence]) -> None:
+async def cancel_when(stop: anyio.Event, store: Store, started: Sequence[Occurrence]) -> None:
+    """Once `stop` is set, cancel those of the occurrences that have not ended."""
+
     def cancel(tx: Tx) -> None:
         recover(tx, store.state_dir)
         for each in tx.get_many(Occurrence, [each.id for each in started]):

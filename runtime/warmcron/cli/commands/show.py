@@ -20,8 +20,7 @@ from warmcron.views import lookup
 from warmcron.views.definitions import as_json
 from warmcron.views.details import Details, details
 from warmcron.views.shares import cost_shares, printed, questions_usd
-from warmcron.views.timeline import span
-from warmcron.views.wording import counted, short
+from warmcron.views.wording import counted, short, span
 lazy from warmcron.cli.commands import conversation  # slow to import: it builds requests
 
 _STARTED = {

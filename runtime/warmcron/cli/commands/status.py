@@ -23,9 +23,8 @@ from warmcron.views.overview import (
     only,
     overview,
 )
-from warmcron.views.timeline import span
 from warmcron.views.troubles import journal_trouble
-from warmcron.views.wording import cap, counted, short, since, tally
+from warmcron.views.wording import cap, counted, short, since, span, tally
 
 _LISTED_MEMBERS = 10  # a larger fleet has one row, unless it is asked about
 

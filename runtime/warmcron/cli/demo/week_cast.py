@@ -16,6 +16,7 @@ from warmcron.tools.toolbox import Toolbox
 from warmcron.tools.toolset import Toolset
 
 _OVERLOADED_SHARE = 0.02
+_REASON = "The disk is 91% full, and twelve backups are past the 90 days that the handbook asks for."
 
 
 def _search(query: str) -> Json:
@@ -43,7 +44,7 @@ _PARTS: dict[str, tuple[list[Json], list[Json]]] = {
         ],
     ),
     "prune-backups": (
-        [_search("backups by age"), tool_use("delete_backups", older_than="90 days")],
+        [_search("backups by age"), tool_use("delete_backups", older_than="90d")],
         [finish("Each backup of the last 90 days is in place, and the newest one restores.")],
     ),
     "repo-review": (
@@ -83,7 +84,8 @@ class Cast:
         calls, endings = _PARTS[job[1]] if job and "child agent" not in asked.first_text else _CHILD
         block = calls[asked.turn] if asked.turn < len(calls) else self.dice.choice(endings)
         tokens = self.dice.randint(150, 900)
-        return Say(block, output_tokens=tokens, seconds=tokens / 70 * self.pace)
+        words = [_REASON] if block["name"] == "delete_backups" else []
+        return Say(*words, block, output_tokens=tokens, seconds=tokens / 70 * self.pace)
 
     def toolbox(self, environment: Callable[[], Mapping[str, str]], clock: Clock) -> Toolbox:
         cast = self

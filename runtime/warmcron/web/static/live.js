@@ -8,6 +8,7 @@ const ACTION_PATIENCE_MS = 60_000; // starting a fleet of thousands takes a whil
 const TOAST_MS = 6_000;
 const REFUSAL_MS = 15_000;
 const FOLLOW_MS = [200, 300, 500, 1_000, 2_000, 4_000, 8_000, 16_000];
+const MOST_LISTED = 500; // occurrences in one answer of the API
 const IDLE_SHARE = 10; // a page that is slow to make is asked for less often
 
 const main = document.querySelector("main");
@@ -100,23 +101,27 @@ function bodyOf(form) {
 }
 
 // A queued run may yet be skipped, for a cap or by its gate, or fail before its first call.
-async function follow(run) {
+async function follow(name, runs) {
+  const limit = Math.min(runs.length * 2 + 10, MOST_LISTED); // others may have started since
   for (const pause of FOLLOW_MS) {
-    if (run.ended_at || run.model_calls) break;
+    if (runs.every((run) => run.ended_at || run.model_calls)) break;
     await new Promise((resolve) => setTimeout(resolve, pause));
-    run = await read(`/api/occurrences/${run.occurrence_id}`);
+    const listed = await read(`/api/occurrences?schedule=${name}&limit=${limit}`);
+    runs = runs.map((run) => listed.find((each) => each.occurrence_id === run.occurrence_id) ?? run);
   }
-  if (run.status === "skipped") say(`${run.schedule_id} was skipped. ${run.detail}`, true);
-  else if (run.status === "failed" && !run.model_calls) say(`${run.schedule_id} failed. ${run.detail}`, true);
+  const stopped = runs.filter((run) => ["skipped", "failed"].includes(run.status) && !run.model_calls);
+  if (!stopped.length) return;
+  const [{ schedule_id, status, detail }] = stopped;
+  const share = runs.length > 1 ? `${stopped.length} of ${runs.length} did not run. ` : "";
+  say(`${share}${schedule_id} ${status === "skipped" ? "was skipped" : "failed"}. ${detail}`, true);
 }
 
 function conclude({ done, then }, answer) {
-  if (then === "open" && !Array.isArray(answer)) return location.assign(`/occurrences/${answer.occurrence_id}`);
-  if (then === "open") return location.assign(`/?fleet=${answer[0].schedule_id.split(".")[0]}`);
-  const skipped = Array.isArray(answer) ? answer.filter((each) => each.status === "skipped") : [];
-  if (skipped.length) say(`${skipped.length} of ${answer.length} were skipped. ${skipped[0].detail}`, true);
-  else say(done);
-  if (then === "follow") follow(answer).catch((error) => say(error.message, true));
+  const runs = [answer].flat();
+  const fleet = Array.isArray(answer) && answer[0]?.schedule_id.split(".")[0];
+  if (then === "open") return location.assign(fleet ? `/?fleet=${fleet}` : `/occurrences/${answer.occurrence_id}`);
+  say(done);
+  if (then === "follow") follow(fleet || answer.schedule_id, runs).catch((error) => say(error.message, true));
 }
 
 document.addEventListener("submit", async (event) => {
