@@ -10,13 +10,13 @@ from warmcron.simulator.tokens import text_of
 from warmcron.store.records import Occurrence
 from warmcron.store.states import Source, Status
 from warmcron.views import events, lookup
+from warmcron.views.conversation_pages import exchange, reading
 from warmcron.views.conversations import request_body, transcript
 from warmcron.views.details import details
+from warmcron.views.history_pages import newer_page
 from warmcron.views.occurrences import Selection, history
 from warmcron.views.outlook import outlooks
 from warmcron.views.overview import overview
-from warmcron.views.paging import newer_page
-from warmcron.views.reading import exchange, reading
 
 
 async def eventful_occurrence(world):

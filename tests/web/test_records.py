@@ -21,9 +21,9 @@ from warmcron.simulator.tokens import text_of
 from warmcron.store import retention
 from warmcron.store.records import Attempt
 from warmcron.tools.tool import Output
+from warmcron.views.charges import rounded
 from warmcron.views.costs import costs, total_usd
 from warmcron.views.occurrences import Selection
-from warmcron.views.shares import rounded
 
 DONE = Say(finish("Done."))
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}}

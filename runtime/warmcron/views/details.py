@@ -14,10 +14,10 @@ from warmcron.store.schema import deliveries, occurrences
 from warmcron.store.states import DeliveryKind, DeliveryState, Reason, Source, Status
 from warmcron.store.transaction import Tx
 from warmcron.views.attempts import AttemptView, attempts_of, sessions_of
+from warmcron.views.charges import Charge, charges
 from warmcron.views.given import SourceView, payload_of, sources_of
 from warmcron.views.occurrences import Entry, Summary, entries
 from warmcron.views.progress import Pending, pending
-from warmcron.views.shares import Charge, charges
 from warmcron.views.timeline import Step, steps
 
 _COMPARED_WITH = 100  # earlier due times that say what is usual

@@ -16,8 +16,8 @@ from warmcron.store.states import LIVE
 from warmcron.views import wording
 from warmcron.views.attempts import token_counts
 from warmcron.views.attention import nearly_spent
+from warmcron.views.charges import cost_shares, own, printed, questions_usd
 from warmcron.views.comparison import changed_lines
-from warmcron.views.shares import cost_shares, own, printed, questions_usd
 from warmcron.views.wording import cap, counted, price, short, since, size, span, spelled_out
 
 _OPENING_CHARS = 10_000

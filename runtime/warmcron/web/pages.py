@@ -14,7 +14,7 @@ from warmcron.config.problems import quoted
 from warmcron.config.schedule import Effort
 from warmcron.scheduling.control import BY_THE_OPERATOR
 from warmcron.store.transaction import Tx
-from warmcron.views import board, lookup
+from warmcron.views import lookup, overview_rows
 from warmcron.views.agenda import hours_ahead
 from warmcron.views.attention import concerns
 from warmcron.views.comparison import compare, pair
@@ -50,11 +50,11 @@ class Pages:
         def read(tx: Tx) -> dict[str, Any]:
             shown = overview(tx, config, self._site.store.state_dir, members_spend=False)
             shown = only(shown, wanted.fleet) if wanted.fleet else shown
-            found = board.rows(shown, wanted.fleet, wanted.find, wanted.status)
+            found = overview_rows.rows(shown, wanted.fleet, wanted.find, wanted.status)
             page_count = ceil(len(found) / SCHEDULES_A_PAGE) or 1
             page_number = min(wanted.page, page_count)
             rows = [
-                row if row.fleet else board.Row(row.name, [with_spend(tx, config, row.schedules[0])])
+                row if row.fleet else overview_rows.Row(row.name, [with_spend(tx, config, row.schedules[0])])
                 for row in found[(page_number - 1) * SCHEDULES_A_PAGE :][:SCHEDULES_A_PAGE]
             ]
             coming = (each for each in shown.schedules if each.next_due)
@@ -65,10 +65,10 @@ class Pages:
                 "pauses": [each for each in troubles if each.text.endswith(BY_THE_OPERATOR)],
                 "live": [run for each in shown.schedules for run in each.live],
                 "soonest": min(coming, key=attrgetter("next_due"), default=None),
-                "group": board.rows(shown)[0] if wanted.fleet else None,
+                "group": overview_rows.rows(shown)[0] if wanted.fleet else None,
                 "rows": rows,
                 "recent": {row.name: recent_runs(tx, row.name, _RECENT) for row in rows if not row.fleet},
-                "agendas": board.agendas(rows, config, tx.now),
+                "agendas": overview_rows.agendas(rows, config, tx.now),
                 "hours": hours_ahead(tx.now, config.settings.budget.timezone),
                 "page_number": page_number,
                 "page_count": page_count,

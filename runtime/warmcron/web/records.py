@@ -16,12 +16,12 @@ from warmcron.store.transaction import Tx
 from warmcron.views import lookup
 from warmcron.views.advice.report import advise
 from warmcron.views.approvals import open_approvals
+from warmcron.views.conversation_pages import Reading, exchange, kept_output, reading, whole_part
 from warmcron.views.conversations import media_of, request_body
 from warmcron.views.details import details
 from warmcron.views.given import payload_of
+from warmcron.views.history_pages import grouped, history_page, newer_page
 from warmcron.views.occurrences import summary
-from warmcron.views.paging import grouped, history_page, newer_page
-from warmcron.views.reading import Reading, exchange, kept_output, reading, whole_part
 from warmcron.views.spending import against_caps, savings, spending
 from warmcron.web import inputs
 from warmcron.web.responses import Responses

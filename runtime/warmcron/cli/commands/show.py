@@ -17,9 +17,9 @@ from warmcron.store import result_files
 from warmcron.store.records import Occurrence
 from warmcron.store.states import AttemptState, DeliveryKind, Trigger
 from warmcron.views import lookup
+from warmcron.views.charges import cost_shares, printed, questions_usd
 from warmcron.views.definitions import as_json
 from warmcron.views.details import Details, details
-from warmcron.views.shares import cost_shares, printed, questions_usd
 from warmcron.views.wording import counted, short, span
 lazy from warmcron.cli.commands import conversation  # slow to import: it builds requests
 

@@ -1,5 +1,5 @@
 from tests.views.test_details import eventful_occurrence
-from warmcron.views.shares import cost_shares, questions_usd
+from warmcron.views.charges import cost_shares, questions_usd
 
 
 async def test_children_are_a_share_of_the_cost_and_later_questions_stand_apart(world):
