@@ -88,10 +88,11 @@ def _print(cli: Invocation, shown: Preview, schedule: Schedule, *, lacks_gate: b
 
 def _print_request(out: Screen, request: Mapping[str, Any]) -> None:
     """Print a request of either wire format: its text, its tools' names and its settings."""
-    for message in ({"role": "system", "content": request.get("system")}, *request["messages"]):
-        if content := message["content"]:
+    messages = ((each["role"], each["content"]) for each in request["messages"])
+    for role, content in (("system", request.get("system")), *messages):
+        if content:
             texts = [content] if isinstance(content, str) else [each.text for each in parts_of(content, {})]
-            out.say((message["role"], "bold"))
+            out.say((role, "bold"))
             out.block("\n\n".join(texts) + "\n")
     rest = {key: value for key, value in request.items() if key not in ("system", "messages", *_PLUMBING)}
     rest["tools"] = ", ".join(each.get("function", each)["name"] for each in rest.get("tools", ()))
