@@ -132,6 +132,20 @@ def test_a_reference_to_another_document_is_not_followed(folder):
     assert "cannot be checked" in input_problem(tool_with({"$ref": elsewhere}), {"a": 1})
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_pattern_for_keys_is_enforced_and_cannot_hang_the_check(order):
+    keywords = {
+        "properties": {"id": {}},
+        "patternProperties": {r"^(a|aa)+$": {"type": "integer"}, r"^\p{Lu}$": {}},
+        "additionalProperties": False,
+    }
+    tool = tool_with(dict(list(keywords.items())[::order]))
+    assert input_problem(tool, {"a": {"aaa": 1, "É": "x", "id": "x"}}) is None
+    assert "a.aa: 'x' is not of type" in input_problem(tool, {"a": {"aa": "x"}})
+    assert "'b' was unexpected" in input_problem(tool, {"a": {"b": 1}})
+    assert input_problem(tool, {"a": {"a" * 200 + "!": 1}})
+
+
 def test_a_pattern_is_enforced_and_cannot_hang_the_check():
     tool = tool_with({"pattern": "^(a|aa)+$"})
     assert input_problem(tool, {"a": "aaa"}) is None

@@ -18,6 +18,8 @@ from warmcron.tools.shell import allowed_argv
 from warmcron.tools.tool import Kind, Tool
 from warmcron.tools.toolset import Toolset
 
+type _Keyword = Callable[..., Iterator[ValidationError]]  # jsonschema's own check of one
+
 _MAX_MISTAKES = 5
 # Protects the event loop from a schema's pattern that backtracks without end.
 _PATTERN_SECONDS = 0.1
@@ -83,19 +85,17 @@ def _validator(encoded_schema: bytes) -> Any:
 def _bounded(dialect: Any) -> Any:
     keywords = {
         "$ref": partial(_reference, dialect.VALIDATORS["$ref"]),
+        "additionalProperties": partial(_additional_properties, dialect.VALIDATORS["additionalProperties"]),
         "multipleOf": _multiple_of,
         "pattern": _pattern,
+        "patternProperties": _pattern_properties,
         "uniqueItems": _unique_items,
     }
     return validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
 
 
 def _reference(
-    follow: Callable[..., Iterator[ValidationError]],
-    validator: Any,
-    target: str,
-    value: object,
-    schema: object,
+    follow: _Keyword, validator: Any, target: str, value: object, schema: object
 ) -> Iterator[ValidationError]:
     """Follow a reference once for each value. A recursive anyOf would double the time with each level."""
     fits, key = _fits.get(), (id(schema), id(value))
@@ -108,8 +108,31 @@ def _reference(
 
 
 def _pattern(validator: Any, pattern: str, value: object, schema: object) -> Iterator[ValidationError]:
-    if isinstance(value, str) and not regex.search(_strict(pattern), value, timeout=_PATTERN_SECONDS):
+    if isinstance(value, str) and not _matches(pattern, value):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _pattern_properties(
+    validator: Any, schemas: dict[str, Any], value: object, schema: object
+) -> Iterator[ValidationError]:
+    for pattern, inner in schemas.items():
+        for key, each in value.items() if isinstance(value, dict) else ():
+            if _matches(pattern, key):
+                yield from validator.descend(each, inner, path=key, schema_path=pattern)
+
+
+def _additional_properties(
+    check: _Keyword, validator: Any, allowed: object, value: object, schema: dict[str, Any]
+) -> Iterator[ValidationError]:
+    """Set aside the keys that fit `patternProperties`, which jsonschema would match with no time limit."""
+    if isinstance(value, dict) and (patterns := schema.get("patternProperties")):
+        value = {key: each for key, each in value.items() if not any(_matches(p, key) for p in patterns)}
+        schema = {"properties": schema.get("properties", {})}
+    return check(validator, allowed, value, schema)
+
+
+def _matches(pattern: str, text: str) -> bool:
+    return bool(regex.search(_strict(pattern), text, timeout=_PATTERN_SECONDS))
 
 
 @lru_cache(maxsize=1024)
