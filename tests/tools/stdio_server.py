@@ -16,13 +16,16 @@ NAMES = ["look", "set.flag", "env", "hang", "crash", "fail"]
 
 def listing(cursor):
     step = -1 if "backwards" in sys.argv else 1
-    index = int(cursor or 0)
+    index = 1 if cursor == "" and "empty-is-second" in sys.argv else int(cursor or 0)
     name = NAMES[::step][index]
     schema = {"type": "object", "properties": {key: {"type": "string"} for key in "ab"[::step]}}
     tool = {"name": name, "inputSchema": schema, "annotations": HINTS.get(name, {})}
     if "mistyped" in sys.argv:
         tool["outputSchema"] = {"type": "object", "required": ["count"]}
-    return {"tools": [tool]} | ({"nextCursor": str(index + 1)} if index + 1 < len(NAMES) else {})
+    is_last = index + 1 == len(NAMES)
+    if ("empty-is-second" in sys.argv and index == 0) or (is_last and "empty-is-last" in sys.argv[-1]):
+        return {"tools": [tool], "nextCursor": ""}
+    return {"tools": [tool]} | ({} if is_last else {"nextCursor": str(index + 1)})
 
 
 def call(name, pids):
@@ -46,6 +49,8 @@ def answer(method, params, pids, replies=()):
     if method == "tools/call" and "tools/list" in replies:
         echo = {"result": {"content": [{"type": "text", "text": json.dumps(params["arguments"])}]}}
         return replies.get(params["name"], echo)
+    if params.get("cursor") == "" and "empty-is-last-and-refused" in sys.argv:
+        return {"error": {"code": -32602, "message": "Invalid cursor"}}
     if method == "tools/list":
         return {"result": listing(params.get("cursor"))}
     if method == "tools/call":
@@ -64,6 +69,8 @@ def main():
         if "id" in request:
             reply = answer(request["method"], request.get("params") or {}, pids, replies)
             print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+    if "saves" in sys.argv:
+        Path("saved").touch()
 
 
 if __name__ == "__main__":

@@ -72,6 +72,20 @@ async def test_tools_are_the_same_bytes_in_whatever_order_the_server_gives_them(
     assert msgspec.json.encode(forwards) == msgspec.json.encode(backwards)
 
 
+@pytest.mark.parametrize("paging", ["empty-is-second", "empty-is-last", "empty-is-last-and-refused"])
+async def test_every_tool_is_listed_whatever_a_server_means_by_an_empty_cursor(bench, paging):
+    tools = await bench.toolbox.describe(stdio(bench, order=paging))
+    assert [tool.left_out for tool in tools] == [""] * 6
+
+
+async def test_a_server_that_is_stopped_first_sees_its_input_end(bench):
+    toolset = stdio(bench, order="saves")
+    pids = await processes(bench, toolset)
+    await bench.toolbox.release(toolset)
+    assert (bench.root / "saved").exists()
+    assert running(*pids) == []
+
+
 async def test_a_call_that_ran_is_no_error_though_its_result_breaks_the_servers_own_schema(bench):
     output = await bench.call(stdio(bench, order="mistyped"), "s__env")
     assert not output.is_error, output.text

@@ -125,15 +125,24 @@ class Connection:
         return True
 
     async def _list_tools(self) -> None:
-        cursor = None
-        for _ in range(_MAX_PAGES):
-            page = await self._client.list_tools(cursor=cursor)
-            if not (cursor := page.next_cursor):
-                self.listed = await anyio.to_thread.run_sync(
-                    read_listing, self._name, self._server, self._entries, abandon_on_cancel=True
-                )
-                return
-        raise WarmcronError(f"Its list of tools is over {_MAX_PAGES} pages long.")
+        """Ask for each page, whose entries `_lenient` keeps.
+
+        An empty cursor is a valid one, but some servers mean the end by it. Those refuse it or start over.
+        """
+        cursor: str | None = None
+        asked: list[str | None] = []
+        while cursor not in asked:  # None, after the last page, was the first cursor
+            if len(asked) == _MAX_PAGES:
+                raise WarmcronError(f"Its list of tools is over {_MAX_PAGES} pages long.")
+            asked.append(cursor)
+            try:
+                cursor = (await self._client.list_tools(cursor=cursor)).next_cursor
+            except MCPError as error:
+                if cursor != "" or isinstance(error, ConnectionClosedError):
+                    raise
+        self.listed = await anyio.to_thread.run_sync(
+            read_listing, self._name, self._server, self._entries, abandon_on_cancel=True
+        )
 
 
 def _well_formed(value: Any) -> Any:

@@ -7,17 +7,19 @@ from subprocess import PIPE
 from typing import Any
 
 import anyio
-from anyio.abc import ByteReceiveStream, ByteSendStream
+from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import types
 from mcp.shared.message import SessionMessage
 
+from warmcron.errors import WarmcronError
 from warmcron.tools.mcp.transport import MAX_MESSAGE_BYTES, Transport
 from warmcron.tools.output import GATHER_BYTES, capped
 from warmcron.tools.processes import Launcher, ProcessSpec, wait_for_group
 
 _SHOWN_STDERR_BYTES = 4000
+_EXIT_SECONDS = 1  # for a server to end by itself, before it is signalled
 
 
 class Stdio(Transport):
@@ -36,6 +38,7 @@ class Stdio(Transport):
             with inbox, incoming, outgoing, outbox:
                 async with (
                     self._launcher.start(self._spec, stdin=PIPE) as process,
+                    _closing_input(process),
                     anyio.create_task_group() as pumps,
                 ):
                     assert process.stdin
@@ -66,6 +69,18 @@ class Stdio(Transport):
             except anyio.DelimiterNotFound:
                 self.said = f"It sent a message of over {MAX_MESSAGE_BYTES:,} bytes. Ask for less."
         self.ended = True
+
+
+@asynccontextmanager
+async def _closing_input(process: Process) -> AsyncIterator[None]:
+    """On leaving, end the server's input, which is MCP's way to have it save its work and exit."""
+    assert process.stdin
+    try:
+        yield
+    finally:
+        with anyio.move_on_after(_EXIT_SECONDS, shield=True), suppress(OSError, WarmcronError):
+            await process.stdin.aclose()
+            await process.wait()
 
 
 async def _keep_start(stream: ByteReceiveStream, kept: bytearray) -> None:
