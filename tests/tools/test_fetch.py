@@ -6,7 +6,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from warmcron.tools.hosts import Reach, is_public, reach_of
+from warmcron.errors import WarmcronError
+from warmcron.tools.hosts import FetchPolicy, Reach, hosts_named, is_public, reach_of
 
 pytestmark = pytest.mark.anyio
 
@@ -131,3 +132,11 @@ def test_only_addresses_on_the_open_internet_are_public():
 )
 def test_a_host_list_matches_whole_names_and_ports(host, port, reach):
     assert reach_of(host, port, ["Example.com", "*.example.org", "[::1]:8080"]) is reach
+
+
+def test_a_host_with_a_sharp_s_does_not_pass_for_the_one_with_ss():
+    assert reach_of("straße.example", 443, ["strasse.example"]) is Reach.NONE
+    assert reach_of("strasse.example", 443, ["straße.example"]) is Reach.NONE
+    assert reach_of("a.xn--strae-oqa.example", 443, ["*.straße.example"]) is Reach.PUBLIC
+    with pytest.raises(WarmcronError, match="is not allowed"):
+        FetchPolicy((), hosts_named("https://strasse.example/", "")).reach("straße.example", 443)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
+lazy from yarl import URL
+
 from warmcron.errors import WarmcronError
 
 _ENTRY = re.compile(r"(?P<host>\*|(\*\.)?[\w.-]+|\[[\da-f:.]+\])(:(?P<port>\d{1,5}))?")
@@ -18,7 +20,7 @@ _BARE = re.compile(
 )
 _PUBLIC_IPV6 = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")
-# Some Python versions count the first as global. The second is Azure's host agent.
+# Python counts two addresses of the first as global. The second is Azure's host agent.
 _ALSO_PRIVATE = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
 
 
@@ -59,11 +61,16 @@ def hosts_named(prose: str, code: str) -> tuple[str, ...]:
 
 
 def ascii_host(host: str) -> str:
-    """Normalise a host name: lower case, IDNA-encoded, and without a final dot."""
+    """Normalise a host name: lower case, without a final dot, and encoded as a request would have it.
+
+    Python's own codec is IDNA 2003, to which straße.example and strasse.example are one host.
+    """
     host = host.lower().removesuffix(".")
     try:
-        return host.encode("idna").decode()
-    except UnicodeError:
+        return ".".join(
+            label if label.isascii() else URL.build(host=label).raw_host or label for label in host.split(".")
+        )
+    except ValueError:
         return host
 
 
