@@ -159,3 +159,22 @@ async def test_a_fork_server_that_has_died_is_replaced(box):
     server.kill()
     await until(lambda: server.returncode is not None)
     assert (await box.sh("echo again")).text == "again\n"
+
+
+async def test_a_command_can_start_threads_and_processes_but_no_user_namespace(box):
+    setup = """
+        import ctypes, subprocess, threading
+        libc, stack = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(1 << 20)
+        def clone(flags):
+            middle = ctypes.c_void_p(ctypes.addressof(stack) + (1 << 19))
+            if libc.clone(libc._exit, middle, flags | signal.SIGCHLD, None) < 0:
+                raise OSError(ctypes.get_errno(), "clone")
+    """
+    assert await box.attempts(
+        setup,
+        thread="threading.Thread().start()",
+        program="subprocess.run(['true'], check=True)",
+        process="clone(0)",
+        unshare="os.unshare(os.CLONE_NEWUSER)",
+        namespace="clone(os.CLONE_NEWUSER)",
+    ) == {"thread": "ok", "program": "ok", "process": "ok", "unshare": "EPERM", "namespace": "EPERM"}

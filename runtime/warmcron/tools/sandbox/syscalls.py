@@ -22,7 +22,7 @@ _BROKERED = (
 )
 _REFUSED = {
     # Programs take these answers to mean an older kernel or a simpler disk, and do without.
-    errno.ENOSYS: ("io_uring_setup", "memfd_create", "memfd_secret", "pidfd_send_signal"),
+    errno.ENOSYS: ("clone3", "io_uring_setup", "memfd_create", "memfd_secret", "pidfd_send_signal"),
     errno.EOPNOTSUPP: (
         *("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr"),
     ),
@@ -73,6 +73,8 @@ def compiled(*, with_signals: bool) -> bytes:
             rules.add_rule(ERRNO(number), name)
     for number in _NEWER:
         rules.add_rule(ERRNO(errno.ENOSYS), number)
+    # As with `unshare`, a user namespace would give capabilities back. No filter can read clone3's flags.
+    rules.add_rule(ERRNO(errno.EPERM), "clone", Arg(0, MASKED_EQ, os.CLONE_NEWUSER, os.CLONE_NEWUSER))
     for request in _SETS_FILE_FLAGS:
         rules.add_rule(denied, "ioctl", Arg(1, MASKED_EQ, _INT, request))
     # A datagram, and TCP's fast open, reach an address without `connect`.
