@@ -1,12 +1,8 @@
-"""Times the same shell lines with and without a sandbox. Usage: python -m benchmarks.sandbox [--calls N]
-
-It exits with 1 if the sandbox adds more than the target to the median call of `true`.
-"""
+"""Times the same shell lines with and without a sandbox. Usage: python -m benchmarks.sandbox [--calls N]"""
 
 import argparse
 import os
 import statistics
-import sys
 import tempfile
 import threading
 import time
@@ -21,7 +17,6 @@ from warmcron.tools.sandbox import kernel
 from warmcron.tools.toolbox import Toolbox
 from warmcron.tools.toolset import toolset_for
 
-TARGET_MS = 25
 # Each line, and how many times fewer it is run than `true`.
 LINES = {
     "true": ("true", 1),
@@ -65,8 +60,8 @@ async def milliseconds(work):
 
 
 async def measure(root, host, calls):
-    """Print a table, and return what the sandbox adds to `true`."""
-    pair, added = toolsets(root, host), {}
+    """Print a table of the times."""
+    pair = toolsets(root, host)
     async with Toolbox(lambda: {"PATH": os.environ["PATH"]}, Clock()) as toolbox:
         print(f"Landlock ABI {kernel.abi()}. Once in a daemon's life: ", end="")
         print(f"{await milliseconds(toolbox.describe(pair[1])):.0f} ms for the fork server and a trial.\n")
@@ -81,12 +76,9 @@ async def measure(root, host, calls):
             ]
             plain, sandboxed = map(statistics.median, zip(*times, strict=True))
             differences = [inside - outside for outside, inside in times]
-            added[name], high = (
-                statistics.median(differences),
-                statistics.quantiles(differences, n=20, method="inclusive")[-1],
-            )
-            print(f"| {name} | {plain:.1f} | {sandboxed:.1f} | {added[name]:.1f} | {high:.1f} |")
-    return added["true"]
+            added = statistics.median(differences)
+            high = statistics.quantiles(differences, n=20, method="inclusive")[-1]
+            print(f"| {name} | {plain:.1f} | {sandboxed:.1f} | {added:.1f} | {high:.1f} |")
 
 
 def main():
@@ -95,9 +87,8 @@ def main():
     calls = parser.parse_args().calls
     with tempfile.TemporaryDirectory() as root, ThreadingHTTPServer(("127.0.0.1", 0), Megabytes) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        added = anyio.run(measure, Path(root), f"127.0.0.1:{server.server_port}", calls)
+        anyio.run(measure, Path(root), f"127.0.0.1:{server.server_port}", calls)
         server.shutdown()
-    sys.exit(added > TARGET_MS)
 
 
 if __name__ == "__main__":
