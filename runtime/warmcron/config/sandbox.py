@@ -1,22 +1,18 @@
 """The `sandbox` key of a schedule, a command tool and an MCP server."""
 
 from datetime import timedelta
-from typing import Annotated
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from warmcron.config.values import (
     Count,
-    Location,
-    OneOrMany,
+    Locations,
     Phrases,
     Section,
     Switch,
     Timeout,
     VariableNames,
 )
-
-Locations = Annotated[tuple[Location, ...], OneOrMany]
 
 
 class Grants(Section):

@@ -24,6 +24,7 @@ from warmcron.config.values import (
     Dollars,
     Duration,
     Location,
+    Locations,
     ModelName,
     OneOrMany,
     Phrase,
@@ -196,9 +197,7 @@ class Schedule(Section):
         None, description="A thinking mode, or a manual budget in tokens."
     )
     tools: ToolList = Field((), description="The tools that it may use.")
-    skills: Annotated[tuple[Location, ...], OneOrMany] = Field(
-        (), description="Folders that each hold a SKILL.md."
-    )
+    skills: Locations = Field((), description="Folders that each hold a SKILL.md.")
     options: ToolOptions = Field(ToolOptions(), description="Settings of the built-in tools.")
     workspace: Location = Field(description="The only folder that file tools may touch.")
     fresh_workspace: Switch = Field(False, description="Give each occurrence an empty folder in workspace.")

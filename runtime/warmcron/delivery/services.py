@@ -14,7 +14,7 @@ from warmcron.delivery import attachments
 from warmcron.delivery.attachments import Content
 from warmcron.delivery.failures import Failure, FailureKind
 from warmcron.delivery.mail import Mail, UnsupportedApprise, check_stand_ins
-from warmcron.delivery.trail import following
+from warmcron.delivery.send_log import capturing
 from warmcron.errors import UsageError
 from warmcron.store.records import Delivery
 from warmcron.store.states import DeliveryKind
@@ -39,7 +39,7 @@ class _Attachment(AttachMemory):
 def load(url: str) -> NotifyBase:
     """Build the Apprise service for a URL. Raises UsageError if Apprise does not accept the URL."""
     asset = AppriseAsset(app_id="warmcron", app_desc="warmcron", interpret_emojis=False, http_redirects=False)
-    with following():
+    with capturing():
         service = Apprise.instantiate(url, asset=asset)
     if service is None:
         raise UsageError("Apprise does not accept this URL; compare it with Apprise's page for the service")
@@ -101,7 +101,7 @@ def _send_message(service: NotifyBase, delivery: Delivery, content: Content) -> 
 def _send(service: NotifyBase, delivery: Delivery, bodies: list[bytes], form: NotifyFormat) -> Failure | None:
     files = zip(delivery.files, bodies, strict=True)
     # The service is called directly because Apprise's dispatcher has retries and threads of its own.
-    with following() as trail:
+    with capturing() as log:
         sent = service.notify(
             body=delivery.body,
             title=delivery.title,
@@ -110,7 +110,7 @@ def _send(service: NotifyBase, delivery: Delivery, bodies: list[bytes], form: No
             attach=[_Attachment(body, name=file.name, mimetype=file.media_type) for file, body in files]
             or None,
         )
-    return None if sent else trail.verdict()
+    return None if sent else log.verdict()
 
 
 def _text(delivery: Delivery) -> str:

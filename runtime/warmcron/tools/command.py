@@ -14,8 +14,8 @@ from warmcron.config.parameters import WORKSPACE, fill, parse
 from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.errors import WarmcronError
 from warmcron.tools.capture import Printed
+from warmcron.tools.command_words import command_words
 from warmcron.tools.processes import Launcher, ProcessSpec, ending
-from warmcron.tools.protection import command_words
 from warmcron.tools.sandbox.boundary import is_within
 from warmcron.tools.sandbox.layout import SHELL
 from warmcron.tools.sandbox.wording import about_refusals

@@ -30,11 +30,11 @@ def marked_input(arguments: dict[str, Any]) -> str | None:
         if isinstance(value, list):
             pending += ((name, each) for each in value)
         elif isinstance(value, str) and (marks := marks_in(value)):
-            return f"{name} holds {explained(marks[0])}"
+            return f"{name} holds {meaning_of(marks[0])}"
     return None
 
 
-def explained(mark: str) -> str:
+def meaning_of(mark: str) -> str:
     """What a mark is, worded to follow "holds"."""
     if mark == UNREADABLE:
         return "U+FFFD, which stands for a byte that could not be shown"

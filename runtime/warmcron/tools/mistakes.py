@@ -20,6 +20,7 @@ from warmcron.tools.definitions import (
     WORKSPACE_NAMES,
 )
 from warmcron.tools.names import SEPARATOR, covers, server_of
+from warmcron.tools.protection import tables_used
 from warmcron.tools.skills import READ_SKILL_FILE, read_skill
 
 Mistakes = Iterator[tuple[str, str]]
@@ -32,7 +33,7 @@ _MAX_SERVER_NAME = 32
 def shared_mistakes(config: Config, schedule: Schedule) -> Mistakes:
     """In `[tools]` and `[mcp]`. Only what an enabled schedule uses must be present on this machine."""
     servers = config.settings.mcp
-    used = {server_of(name, servers) or name for name in schedule.tools_used if schedule.enabled}
+    used = tables_used(config, schedule) if schedule.enabled else {}
     for name, tool in config.settings.tools.items():
         if server := server_of(name, servers):
             yield f"tools.{name}", f"the name belongs to the MCP server {server}. Choose another."

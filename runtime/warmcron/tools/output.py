@@ -3,7 +3,6 @@
 import re
 from collections import deque
 from collections.abc import Collection
-from typing import AnyStr
 
 # Protects the daemon's memory and the journal from a tool that prints without end.
 OUTPUT_BYTES = 1_000_000
@@ -17,17 +16,17 @@ NO_MIDDLE = "so its middle is left out"  # in the note before a command's output
 _WORD_BYTES = 1000
 
 
-class HeadAndTail[AnyStr: (bytes, str)]:
+class HeadAndTail[Piece: (bytes, str)]:
     """Keeps the first and the last pieces of an output: on each side, just enough for half of a result."""
 
     def __init__(self) -> None:
-        self.head: list[AnyStr] = []
-        self.tail: deque[AnyStr] = deque()
+        self.head: list[Piece] = []
+        self.tail: deque[Piece] = deque()
         self.size = 0  # of the whole output
         self.dropped = 0  # the number of pieces between the head and the tail
         self._tail_size = 0
 
-    def add(self, piece: AnyStr) -> None:
+    def add(self, piece: Piece) -> None:
         if self.size < OUTPUT_BYTES // 2:
             self.head.append(piece)
         else:

@@ -1,4 +1,4 @@
-"""Working out which files a model must not touch, lest it change what warmcron does next."""
+"""Works out which files a model must not touch, lest it change what warmcron does next."""
 
 import os
 import re
@@ -17,21 +17,18 @@ from shlex import split
 from warmcron.config.files import absolute
 from warmcron.config.loader import Config
 from warmcron.config.location import DOTENV_NAME
-from warmcron.config.parameters import WORKSPACE
 from warmcron.config.platforms import CLOUDS, CREDENTIAL_PLACES
 from warmcron.config.schedule import Schedule
 from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.errors import WarmcronError
+from warmcron.tools.command_words import SCRIPT_SUFFIXES, command_words, names_workspace, scripts_named
 from warmcron.tools.names import server_of
 from warmcron.tools.shell import entry_problem
-from warmcron.tools.workspace import Workspace, real_path, received_folder
+from warmcron.tools.workspace import Workspace, real_path, received_folder, sorted_paths
 
 # The start of a path that a placeholder or a variable gives: {workspace}/, "$1"/, ${NAME}/.
 _GIVEN_FOLDER = re.compile(r"""^(?:\$\w+|\$?\{\w+\})["']?/""")
-# With a fixed name at its end, so not a URL, an option, a line of shell or a name that the model chooses.
-_RELATIVE_PATH = re.compile(r"(?:[^\s/:=][^\s:=]*/)?[\w.-]+")
 # A command names a file in the workspace either to run it, or to be handed what the model wrote.
-_SCRIPT_SUFFIXES = frozenset({".awk", ".bash", ".js", ".mjs", ".php", ".pl", ".py", ".rb", ".sh", ".ts"})
 _DATA_SUFFIXES = frozenset({".csv", ".html", ".json", ".jsonl", ".log", ".md", ".tsv", ".txt", ".xml"})
 
 
@@ -56,36 +53,43 @@ def off_limits(config: Config) -> tuple[Path, ...]:
     return tuple(map(real_path, (*own, *_cloud_credentials(config))))
 
 
+@once_per_config
+def home_of(config: Config) -> Path:
+    """The home folder of the daemon's user."""
+    return real_path(Path(config.environment.get("HOME") or os.path.expanduser("~")))  # noqa: PTH111
+
+
 def _cloud_credentials(config: Config) -> Iterator[Path]:
     """Where the platforms that serve this config's models keep credentials."""
     settings, environment = config.settings, config.environment
     providers = {settings.runtime.provider, *(table.provider for table in settings.models.values())}
     for platform in (each for each in CLOUDS if each in providers):
         folder, *variables = CREDENTIAL_PLACES[platform]
-        yield Path(environment.get("HOME") or os.path.expanduser("~"), folder)  # noqa: PTH111
+        yield home_of(config) / folder
         for value in (environment.get(name, "").strip() for name in variables):
             if value and not value.startswith("{"):  # which is a key itself
                 yield absolute(Path(value), config.root)
 
 
 def workspace_for(config: Config, schedule: Schedule) -> Workspace:
+    """A schedule's workspace, with what is hidden and locked in it."""
     folder = real_path(schedule.workspace)
     # /proc holds the daemon's environment.
-    hidden = _in_order(_Places([*off_limits(config), Path("/proc")]).touching(folder))
+    hidden = sorted_paths(_PathIndex([*off_limits(config), Path("/proc")]).touching(folder))
     # A predecessor's files are a model's writing too.
     if not schedule.after and not {"write_file", "edit_file"} & set(schedule.tools):
         return Workspace(folder, hidden)
-    survey = survey_of(config)
-    locked = survey.locked(folder, folder / received_folder(schedule.id))
-    return Workspace(folder, hidden, _in_order(locked), _in_order(survey.importing(folder)))
+    protected = protected_paths(config)
+    locked = protected.locked(folder, folder / received_folder(schedule.id))
+    return Workspace(folder, hidden, sorted_paths(locked), sorted_paths(protected.importing(folder)))
 
 
 @once_per_config
-def survey_of(config: Config) -> _Survey:
-    return _Survey(config)
+def protected_paths(config: Config) -> ProtectedPaths:
+    return ProtectedPaths(config)
 
 
-class _Places:
+class _PathIndex:
     """Resolved paths, among which those that bear on one folder are found without a look at the others."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
@@ -107,7 +111,7 @@ class _Places:
         return self.above(folder) + self.within(folder)
 
 
-class _Survey:
+class ProtectedPaths:
     """Where one config keeps its definitions and its code. That is the same for all of its schedules."""
 
     def __init__(self, config: Config) -> None:
@@ -124,22 +128,23 @@ class _Survey:
             if path.suffix not in _DATA_SUFFIXES:
                 in_workspaces.add(path)
             # Locked before it exists, or the model could supply it.
-            if _GIVEN_FOLDER.match(word) and path.suffix in _SCRIPT_SUFFIXES and "{" not in path.name:
+            if _GIVEN_FOLDER.match(word) and path.suffix in SCRIPT_SUFFIXES and "{" not in path.name:
                 programs.add(path)
         starts |= {*_folders_in(config, "PYTHONPATH")}
         starts |= {real_path(program).parent for program in programs if program.suffix == ".py"}
         resolved = set(map(real_path, code | programs))
-        everything = _Places(resolved)
-        self._code = _Places(path for path in resolved if not everything.above(path))
-        self._starts = _Places(map(real_path, starts))
+        everything = _PathIndex(resolved)
+        self._code = _PathIndex(path for path in resolved if not everything.above(path))
+        self._import_roots = _PathIndex(map(real_path, starts))
         search_path = [config.root / entry for entry in os.get_exec_path(config.environment)]
-        self._search_path = _Places(map(real_path, [*search_path, *_folders_in(config, "PATH")]))
+        self._search_path = _PathIndex(map(real_path, [*search_path, *_folders_in(config, "PATH")]))
 
         # A script may be put in place after the config was loaded, so the disk is asked each time.
         named = set()
         self._scripts_in: defaultdict[Path, set[Path]] = defaultdict(set)
+        # There is no telling a script from data, so each file that a command names counts as code.
         spelt_out = {start / word for start, argv in _commands(config) for word in command_words(argv)}
-        self._scripts = _Places(
+        self._scripts = _PathIndex(
             path for start, argv in _commands(config) for path in scripts_named(argv, start)
         )
         for path in in_workspaces | spelt_out:
@@ -147,12 +152,12 @@ class _Survey:
                 named.add(real := real_path(path))
                 if path.suffix == ".py":
                     self._scripts_in[real.parent].add(real)
-        self._named, self._script_folders = _Places(named), _Places(self._scripts_in)
+        self._named, self._script_folders = _PathIndex(named), _PathIndex(self._scripts_in)
 
         schedules = config.schedules.values()
-        self.workspaces = _Places(real_path(each.workspace) for each in schedules)
+        self.workspaces = _PathIndex(real_path(each.workspace) for each in schedules)
         written = list(_written_in_sandbox(config))
-        self.written_in_sandbox = _Places([*written, *map(real_path, written)])
+        self.written_in_sandbox = _PathIndex([*written, *map(real_path, written)])
         # For each folder that lasts, a schedule whose sandboxed shell can put anything there.
         self._sandboxed_shells = {
             real_path(folder): each.id
@@ -173,26 +178,24 @@ class _Survey:
         """The config, the code and the programs that a sandbox could change if it could write a folder."""
         yield from self._code.touching(folder)
         yield from self._search_path.within(folder)
-        yield from self._starts.within(folder)
+        yield from self._import_roots.within(folder)
         yield from self._scripts.within(folder)
 
     def locked(self, folder: Path, received: Path) -> Iterator[Path]:
+        """What the file tools may not change in a workspace."""
         yield from self._code.touching(folder)
         yield from (entry for entry in self._search_path.within(folder) if entry != folder)
         for path in self._named.touching(folder):
             # Received files come and go, so only its name can say that one would be run.
-            if path.suffix in _SCRIPT_SUFFIXES if path.parent == received else os.path.isfile(path):  # noqa: PTH113
+            if path.suffix in SCRIPT_SUFFIXES if path.parent == received else os.path.isfile(path):  # noqa: PTH113
                 yield path
 
     def importing(self, folder: Path) -> Iterator[Path]:
-        yield from self._starts.touching(folder)
+        """The folders in or above a workspace from which a tool imports Python modules."""
+        yield from self._import_roots.touching(folder)
         for each in self._script_folders.touching(folder):
             if any(map(os.path.isfile, self._scripts_in[each])):
                 yield each
-
-
-def _in_order(paths: Iterable[Path]) -> tuple[Path, ...]:
-    return tuple(sorted(set(paths)))
 
 
 def _definitions(config: Config) -> Iterator[Path]:
@@ -236,24 +239,6 @@ def _workspace_words(config: Config) -> Iterator[tuple[Path, str]]:
                 yield from ((schedule.workspace, word) for word in (argv[0], *command_words(argv)))
 
 
-def names_workspace(argv: Sequence[str]) -> bool:
-    return any(f"{{{WORKSPACE}}}" in each or "WARMCRON_WORKSPACE" in each for each in argv)
-
-
-def scripts_named(argv: Sequence[str], start: Path) -> Iterator[Path]:
-    """The scripts among the arguments of a command that starts in this folder."""
-    paths = (start / word for word in command_words(argv))
-    return (Path(os.path.normpath(path)) for path in paths if path.suffix in _SCRIPT_SUFFIXES)
-
-
-def workspace_scripts(argv: Sequence[str], root: Path) -> Iterator[str]:
-    """The scripts that a command must mean to find in the workspace, since the config's folder lacks them."""
-    for word in command_words(argv) if names_workspace(argv) else ():
-        is_script = Path(word).suffix in _SCRIPT_SUFFIXES and _RELATIVE_PATH.fullmatch(word)
-        if is_script and not os.path.isfile(root / word):  # noqa: PTH113 - never raises
-            yield Path(word).name
-
-
 def tables_used(config: Config, schedule: Schedule) -> dict[str, DeclaredTool | McpServer]:
     """The declared tools and the MCP servers that a schedule or its sources use, by name."""
     tools, servers = config.settings.tools, config.settings.mcp
@@ -287,9 +272,3 @@ def _modules(config: Config) -> Iterator[tuple[Path, str]]:
             for option, value in pairwise(argv):
                 if option in ("-m", "-c"):
                     yield start, value if option == "-m" else "__main__"
-
-
-def command_words(argv: Sequence[str]) -> Iterator[str]:
-    """There is no telling a script from data, so each file that a command names counts as code."""
-    for argument in argv[1:]:
-        yield from (argument, argument.partition("=")[2], *(word.strip("\"';") for word in argument.split()))

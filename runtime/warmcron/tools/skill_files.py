@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 
 from warmcron.errors import WarmcronError
-from warmcron.tools.definitions import LINE_RANGE, PAGE_RANGE, reader, text_parameter
+from warmcron.tools.definitions import LINE_RANGE, PAGE_RANGE, read_only_tool, text_parameter
 from warmcron.tools.files.file_tools import FileTools
 from warmcron.tools.skills import READ_SKILL_FILE
 from warmcron.tools.tool import Output, Tool
@@ -22,7 +22,7 @@ FILE_READERS = frozenset({"list_files", "read_file", "search_files"})
 
 def reader_tool() -> Tool:
     """Define `read_skill_file`, which takes whatever `read_file` takes, and the skill's name."""
-    return reader(
+    return read_only_tool(
         READ_SKILL_FILE,
         "Read a file of a skill, or list one of its folders.",
         name=text_parameter("The skill's name."),

@@ -38,7 +38,7 @@ from warmcron.tools.names import covers, server_of
 from warmcron.tools.output import capped
 from warmcron.tools.processes import Launcher, ProcessSpec
 from warmcron.tools.python import PythonWorkers
-from warmcron.tools.sandbox.turns import Turns
+from warmcron.tools.sandbox.workspace_lock import WorkspaceLock
 from warmcron.tools.skills import READ_SKILL_FILE
 from warmcron.tools.tool import Kind, Output, Tool
 from warmcron.tools.toolset import Toolset
@@ -59,7 +59,7 @@ class Toolbox:
         self._environment = environment
         self._clock = clock
         self._stack = AsyncExitStack()
-        self._turns = Turns()
+        self._workspace_lock = WorkspaceLock()
         self._sandbox_works = False
 
     async def __aenter__(self) -> Self:
@@ -183,10 +183,10 @@ class Toolbox:
         declared = toolset.declared.get(tool.name)
         needs_worker = tool.name == "search_files" or (declared and declared.python)
         is_sandboxed = (server_of(tool.name, toolset.servers) or tool.name) in toolset.boundaries
-        takes_turns = is_sandboxed or tool.name in WORKSPACE_NAMES  # another schedule may share the folder
+        needs_lock = is_sandboxed or tool.name in WORKSPACE_NAMES  # another schedule may share the folder
         async with (
-            self._turns.take(toolset.workspace.folder, is_sandboxed=is_sandboxed)
-            if takes_turns
+            self._workspace_lock.take(toolset.workspace.folder, is_sandboxed=is_sandboxed)
+            if needs_lock
             else nullcontext(),
             self._worker_slots.take(toolset.schedule_id) if needs_worker else nullcontext(),
         ):

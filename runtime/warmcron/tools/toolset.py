@@ -15,11 +15,10 @@ from warmcron.config.schedule import Schedule, ToolOptions
 from warmcron.config.secrets import named_secrets
 from warmcron.config.settings import DeclaredTool, McpServer
 from warmcron.config.sources import Source
-from warmcron.tools import fresh
 from warmcron.tools.hosts import FetchPolicy, hosts_named
 from warmcron.tools.mistakes import schedule_mistakes, shared_mistakes
 from warmcron.tools.names import covers, server_of
-from warmcron.tools.protection import off_limits, survey_of, workspace_for
+from warmcron.tools.protection import off_limits, protected_paths, workspace_for
 from warmcron.tools.sandbox import mistakes as sandbox_mistakes
 from warmcron.tools.sandbox.boundary import Boundary
 from warmcron.tools.sandbox.layout import boundaries_for
@@ -78,9 +77,7 @@ class Toolset(BaseModel):
 
     def for_occurrence(self, occurrence_id: str) -> Toolset:
         """The toolset of one occurrence, which with `fresh_workspace` has a folder of its own."""
-        workspace = (
-            fresh.workspace_in(self.workspace, occurrence_id) if self.fresh_workspace else self.workspace
-        )
+        workspace = self.workspace.fresh(occurrence_id) if self.fresh_workspace else self.workspace
         return self.model_copy(update={"occurrence_id": occurrence_id, "workspace": workspace})
 
     def boundary(self, name: str) -> Boundary | None:
@@ -150,7 +147,9 @@ def toolset_for(config: Config, schedule: Schedule, sibling: Toolset | None = No
 
 def _written_around_sources(config: Config, schedule: Schedule) -> tuple[Path, ...]:
     paths = (absolute(source.path, config.root) for source in schedule.sources if source.path)
-    return tuple(folder for path in paths for folder in survey_of(config).written_in_sandbox.above(path))
+    return tuple(
+        folder for path in paths for folder in protected_paths(config).written_in_sandbox.above(path)
+    )
 
 
 def _is_private(source: Source) -> bool:

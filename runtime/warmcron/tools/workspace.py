@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from warmcron.errors import WarmcronError
@@ -26,6 +26,18 @@ class Workspace:
             raise WarmcronError(
                 f"The workspace {self.folder} cannot be created: {error.strerror}."
             ) from error
+
+    def fresh(self, occurrence_id: str) -> Workspace:
+        """An occurrence's own workspace inside this one. A script that is locked here is locked there too."""
+        folder = self.folder / occurrence_id
+
+        def in_both(paths: tuple[Path, ...]) -> tuple[Path, ...]:
+            inside = (path for path in paths if path.is_relative_to(self.folder))
+            return (*paths, *(folder / path.relative_to(self.folder) for path in inside))
+
+        return replace(
+            self, folder=folder, locked=in_both(self.locked), import_folders=in_both(self.import_folders)
+        )
 
     def readable(self, path: str) -> Path:
         real = real_path(self.folder / path)
@@ -91,6 +103,11 @@ def real_path(path: Path) -> Path:
     if real != Path(os.path.realpath(real)):
         raise WarmcronError(f"{path} leads through a loop of symlinks.")
     return real
+
+
+def sorted_paths(paths: Iterable[Path]) -> tuple[Path, ...]:
+    """Each path once, in an order that keeps a stored definition the same from load to load."""
+    return tuple(sorted(set(paths)))
 
 
 def _is_env(name: str) -> bool:

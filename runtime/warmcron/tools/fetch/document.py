@@ -12,7 +12,7 @@ from warmcron.tools.fetch.feed import Feed, json_feed, xml_feed
 from warmcron.tools.fetch.layout import Page
 from warmcron.tools.fetch.page import read_page
 from warmcron.tools.fetch.passages import passages
-from warmcron.tools.memory import memory_limit
+from warmcron.tools.memory_limit import memory_limit
 from warmcron.tools.output import OUTPUT_BYTES
 
 # The first element's name, past any XML declaration, style sheet and comments.

@@ -13,7 +13,7 @@ import anyio
 
 from warmcron.clock import Clock
 from warmcron.errors import WarmcronError
-from warmcron.tools.definitions import QUICK
+from warmcron.tools.definitions import READ_TIMEOUT
 from warmcron.tools.fetch.validators import Validators
 from warmcron.tools.hosts import FetchPolicy
 from warmcron.tools.limits import Slots, within
@@ -47,7 +47,7 @@ class Fetcher:
         self._workers = workers
         self._clock = clock
         self._downloads = Slots(_MAX_DOWNLOADS)
-        self._turns = Slots(_SHARED_READERS)
+        self._reader_slots = Slots(_SHARED_READERS)
         # Slots admit every schedule at once, and hundreds of schedules must not mean hundreds of workers.
         self._readers = anyio.Semaphore(_MAX_READERS)
 
@@ -86,7 +86,7 @@ class Fetcher:
         """
         async with self._downloads.take(toolset.schedule_id):
             save = partial(download, url, FetchPolicy(toolset.options.fetch_hosts), file, known)
-            response = await within(self._clock, QUICK, save)
+            response = await within(self._clock, READ_TIMEOUT, save)
             if known and response.status == HTTPStatus.NOT_MODIFIED:
                 return None
             if response.status >= 300:
@@ -102,7 +102,7 @@ class Fetcher:
 
     async def _in_worker(self, toolset: Toolset, function: str, request: dict[str, Any]) -> Output:
         try:
-            async with self._turns.take(toolset.schedule_id), self._readers:
+            async with self._reader_slots.take(toolset.schedule_id), self._readers:
                 read = partial(self._workers.call_built_in, function, request)
                 return await within(self._clock, _READ_TIME, read)
         except WarmcronError as error:  # the worker ran out of time or memory

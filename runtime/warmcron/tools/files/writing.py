@@ -14,7 +14,7 @@ from warmcron.errors import WarmcronError
 from warmcron.tools.decoding import NotText
 from warmcron.tools.files.original import Original, StrayMark, tokens
 from warmcron.tools.files.text_file import Format, format_of, open_file
-from warmcron.tools.marks import explained
+from warmcron.tools.marks import meaning_of
 from warmcron.tools.workspace import Workspace
 
 # Protects memory: a change holds the whole file.
@@ -92,7 +92,7 @@ def _common_length(one: list[str], other: list[str]) -> int:
 
 def _refusal(stray: StrayMark, path: str, parameter: str) -> WarmcronError:
     return WarmcronError(
-        f"{path} was not changed: {parameter} holds {explained(stray.mark)}. It is in the line "
+        f"{path} was not changed: {parameter} holds {meaning_of(stray.mark)}. It is in the line "
         f"{stray.line[:200]!r}. To keep what the file has there, leave the line and its neighbours "
         "as you were shown them, or use edit_file on just the words that change. Anywhere else, leave it out."
     )

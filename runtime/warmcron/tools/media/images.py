@@ -14,9 +14,8 @@ from warmcron.tools.media import pixels
 from warmcron.tools.media.job import MAX_IMAGE_BYTES, Converted, Job, Piece, Room, Wanted, extent, named
 
 pillow_heif.register_heif_opener()
-Image.MAX_IMAGE_PIXELS = (
-    None  # `_check_size` has a limit, which allows for a JPEG being decoded at a smaller size
-)
+# `_check_size` has a limit of its own, which allows for a JPEG being decoded at a smaller size.
+Image.MAX_IMAGE_PIXELS = None
 
 # Pillow reads many more, some by running other programs.
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "TIFF", "BMP", "AVIF", "HEIF")

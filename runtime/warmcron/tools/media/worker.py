@@ -9,7 +9,7 @@ from warmcron.errors import WarmcronError
 from warmcron.tools.files.text_file import identity_of, open_file
 from warmcron.tools.media.formats import HEAD_BYTES, PDF, media_type_of
 from warmcron.tools.media.job import Converted, Job
-from warmcron.tools.memory import memory_limit
+from warmcron.tools.memory_limit import memory_limit
 lazy from warmcron.tools.media.images import convert as convert_image
 lazy from warmcron.tools.media.pdfs import convert as convert_pdf
 

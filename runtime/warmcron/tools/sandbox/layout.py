@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -12,9 +12,10 @@ from warmcron.config.loader import Config
 from warmcron.config.location import DOTENV_NAME
 from warmcron.config.sandbox import Grants, Sandbox
 from warmcron.config.schedule import Schedule
-from warmcron.tools.protection import command_words, off_limits, once_per_config, survey_of, tables_used
+from warmcron.tools.command_words import command_words
+from warmcron.tools.protection import home_of, off_limits, once_per_config, protected_paths, tables_used
 from warmcron.tools.sandbox.boundary import Boundary, is_within
-from warmcron.tools.workspace import real_path
+from warmcron.tools.workspace import real_path, sorted_paths
 
 SHELL = "shell"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store", "/snap")
@@ -41,30 +42,25 @@ def private_paths(config: Config) -> list[Path]:
     return [*off_limits(config), real_path(config.path), *map(real_path, config.root.glob(f"{DOTENV_NAME}*"))]
 
 
-@once_per_config
-def home_of(config: Config) -> Path:
-    return real_path(Path(config.environment.get("HOME") or os.path.expanduser("~")))  # noqa: PTH111
-
-
 def _boundary(
     config: Config, schedule: Schedule, own: Grants, command: Sequence[str], path: str | None
 ) -> Boundary:
-    shared, survey = schedule.sandbox or Sandbox(), survey_of(config)
+    shared, protected = schedule.sandbox or Sandbox(), protected_paths(config)
     personal = (home_of(config), real_path(config.root))
     search_path = path or config.environment.get("PATH", os.defpath)
     wanted = [*_programs(config.root, command, search_path), *schedule.skills]
     # A model could have made any path in a folder that it writes into a link to somewhere else.
-    programs = {real_path(each) for each in wanted if not survey.written_in_sandbox.above(each)}
+    programs = {real_path(each) for each in wanted if not protected.written_in_sandbox.above(each)}
     programs = {each for each in programs if not any(folder.is_relative_to(each) for folder in personal)}
     programs |= {real_path(Path(each)) for each in (*_SYSTEM, _FONT_CACHE)}
     hidden = {*personal, *private_paths(config), real_path(config.settings.runtime.schedules_dir)}
     hidden.update(real_path(each) for folder in schedule.skills for each in folder.glob(f"{DOTENV_NAME}*"))
-    hidden.update(each for program in programs for each in survey.workspaces.within(program))
+    hidden.update(each for program in programs for each in protected.workspaces.within(program))
     return Boundary(
-        programs=_sorted(programs),
-        hidden=_sorted(each for each in hidden if is_within(each, tuple(programs))),
-        read=_sorted(map(real_path, (*shared.read, *own.read))),
-        write=_sorted(map(real_path, (*shared.write, *own.write))),
+        programs=sorted_paths(programs),
+        hidden=sorted_paths(each for each in hidden if is_within(each, tuple(programs))),
+        read=sorted_paths(map(real_path, (*shared.read, *own.read))),
+        write=sorted_paths(map(real_path, (*shared.write, *own.write))),
         hosts=tuple(dict.fromkeys((*shared.hosts, *own.hosts))),
         memory_mb=shared.memory_mb,
     )
@@ -96,7 +92,3 @@ def _editable_installs() -> list[Path]:
         line for file in packages.glob("*.pth") for line in file.read_text(errors="replace").splitlines()
     )
     return [packages / line for line in lines if str(packages / line) in sys.path]
-
-
-def _sorted(paths: Iterable[Path]) -> tuple[Path, ...]:
-    return tuple(sorted(set(paths)))

@@ -9,18 +9,12 @@ from warmcron.config.loader import Config
 from warmcron.config.problems import Problem
 from warmcron.config.sandbox import Grants
 from warmcron.config.schedule import Schedule
+from warmcron.tools.command_words import command_words, names_workspace, scripts_named, workspace_scripts
 from warmcron.tools.mistakes import host_mistakes, secret_mistakes
-from warmcron.tools.protection import (
-    command_words,
-    names_workspace,
-    scripts_named,
-    survey_of,
-    tables_used,
-    workspace_scripts,
-)
+from warmcron.tools.protection import home_of, protected_paths, tables_used
 from warmcron.tools.sandbox import kernel
 from warmcron.tools.sandbox.boundary import is_within
-from warmcron.tools.sandbox.layout import SHELL, home_of, private_paths
+from warmcron.tools.sandbox.layout import SHELL, private_paths
 from warmcron.tools.workspace import real_path
 
 # Each of these runs code or obeys settings that it finds in the folder that it works in.
@@ -53,7 +47,7 @@ def script_problems(config: Config, schedule: Schedule) -> Iterator[Problem]:
     """
     for key, command in _commands_before_the_model(schedule).items():
         for script in scripts_named(command, config.root):
-            if outer := survey_of(config).written_in_sandbox.above(script):
+            if outer := protected_paths(config).written_in_sandbox.above(script):
                 cause = f"{script} runs outside the sandbox, and a model could change it in {outer[0]}."
                 yield config.problem(key, cause, schedule_id=schedule.id)
 
@@ -142,7 +136,7 @@ def _why_not_readable(config: Config, path: Path) -> str | None:
 
 def why_replaceable(config: Config, path: Path) -> str | None:
     """Why a configured path may not lead where it seems to."""
-    if outer := survey_of(config).written_in_sandbox.above(path):
+    if outer := protected_paths(config).written_in_sandbox.above(path):
         return (
             f"{path} is inside {outer[0]}, where a model could replace it with a link to anywhere. "
             "Name that whole folder, or one outside it."
@@ -151,17 +145,17 @@ def why_replaceable(config: Config, path: Path) -> str | None:
 
 
 def _why_not_writable(config: Config, path: Path) -> str | None:
-    real, survey = real_path(path), survey_of(config)
+    real, protected = real_path(path), protected_paths(config)
     if is_within(home_of(config), (real,)):
         return f"{path} holds the home folder, and with it what runs at each login. Name a narrower one."
-    if inner := [each for each in survey.workspaces.within(real) if each != real]:
+    if inner := [each for each in protected.workspaces.within(real) if each != real]:
         return f"{path} holds another workspace, {inner[0]}. {_WHOLE}, so keep the two apart."
-    if code := next(survey.run_outside(real), None):
+    if code := next(protected.run_outside(real), None):
         return (
             f"a model could change {code}, which is warmcron's config or runs outside the sandbox. "
             f"{_WHOLE}, so keep the two apart."
         )
-    if real.parent in survey.importing(real) and _is_module(real):
+    if real.parent in protected.importing(real) and _is_module(real):
         return (
             f"a Python tool would import what a model writes in {path} as the module {real.name}. Rename it."
         )
@@ -184,7 +178,7 @@ def _escapes(config: Config, schedule: Schedule) -> Iterator[Problem]:
             f"would run any hook, setting or code that the model puts there. {remedy}"
         )
 
-    earlier = survey_of(config).sandboxed_shell_in(schedule.workspace)
+    earlier = protected_paths(config).sandboxed_shell_in(schedule.workspace)
     own = schedule.id if _has_shell(schedule) else earlier
     for name, table in tables_used(config, schedule).items():
         if not table.sandbox and (found := _runs_model_code(table.command, config, own)):
@@ -217,5 +211,5 @@ def _runs_model_code(
     if workspace_writer and names_workspace(command):
         program = program or next(workspace_scripts(command, config.root), None)
         return (program, workspace_writer) if program else None
-    writers = filter(None, (survey_of(config).sandboxed_shell_in(config.root / word) for word in words))
+    writers = filter(None, (protected_paths(config).sandboxed_shell_in(config.root / word) for word in words))
     return (program, writer) if program and (writer := next(writers, None)) else None

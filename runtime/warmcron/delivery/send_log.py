@@ -53,31 +53,27 @@ class SendLog:
                 self.failures.append(_of_error(error))
 
 
-_current: ContextVar[SendLog | None] = ContextVar("trail", default=None)
+_current: ContextVar[SendLog | None] = ContextVar("send_log", default=None)
 
 
 class _Reader(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if trail := _current.get():
-            trail.note(record)
+        if log := _current.get():
+            log.note(record)
 
 
 _READER = _Reader()
 
 
 @contextmanager
-def following() -> Iterator[SendLog]:
+def capturing() -> Iterator[SendLog]:
     """Collect what this thread's libraries log within the block."""
     for logger in map(logging.getLogger, _LOGGERS):
         logger.propagate = False
         logger.setLevel(logging.DEBUG)
         logger.handlers = [_READER]
-    trail = SendLog()
-    token = _current.set(trail)
-    try:
-        yield trail
-    finally:
-        _current.reset(token)
+    with _current.set(log := SendLog()):
+        yield log
 
 
 def _of_error(error: BaseException) -> Failure:

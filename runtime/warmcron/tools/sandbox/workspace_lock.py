@@ -18,7 +18,7 @@ class _Call:
     done: anyio.Event = field(default_factory=anyio.Event)
 
 
-class Turns:
+class WorkspaceLock:
     def __init__(self) -> None:
         self._calls: dict[Path, list[_Call]] = {}
 
