@@ -1,11 +1,14 @@
 """Logs, and other files."""
 
+import bz2
 import gzip
+import lzma
 import os
 import re
 import shutil
 import time
 import tracemalloc
+from compression import zstd
 
 import pytest
 
@@ -96,6 +99,16 @@ async def test_several_rotations_between_runs_and_late_writes_to_a_rotated_file_
     log.add("e\n", "app.log.1")
     log.add("f\n")
     assert await log.news() == "e\nf"
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("bz2", bz2), ("xz", lzma), ("zst", zstd)])
+async def test_the_rest_of_a_rotated_file_is_read_however_it_is_packed(log, suffix, module):
+    log.add("a\n")
+    await log.news()
+    log.path.unlink()
+    log.add(module.compress(b"a\nb\n"), f"app.log.1.{suffix}")
+    log.add("c\n")
+    assert await log.news() == "b\nc"
 
 
 async def test_a_damaged_rotated_file_is_mentioned_and_does_not_stop_the_log(world, log):

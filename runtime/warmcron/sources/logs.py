@@ -37,8 +37,8 @@ _STAMP_SECONDS = 2  # on the coarsest file systems, two changes within this time
 _LOG_NAME = re.compile(r"(?i)(^|[._-])(log|syslog)$|\.(jsonl|ndjson|out|err)$")
 _DOCUMENT_NAME = re.compile(r"(?i)\.(html?|json|md|toml|xml|ya?ml)$")
 # Imported when needed, since Python can be built without some of them.
-_DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
-_PACKED = r"(\.gz|\.bz2|\.xz)?"
+_DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "compression.zstd"}
+_PACKED = f"({'|'.join(map(re.escape, _DECOMPRESSORS))})?"
 _DATE = r"\d{4}-?\d\d-?\d\d[\d._T-]*"
 _LOST = (
     "The log was truncated or replaced since you last heard of it, and no rotated copy was found. Lines that "
