@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any
@@ -18,6 +20,7 @@ from warmcron.clock import Clock
 from warmcron.config.settings import DeclaredTool
 from warmcron.errors import WarmcronError
 from warmcron.tools.command import schedule_variables, with_defaults
+from warmcron.tools.limits import within
 from warmcron.tools.output import GATHER_BYTES
 from warmcron.tools.process_pool import ProcessPool
 from warmcron.tools.processes import Launcher, ProcessSpec, ending
@@ -91,6 +94,7 @@ class PythonWorkers:
 
     def __init__(self, launcher: Launcher, tasks: TaskGroup, clock: Clock) -> None:
         self._launcher = launcher
+        self._clock = clock
         self._pool = ProcessPool(self._start, tasks, clock, shared=False)
         self._described: dict[tuple[ProcessSpec, str], _Reply] = {}
         self._describing: defaultdict[tuple[ProcessSpec, str], anyio.Lock] = defaultdict(anyio.Lock)
@@ -122,6 +126,13 @@ class PythonWorkers:
         async with self._worker(_BUILT_IN) as worker:
             reply = await worker.ask(target, arguments, {})
         return Output(reply.text, reply.failed)
+
+    async def convert(self, target: str, arguments: Mapping[str, Any], time: timedelta) -> Output:
+        """Call a built-in function on a file from outside. Running out of time or memory gives an error."""
+        try:
+            return await within(self._clock, time, partial(self.call_built_in, target, arguments))
+        except WarmcronError as error:
+            return Output(str(error), is_error=True)
 
     def _worker(self, spec: ProcessSpec) -> AbstractAsyncContextManager[_Worker]:
         return self._pool.lease((spec, self._launcher.environment_of(spec)))

@@ -71,7 +71,7 @@ class Toolbox:
         self._servers = McpServers(self._launcher, self._environment, tasks, self._clock)
         self._files = FileTools(self._launcher, self._workers)
         self._fetcher = Fetcher(self._workers, self._clock)
-        self.converter = Converter(self._workers, self._environment, self._clock)
+        self.converter = Converter(self._workers, self._environment)
         self._worker_slots = Slots(_MAX_BUSY_WORKERS)
         return self
 

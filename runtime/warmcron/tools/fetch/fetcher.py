@@ -101,12 +101,8 @@ class Fetcher:
         return Document(kind, remark, response.validators)
 
     async def _in_worker(self, toolset: Toolset, function: str, request: dict[str, Any]) -> Output:
-        try:
-            async with self._reader_slots.take(toolset.schedule_id), self._readers:
-                read = partial(self._workers.call_built_in, function, request)
-                return await within(self._clock, _READ_TIME, read)
-        except WarmcronError as error:  # the worker ran out of time or memory
-            return Output(str(error), is_error=True)
+        async with self._reader_slots.take(toolset.schedule_id), self._readers:
+            return await self._workers.convert(function, request, _READ_TIME)
 
     async def _read(self, toolset: Toolset, request: dict[str, Any]) -> Output:
         output = await self._in_worker(toolset, _READ, request)

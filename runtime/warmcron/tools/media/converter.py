@@ -3,16 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import anyio
 import msgspec
 
-from warmcron.clock import Clock
-from warmcron.errors import WarmcronError
-from warmcron.tools.limits import within
 from warmcron.tools.marks import note
 from warmcron.tools.media.job import Converted, Job, Piece, Room, Wanted
 from warmcron.tools.output import capped
@@ -38,13 +34,10 @@ class Shown:
 
 
 class Converter:
-    def __init__(
-        self, workers: PythonWorkers, environment: Callable[[], Mapping[str, str]], clock: Clock
-    ) -> None:
+    def __init__(self, workers: PythonWorkers, environment: Callable[[], Mapping[str, str]]) -> None:
         self._workers = workers
         self._environment = environment
-        self._clock = clock
-        self._turns = anyio.Semaphore(_MAX_WORKERS)
+        self._converting = anyio.Semaphore(_MAX_WORKERS)
 
     async def show(self, output: Output, room: Room, mask: Mask) -> Shown:
         """Convert a result's attachments to fit the room. One that cannot be shown becomes a sentence."""
@@ -78,7 +71,7 @@ class Converter:
         return replace(converted, remarks=[*converted.remarks, "It holds a secret."])
 
     async def _convert(self, attachment: Attachment, room: Room, wanted: Wanted | None) -> Converted:
-        async with self._turns:
+        async with self._converting:
             with TemporaryDirectory(prefix="warmcron-media-") as folder:
                 source, answer = attachment.source, anyio.Path(folder, "answer")
                 if isinstance(source, bytes):
@@ -86,11 +79,7 @@ class Converter:
                     source = Path(folder, "file")
                 job = Job(str(source), attachment.identity, room, wanted)
                 request = {"job": asdict(job), "answer": str(answer)}
-                try:
-                    work = partial(self._workers.call_built_in, _CONVERT, request)
-                    output = await within(self._clock, _CONVERT_TIME, work)
-                except WarmcronError as error:  # the worker ran out of time or memory
-                    output = Output(str(error), is_error=True)
+                output = await self._workers.convert(_CONVERT, request, _CONVERT_TIME)
                 if output.is_error:
                     return Converted(["is damaged or too complex to be shown.", output.text], failed=True)
                 return msgspec.msgpack.decode(await answer.read_bytes(), type=Converted)
