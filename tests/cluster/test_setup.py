@@ -55,7 +55,7 @@ def test_a_node_timeout_out_of_bounds_is_refused(alone, timeout, cause):
 def test_a_missing_extra_is_named(alone, closed_port):
     alone.write("hidden/procrastinate.py", "raise ImportError")
     environ = {URL: f"postgresql://127.0.0.1:{closed_port}/journal", "PYTHONPATH": "hidden"}
-    assert "warmcron[postgres]" in alone("daemon", status=2, **environ).err
+    assert ".[postgres]" in alone("daemon", status=2, **environ).err
 
 
 def test_a_database_that_cannot_hold_all_text_is_refused(alone, postgres_server):

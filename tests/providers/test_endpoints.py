@@ -95,7 +95,7 @@ def test_a_missing_key_is_named(warmcron, server):
 def test_a_missing_extra_is_named(warmcron):
     warmcron.write("without/sitecustomize.py", "import sys\nsys.modules['openai'] = None")
     error = warmcron("daemon", status=2, PYTHONPATH=str(warmcron.root / "without")).err
-    assert "pip install 'warmcron[openai]'" in error
+    assert "pip install '.[openai]'" in error
 
 
 def test_a_dry_run_and_show_give_the_request_in_the_providers_own_form(warmcron, server):

@@ -196,7 +196,7 @@ def _check_extra(config: Config, name: str, endpoint: Endpoint) -> None:
     with suppress(ModuleNotFoundError):  # of the package above it
         if find_spec(module):
             return
-    cause = f"needs the {package} package. Install it with: pip install 'warmcron[{extra}]'"
+    cause = f"needs the {package} package. In warmcron's checkout, run: pip install '.[{extra}]'"
     if extra is Platform.FOUNDRY:
         cause = f"without ANTHROPIC_FOUNDRY_API_KEY, it {cause}"
     table = config.settings.models.get(name)

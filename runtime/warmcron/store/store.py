@@ -251,5 +251,7 @@ def _postgres(url: str, timings: Timings) -> Database:
     try:
         from warmcron.store.postgres import Postgres
     except ImportError as error:
-        raise UsageError("runtime.database_url needs an extra: pip install 'warmcron[postgres]'") from error
+        raise UsageError(
+            "runtime.database_url needs an extra. In warmcron's checkout, run: pip install '.[postgres]'"
+        ) from error
     return Postgres(url, timings)
