@@ -88,6 +88,19 @@ def test_the_environment_wins_and_then_dotenv_and_then_the_most_specific_folder(
     assert values(WARMCRON_SECRETS_DIR="off") == ["process", "dotenv", "systemd", "systemd", None]
 
 
+def test_other_programs_files_in_the_usual_folder_stop_nothing(folder, monkeypatch):
+    monkeypatch.setattr(secret_files, "USUAL_FOLDER", folder.root / "docker")
+    for name, content in {"keystore": b"\xff", "mail": b'"sesame"', "desk_token": b"sesame"}.items():
+        folder.write(f"docker/{name}", content)
+    assert list(map(folder.load().environment.get, ("MAIL", "DESK_TOKEN"))) == [None, "sesame"]
+    assert len(folder.errors(WARMCRON_SECRETS_DIR="docker")) == 2
+
+    folder.write("docker/anthropic_api_key", b'"dummy"')
+    (error,) = folder.errors()
+    assert "without quotes" in error
+    assert folder.load(ANTHROPIC_API_KEY="another").environment["ANTHROPIC_API_KEY"] == "another"
+
+
 def test_a_command_that_only_reads_finds_the_database_in_a_file(folder):
     folder.write("config.toml", '[runtime]\ndatabase_url = "${DATABASE}"')
     folder.write("vault/database", "postgresql://me:sesame@example.org/warmcron\n")

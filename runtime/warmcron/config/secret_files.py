@@ -42,12 +42,20 @@ def read_secret_files(variables: Mapping[str, str], root: Path) -> SecretFiles:
         try:
             value = _read(path)
         except ValueError as error:
-            problems.append(Problem(path, "", str(error)))
+            if _is_meant_for_us(path, variables):
+                problems.append(Problem(path, "", str(error)))
         else:
             values |= {path.name.replace("-", "_"): value, _variable(path): value}
     if problems:
         raise ConfigError(problems)
     return SecretFiles(values, folders, files)
+
+
+def _is_meant_for_us(path: Path, variables: Mapping[str, str]) -> bool:
+    """Whether a mistake in a file is worth stopping for. The usual folder can hold any program's secrets."""
+    if path.parent != USUAL_FOLDER or variables.get(FOLDER_VARIABLE, "").strip():
+        return True
+    return _variable(path).startswith(("ANTHROPIC_", "WARMCRON_")) and not variables.get(_variable(path))
 
 
 def _folders(variables: Mapping[str, str], root: Path) -> Iterator[Path]:
