@@ -41,6 +41,10 @@ def passwords(environment: Mapping[str, str]) -> set[str]:
     return {login.partition(":")[2] for login in logins} - {""}
 
 
+def speaks_http(proxy: str) -> bool:
+    return proxy.lower().startswith(("http://", "https://"))
+
+
 def unusable(scheme: str) -> str:
     """What to say of a proxy that cannot be used. It is never bypassed."""
     return f"{scheme.upper()}_PROXY or ALL_PROXY must name an HTTP proxy, as in http://host:3128."

@@ -24,6 +24,23 @@ async def test_a_webhook_gets_the_text_the_facts_and_a_key(office, hook):
     assert (row.state, row.due_at) == ("delivered", None)
 
 
+@pytest.mark.parametrize("variable", ["http_proxy", "all_proxy"])
+async def test_a_webhook_goes_through_the_proxy(office, hook, monkeypatch, variable):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv(variable, f"me:secret@{hook.address}")
+    assert (await office.send("report", f"{hook.url}/in")).state == "delivered"
+    (request,) = hook.received
+    assert (request.path, request.headers["Proxy-Authorization"]) == (f"{hook.url}/in", "Basic bWU6c2VjcmV0")
+
+
+async def test_a_socks_proxy_is_named_and_not_bypassed(office, hook, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("all_proxy", f"socks5://{hook.address}")
+    row = await office.send("report", hook.url)
+    assert (row.state, hook.received) == ("pending", [])
+    assert "must name an HTTP proxy" in row.error
+
+
 async def test_an_acknowledgement_with_a_long_header_counts(office, hook):
     hook.answer(Answer(200, {"Content-Security-Policy": "a" * 20_000}))
     assert (await office.send("report", hook.url)).state == "delivered"

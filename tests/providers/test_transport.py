@@ -11,7 +11,7 @@ from anyio.from_thread import start_blocking_portal
 
 from tests.support.chat_server import DROP, HANG, PAUSE, ChatServer, delta, says, usage
 from tests.support.command import command_in, until
-from tests.support.sinks import WebhookSink, closed_port
+from tests.support.sinks import Answer, WebhookSink, closed_port
 from warmcron.providers.connections import transport_for
 from warmcron.providers.provider import Progress
 from warmcron.providers.sending import attempt
@@ -86,6 +86,18 @@ def test_a_proxy_that_refuses_a_tunnel_is_named_without_its_password(warmcron, s
     assert "the proxy answered 501" in failure["error"]
     assert "secret" not in failure["error"]
     assert float(failure["cost_usd"]) == 0
+
+
+def test_a_redirect_takes_nothing_to_another_host(warmcron):
+    elsewhere = warmcron.environ["ANTHROPIC_BASE_URL"].replace("127.0.0.1", "localhost")
+    with WebhookSink() as gateway:
+        gateway.answer(Answer(307, {"Location": f"{elsewhere}/v1/messages"}))
+        failure = first_failure(
+            warmcron, ANTHROPIC_BASE_URL=gateway.url, ANTHROPIC_CUSTOM_HEADERS="X-Key: dummy"
+        )
+
+    assert "127.0.0.1 redirects to localhost" in failure["error"]
+    assert (float(failure["cost_usd"]), warmcron.sim.exchanges) == (0, [])
 
 
 @pytest.mark.anyio

@@ -88,6 +88,27 @@ async def test_a_newer_server_is_reached_at_an_address_that_ends_in_sse(bench):
         assert (await bench.call(toolset_at(bench, server.make_url("/sse")), "s__look")).text == "first"
 
 
+@pytest.mark.parametrize(("transport", "path"), [("streamable", "/mcp"), ("sse", "/sse")])
+async def test_a_socks_proxy_is_named_where_it_applies_and_is_harmless_elsewhere(
+    bench, monkeypatch, transport, path
+):
+    monkeypatch.setenv("all_proxy", "socks5://127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "")
+    async with serving(Desk(transport).handle) as server:
+        toolset = toolset_at(bench, server.make_url(path))
+        with pytest.raises(WarmcronError, match="must name an HTTP proxy"):
+            await bench.tools(toolset)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assert (await bench.call(toolset, "s__look")).text == "first"
+
+
+async def test_a_server_is_reached_through_the_proxy_in_all_proxy(bench, monkeypatch):
+    async with serving(Desk("streamable").handle) as proxy:  # which answers for any address
+        monkeypatch.setenv("all_proxy", f"127.0.0.1:{proxy.port}")
+        monkeypatch.setenv("no_proxy", "")
+        assert (await bench.call(toolset_at(bench, "http://127.0.0.1:1/mcp"), "s__look")).text == "first"
+
+
 async def test_a_call_after_an_sse_server_has_closed_its_stream_connects_again(bench):
     desk = Desk("sse")
     async with serving(desk.handle) as server:

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from warmcron import proxies
 from warmcron.delivery.failures import Failure, FailureKind, describe, of_http_status
 from warmcron.store import result_files
 from warmcron.store.records import Delivery, ResultFile
@@ -19,10 +20,15 @@ from warmcron.store.store import Store
 
 # Past aiohttp's own 8 KB, an acknowledgement would count as none, and the message be sent again.
 _MAX_HEADER_BYTES = 65_536
+_INVALID_URL = Failure(FailureKind.REFUSED, "the URL is not valid; correct it in the config")
 
 
 async def call(delivery: Delivery, url: str, store: Store) -> Failure | None:
     """POST a delivery as JSON, or GET a dead-man URL. Returns None on success."""
+    try:
+        address = urlsplit(url)
+    except ValueError:
+        return _INVALID_URL
     method, body = "GET", None
     headers = {"Idempotency-Key": delivery.id, "User-Agent": "warmcron"}
     if delivery.kind is not DeliveryKind.DEADMAN:
@@ -32,11 +38,14 @@ async def call(delivery: Delivery, url: str, store: Store) -> Failure | None:
         headers |= {"Content-Type": "application/json", "Content-Length": str(sum(map(_length, parts)))}
     elif delivery.facts.get("failed"):
         # Healthchecks began this convention. A monitor that lacks it sees no ping, and complains of that.
-        address = urlsplit(url)
         url = address._replace(path=f"{address.path.rstrip('/')}/fail").geturl()
+    # By itself, aiohttp would pass over ALL_PROXY, and take a SOCKS proxy for an HTTP one.
+    proxy = proxies.proxy_for(address.scheme, address.netloc.rpartition("@")[2], proxies.configured())
+    if proxy and not proxies.speaks_http(proxy):
+        return Failure(FailureKind.NOT_TAKEN, proxies.unusable(address.scheme).rstrip("."))
     try:
         async with (
-            aiohttp.ClientSession(trust_env=True, max_field_size=_MAX_HEADER_BYTES) as client,
+            aiohttp.ClientSession(trust_env=True, proxy=proxy, max_field_size=_MAX_HEADER_BYTES) as client,
             client.request(method, url, data=body, headers=headers, allow_redirects=False) as answer,
         ):
             if 200 <= answer.status < 300:
@@ -44,7 +53,7 @@ async def call(delivery: Delivery, url: str, store: Store) -> Failure | None:
             delay = _delay(answer.headers.get("Retry-After", ""), store.clock.now())
             return of_http_status(answer.status, delay)
     except aiohttp.InvalidURL:
-        return Failure(FailureKind.REFUSED, "the URL is not valid; correct it in the config")
+        return _INVALID_URL
     except aiohttp.ClientError as error:
         return Failure(FailureKind.UNCERTAIN, f"the request failed: {describe(error)}")
 

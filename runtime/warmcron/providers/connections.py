@@ -1,7 +1,8 @@
-"""Options for the SDKs' default HTTP transport: the pool's size, the proxy and TCP keep-alive."""
+"""The HTTP transport to one server: its pool's size, its proxy and TCP keep-alive."""
 
 import socket
 import sys
+from typing import Any
 
 import httpx2
 
@@ -16,18 +17,35 @@ if sys.platform == "linux":
     _KEEP_ALIVE.append((socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60))
 
 
+class Unsent(httpx2.UnsupportedProtocol):
+    """A request was held back, so its attempt is free. The message says why, and has no secret."""
+
+
 def transport_for(base_url: str) -> httpx2.AsyncBaseTransport:
     try:
         url = httpx2.URL(base_url)
         # The SDKs would set up every proxy, and fail on an unused SOCKS one.
         proxy = proxies.proxy_for(url.scheme, url.netloc.decode(), proxies.configured())
-        return httpx2.AsyncHTTPTransport(limits=_LIMITS, socket_options=_KEEP_ALIVE, proxy=proxy)
+        return _OneHost(url.host, limits=_LIMITS, socket_options=_KEEP_ALIVE, proxy=proxy)
     except httpx2.InvalidURL, ValueError, ImportError:  # the last is for a SOCKS proxy
         return _UnusableProxy()
 
 
-class _UnusableProxy(httpx2.AsyncBaseTransport):
-    """Fails each request as unsent, so that the attempt is free and the proxy is never bypassed."""
+class _OneHost(httpx2.AsyncHTTPTransport):
+    """Refuses a redirect to another host, which would get the prompt and every header but Authorization."""
+
+    def __init__(self, host: str, **options: Any) -> None:
+        super().__init__(**options)
+        self._host = host
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        raise httpx2.UnsupportedProtocol(proxies.unusable(request.url.scheme))
+        if request.url.host != self._host:
+            raise Unsent(f"{self._host} redirects to {request.url.host}. Give the final address instead.")
+        return await super().handle_async_request(request)
+
+
+class _UnusableProxy(httpx2.AsyncBaseTransport):
+    """Fails each request as unsent, so that the proxy is never bypassed."""
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        raise Unsent(proxies.unusable(request.url.scheme))

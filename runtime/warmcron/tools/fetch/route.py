@@ -26,7 +26,7 @@ async def route_to(url: URL, policy: FetchPolicy) -> tuple[aiohttp.TCPConnector,
     proxy = proxies.proxy_for(url.scheme, f"{url.raw_host}:{url.port}", proxies.configured())
     if proxy is None:
         return aiohttp.TCPConnector(socket_factory=_public_socket if only_public else None), None
-    if not proxy.lower().startswith(("http://", "https://")):
+    if not proxies.speaks_http(proxy):
         raise WarmcronError(f"Cannot fetch {url}: {proxies.unusable(url.scheme)}")
     if only_public and (objection := await _objection_to_proxy(url.scheme, url.raw_host)):
         raise WarmcronError(f"Cannot fetch {url}: {objection}.")

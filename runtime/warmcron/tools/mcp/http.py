@@ -16,6 +16,7 @@ from mcp.shared.message import SessionMessage
 from warmcron.config.settings import McpServer
 from warmcron.config.variables import expand
 from warmcron.errors import WarmcronError
+from warmcron.providers.connections import Unsent, transport_for
 from warmcron.tools.mcp.transport import MAX_MESSAGE_BYTES, Transport
 from warmcron.tools.output import capped
 
@@ -46,6 +47,8 @@ def http_transports(server: McpServer, environment: Mapping[str, str]) -> list[T
 
 
 def network_problem(error: httpx2.HTTPError) -> str:
+    if isinstance(error, Unsent):
+        return str(error)
     if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
         why = str(error) or "no answer"
         return f"It cannot be reached ({why}). Check the server's url, and that the server is running."
@@ -59,7 +62,8 @@ class _Http(httpx2.AsyncClient, Transport):
     """Makes a transport's HTTP requests, since the package reports every status in the same words."""
 
     def __init__(self, url: str, headers: Mapping[str, str], environment: Mapping[str, str]) -> None:
-        super().__init__(headers=headers, timeout=httpx2.Timeout(None, connect=_OPENING_SECONDS))
+        timeout = httpx2.Timeout(None, connect=_OPENING_SECONDS)
+        super().__init__(headers=headers, timeout=timeout, transport=transport_for(url))
         self._url = url
         self._environment = environment
 
