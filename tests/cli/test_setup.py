@@ -59,12 +59,21 @@ def test_check_explains_each_cache_plan_and_who_shares_it(warmcron):
 
     assert "an hour and stays warm" in found["often"]["cache_plan"]
     assert "five minutes and written again" in found["daily"]["cache_plan"]
+    assert "first run asks for an hour" in found["daily"]["cache_plan"]
     assert "kept warm by 2 pings" in found["slow"]["cache_plan"]
     assert [found[name]["shares_prefix_with"] for name in ("often", "daily", "slow")] == [["twin"], [], []]
     assert "Unix epoch" in found["twin"]["notes"][0]
     assert [found[name]["forecast"]["due_times"] for name in ("often", "daily")] == [2880, 30]
     assert "MCP" in found["slow"]["forecast"]["assumes"]
     assert not (warmcron.root / "started").exists()
+
+
+def test_check_tells_of_the_hour_that_a_new_prefix_starts_on_only_until_its_first_run(warmcron):
+    warmcron.schedule(f'system = "{text_of(3000)}"', when='cron = "0 17 * * fri"')
+    assert "first run asks for an hour" in warmcron.json("check")[0]["cache_plan"]
+    warmcron("run", "job")
+    assert warmcron.sim.billed.cache_write_1h
+    assert "an hour" not in warmcron.json("check")[0]["cache_plan"]
 
 
 def test_check_finds_a_python_tool_that_does_not_import(warmcron):

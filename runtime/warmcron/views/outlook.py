@@ -23,7 +23,7 @@ from warmcron.context.plan import Breakpoint, Place
 from warmcron.runs.batches import estimates, learning, routing
 from warmcron.runs.batches.estimates import History
 from warmcron.runs.batches.routing import Timing
-from warmcron.runs.cache.prefixes import is_cacheable
+from warmcron.runs.cache.prefixes import is_cacheable, known, newest_called
 from warmcron.runs.definition import Catalog
 from warmcron.runs.lifecycle import deadlines
 from warmcron.runs.model.sizing import usual_tokens
@@ -127,6 +127,8 @@ class _Planner:
         notes += sandbox_mistakes.notes(self._catalog.config, schedule)
         sandbox = _describe_sandbox(self._catalog.define(schedule).toolset.for_occurrence("OCCURRENCE"))
         cache_plan = self._describe_cache_plan(schedule, stretches)
+        if self._starts_on_an_hour(tx, schedule) and stretches[-1][1].ttl is not Ttl.ONE_HOUR:
+            cache_plan += " Its first run asks for an hour, as any new prefix does."
         return Outlook(*head, cache_plan, others, forecast, batch_plan, sandbox)
 
     def _fleet_notes(self, first: Schedule, share: Forecast) -> Iterator[str]:
@@ -156,6 +158,12 @@ class _Planner:
     def _cacheable(self, schedule: Schedule) -> list[Breakpoint]:
         model = self._catalog.registry.models[schedule.model]
         return [each for each in self._runs[schedule.id].plan.breakpoints if is_cacheable(each, model)]
+
+    def _starts_on_an_hour(self, tx: Tx | None, schedule: Schedule) -> bool:
+        """Whether the prefix is new, and so has no gaps on record from which to choose five minutes."""
+        run = self._runs[schedule.id]
+        is_new = not (tx and (known(tx, run) or newest_called(tx, schedule.id)))
+        return is_new and run.model.prices_one_hour and bool(self._cacheable(schedule))
 
     def _stretches(self, schedule: Schedule) -> list[tuple[int, StretchForecast]]:
         model, longest = self._catalog.registry.models[schedule.model], Ttl.ONE_HOUR
