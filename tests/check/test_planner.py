@@ -1,7 +1,5 @@
 """The planner does without what has failed, whether a check or ordinary traffic has shown it."""
 
-from decimal import Decimal
-
 import pytest
 
 from tests.check.support import check, model, standing
@@ -40,32 +38,37 @@ async def bill_of(world, duration):
     return world.sim.bill(SONNET) - before
 
 
+def saving(before, after):
+    """In percent."""
+    return float(100 * (1 - after / before))
+
+
 def ttls_since(world, start):
     return {ttl for each in world.sim.exchanges[start:] for _, ttl in markers(each)}
 
 
 @pytest.mark.parametrize(
-    ("flaw", "scene"),
+    ("flaw", "scene", "percent"),
     [
-        (Flaw.HOUR_IS_SHORT, often),
-        (Flaw.IGNORES_THE_HOUR, often),
-        (Flaw.PINGS_MISS, with_a_wait),
-        (Flaw.PINGS_DO_NOT_RENEW, with_a_wait),
-        (None, often),  # writes are billed, and nothing is read
+        (Flaw.HOUR_IS_SHORT, often, 80),
+        (Flaw.IGNORES_THE_HOUR, often, 68),
+        (Flaw.PINGS_MISS, with_a_wait, 18),
+        (Flaw.PINGS_DO_NOT_RENEW, with_a_wait, 5),  # only the pings, since the history is lost either way
+        (None, often, 49),  # writes are billed, and nothing is read
     ],
 )
-async def test_a_running_daemon_pays_less_after_a_check(world, flaw, scene):
+async def test_a_running_daemon_pays_less_after_a_check(world, flaw, scene, percent):
     world.sim.flaws.present, world.sim.flaws.hit_rate = {flaw}, 1 if flaw else 0
     scene(world)
     period = 20 if scene is often else 60
     async with world.daemon():
         await world.sleep(f"{2 * period - 2}m")
-        before = await bill_of(world, f"{2 * period}m")
+        before = await bill_of(world, f"{period}m")
         assert not standing(world)
         await check(world, waits=True)
         await world.sleep(f"{2 * period - 7}m")
-        after = await bill_of(world, f"{2 * period}m")
-    assert after < before * Decimal("0.97")
+        after = await bill_of(world, f"{period}m")
+    assert saving(before, after) == pytest.approx(percent, abs=2)
     assert {each.status for each in world.occurrences()} == {Status.SUCCEEDED}
 
 
@@ -125,34 +128,43 @@ async def test_no_batch_is_tried_until_a_later_check_passes(world):
 
 
 @pytest.mark.parametrize(
-    ("flaw", "scene", "period", "failed"),
+    ("flaw", "scene", "period", "failed", "percent"),
     [
-        (Flaw.HOUR_IS_SHORT, often, 20, "one_hour_lasts"),
-        (Flaw.HOUR_IS_SHORT, often, 120, "one_hour_lasts"),
-        (Flaw.IGNORES_THE_HOUR, often, 20, "one_hour_write"),
-        (Flaw.PINGS_DO_NOT_RENEW, often, 180, "ping_renews"),
-        (Flaw.PINGS_DO_NOT_RENEW, with_a_wait, 60, "ping_renews"),
-        (Flaw.PINGS_MISS, with_a_wait, 60, "ping"),
+        (Flaw.HOUR_IS_SHORT, often, 20, "one_hour_lasts", 80),
+        (Flaw.HOUR_IS_SHORT, often, 120, "one_hour_lasts", 68),
+        (Flaw.IGNORES_THE_HOUR, often, 20, "one_hour_write", 68),
+        (Flaw.PINGS_DO_NOT_RENEW, often, 180, "ping_renews", 69),
+        (Flaw.PINGS_DO_NOT_RENEW, with_a_wait, 60, "ping_renews", 5),
+        (Flaw.PINGS_MISS, with_a_wait, 60, "ping", 18),
     ],
 )
-async def test_traffic_shows_what_buys_nothing_and_the_bill_falls(world, flaw, scene, period, failed):
+async def test_traffic_shows_what_buys_nothing_and_the_bill_falls(
+    world, flaw, scene, period, failed, percent
+):
     world.sim.flaws.present = {flaw}
     scene(world, f"{period}m")
     async with world.daemon():
         await world.sleep(f"{2 * period - 2}m")
-        before = await bill_of(world, f"{2 * period}m")
-        await world.sleep(f"{5 * period}m")
-        after = await bill_of(world, f"{2 * period}m")
+        before = await bill_of(world, f"{period}m")
+        await world.sleep(f"{6 * period}m")
+        after = await bill_of(world, f"{period}m")
     assert standing(world) == {failed}
-    assert after < before * Decimal("0.97")
+    assert saving(before, after) == pytest.approx(percent, abs=2)
 
 
 async def test_pings_that_are_always_refused_end(world):
     world.expects_rejections, world.sim.flaws.present = True, {Flaw.REFUSES_PINGS}
     with_a_wait(world)
     async with world.daemon():
-        await world.sleep("9h")
+        await world.sleep("7h30m")
     assert (standing(world), len(world.pings)) == ({"ping"}, 6)
+
+
+async def test_one_ping_that_is_answered_at_length_is_the_last(world):
+    world.sim.on_ping = lambda asked: Say("OK.", usage={"output_tokens": 300})
+    with_a_wait(world)
+    await world.run()
+    assert (standing(world), len(world.pings)) == ({"ping"}, 1)
 
 
 @both_databases

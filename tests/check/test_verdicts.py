@@ -99,6 +99,26 @@ async def test_a_flaw_fails_only_its_own_assumption_until_a_later_pass(world, fl
     assert not standing(world)
 
 
+async def test_requests_have_the_thinking_and_effort_of_a_schedule(world):
+    world.schedule(name="a-plain-one")
+    world.schedule('thinking = "adaptive"\neffort = "low"')
+    world.expects_rejections = True
+    world.sim.on_ping = lambda asked: Fail(400) if "thinking" in asked.body else None
+    assert with_verdict(await check(world), "failed") == {"ping"}
+    for each in world.sim.exchanges:
+        assert each.asked.body["thinking"] == {"type": "adaptive"}
+        assert each.asked.body["output_config"] == {"effort": "low"}
+
+
+async def test_a_budget_for_thinking_is_left_out(world):
+    world.prices = None
+    world.schedule('model = "claude-sonnet-4-6"\nthinking = 8000\neffort = "low"')
+    assert not with_verdict(await check(world), "failed")
+    assert {("thinking" in each.asked.body, "output_config" in each.asked.body) for each in world.pings} == {
+        (False, True)
+    }
+
+
 async def test_a_cache_that_is_paid_for_and_never_read_fails(world):
     world.sim.flaws.hit_rate = 0
     report = await check(world, waits=True)

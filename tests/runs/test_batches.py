@@ -259,6 +259,7 @@ async def test_an_endpoint_without_batches_is_asked_once_a_day_and_its_runs_go_l
     assert [each.status for each in world.occurrences()] == [Status.SUCCEEDED] * 3
     assert routes(world)[1:] == ["not_offered"] * 3
     assert [event.fields["cost_usd"] for event in world.events("model.attempt.failed")] == ["0"]
+    assert [event.fields["assumption"] for event in world.events("endpoint.failed")] == ["batches"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
+from typing import Any
 
 import anyio
 
@@ -16,7 +17,8 @@ from warmcron.runs.check.samples import Samples
 from warmcron.runs.check.sender import Sender
 from warmcron.runs.definition import Catalog
 from warmcron.runs.findings import CONSEQUENCES, Target
-from warmcron.store.records import ZERO, BatchStats
+from warmcron.runs.start.opening import settings_of
+from warmcron.store.records import ZERO
 from warmcron.store.schema import sessions
 from warmcron.store.states import Assumption
 from warmcron.store.store import Store
@@ -59,7 +61,23 @@ def scopes(catalog: Catalog, *, waits: bool) -> list[Scope]:
         each.model for each in catalog.config.schedules.values() if each.enabled and each.ready_within
     }
     # The whole registry, so that what has failed before is tested again.
-    return [Scope(Samples(catalog.registry, name), name in batching, waits) for name in names]
+    return [
+        Scope(Samples(catalog.registry, name, _settings(catalog, name)), name in batching, waits)
+        for name in names
+    ]
+
+
+def _settings(catalog: Catalog, name: str) -> dict[str, Any]:
+    """The thinking and effort of the model's enabled schedule that sets most of them.
+
+    A budget for thinking is left out, since it rules out pings, and would make every request dear.
+    """
+    users = (each for each in catalog.config.schedules.values() if each.enabled and each.model == name)
+    found = list(map(settings_of, users))
+    for settings in found:
+        if "budget_tokens" in settings.get("thinking", ()):
+            del settings["thinking"]
+    return max(found, key=len, default={})
 
 
 async def run(
@@ -101,6 +119,3 @@ def _record(catalog: Catalog, results: Sequence[Result], tx: Tx) -> None:
             continue
         failure = each.detail if each.verdict is Verdict.FAILED else None
         findings.note_test(tx, Target.of(catalog, each.model), each.assumption, failure)
-        if each.assumption is Assumption.BATCHES and not failure:
-            for stats in tx.lock_rows(BatchStats, [each.model]):
-                stats.refused_at = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from warmcron.budget.registry import Feature, Model, Registry
+from warmcron.budget.usage import Tokens
 from warmcron.providers.addresses import endpoint_name
 from warmcron.runs.definition import Catalog
 from warmcron.store.records import Attempt, Finding
@@ -20,6 +21,7 @@ _HIT_WEIGHT = 3  # in misses
 _MOST_CREDIT = 6  # misses that a good record excuses
 _MISSES_TO_FAIL_AGAIN = 2
 _LAPSES_AFTER = timedelta(days=3)  # nothing but trying again can show that traffic has misled
+_PROOF_LAPSES_AFTER = timedelta(days=1)  # trying again takes only one request
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,11 @@ def _less(whole: Registry, failures: Iterable[Finding]) -> Registry:
     return whole
 
 
+def excess_output(ping: Tokens) -> str | None:
+    """What is wrong with a ping that was billed for more than the one token that it reserves."""
+    return f"Asked for no output, it billed {ping.output:,} tokens of it." if ping.output > 1 else None
+
+
 def note_test(tx: Tx, target: Target, assumption: Assumption, failure: str | None) -> None:
     """Record what a test has shown. A failure stands until a test passes."""
     row = _row(tx, target, assumption)
@@ -135,6 +142,12 @@ def note_test(tx: Tx, target: Target, assumption: Assumption, failure: str | Non
     if row.failed:
         tx.log("endpoint.recovered", model=row.model, assumption=assumption)
     row.failed, row.detail, row.lapses_at, row.doubt = False, "", None, min(row.doubt, 0)
+
+
+def note_proof(tx: Tx, target: Target, assumption: Assumption, failure: str) -> None:
+    """Record a failure that one case from ordinary traffic is enough to show."""
+    if not _stands(row := _row(tx, target, assumption), tx.now):
+        _fail(tx, row, failure, lapses_at=tx.now + _PROOF_LAPSES_AFTER)
 
 
 def observe(

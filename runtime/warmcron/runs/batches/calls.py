@@ -13,16 +13,18 @@ from warmcron.cache.batching import Route, Start
 from warmcron.cache.misses import Cause, Expectation
 from warmcron.context.request import Request
 from warmcron.providers.provider import Failure, Fault, Progress, Reply, Submitted
+from warmcron.runs import findings
 from warmcron.runs.actions import CallModel
 from warmcron.runs.batches import estimates, learning, routing, service
 from warmcron.runs.batches.estimates import History
 from warmcron.runs.cache import session_cache
 from warmcron.runs.definition import Catalog
+from warmcron.runs.findings import Target
 from warmcron.runs.lease import RunLease
 from warmcron.runs.model import attempts, replies, retries, sizing
 from warmcron.runs.state import Run
 from warmcron.store.records import Attempt, Batch
-from warmcron.store.states import Ttl
+from warmcron.store.states import Assumption, Ttl
 from warmcron.store.transaction import Topic, Tx
 
 _SUBMIT_TIMEOUT = timedelta(seconds=60)
@@ -41,6 +43,7 @@ class BatchSubmitted:
     outcome: Submitted | Failure
     progress: Progress
     cancel_at: datetime
+    target: Target
 
 
 async def submit(lease: RunLease, action: CallModel) -> BatchSubmitted:
@@ -50,11 +53,12 @@ async def submit(lease: RunLease, action: CallModel) -> BatchSubmitted:
     assert run.open_call
     assert cancel_at
     attempt, clock = run.open_call.attempt, services.store.clock
+    target = Target.of(services.catalog, run.plan.model, run.model)
     outcome: Submitted | Failure = Failure(Fault.TRANSIENT, "The provider did not confirm the batch in time.")
     with anyio.CancelScope(shield=True), clock.move_on_at(clock.now() + _SUBMIT_TIMEOUT):
         request = Request.of(attempt, run.plan, run.messages, run.payloads)
         outcome = await services.provider.submit(request, run.model, progress)
-    return BatchSubmitted(attempt, outcome, progress, cancel_at)
+    return BatchSubmitted(attempt, outcome, progress, cancel_at, target)
 
 
 def record(submitted: BatchSubmitted, tx: Tx, run: Run) -> None:
@@ -63,8 +67,8 @@ def record(submitted: BatchSubmitted, tx: Tx, run: Run) -> None:
     stats = learning.stats_of(tx, run)
     if isinstance(outcome, Failure):
         if is_refused := outcome.status in NO_SUCH_ROUTE:
-            stats.refused_at = tx.now
             outcome = Failure(Fault.PERMANENT, f"The endpoint answered {outcome.status} to a batch.")
+            findings.note_proof(tx, submitted.target, Assumption.BATCHES, outcome.message)
         attempts.failed(tx, attempt, run.registry, outcome, submitted.progress)
         stats.credit_usd -= attempt.cost_usd
         _after_failure(tx, run, outcome, Route.NOT_OFFERED if is_refused else Route.BATCH_FAILED)

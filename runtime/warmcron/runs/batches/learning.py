@@ -15,7 +15,6 @@ ALLOWANCE = Decimal("0.02")  # of what runs with `ready_within` cost; experiment
 _LATENCIES_KEPT = 9
 _FADING = 0.995  # with each read, so that about the last 200 count
 _HALF_LIFE = timedelta(days=14)  # so that a bad hit rate is in time tried again
-_REFUSAL_STANDS = timedelta(days=1)
 
 
 def stats_of(tx: Tx, run: Run) -> BatchStats:
@@ -60,10 +59,6 @@ def explore(tx: Tx, run: Run, until: datetime | None) -> None:
     stats = stats_of(tx, run)
     if until or stats.explorer == run.session.id:
         stats.explorer, stats.explorer_until = run.session.id if until else None, until
-
-
-def is_refused(stats: BatchStats, now: datetime) -> bool:
-    return stats.refused_at is not None and abs(now - stats.refused_at) < _REFUSAL_STANDS
 
 
 def _fade(stats: BatchStats, share: float) -> None:

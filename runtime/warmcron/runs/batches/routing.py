@@ -70,7 +70,7 @@ def of_next_call(tx: Tx, run: Run, catalog: Catalog, headroom: Headroom) -> Rout
 def weigh(run: Run, history: History, stats: BatchStats, catalog: Catalog, timing: Timing) -> Routing:
     """Choose between a batch and a live call. This reads nothing but its arguments."""
     now = timing.now
-    if not run.model.batches or learning.is_refused(stats, now):
+    if not run.model.batches:
         return live(Route.NOT_OFFERED)
     work = estimates.work_left(run, history, stats, catalog, now)
     ready = estimates.ready_by(run.schedule, timing.due, timing.deadline)

@@ -61,6 +61,8 @@ def note_ping(
     if isinstance(outcome, Failure):
         if outcome.fault is Fault.PERMANENT and outcome.status in findings.BAD_REQUEST:
             observe(Assumption.PING, held=False, since=relied.since if relied else attempt.started_at)
+    elif outcome.usage and (failure := findings.excess_output(outcome.usage.total)):
+        findings.note_proof(tx, target, Assumption.PING, failure)  # each would pass its reservation
     elif relied and not attempt.estimated:
         found, is_fresh = found_its_entry(outcome.first_pass), relied.on is Assumption.CACHE_READ
         if found or is_fresh:

@@ -18,7 +18,7 @@ from warmcron.context.transcript import text_of, tool_uses
 from warmcron.providers.provider import Reply, Stop
 from warmcron.runs.check.samples import ANSWER, Samples
 from warmcron.runs.check.sender import Failed, NotTested, Refused, Sender
-from warmcron.runs.findings import BAD_REQUEST
+from warmcron.runs.findings import BAD_REQUEST, excess_output
 from warmcron.runs.model import sizing
 from warmcron.store.records import ZERO
 from warmcron.store.states import Assumption, Ttl
@@ -238,8 +238,8 @@ class Probes:
                 (plan,) = await self._written(Ttl.FIVE_MINUTES, 1)
                 await self._wait_until(self._now() + _SETTLE)
             seen = await self._tokens(self.samples.ping(plan))
-            if seen.output > 1:
-                raise Failed(f"Asked for no output, it billed {seen.output:,} tokens of it.")
+            if failure := excess_output(seen):
+                raise Failed(failure)
             if _is_hit(seen) and found_its_entry(seen):
                 return f"It read {seen.cache_read:,} tokens, with {seen.output} of output."
         raise Failed(f"Pings missed what a call had just cached, {_TRIES} times in a row.")

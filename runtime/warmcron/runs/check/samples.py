@@ -1,8 +1,9 @@
 """The requests that a live check sends, and what they cost."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from itertools import count
+from typing import Any
 
 from warmcron.budget.pricing import Exposure, likely_case, worst_case
 from warmcron.budget.registry import Model, Registry
@@ -37,6 +38,7 @@ class Samples:
 
     registry: Registry
     name: str
+    settings: dict[str, Any] = field(default_factory=dict)  # as in a `Plan`
 
     @property
     def model(self) -> Model:
@@ -45,7 +47,7 @@ class Samples:
     def question(self) -> Request:
         """A question that takes a tool to answer. It has no cache markers, which an endpoint may refuse."""
         room = min(_ROOM_TO_THINK, self.model.max_output_tokens)
-        return Request(Plan(self.name, tools=(_TOOL,)), _said(_QUESTION), room)
+        return Request(Plan(self.name, self.settings, (_TOOL,)), _said(_QUESTION), room)
 
     def tool_result(self, reply: list[Block]) -> Request:
         """The question again, with the model's reply and the result of each tool call in it."""
@@ -59,7 +61,7 @@ class Samples:
         text, days = f"These are the hours of locker room {new_id()}.", count(1)
         while len(text) < size:
             text += f" On day {next(days)} it opens at nine and closes at five."
-        return place_breakpoints(Plan(self.name, tools=(_TOOL,), own_text=text), ttl, text_is_shared=False)
+        return place_breakpoints(replace(self.question().plan, own_text=text), ttl, text_is_shared=False)
 
     def write(self, plan: Plan) -> Request:
         return self._short(plan, "Say OK.")

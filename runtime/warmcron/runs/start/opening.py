@@ -34,7 +34,7 @@ def plan_for(definition: Definition, tools: dict[str, Tool], registry: Registry)
     shared = (prompts.PREAMBLE, _about_tools(tools), definition.shared_text)
     plan = Plan(
         model=schedule.model,
-        settings=_settings(schedule),
+        settings=settings_of(schedule),
         tools=tuple(tool.definition for tool in tools.values() if not tool.left_out),
         shared_text=tuple(text for text in shared if text.strip()),
         own_text=schedule.system if schedule.system.strip() else "",
@@ -116,7 +116,8 @@ def _about_tools(tools: dict[str, Tool]) -> str:
     return "\n\n".join(parts)
 
 
-def _settings(schedule: Schedule) -> dict[str, Any]:
+def settings_of(schedule: Schedule) -> dict[str, Any]:
+    """A schedule's thinking and effort, as the API names them."""
     settings: dict[str, Any] = {}
     if isinstance(schedule.thinking, int):
         settings["thinking"] = {"type": "enabled", "budget_tokens": schedule.thinking}
