@@ -129,7 +129,10 @@ async def test_a_cache_that_is_paid_for_and_never_read_fails(world):
 async def test_missing_routes_fail_counting_and_batches(world):
     world.schedule(BATCHING)
     world.sim.offers_counts = world.sim.batching.offered = False
-    assert with_verdict(await check(world), "failed") == {"token_counting", "batches"}
+    report = await check(world)
+    assert with_verdict(report, "failed") == {"token_counting", "batches"}
+    assert detail(report, "token_counting") == "The endpoint answered 404 to a count."
+    assert detail(report, "batches") == "The endpoint answered 404 to a batch."
 
 
 async def test_a_wrong_key_fails_the_key_and_spends_nothing(world):

@@ -67,7 +67,7 @@ def record(submitted: BatchSubmitted, tx: Tx, run: Run) -> None:
     stats = learning.stats_of(tx, run)
     if isinstance(outcome, Failure):
         if is_refused := outcome.status in NO_SUCH_ROUTE:
-            outcome = Failure(Fault.PERMANENT, f"The endpoint answered {outcome.status} to a batch.")
+            outcome = of_route(outcome, "a batch")
             findings.note_proof(tx, submitted.target, Assumption.BATCHES, outcome.message)
         attempts.failed(tx, attempt, run.registry, outcome, submitted.progress)
         stats.credit_usd -= attempt.cost_usd
@@ -85,6 +85,15 @@ def record(submitted: BatchSubmitted, tx: Tx, run: Run) -> None:
     facts = {"attempt_id": attempt.id, "batch_id": attempt.batch_id, "cancel_at": cancel_at.isoformat()}
     tx.log("batch.submitted", attempt, **facts)
     tx.notify(Topic.BATCHES)
+
+
+def of_route(failure: Failure, sent: str) -> Failure:
+    """Reword a failure that shows a route to be missing, since its usual advice is about the model."""
+    if failure.status not in NO_SUCH_ROUTE:
+        return failure
+    return replace(
+        failure, fault=Fault.PERMANENT, message=f"The endpoint answered {failure.status} to {sent}."
+    )
 
 
 def collect(tx: Tx, run: Run, catalog: Catalog) -> None:

@@ -14,7 +14,7 @@ from warmcron.context.request import Request
 from warmcron.money import dollars
 from warmcron.providers.provider import BatchResult, Failure, Fault, Progress, Reply, Submitted
 from warmcron.runs.batches import service as batches
-from warmcron.runs.batches.calls import NO_SUCH_ROUTE
+from warmcron.runs.batches.calls import NO_SUCH_ROUTE, of_route
 from warmcron.runs.check.samples import Samples
 from warmcron.runs.lease import Services
 from warmcron.runs.model import attempts, retries
@@ -67,7 +67,9 @@ class Sender:
         async def once() -> int | Failure:
             with self.clock.move_on_at(self.clock.now() + _TIMEOUT):
                 tokens = await self.services.provider.count(request, self.samples.model)
-                return Failure(Fault.PERMANENT, "Its API has no way to count.") if tokens is None else tokens
+                if tokens is None:
+                    return Failure(Fault.PERMANENT, "Its API has no way to count.")
+                return of_route(tokens, "a count") if isinstance(tokens, Failure) else tokens
             raise _timed_out()
 
         return await self._with_retries(once)
@@ -126,7 +128,7 @@ class Sender:
         if isinstance(outcome, Submitted):
             return attempt, outcome.batch_id
         await self._charge(attempt, partial(self._charge_call, outcome, progress))
-        return outcome
+        return of_route(outcome, "a batch")
 
     async def _await_end(self, batch_id: str) -> BatchResult | Failure:
         while True:
