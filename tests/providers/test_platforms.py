@@ -536,5 +536,5 @@ def test_a_missing_setting_is_named_before_any_run(tmp_path, provider, environ, 
 )
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, provider, module):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(WarmcronError, match=rf"runtime.provider: .*pip install 'warmcron\[{provider}\]'"):
+    with pytest.raises(WarmcronError, match=rf"runtime.provider: .*pip install '\.\[{provider}\]'"):
         check_endpoints(catalog(tmp_path, f'[runtime]\nprovider = "{provider}"'))

@@ -7,12 +7,14 @@ from decimal import Decimal
 
 import pytest
 
+from tests.check.support import model
 from tests.support.command import KEY, Command, until
 from tests.support.forward_proxy import ForwardProxy
 from tests.support.sinks import closed_port
 from tests.support.world import SONNET
 from warmcron.simulator.script import Say, finish, tool_use, turns
 from warmcron.simulator.server import Simulator
+from warmcron.store.states import Assumption
 
 PROGRAM = os.environ.get("WARMCRON_TEST_LITELLM")
 MODEL = "claude-sonnet-5-5"
@@ -69,3 +71,22 @@ def test_occurrences_use_a_tool_and_read_the_cache_through_the_gateway(gateway, 
         each.billed.cost(SONNET) for each in exchanges
     )
     warmcron.check_prefixes()
+
+
+@pytest.mark.parametrize(("route", "failed"), [("", ["batches"]), ("/anthropic", [])])
+def test_a_live_check_holds_but_for_batches_at_the_root(gateway, tmp_path, route, failed):
+    sim, address = gateway
+    warmcron, before = Command(tmp_path, sim, address + route), sim.bill(SONNET)
+    warmcron.environ["ANTHROPIC_API_KEY"] = GATEWAY_KEY
+    warmcron.configure()
+    warmcron.schedule('thinking = "adaptive"\neffort = "low"\nready_within = "6h"')
+    sim.model, sim.batching.latency = model(), 1
+
+    checked = warmcron("--json", "check", "--live", status=len(failed))
+
+    verdicts = {each["assumption"]: each["verdict"] for each in checked.records}
+    unheld = dict.fromkeys(("one_hour_lasts", "ping_renews"), "not_tested") | dict.fromkeys(failed, "failed")
+    assert verdicts == dict.fromkeys(Assumption, "held") | unheld
+    assert f"It cost ${sim.bill(SONNET) - before:.4f}." in checked.err
+    ping = next(each for each in reversed(sim.exchanges) if each.is_ping)
+    assert ping.asked.body["thinking"] == {"type": "adaptive"}
