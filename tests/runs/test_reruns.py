@@ -221,3 +221,25 @@ async def test_any_briefing_is_read_back_as_it_was_written(world):
             assert opening.first_message(definition, now, now, **vars(read)) == written
 
     await world.do(check)
+
+
+async def test_an_input_that_no_source_names_leaves_the_news_as_it_was(world):
+    watch(world, "file://{log}.log", more='inputs = { log = "app", language = "English" }')
+    happen(world, "one")
+    first, shown = await world.run(), last_opening(world)
+    await trial(world, first, inputs={"language": "German"})
+    assert (last_opening(world), plans(world)) == (shown.replace("English", "German"), [])
+
+    (world.root / "other.log").write_text("other news\n")
+    await trial(world, first, inputs={"log": "other"})
+    assert "other news" in last_opening(world)
+
+
+async def test_a_gate_is_asked_again_with_other_inputs_and_the_same_output_skips_nothing(world):
+    world.configure()
+    world.schedule('gate = ["cat", "state"]\nonly_on_change = true\ninputs.days = 7')
+    happen(world, "one")
+    first = await world.run()
+    assert (await by_hand(world, first, inputs={"days": 30})).status == "succeeded"
+    assert all(each in last_opening(world) for each in ("gate one", '"days": 30'))
+    assert plans(world) == [f"Read afresh, since {first.id} had other inputs: gate."]

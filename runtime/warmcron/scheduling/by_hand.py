@@ -65,7 +65,7 @@ def shown_again(catalog: Catalog, schedule: Schedule, options: Options, tx: Tx) 
     original = tx.get(Occurrence, options.repeats)
     given = catalog.config.with_inputs(schedule, original.inputs | options.inputs)
     why = replay.why_nothing_stands(tx, original, trial=options.trial) or replay.why_news_does_not_stand(
-        tx, original, given, given.inputs
+        tx, original, given
     )
     if why:
         raise WarmcronError(

@@ -54,7 +54,7 @@ async def ask(
         error = mask(gate.error).strip()[-_ERROR_CHARS:]
         if outcome := _verdict(gate, error):
             return outcome
-        has_other_news = run.schedule.sources or event or run.progress.news_of
+        has_other_news = run.schedule.sources or event or run.progress.replays
         decides_alone = run.schedule.only_on_change and not has_other_news
         try:
             return await anyio.to_thread.run_sync(

@@ -1,8 +1,6 @@
 """Shows a rerun the memory, the gate's output and the news that the occurrence it repeats was shown."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -29,7 +27,7 @@ def plan(tx: Tx, rerun: Occurrence, schedule: Schedule) -> None:
     else:
         earlier = tx.get(Session, original.session_id)
         session.progress.replays = earlier.id
-        why = why_news_does_not_stand(tx, original, schedule, rerun.inputs)
+        why = why_news_does_not_stand(tx, original, schedule)
         if afresh and not why:
             session.progress.news_of = earlier.progress.news_of or earlier.id
             tx.log("rerun.planned", session, detail=f"It is shown what {original.id} was shown.")
@@ -46,15 +44,16 @@ def why_nothing_stands(tx: Tx, original: Occurrence, *, trial: bool) -> str | No
     return "was a trial, which leaves its news for a real run" if original.trial and not trial else None
 
 
-def why_news_does_not_stand(
-    tx: Tx, original: Occurrence, schedule: Schedule, inputs: Mapping[str, Any]
-) -> str | None:
-    """Why an occurrence's gate output and news are not those that a rerun would have had at the time."""
+def why_news_does_not_stand(tx: Tx, original: Occurrence, schedule: Schedule) -> str | None:
+    """Why an occurrence's gate output and news are not those that a rerun would have had at the time.
+
+    `schedule` has the rerun's inputs filled in. A program gets them all, whichever its arguments name.
+    """
     then = snapshots.schedule_if_readable(tx, tx.get(Session, original.session_id).definition)
-    if original.inputs != inputs:
-        return "had other inputs"
-    is_same = then and (then.gate, then.sources) == (schedule.gate, schedule.sources)
-    return None if is_same else "had another gate or other sources"
+    if not then or (then.gate, then.sources) != (schedule.gate, schedule.sources):
+        return "had another gate or other sources"
+    runs_a_program = schedule.gate or not all(each.url for each in schedule.sources)
+    return "had other inputs" if runs_a_program and original.inputs != schedule.inputs else None
 
 
 def needs_preparing(schedule: Schedule) -> bool:

@@ -36,7 +36,7 @@ async def set_up(lease: RunLease) -> SetUpDone | Outcome:
         read = await survey.take(lease)
         if isinstance(read, Outcome):
             return read
-        if run.schedule.only_on_change and not run.progress.news_of and (idle := read.idle_outcome()):
+        if run.schedule.only_on_change and not run.progress.replays and (idle := read.idle_outcome()):
             return SetUpDone(read, outcome=idle)
         try:
             described = await services.toolbox.describe(run.definition.toolset)
