@@ -157,6 +157,14 @@ async def test_its_files_and_data_are_kept_with_it_and_sent_nowhere(world):
     assert not world.all(Delivery)
 
 
+async def test_it_says_that_a_file_which_it_could_not_write_is_not_its_own(world):
+    world.configure()
+    world.schedule('tools = ["write_file"]')
+    world.script(Say(tool_use("write_file", path="chart.csv", content="1,2")), report(files=["chart.csv"]))
+    assert (await world.run()).detail is None
+    assert (await trial(world)).detail.endswith("perhaps from an earlier run: chart.csv.")
+
+
 async def test_a_gate_is_told_of_it_and_it_is_never_the_last_success(world):
     world.configure()
     world.schedule("""gate = ["sh", "-c", 'echo "trial=$WARMCRON_TRIAL last=$WARMCRON_LAST_SUCCESS."']""")

@@ -13,7 +13,7 @@ import msgspec
 from warmcron.context.numbers import decode_exactly
 from warmcron.context.transcript import tool_uses
 from warmcron.runs.state import Phase, Run
-from warmcron.runs.tools import result_data
+from warmcron.runs.tools import permission, result_data
 from warmcron.runs.tools.own_tools import DELEGATE, FILES, FINISH
 from warmcron.store.records import Call, Handover, Outcome, ResultFile
 from warmcron.store.states import Reason, Source, Status
@@ -22,6 +22,7 @@ from warmcron.tools.checks import input_problem
 
 MAX_CORRECTIONS = 3  # each costs a model call
 _DETAIL_CHARS = 500
+_NOT_ITS_OWN = "A trial writes no file, so these were in the workspace already, perhaps from an earlier run:"
 _WITH_FILES = replace(FINISH, definition={"input_schema": {"properties": {"files": FILES}}})
 
 
@@ -76,6 +77,8 @@ def finish_with_files(tx: Tx, run: Run, files: tuple[ResultFile, ...], problems:
         return _sent_back(
             run, [*problems, "Nothing is delivered yet. Put that right, and call finish again."]
         )
+    if files and any(permission.is_barred_by_trial(run, tool) for tool in run.tools.values()):
+        outcome = _noted(outcome, f"{_NOT_ITS_OWN} {', '.join(each.name for each in files)}.")
     run.end(tx, _without_files(replace(outcome, files=files), problems))
     return None
 

@@ -7,7 +7,7 @@ from warmcron.tools.checks import input_problem
 from warmcron.tools.names import covers
 from warmcron.tools.skill_files import FILE_READERS
 from warmcron.tools.skills import READ_SKILL_FILE
-from warmcron.tools.tool import Kind
+from warmcron.tools.tool import Kind, Tool
 
 # A model that looks for another way to the same effect would make a trial dearer than a real run.
 _GO_ON = "No tool can change anything here. Do not try again, but go on as if the call had worked."
@@ -42,6 +42,10 @@ def refusal(run: Run, call: Call) -> str | None:
             f" For a skill's files, call {READ_SKILL_FILE} with its name and the path." if wants_file else ""
         )
         return f"The tool {call.name} is not allowed here.{hint} You may call: {', '.join(allowed)}."
-    if run.session.trial and not tool.read_only and tool.kind is not Kind.RUNTIME:
+    if is_barred_by_trial(run, tool):
         return f"This run is a trial, so {call.name} was not called: it is not read-only. {_GO_ON}"
     return input_problem(tool, call.input)
+
+
+def is_barred_by_trial(run: Run, tool: Tool) -> bool:
+    return run.session.trial and not tool.read_only and tool.kind is not Kind.RUNTIME
