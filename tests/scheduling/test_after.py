@@ -8,6 +8,7 @@ from tests.support.events import all_ended
 from tests.support.results import report
 from tests.support.trials import by_hand, last_opening, trial
 from warmcron.daemon.housekeeping import housekeeping
+from warmcron.daemon.reload import reloading
 from warmcron.runs.lifecycle import backlog
 from warmcron.scheduling import control
 from warmcron.simulator.script import Say, finish, tool_use
@@ -127,6 +128,18 @@ async def test_only_a_success_is_followed(world, keys, reply):
     script(world, [reply])
     assert (await world.run("collect")).status != "succeeded"
     assert not statuses(world)
+
+
+async def test_an_edit_to_after_counts_for_the_run_that_is_under_way(world):
+    pipeline(world)
+    script(world, [Say(finish("Collected."), seconds=200)])
+    async with world.daemon(reloading(world.environ)):
+        await world.start("collect")
+        await world.sleep("10s")
+        world.schedule(name="write", when=RARELY)
+        world.schedule(name="mail", when='after = "collect"')
+        await world.sleep("5m")
+    assert (statuses(world, "write"), statuses(world, "mail")) == ([], ["succeeded"])
 
 
 async def test_a_trial_starts_no_follower(world):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import assert_never
 
+from warmcron.config.loader import Config
 from warmcron.runs import children
 from warmcron.runs.actions import (
     Action,
@@ -38,6 +39,7 @@ from warmcron.runs.tools.execution import ToolsRan
 from warmcron.runs.tools.storing import FilesStored
 from warmcron.store.database import StoreUnavailable
 from warmcron.store.records import Outcome
+from warmcron.store.states import Source
 from warmcron.store.transaction import Tx
 
 Result = SetUpDone | Outcome | TokensCounted | ModelCalled | BatchSubmitted | ToolsRan | FilesStored | None
@@ -82,6 +84,7 @@ async def _loop(lease: RunLease) -> None:
 
 def _step(services: Services, result: Result, tx: Tx, run: Run) -> Action:
     """Take in the last action's result, decide the next action, and record its intent. This is one commit."""
+    _note_followers(run, services.catalog.config)
     _record_result(result, tx, run)
     if run.phase is Phase.BATCH:
         batches.collect(tx, run, services.catalog)
@@ -92,6 +95,13 @@ def _step(services: Services, result: Result, tx: Tx, run: Run) -> Action:
     action = next_action(run, observe(tx, run, services))
     _record_intent(services, action, tx, run)
     return action
+
+
+def _note_followers(run: Run, config: Config) -> None:
+    """Keep up with edits to `after`, since whoever closes the run may have no config."""
+    name = run.session.schedule_id
+    if run.session.source is Source.SCHEDULED and name in config.schedules:
+        run.progress.followers = config.pipelines.followers(name)
 
 
 def _record_result(result: Result, tx: Tx, run: Run) -> None:

@@ -29,8 +29,6 @@ def claim(tx: Tx, run_id: str, owner: str, config: Config) -> Run | None:
         return None
     run.definition = run.definition.moved_to(config.root).for_occurrence(session.occurrence_id)
     run.shared_cap_usd = allowance.smallest_cap(run.schedule, config.settings.budget)[1]
-    if session.source is Source.SCHEDULED:  # noted now, since whoever closes it may have no config
-        session.progress.followers = config.pipelines.followers(session.schedule_id)
     if session.started_at is None:
         session.started_at, parent = tx.now, tx.find(Session, session.parent_id)
         session.deadline, session.ends_at = deadlines.from_start(run.definition, parent, tx.now)
