@@ -9,7 +9,8 @@ from tests.sources.support import alerts
 from tests.support.world import SONNET
 from tests.web.support import FREE_PORT, visiting
 from warmcron.daemon.reload import reloading
-from warmcron.scheduling import control
+from warmcron.scheduling import control, fleets
+from warmcron.scheduling.by_hand import Options
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.simulator.tokens import text_of
 from warmcron.store.records import Attempt
@@ -193,3 +194,20 @@ async def test_the_api_runs_cancels_pauses_lists_and_prices_a_fleet_by_its_name(
         assert states == {**dict.fromkeys(spent, "paused"), "job_2": "active"}
         await world.sleep("2m")
     assert [each.status for each in world.occurrences()[-4:]] == ["cancelled"] * 3 + ["succeeded"]
+
+
+@pytest.mark.parametrize("change", [fleets.cancel_all, fleets.pause_all])
+async def test_a_large_fleet_is_stopped_a_few_members_to_a_transaction(world, change):
+    world.configure()
+    world.schedule(members(120))
+    catalog, ended = world.catalog(), []
+    await fleets.start_all(world.do, catalog, catalog.config.named("job"), Options())
+
+    async def write(work):
+        result = await world.do(work)
+        ended.append(sum(each.status == "cancelled" for each in world.occurrences()))
+        return result
+
+    await change(write, "job")
+    assert [each for each in ended if each] == [50, 100, 120]
+    assert len(world.events("schedule.paused")) == (change is fleets.pause_all)

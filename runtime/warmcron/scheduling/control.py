@@ -1,5 +1,7 @@
 """The operator's controls: cancel, pause and resume."""
 
+from collections.abc import Collection
+
 from warmcron.config.names import fleet_of
 from warmcron.errors import WarmcronError
 from warmcron.runs.lifecycle import backlog, ending
@@ -27,10 +29,14 @@ def cancel(tx: Tx, occurrence: Occurrence) -> None:
 def pause(tx: Tx, schedule_id: str) -> None:
     """Pause a schedule or a fleet: due times are skipped, queued runs are cancelled, and events wait."""
     if states := [each for each in _states(tx, schedule_id) if not each.paused]:
-        for state in states:
-            state.paused = BY_THE_OPERATOR
         tx.log("schedule.paused", schedule_id)
-        ending.withdraw_queued(tx, {each.id for each in states}, Reason.PAUSED, BY_THE_OPERATOR)
+        pause_each(tx, states)
+
+
+def pause_each(tx: Tx, states: Collection[ScheduleState]) -> None:
+    for state in states:
+        state.paused = BY_THE_OPERATOR
+    ending.withdraw_queued(tx, {each.id for each in states}, Reason.PAUSED, BY_THE_OPERATOR)
 
 
 def resume(tx: Tx, schedule_id: str) -> None:

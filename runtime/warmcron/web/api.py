@@ -43,8 +43,8 @@ class Api:
             Route("/api/compare", self._compare),
             Route("/api/advice", self._advice),
             action("/api/schedules/{name}/run", self._run),
-            action("/api/schedules/{name}/pause", partial(self._switch, control.pause)),
-            action("/api/schedules/{name}/resume", partial(self._switch, control.resume)),
+            action("/api/schedules/{name}/pause", self._pause),
+            action("/api/schedules/{name}/resume", self._resume),
             action("/api/occurrences/{name}/cancel", self._cancel),
             action("/api/occurrences/{name}/rerun", self._rerun),
             action("/api/occurrences/{name}/resend", partial(self._settle, self._resend)),
@@ -111,22 +111,28 @@ class Api:
     def _resend(self, tx: Tx, occurrence: Occurrence) -> list[str]:
         return undelivered.resend(tx, self._site.config, occurrence)
 
-    async def _switch(self, change: Callable[[Tx, str], None], request: Request) -> Response:
+    async def _pause(self, request: Request) -> Response:
         name = inputs.schedule(self._site.config, inputs.name(request)).id
-        await self._site.write(lambda tx: change(tx, name))
-        return await self._json({"schedule_id": name, "paused": change is control.pause})
+        await fleets.pause_all(self._site.write, name)
+        return await self._json({"schedule_id": name, "paused": True})
+
+    async def _resume(self, request: Request) -> Response:
+        name = inputs.schedule(self._site.config, inputs.name(request)).id
+        await self._site.write(lambda tx: control.resume(tx, name))
+        return await self._json({"schedule_id": name, "paused": False})
 
     async def _cancel(self, request: Request) -> Response:
-        name = inputs.name(request)
+        site, name = self._site, inputs.name(request)
+        if await site.read(lambda tx: is_fleet(tx, name)):
+            cancelled = await fleets.cancel_all(site.write, name)
+            return await self._json(await site.read(lambda tx: summaries(tx, cancelled)))
 
-        def cancel(tx: Tx) -> Summary | list[Summary]:
-            if is_fleet(tx, name):
-                return summaries(tx, fleets.cancel_all(tx, name))
+        def cancel(tx: Tx) -> Summary:
             occurrence = lookup.to_cancel(tx, name)
             control.cancel(tx, occurrence)
             return summary(tx, occurrence.id)
 
-        return await self._json(await self._site.write(cancel))
+        return await self._json(await site.write(cancel))
 
     async def _answer(self, state: WaitState, request: Request) -> Response:
         name, text = inputs.name(request), ""

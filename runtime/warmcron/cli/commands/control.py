@@ -1,15 +1,17 @@
 """`warmcron cancel`, `pause` and `resume`."""
 
-from collections.abc import Callable
 from typing import Annotated
 
+import anyio
 import typer
 
 from warmcron.cli.arguments import OccurrenceName, ScheduleName
 from warmcron.cli.invocation import Invocation
 from warmcron.scheduling import control, fleets
 from warmcron.store.fleets import is_fleet
+from warmcron.store.records import Occurrence
 from warmcron.store.states import LIVE
+from warmcron.store.store import Work
 from warmcron.store.transaction import Tx
 from warmcron.views import lookup
 from warmcron.views.occurrences import Summary, summaries, summary
@@ -44,12 +46,10 @@ def cancel_command(
 
 
 def _cancel_all(cli: Invocation, name: str) -> None:
-    def cancel(tx: Tx) -> list[Summary]:
-        cancelled = fleets.cancel_all(tx, name)
-        recover(tx, cli.state_dir)
-        return summaries(tx, cancelled)
-
-    shown = cli.write(cancel)
+    cancelled = anyio.run(fleets.cancel_all, _writer(cli), name)
+    cli.write(lambda tx: recover(tx, cli.state_dir))
+    keys = [each.id for each in cancelled]
+    shown = cli.store.query(lambda tx: summaries(tx, tx.get_many(Occurrence, keys)))
     if cli.json:
         cli.emit(*shown)
     else:
@@ -59,14 +59,23 @@ def _cancel_all(cli: Invocation, name: str) -> None:
 
 def pause_command(ctx: typer.Context, name: ScheduleName) -> None:
     """Queued runs are cancelled. A run in flight goes on, and `warmcron run` still works."""
-    _switch(Invocation(ctx), name, control.pause, f"{name} is paused. To go on: warmcron resume {name}")
+    cli = Invocation(ctx)
+    cli.require_schedule(name)
+    anyio.run(fleets.pause_all, _writer(cli), name)
+    cli.confirm({"schedule_id": name, "paused": True}, f"{name} is paused. To go on: warmcron resume {name}")
 
 
 def resume_command(ctx: typer.Context, name: ScheduleName) -> None:
-    _switch(Invocation(ctx), name, control.resume, f"{name} is no longer paused.")
-
-
-def _switch(cli: Invocation, name: str, change: Callable[[Tx, str], None], message: str) -> None:
+    cli = Invocation(ctx)
     cli.require_schedule(name)
-    cli.write(lambda tx: change(tx, name))
-    cli.confirm({"schedule_id": name, "paused": change is control.pause}, message)
+    cli.write(lambda tx: control.resume(tx, name))
+    cli.confirm({"schedule_id": name, "paused": False}, f"{name} is no longer paused.")
+
+
+def _writer(cli: Invocation) -> fleets.Write:
+    """Writes that fail if the journal cannot be used, where `Store.write` would wait."""
+
+    async def write[T](work: Work[T]) -> T:
+        return cli.write(work)
+
+    return write

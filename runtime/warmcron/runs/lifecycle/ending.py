@@ -1,6 +1,6 @@
 """Ends a session in two steps: its outcome is decided, and it closes once nothing is in flight."""
 
-from collections.abc import Container
+from collections.abc import Collection
 from dataclasses import replace
 
 from warmcron.budget import tracker
@@ -77,12 +77,12 @@ def close_if_idle(tx: Tx, session: Session) -> None:
             wake(tx, parent)
 
 
-def withdraw_queued(tx: Tx, schedule_ids: Container[str], reason: Reason, detail: str) -> None:
+def withdraw_queued(tx: Tx, schedule_ids: Collection[str], reason: Reason, detail: str) -> None:
     """Cancel these schedules' runs that have not started. An event among them returns to its backlog."""
-    queued = tx.find_by(Session, status=Status.QUEUED, source=Source.SCHEDULED)
+    queued = tx.find_by(Session, schedule_id=tuple(schedule_ids), status=Status.QUEUED)
     # The newest go first, so that none is woken by the end of the one before it.
     for session in sorted(queued, key=lambda each: each.created_at, reverse=True):
-        if session.schedule_id in schedule_ids and not (session.trial or session.started_at):
+        if session.source is Source.SCHEDULED and not (session.trial or session.started_at):
             decide(tx, session, Outcome(Status.CANCELLED, reason, detail))
 
 
