@@ -1,1 +1,1 @@
-"""The context builder: the frozen plan, the transcript and their cache markers. Pure."""
+"""The frozen plan, the transcript and their cache markers, as values. `runs/snapshots.py` loads them."""
