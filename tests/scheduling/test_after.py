@@ -132,13 +132,13 @@ async def test_only_a_success_is_followed(world, keys, reply):
 
 async def test_an_edit_to_after_counts_for_the_run_that_is_under_way(world):
     pipeline(world)
-    script(world, [Say(finish("Collected."), seconds=200)])
+    script(world, [Say(finish("Collected."), seconds=1200)])
     async with world.daemon(reloading(world.environ)):
         await world.start("collect")
         await world.sleep("10s")
         world.schedule(name="write", when=RARELY)
         world.schedule(name="mail", when='after = "collect"')
-        await world.sleep("5m")
+        await world.sleep("30m")
     assert (statuses(world, "write"), statuses(world, "mail")) == ([], ["succeeded"])
 
 

@@ -180,7 +180,7 @@ async def test_the_api_runs_cancels_pauses_lists_and_prices_a_fleet_by_its_name(
         assert len(await get("occurrences?schedule=job")) == 4
         assert len(await get("occurrences?schedule=job.m1")) == 2
         assert (await get("occurrences/job"))["schedule_id"] == "job.m1"
-        for page in ("/", "/spend?schedule=job", "/spend?schedule=job.m1", "/history?schedule=job"):
+        for page in ("/?fleet=job", "/spend?schedule=job", "/spend?schedule=job.m1", "/history?schedule=job"):
             assert "job.m1" in (await client.get(page)).raise_for_status().text
         assert 'warmcron_fleet_cap_usd{fleet="job",period="day"} 10' in (await client.get("/metrics")).text
 
