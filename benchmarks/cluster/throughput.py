@@ -10,7 +10,7 @@ import anyio
 from benchmarks.cluster.fleet import Fleet, ended
 from benchmarks.cluster.latency import delayed, round_trip_ms
 from warmcron.runs.validation import load_catalog
-from warmcron.scheduling import intake
+from warmcron.scheduling import by_hand
 from warmcron.simulator.script import Say, finish, tool_use, turns
 from warmcron.simulator.server import Simulator
 from warmcron.simulator.tokens import text_of
@@ -75,7 +75,7 @@ def _queue_all(root: Path, environ: dict[str, str], tx: Tx) -> None:
     tx.connection.exec_driver_sql("CREATE EXTENSION pg_stat_statements; SELECT pg_stat_statements_reset()")
     catalog = load_catalog(root, environ)
     for schedule in catalog.config.schedules.values():
-        intake.start_by_hand(tx, catalog, schedule)
+        by_hand.start(tx, catalog, schedule)
 
 
 def _wait_for_all(fleet: Fleet) -> None:

@@ -10,7 +10,7 @@ from tests.resilience.support import Held
 from tests.support.command import command_in, until
 from warmcron.clock import Clock
 from warmcron.runs.validation import load_catalog
-from warmcron.scheduling import intake
+from warmcron.scheduling import by_hand
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.store.nodes import Timings, live_nodes
 from warmcron.store.records import Attempt, Event, Occurrence
@@ -60,7 +60,7 @@ class Cluster:
         clock = Clock(now=lambda: datetime.now(UTC) + clock_ahead)
         with closing(Store(self.warmcron.root / "observer", clock, self.url)) as store:
             return store.transact(
-                lambda tx: intake.start_by_hand(tx, catalog, catalog.config.schedules["job"])
+                lambda tx: by_hand.start(tx, catalog, catalog.config.schedules["job"])
             )
 
     def outlast_the_timeout(self, running):

@@ -12,7 +12,7 @@ from tests.cluster.support import SHORT, now
 from tests.resilience.support import Held
 from tests.support.command import until
 from warmcron.runs.validation import load_catalog
-from warmcron.scheduling import intake
+from warmcron.scheduling import by_hand
 from warmcron.simulator.script import Say, finish, tool_use
 from warmcron.simulator.tokens import text_of
 from warmcron.store.jobs import defer_wake_ups
@@ -223,7 +223,7 @@ def test_one_session_writes_a_known_prefix_each_time_that_it_has_gone_cold(clust
 
     def start_all(tx):
         for schedule in catalog.config.schedules.values():
-            intake.start_by_hand(tx, catalog, schedule)
+            by_hand.start(tx, catalog, schedule)
 
     with closing(cluster.store()) as store:
         for day in range(1, 6):

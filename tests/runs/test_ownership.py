@@ -7,7 +7,7 @@ import pytest
 from warmcron.runs.lifecycle import ownership
 from warmcron.runs.model import replies
 from warmcron.runs.tools import dispatch
-from warmcron.scheduling import intake
+from warmcron.scheduling import by_hand
 from warmcron.simulator.script import Say, in_order, tool_use
 from warmcron.store.records import Attempt, Blob, PrefixUser, Session, StoredMessage
 
@@ -21,7 +21,7 @@ def a_schedule(world):
 
 async def queue(world):
     catalog = world.catalog()
-    return await world.do(lambda tx: intake.start_by_hand(tx, catalog, catalog.config.schedule("job")))
+    return await world.do(lambda tx: by_hand.start(tx, catalog, catalog.config.schedule("job")))
 
 
 async def test_a_claim_dated_in_the_future_is_recovered_when_its_owner_is_gone(world):

@@ -14,7 +14,7 @@ from warmcron.cli.event_log import event_log
 from warmcron.daemon import service
 from warmcron.daemon.wiring import Dependencies
 from warmcron.runs.validation import load_catalog
-from warmcron.scheduling import intake
+from warmcron.scheduling import by_hand
 from warmcron.store.records import Event
 from warmcron.store.sqlite import DATABASE_FILE
 from warmcron.tools.tool import Output, Tool
@@ -64,7 +64,7 @@ async def main(task: scenario.Task, folder: Path, in_worker: bool) -> None:
         schedules = list(catalog.config.schedules.values())
         for batch in [schedules] if task.together else [[each] for each in schedules]:
             await daemon.services.store.write(
-                lambda tx, batch=batch: [intake.start_by_hand(tx, catalog, each) for each in batch]
+                lambda tx, batch=batch: [by_hand.start(tx, catalog, each) for each in batch]
             )
             for _ in batch:
                 await endings.acquire()

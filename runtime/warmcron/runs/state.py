@@ -83,7 +83,7 @@ class Run:
     shown_urls: frozenset[str] = frozenset()  # of the running fetches, those that may leave the named hosts
     # The provider's counts for the request that is being drafted, and None where it gave none.
     counts: dict[tuple[Message, ...], int | None] = field(default_factory=dict)
-    shared_cap_usd: Decimal | None = None  # the smallest cap on a day or a month
+    shared_cap_usd: Decimal | None = None  # the smallest cap above it, as on a day or a month
 
     @classmethod
     def load(cls, tx: Tx, session: Session) -> Run:

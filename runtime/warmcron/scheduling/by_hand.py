@@ -26,8 +26,9 @@ class Options:
     repeats: str | None = None  # the id of the occurrence to run again
 
 
-def start(tx: Tx, catalog: Catalog, schedule: Schedule, options: Options) -> Occurrence:
+def start(tx: Tx, catalog: Catalog, schedule: Schedule, options: Options | None = None) -> Occurrence:
     """Queue an occurrence, even if its schedule is paused."""
+    options = options or Options()
     tx.lock(schedule.id)
     state_of(tx, schedule.id)
     firing = replace(Firing.by_hand(tx.now), inputs=options.inputs, trial=options.trial)

@@ -9,7 +9,6 @@ from warmcron.delivery.outbox import Audience, alert_on_change
 from warmcron.runs import findings
 from warmcron.runs.definition import Catalog, Definition
 from warmcron.runs.lifecycle import ending
-from warmcron.runs.lifecycle.schedule_state import state_of
 from warmcron.runs.lifecycle.status import live_runs
 from warmcron.runs.validation import definition_with
 from warmcron.scheduling.triggers import Firing
@@ -24,13 +23,6 @@ def occurrence_of(tx: Tx, schedule_id: str, firing: Firing) -> Occurrence | None
     """The occurrence that the same firing has had already."""
     found = tx.find_by(Occurrence, schedule_id=schedule_id, scheduled_for=firing.due, key=firing.key)
     return next(iter(found), None)
-
-
-def start_by_hand(tx: Tx, catalog: Catalog, schedule: Schedule) -> Occurrence:
-    """Start an occurrence now, as a due time would, even if the schedule is paused."""
-    tx.lock(schedule.id)
-    state_of(tx, schedule.id)
-    return start(tx, catalog, schedule, Firing.by_hand(tx.now))
 
 
 def start(tx: Tx, catalog: Catalog, schedule: Schedule, firing: Firing) -> Occurrence:

@@ -92,7 +92,7 @@ EVENTS = (Trigger.WEBHOOK, Trigger.AFTER)  # these do not come again, so they wa
 
 
 class Source(StrEnum):
-    """The `cache_source` label of a session or an attempt."""
+    """What a session or an attempt is for, which decides its rules. The log calls it `cache_source`."""
 
     SCHEDULED = "scheduled"
     CHILD = "child"

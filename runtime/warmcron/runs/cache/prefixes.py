@@ -37,7 +37,7 @@ _NEWEST = (
     .limit(_MOST)
 )
 _NEWEST_RUN = _NEWEST.where(occurrences.c.status != Status.SKIPPED, occurrences.c.status != Status.MISSED)
-_NEWEST_ENDED = _NEWEST.where(occurrences.c.ended_at.is_not(None), ~occurrences.c.trial)
+_NEWEST_ENDED = _NEWEST.where(occurrences.c.ended_at.is_not(None))
 _NEWEST_CALLED = _NEWEST.where(occurrences.c.model_calls > 0)
 
 
