@@ -59,9 +59,7 @@ class Cluster:
         catalog = load_catalog(self.warmcron.root, self.warmcron.environ)
         clock = Clock(now=lambda: datetime.now(UTC) + clock_ahead)
         with closing(Store(self.warmcron.root / "observer", clock, self.url)) as store:
-            return store.transact(
-                lambda tx: by_hand.start(tx, catalog, catalog.config.schedules["job"])
-            )
+            return store.transact(lambda tx: by_hand.start(tx, catalog, catalog.config.schedules["job"]))
 
     def outlast_the_timeout(self, running):
         """Wait until a process has sent heartbeats for longer than a silent one would keep its runs."""
