@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.events import events_seen, hooked, sending
-from warmcron.scheduling import control, fleets, intake
+from warmcron.scheduling import by_hand, control, fleets
 from warmcron.simulator.script import Fail, Say, finish
 from warmcron.store.records import Delivery, Occurrence
 from warmcron.views.attention import concerns
@@ -74,7 +74,7 @@ async def test_an_automatic_pause_stops_the_queue_too(world):
     catalog = world.catalog()
     for _ in range(8):
         await world.sleep("1s")
-        await world.do(lambda tx: intake.start_by_hand(tx, catalog, catalog.config.schedule("job")))
+        await world.do(lambda tx: by_hand.start(tx, catalog, catalog.config.schedule("job")))
     async with world.daemon():
         await world.sleep("1m")
     assert statuses(world) == ["failed"] * 5 + ["cancelled"] * 3
@@ -105,7 +105,7 @@ async def test_a_stranded_backlog_is_told_of_and_can_be_cancelled_at_once(world)
         assert [each.command for each in concerns(shown(world), world.clock.now(), str)] == [
             "cancel job --all"
         ]
-        await world.do(lambda tx: fleets.cancel_all(tx, "job"))
+        await fleets.cancel_all(world.do, "job")
     assert statuses(world) == ["succeeded"] + ["cancelled"] * 3
 
 
