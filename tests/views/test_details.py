@@ -123,6 +123,7 @@ async def test_no_everyday_query_walks_a_table_that_grows(world):
     scans = {plan for plan in world.store.query(plans) if re.match(r"SCAN (?!anon_|\(subquery)", plan[0])}
     assert scans == {
         ("SCAN schedules", False),
+        ("SCAN schedules USING COVERING INDEX sqlite_autoindex_schedules_1", False),
         ("SCAN occurrences USING INDEX occurrences_scheduled_for", True),
     }
 

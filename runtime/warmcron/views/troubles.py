@@ -14,7 +14,7 @@ from warmcron.delivery.outbox import FINE
 from warmcron.delivery.targets import label
 from warmcron.scheduling import broken
 from warmcron.store.nodes import daemon_is_up
-from warmcron.store.schema import alerts, deliveries, events
+from warmcron.store.schema import alerts, deliveries, events, schedules
 from warmcron.store.states import GIVEN_UP, DeliveryKind, DeliveryState
 from warmcron.store.transaction import Tx
 
@@ -63,7 +63,8 @@ class Troubles:
 
 def troubles(tx: Tx, config: Config | None, state_dir: Path) -> Troubles:
     recent = (events.c.event == "delivery.dropped", events.c.timestamp > tx.now - _DROPS_SHOWN)
-    failing = sa.select(alerts.c.id).where(alerts.c.id.endswith("/sources"), alerts.c.state != FINE)
+    of_sources = sa.select(schedules.c.id + "/sources")
+    failing = sa.select(alerts.c.id).where(alerts.c.id.in_(of_sources), alerts.c.state != FINE)
     return Troubles(
         undelivered=_undelivered(tx),
         stopped=_stopped(tx, config, state_dir),
