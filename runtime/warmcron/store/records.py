@@ -380,7 +380,6 @@ class BatchStats:
     credit_usd: Decimal = ZERO  # what batches have saved, plus the allowance for learning
     explorer: str | None = None  # the one session that may batch in order to learn,
     explorer_until: datetime | None = None  # and for how long
-    refused_at: datetime | None = None  # when the endpoint last said that it has no batches
 
 
 @dataclass(kw_only=True)

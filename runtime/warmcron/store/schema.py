@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from warmcron.store import records
 from warmcron.store.columns import column_type
 
-REVISION = "0013"  # the newest migration; a store at this revision opens without loading Alembic
+REVISION = "0014"  # the newest migration; a store at this revision opens without loading Alembic
 
 metadata = sa.MetaData()
 TABLES: dict[type, sa.Table] = {}
