@@ -12,7 +12,7 @@ _FEEDS, _ENTRIES, _NEW_ENTRIES = 10, 20, 4
 _TITLE_TOKENS, _SUMMARY_TOKENS = 15, 70
 _PICKS, _PICK_TOKENS = 7, 60
 _REMEMBERED_LINKS = 14 * _PICKS
-_PAGE_TOKENS = 4000  # the median of the real shop pages in docs/reference/fetch.md
+_PAGE_TOKENS = 4000  # the median of the real shop pages in docs/benchmarks/fetch.md
 _CHECKS_PER_CHANGE = 10
 
 
