@@ -114,7 +114,7 @@ def test_nodes_that_prune_together_never_have_to_start_again(store, threads):
             tx.add(Occurrence(id=f"{number}", schedule_id=f"{number}", status=Status.SUCCEEDED, **times))
 
     def prune(tx):
-        reruns.append(tx.is_rerun)
+        reruns.append(tx.is_retry)
         retention.prune_runs(tx, tx.now)
 
     reruns = []

@@ -49,7 +49,7 @@ class RunLease:
 
         def fenced(tx: Tx) -> tuple[Run, T]:
             tx.lock(self.run.session.schedule_id)
-            if tx.is_rerun and not self._is_ours(tx):
+            if tx.is_retry and not self._is_ours(tx):
                 raise Fenced(self.run.session.id)
             run = self.run.working_copy(tx)
             run.session.version += 1

@@ -109,7 +109,7 @@ class Run:
     def working_copy(self, tx: Tx) -> Run:
         """A copy for one transaction to change, so that a rollback leaves this one as it was."""
         run = copy(self)
-        if tx.is_rerun:  # someone else has written these, as a cancel or a ping does
+        if tx.is_retry:  # someone else has written these, as a cancel or a ping does
             run.session, run.keep_alive = tx.get(Session, run.session.id), tx.get(KeepAlive, run.session.id)
         else:
             run.session, run.keep_alive = tx.attach(run.session), tx.attach(run.keep_alive)

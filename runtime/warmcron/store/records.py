@@ -1,4 +1,7 @@
-"""The rows of the journal. Each class is one table, keyed on `id`."""
+"""What the journal stores. A class with an `id` is a table, and any other is a value inside a row.
+
+`store/schema.py` derives the columns from these fields.
+"""
 
 import secrets
 from dataclasses import dataclass, field

@@ -203,7 +203,7 @@ class Store:
             self.mask,
             writes=True,
             in_daemon=self.in_daemon,
-            is_rerun=unit.conflicts > 0,
+            is_retry=unit.conflicts > 0,
         )
         try:
             tx.lock(*unit.locks)

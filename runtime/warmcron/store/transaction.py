@@ -46,11 +46,11 @@ class Tx:
         *,
         writes: bool,
         in_daemon: bool = False,
-        is_rerun: bool = False,
+        is_retry: bool = False,
     ) -> None:
         self.now = now
         self.mask = mask
-        self.is_rerun = is_rerun  # the same work has met a conflict, so what it remembered may be stale
+        self.is_retry = is_retry  # the same work has met a conflict, so what it remembered may be stale
         self.changes = Changes()
         self.events: list[Event] = []
         self.topics: set[Topic] = set()

@@ -157,19 +157,19 @@ def _learn(tx: Tx, run: Run, attempt: Attempt, reply: Reply, catalog: Catalog) -
     rates = estimates.rates_of(run, seen.prompt)
     if run.last_call:
         start = Start(run.session.tokens.cached, rates.read)
-        expected, is_trial = _expect_history(run, run.last_call, attempt)
+        expected, is_evidence = _expect_history(run, run.last_call, attempt)
     else:
         history = History.of(tx, run.schedule.id)
         start = estimates.prefix_start(run, history, catalog, tx.now)
-        expected, is_trial = _expect_prefix(history, start.tokens, attempt)
+        expected, is_evidence = _expect_prefix(history, start.tokens, attempt)
     miss = session_cache.note_miss(tx, attempt, expected, reply, run.model)
-    if is_trial and reply.usage:
+    if is_evidence and reply.usage:
         learning.note_read(stats, miss.tokens / expected.tokens if miss else 0)
     if not attempt.estimated:
         live = batching.live_price(rates, start, seen.prompt, seen.output)
         paid = token_price(run.model, seen) * run.registry.batch_multiplier
         stats.credit_usd += Decimal(f"{live:.9f}") - paid
-    if is_trial and miss and stats.credit_usd < 0:
+    if is_evidence and miss and stats.credit_usd < 0:
         learning.explore(tx, run, None)
 
 
