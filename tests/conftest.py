@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("tests.support", "tests.web.support")
 
 from tests.support import postgres  # noqa: E402
 from tests.support.world import START, World  # noqa: E402
+from warmcron import proxies  # noqa: E402
 from warmcron.simulator.virtual_time import run_in_virtual_time  # noqa: E402
 from warmcron.store.store import Store  # noqa: E402
 
@@ -29,6 +30,8 @@ def pytest_xdist_auto_num_workers(config):
 def pytest_sessionstart():
     # At the default of 700, the collector keeps walking every module and test that has been loaded.
     gc.set_threshold(50_000)
+    for name in proxies.VARIABLES:  # or requests to loopback would go to this machine's proxy
+        os.environ.pop(name, None)
 
 
 def pytest_collection_finish():
