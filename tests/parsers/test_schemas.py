@@ -1,5 +1,6 @@
 """Whatever schema a server or an operator gives is rewritten into a valid one, or refused with a cause."""
 
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
@@ -7,7 +8,9 @@ from jsonschema import Draft202012Validator
 from tests.parsers.support import damaged, json_of, seeded
 from warmcron.config.masking import Masker
 from warmcron.runs.tools.result_data import data_problem, schema_problem
+from warmcron.tools.checks import input_problem
 from warmcron.tools.input_schemas import with_schema
+from warmcron.tools.patterns import pattern_problem
 from warmcron.tools.tool import Tool
 
 KEYS = (
@@ -59,3 +62,16 @@ def test_a_tools_schema_is_left_out_or_made_acceptable(schema):
 def test_a_result_schema_is_refused_or_can_check_any_data(schema, data):
     if not schema_problem(schema):
         assert "cannot be checked" not in (data_problem(schema, data, Masker([])) or "")
+
+
+@pytest.mark.parametrize("pattern", ["(?:ab){400000}", "((a{1000}){1000}){1000}", "([)]{200}\\)){200,}"])
+def test_a_pattern_whose_repeats_would_fill_the_memory_is_never_compiled(pattern):
+    tool = with_schema(Tool("t", {"description": ""}), {"properties": {"a": {"pattern": pattern}}})
+    assert tool.definition["input_schema"]["properties"]["a"] == {"description": f"It must match {pattern}."}
+    keyed = Tool("t", {"input_schema": {"patternProperties": {pattern: {}}}})
+    assert "over 20,000 parts" in input_problem(keyed, {"a": 1})
+
+
+@pytest.mark.parametrize("pattern", [r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}" * 20, "^.{1,1000000}$"])
+def test_a_pattern_with_everyday_repeats_is_kept(pattern):
+    assert pattern_problem(pattern) is None

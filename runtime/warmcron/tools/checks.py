@@ -14,6 +14,7 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 from referencing import Registry
 
 from warmcron.tools.marks import marked_input
+from warmcron.tools.patterns import pattern_problem
 from warmcron.tools.shell import allowed_argv
 from warmcron.tools.tool import Kind, Tool
 from warmcron.tools.toolset import Toolset
@@ -137,6 +138,8 @@ def _matches(pattern: str, text: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _strict(pattern: str) -> str:
+    if problem := pattern_problem(pattern):
+        raise ValueError(problem)
     return _PATTERN_PART.sub(lambda part: _STRICTER.get(part[0], part[0]), pattern)
 
 
