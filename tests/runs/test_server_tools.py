@@ -148,6 +148,12 @@ async def test_an_answer_is_delivered_with_its_sources_as_links(world, answer):
     )
 
 
+async def test_a_space_of_any_kind_in_a_sources_url_is_escaped(world):
+    page = PAGES[0] | {"url": "https://example.org/a\u2003b"}
+    world.script(Say("Searching.", SEARCH, FOUND, cited("High at six.", page)))
+    assert (await world.run()).result.endswith("(https://example.org/a%E2%80%83b)")
+
+
 async def test_raw_cite_tags_give_way_to_the_pages_that_were_searched(world):
     report = '<cite index="1-2,1-3">High at six</cite>, says https://example.org/tides.'
     world.script(Say(SEARCH, FOUND, tool_use("work")), Say(finish(report)))

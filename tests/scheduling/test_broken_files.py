@@ -169,6 +169,16 @@ async def test_a_bad_edit_keeps_its_schedule_as_it_was_and_holds_up_no_other_edi
     assert "was not applied" in alert
 
 
+async def test_a_mistake_in_an_unused_table_at_the_start_is_not_called_an_edit(world):
+    world.configure(f"{NOTIFY}[tools.spare]\ncomand = []")
+    world.schedule()
+    async with watching(world):
+        await world.sleep("30s")
+    (alert,) = alerts(world)
+    assert "stops no schedule" in alert
+    assert "comand" in alert
+
+
 async def test_an_edit_that_takes_a_tool_from_a_running_schedule_is_refused_whole(world):
     world.tool()
     world.schedule('tools = ["work"]')

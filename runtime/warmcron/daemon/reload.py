@@ -30,6 +30,7 @@ _POLLED_FILES = 1000
 _RETRIED_FILES = 10  # for loading a refused edit again, which costs far more than a poll
 _RETRY_SHARE = 0.02  # of the time, at most, since a file can stay broken for weeks
 _UNSETTLED_POLLS = 60  # after so many, the operator hears why edits are not applied
+_EDIT_REFUSED = "An edit to the config was not applied. The last good config stays live."
 _STAMP_LAG_SECONDS = 0.02  # the kernel stamps files from a coarser clock
 
 
@@ -62,7 +63,7 @@ class _Reloader:
     async def serve(self) -> None:
         await self._daemon.services.store.write(self._forget_old_alerts)
         if why := _not_applied(self._live.config):
-            await self._refuse(why)
+            await self._refuse(why, "The config has a mistake, which stops no schedule yet.")
         self._seen = await _in_thread(self._first_poll)
         retry_at = 0.0
         while True:
@@ -129,7 +130,7 @@ class _Reloader:
         self._watched, self._had_content = _sources(new.config), has_content
         return old if _same(new, old) else new, kept
 
-    async def _refuse(self, why: str) -> None:
+    async def _refuse(self, why: str, lead: str = _EDIT_REFUSED) -> None:
         if why == self._refusal:
             return
         self._refusal = why
@@ -137,8 +138,7 @@ class _Reloader:
 
         def report(tx: Tx) -> None:
             tx.log("config.rejected", None, "error", error=shown)
-            text = f"An edit to the config was not applied. The last good config stays live.\n{shown}"
-            self._alert(tx, "config", digest(why.encode(errors="replace")), text)
+            self._alert(tx, "config", digest(why.encode(errors="replace")), f"{lead}\n{shown}")
 
         await self._daemon.services.store.write(report)
 
