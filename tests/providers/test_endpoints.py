@@ -7,7 +7,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from tests.support.chat_server import ChatServer, Refuse, calls, says
-from tests.support.command import KEY, command_in
+from tests.support.command import KEY, command_in, until
 from warmcron.config.problems import ConfigError
 from warmcron.runs.validation import load_catalog
 
@@ -81,7 +81,9 @@ def test_the_anthropic_key_is_needed_only_by_a_schedule_that_will_run(warmcron):
     warmcron.schedule(
         'model = "local"\nchild_model = "claude-sonnet-5-5"\ntools = ["delegate"]', name="claude"
     )
-    assert "ANTHROPIC_API_KEY is not set" in warmcron("daemon", status=2).err
+    daemon = warmcron.daemon()
+    assert "ANTHROPIC_API_KEY is not set" in until(lambda: daemon.events("alert.raised"))[0]["text"]
+    assert daemon.stop().status == 0
     assert "Done." in warmcron("run", "job").out
 
 

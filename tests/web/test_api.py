@@ -113,7 +113,7 @@ def test_a_bad_address_is_refused_with_its_cause(site, path, status, cause):
 
 
 def test_every_documented_route_exists_and_needs_the_token(site):
-    assert len(DOCUMENTED) == 18
+    assert len(DOCUMENTED) == 19
     wrong = [{}, {"Authorization": "Bearer"}, {"Authorization": f"Bearer {site.token[:-1]}"}]
     wrong += [{"Authorization": "Bearer é".encode()}, {"Cookie": f"warmcron-{site.address.split(':')[2]}=x"}]
     for method, path in [*DOCUMENTED, ("GET", "/metrics"), *(("GET", each) for each in PAGES)]:
