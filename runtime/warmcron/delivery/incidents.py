@@ -24,9 +24,10 @@ _LONGEST_GATHERING = timedelta(minutes=1)
 _TOLD_AGAIN_AFTER = timedelta(days=1)  # an old alert does not speak for a schedule that fails only now
 _ID = re.compile(r"request-id: \S+|(?=[\w-]*\d)[\w-]{16,}")  # of a request, which differs each time
 
+_BEFORE_A_CALL = (WaitKind.RETRY, WaitKind.BUDGET, WaitKind.PREFIX)
 _OTHER_RUNS = sa.exists().where(
     sessions.c.status.in_([Status.QUEUED, Status.RUNNING])
-    | ((sessions.c.status == Status.WAITING) & (sessions.c.waits_for == WaitKind.RETRY)),
+    | ((sessions.c.status == Status.WAITING) & sessions.c.waits_for.in_(_BEFORE_A_CALL)),
     sessions.c.schedule_id != sa.bindparam("name"),
 )
 _OTHER_RESULTS = sa.exists().where(
