@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.parsers.support import damaged, json_of, pieces, seeded
-from warmcron.budget.registry import Model
+from warmcron.budget.registry import built_in_models
 from warmcron.providers.anthropic import replies as anthropic
 from warmcron.providers.failures import failure_of
 from warmcron.providers.openai import replies as openai
@@ -109,4 +109,5 @@ def test_a_tools_input_is_garbled_or_reads_back(value):
 )
 @example({"error": {"message": "Cut at \ud83d"}}, "")
 def test_any_error_becomes_a_failure_that_can_be_stored(body, retry_after):
-    assert failure_of(500, body, {"retry-after": retry_after}, Model.model_construct()).message.encode()
+    model = built_in_models()["claude-sonnet-5-5"]
+    assert failure_of(500, body, {"retry-after": retry_after}, model).message.encode()
