@@ -90,7 +90,9 @@ class Ordeal:
             well.append(number)
 
     def _audit(self, tx: Tx) -> Audit:
-        found = audit_with({"Every due time ran once, and succeeded": self._once(tx)}, tx, self._outside)
+        found = audit_with(
+            {"Every due time ran once, and succeeded": self._once(tx)}, tx, self._outside, after_freezes=True
+        )
         resumed = list(self._resumed(tx))
         delays = [(at - fell).total_seconds() for _, fell, at in resumed]
         # A run whose new node falls as well has its 30 seconds from that blow.

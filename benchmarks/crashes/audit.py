@@ -51,12 +51,14 @@ def audit(tx: Tx, outside: Outside, since: datetime, until: datetime, strays: li
     return audit_with(own, tx, outside)
 
 
-def audit_with(own: dict[str, Iterable[str]], tx: Tx, outside: Outside) -> Audit:
+def audit_with(
+    own: dict[str, Iterable[str]], tx: Tx, outside: Outside, *, after_freezes: bool = False
+) -> Audit:
     """Adds the checks that hold for any timetable and any database, and those of each workload."""
     checks = own | {
         "Every run reaches an end": _endings(tx),
         "No stored answer is paid for twice": _payments(tx, outside),
-        "Each request extends the one before it": _prefixes(outside),
+        "Each request extends the one before it": _prefixes(outside, after_freezes),
         "The ledger equals the bill, but for estimates above it": _ledger(tx, outside),
         "Each result is delivered, under one key and as one file": _deliveries(tx, outside),
     }
@@ -103,8 +105,12 @@ def _payments(tx: Tx, outside: Outside) -> Iterator[str]:
             yield f"{turn} was sent {sent} times: {[each.state for each in turns[turn]]}"
 
 
-def _prefixes(outside: Outside) -> Iterator[str]:
-    """A keep-alive repeats a request, so it can arrive just behind the next one."""
+def _prefixes(outside: Outside, after_freezes: bool) -> Iterator[str]:
+    """A keep-alive repeats a request, so it can arrive just behind the next one.
+
+    A node that was frozen between a reservation and its request sends that when it wakes. By then its
+    successor has sent the same bytes, and gone on.
+    """
     conversations: defaultdict[str, list[Exchange]] = defaultdict(list)
     for exchange in outside.sim.exchanges:
         conversations[exchange.asked.first_text].append(exchange)
@@ -112,7 +118,8 @@ def _prefixes(outside: Outside) -> Iterator[str]:
             yield f"{exchange.status}: {exchange.error}"
     for task, exchanges in conversations.items():
         calls = [_cache_key(each) for each in exchanges if not each.is_ping]
-        if not all(after.startswith(before) for before, after in pairwise(calls)):
+        in_order = list(dict.fromkeys(calls)) if after_freezes else calls
+        if not all(after.startswith(before) for before, after in pairwise(in_order)):
             yield task
         if calls and not {_cache_key(each) for each in exchanges if each.is_ping} <= set(calls):
             yield f"a keep-alive of {task}"
