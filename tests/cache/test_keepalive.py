@@ -4,7 +4,7 @@ from decimal import Decimal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from warmcron.budget.registry import Tier
+from warmcron.budget.tiers import Tier
 from warmcron.cache.keepalive import OpenWait, PingPrices, pays_during, pays_until_next_use, pings_to_bridge
 from warmcron.store.states import Ttl
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from warmcron.budget.registry import Tier
+from warmcron.budget.tiers import Tier
 from warmcron.cache.ttl_choice import HORIZON, Stretch, choose
 from warmcron.store.states import Ttl
 

@@ -13,9 +13,9 @@ from typing import Any
 import msgspec
 
 from warmcron.budget import platforms
+from warmcron.budget.tiers import Tier, tier_for
 from warmcron.config.platforms import GLOBAL, VERTEX_REGION, Platform
 from warmcron.config.settings import Api, ModelOverlay, Runtime
-from warmcron.store.states import Ttl
 from warmcron.store.transaction import digest
 
 _PRICE_KEYS = {
@@ -47,26 +47,6 @@ _UNSUPPORTED: dict[Api, dict[str, Any]] = {
     Api.OPENAI: {**dict.fromkeys(Feature, False), "thinking_modes": (), "efforts": None},
 }
 _SERVER_TOOLS = (Feature.WEB_SEARCH, Feature.WEB_FETCH, Feature.TOOL_SEARCH)
-
-
-@dataclass(frozen=True)
-class Tier:
-    """Prices in dollars per million tokens, for prompts of at most `up_to` tokens."""
-
-    input: Decimal
-    output: Decimal
-    read: Decimal
-    write_5m: Decimal
-    write_1h: Decimal | None = None
-    up_to: int | None = None
-
-    def write(self, ttl: Ttl) -> Decimal:
-        """The price of a cache write with this TTL. A TTL that has no price is sent as the default."""
-        return self.write_1h if ttl is Ttl.ONE_HOUR and self.write_1h is not None else self.write_5m
-
-    def times(self, factor: Decimal) -> Tier:
-        prices = {name: getattr(self, name) for name in _PRICE_KEYS.values()}
-        return replace(self, **{name: price and price * factor for name, price in prices.items()})
 
 
 @dataclass(frozen=True)
@@ -104,7 +84,7 @@ class Model:
     max_media_mb: int = 60  # of a request's images and PDFs in Base64, which is under half the API's limit
 
     def tier(self, prompt_tokens: int) -> Tier:
-        return next(tier for tier in self.tiers if tier.up_to is None or prompt_tokens <= tier.up_to)
+        return tier_for(self.tiers, prompt_tokens)
 
     def has(self, feature: Feature) -> bool:
         return bool(getattr(self, feature))

@@ -8,7 +8,7 @@ from itertools import product
 from math import sqrt
 from statistics import fmean, median_high
 
-from warmcron.budget.registry import Tier
+from warmcron.budget.tiers import Tier
 from warmcron.store.records import BatchStats, BatchTtls
 from warmcron.store.states import Ttl
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from math import ceil
 
-from warmcron.budget.registry import Tier
+from warmcron.budget.tiers import Tier
 from warmcron.store.states import Ttl
 
 AFTER_PREFIX_TOKENS = 330  # the provider's own words on tool use, which no marker on the prefix reaches

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from warmcron.budget.registry import Tier
+from warmcron.budget.tiers import Tier
 
 
 def likely_last(lengths: Sequence[int], tier: Tier) -> tuple[int, ...]:

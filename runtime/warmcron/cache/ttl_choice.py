@@ -7,7 +7,7 @@ from itertools import accumulate, cycle, islice, pairwise
 from math import inf
 from operator import add
 
-from warmcron.budget.registry import Tier
+from warmcron.budget.tiers import Tier
 from warmcron.cache.keepalive import PingPrices, pays_until_next_use, pings_to_bridge
 from warmcron.store.states import Ttl
 

@@ -5,25 +5,14 @@ from decimal import Decimal
 
 import msgspec
 
+from warmcron.budget.tiers import Tier, tier_for
 from warmcron.store.records import Blob
 from warmcron.store.transaction import Tx
 
 
 @dataclass(frozen=True)
-class Rates:
-    """Dollars for a million tokens, as in the registry's `Tier`."""
-
-    input: Decimal
-    output: Decimal
-    read: Decimal
-    write_5m: Decimal
-    write_1h: Decimal | None = None
-    up_to: int | None = None
-
-
-@dataclass(frozen=True)
 class _Priced:
-    tiers: tuple[Rates, ...]
+    tiers: tuple[Tier, ...]
 
 
 @dataclass(frozen=True)
@@ -31,10 +20,8 @@ class PriceList:
     models: dict[str, _Priced]
     batch_multiplier: Decimal = Decimal(1)  # a registry from before batches has none
 
-    def rates(self, model: str, prompt_tokens: int) -> Rates:
-        return next(
-            each for each in self.models[model].tiers if prompt_tokens <= (each.up_to or prompt_tokens)
-        )
+    def rates(self, model: str, prompt_tokens: int) -> Tier:
+        return tier_for(self.models[model].tiers, prompt_tokens)
 
 
 def price_list(tx: Tx, registry_version: str) -> PriceList | None:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from heapq import merge
 from itertools import islice
 
-from warmcron.budget.registry import Tier
+from warmcron.budget.tiers import Tier
 from warmcron.cache.keepalive import PingPrices
 from warmcron.cache.ttl_choice import HORIZON, NO_PINGS, Choice, Stretch, bursts, choose
 from warmcron.config.schedule import CachePolicy

@@ -5,7 +5,8 @@ from decimal import Decimal
 from functools import cached_property
 
 from warmcron.budget.pricing import MILLION
-from warmcron.budget.registry import Model, Tier
+from warmcron.budget.registry import Model
+from warmcron.budget.tiers import Tier
 from warmcron.store.records import ZERO, Attempt
 from warmcron.store.states import Ttl
 
